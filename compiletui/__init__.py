@@ -1,0 +1,1 @@
+"""A terminal profiler that shows whether compiling a PyTorch model helps, and why."""

@@ -1,0 +1,1 @@
+"""Everything between a request and a table: capture, run folders, traces, analysis, views."""

@@ -1,0 +1,1 @@
+"""Pure functions from frames to frames. None mutates its input."""

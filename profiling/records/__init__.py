@@ -1,0 +1,1 @@
+"""The run folder's format, as standard-library dataclasses shared by writer and readers."""

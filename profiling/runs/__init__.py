@@ -1,0 +1,1 @@
+"""Planning runs, starting the runner, and finding and reading run folders."""

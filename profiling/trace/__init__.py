@@ -1,0 +1,1 @@
+"""Chrome traces in and out, as columns."""

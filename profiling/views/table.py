@@ -1,0 +1,68 @@
+"""What a view is: a named table with typed columns."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import pandas as pd
+
+from compiletui.profiling.records.notice import Notice
+
+
+class Kind(Enum):
+    """What a column holds, which decides how it is aligned, sorted and written."""
+
+    TEXT = auto()
+    OBJECT = auto()
+    FLAG = auto()
+    COUNT = auto()
+    NUMBER = auto()
+    MICROS = auto()
+    DELTA_MICROS = auto()
+    SECONDS = auto()
+    BYTES = auto()
+    SHARE = auto()
+    RATIO = auto()
+
+    @property
+    def numeric(self) -> bool:
+        return self not in (Kind.TEXT, Kind.OBJECT, Kind.FLAG)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    """The key in JSON, CSV and data frames. Once released, it never changes."""
+    kind: Kind
+    title: str
+    """A short heading for people."""
+    help: str
+    """One sentence on what the values mean."""
+    brief: bool = True
+    """Whether tables for people show it. JSON and CSV hold every column."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    name: str
+    columns: tuple[Column, ...]
+    frame: pd.DataFrame
+    """Exactly `columns`, in their order, with a default index. Unknown values are missing."""
+    caption: str = ""
+    """What the numbers are, such as "GPU time per step" or "CPU time per step"."""
+    warnings: tuple[Notice, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        columns: tuple[Column, ...],
+        rows: pd.DataFrame | list[dict[str, object]],
+        caption: str = "",
+        warnings: tuple[Notice, ...] = (),
+    ) -> "View":
+        """A view of `rows`, cut to `columns`. Columns that the rows lack are unknown."""
+        frame = pd.DataFrame(rows).reindex(columns=[column.name for column in columns])
+        return cls(name, columns, frame.reset_index(drop=True), caption, warnings)
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)

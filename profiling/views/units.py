@@ -1,0 +1,89 @@
+"""Values as people read them. Everything written here is ASCII, apart from names."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from compiletui.profiling.views.table import Kind
+
+# C0 and C1 controls, and the marks that reorder or break a line of text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, without the control characters that could drive a terminal."""
+    return _CONTROLS.sub(" ", text)
+
+
+def is_unknown(value: object) -> bool:
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    return value is None or value is pd.NA
+
+
+def duration(micros: float) -> str:
+    size = abs(micros)
+    if size >= 1e6:
+        return f"{micros / 1e6:.2f} s"
+    if size >= 1e4:
+        return f"{micros / 1e3:.1f} ms"
+    return f"{micros:.1f} us" if size >= 1 or size == 0 else f"{micros:.2f} us"
+
+
+def signed_duration(micros: float) -> str:
+    return ("+" if micros > 0 else "") + duration(micros)
+
+
+def seconds(value: float) -> str:
+    return f"{value:.1f} s" if value >= 1 else f"{value * 1e3:.0f} ms"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    """Parameters as they are typed after `-p`."""
+    return " ".join(f"{name}={_literal(value)}" for name, value in values.items())
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def show(value: Any, kind: Kind) -> str:
+    """One value of a column as text; unknown values are blank."""
+    if is_unknown(value):
+        return ""
+    match kind:
+        case Kind.TEXT:
+            return printable(str(value))
+        case Kind.OBJECT:
+            return printable(assignments(value) if isinstance(value, Mapping) else str(value))
+        case Kind.FLAG:
+            return "yes" if value else "no"
+        case Kind.COUNT:
+            return f"{value:.0f}" if value == int(value) else f"{value:.1f}"
+        case Kind.NUMBER:
+            return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+        case Kind.MICROS:
+            return duration(value)
+        case Kind.DELTA_MICROS:
+            return signed_duration(value)
+        case Kind.SECONDS:
+            return seconds(value)
+        case Kind.BYTES:
+            return size(value)
+        case Kind.SHARE:
+            return f"{value:.1%}"
+        case Kind.RATIO:
+            return f"{value:.2f}x"

@@ -1,0 +1,1 @@
+"""Runs recorded on a real GPU, for `compiletui demo` and the tests."""

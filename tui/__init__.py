@@ -1,0 +1,1 @@
+"""Textual screens and widgets. They draw views and compute nothing."""

@@ -1,0 +1,1 @@
+"""What can be profiled. Only `builders` and `loader` import torch."""
