@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from compiletui.profiling.views.table import Kind
+from compiletui.workloads.parameters import spell
 
 # C0 and C1 controls, and the marks that reorder or break a line of text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -51,13 +52,7 @@ def size(count: float) -> str:
 
 def assignments(values: Mapping[str, object]) -> str:
     """Parameters as they are typed after `-p`."""
-    return " ".join(f"{name}={_literal(value)}" for name, value in values.items())
-
-
-def _literal(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return "x".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return " ".join(f"{name}={spell(value)}" for name, value in values.items())
 
 
 def show(value: Any, kind: Kind) -> str:

@@ -1,0 +1,21 @@
+"""Where compiletui keeps things for its user."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def home_folder() -> Path:
+    """What must not be lost: runs, and the picker's last choice."""
+    return _overridden("COMPILETUI_HOME") or platformdirs.user_data_path("compiletui")
+
+
+def cache_folder() -> Path:
+    """What can be made again: compiled kernels, trace columns, measured device limits."""
+    return _overridden("COMPILETUI_CACHE") or platformdirs.user_cache_path("compiletui")
+
+
+def _overridden(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value).expanduser().absolute() if value else None

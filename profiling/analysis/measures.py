@@ -1,0 +1,62 @@
+"""A cell's headline figures, derived from its raw samples and its trace."""
+
+import functools
+import math
+import statistics
+
+from compiletui.errors import UsageError
+from compiletui.profiling import speedup
+from compiletui.profiling.backends import EAGER
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.speedup import Speedup, Verdict
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.trace.reader import read_trace
+
+
+@functools.lru_cache(maxsize=16)
+def trace_of(cell: Cell) -> Trace:
+    if not cell.profiled:
+        state = cell.state
+        why = "the run was made with --no-profile" if state.status.measured else state.error
+        raise UsageError(f"{cell.title} has no profile: {why or f'it is {state.status}'}")
+    return read_trace(cell.folder.trace)
+
+
+def wall_us(cell: Cell) -> float | None:
+    return statistics.median(cell.timing.backend.blocks_us) if cell.timing else None
+
+
+def eager_wall_us(cell: Cell) -> float | None:
+    """Eager's time as this cell took it, next to its own."""
+    return statistics.median(cell.timing.eager.blocks_us) if cell.timing else None
+
+
+def latency_us(cell: Cell) -> float | None:
+    samples = cell.timing.backend.latencies_us if cell.timing else ()
+    return statistics.median(samples) if samples else None
+
+
+def speedup_of(cell: Cell, baseline: Cell | None = None) -> Speedup | None:
+    """Over the cell's own eager timing, or over `baseline` as a ratio of two speed-ups.
+
+    A cell that gave wrong results has none.
+    """
+    if cell.timing is None or cell.state.status is not Status.OK:
+        return None
+    own = speedup.of(cell.timing)
+    if baseline is None or baseline.plan.backend == EAGER:
+        return own
+    if baseline.plan.id == cell.plan.id:
+        return Speedup(1.0, 1.0, 1.0)
+    theirs = speedup_of(baseline)
+    return own.over(theirs) if theirs else None
+
+
+def break_even_steps(cell: Cell) -> int | None:
+    """After how many steps the time saved has paid for compiling."""
+    gain, wall = speedup_of(cell), wall_us(cell)
+    compile_s = cell.compilation.compile_s if cell.compilation else None
+    if gain is None or gain.verdict is not Verdict.FASTER or wall is None or compile_s is None:
+        return None
+    return math.ceil(compile_s * 1e6 / (wall * (gain.value - 1)))

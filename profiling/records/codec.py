@@ -1,0 +1,100 @@
+"""Dataclasses to JSON files and back, with nothing but the standard library.
+
+Unknown keys are ignored and missing ones take their defaults, so a field with a default can be
+added without a new format version.
+"""
+
+import dataclasses
+import enum
+import functools
+import json
+import os
+import threading
+import types
+import typing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from compiletui.errors import InputError
+
+T = TypeVar("T")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_native_id()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def encode(record: Any) -> bytes:
+    return json.dumps(dataclasses.asdict(record), separators=(",", ":")).encode() + b"\n"
+
+
+def decode(kind: type[T], data: bytes) -> T:
+    """Raises ValueError when `data` is not a `kind`."""
+    try:
+        return typing.cast(T, _build(kind, json.loads(data)))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+
+def save(path: Path, record: Any) -> None:
+    write_atomically(path, encode(record))
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    """The record in `path`, or None when it has not been written."""
+    try:
+        return decode(kind, path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+@functools.cache
+def _fields(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _build(kind: Any, value: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return _build_either(arguments, value)
+    if origin is tuple:
+        return tuple(_build(arguments[0], item) for item in _expect(list, value))
+    if origin is dict:
+        return {key: _build(arguments[1], item) for key, item in _expect(dict, value).items()}
+    if issubclass(kind, enum.Enum):
+        return kind(value)
+    if hasattr(kind, "__dataclass_fields__"):
+        given = _expect(dict, value)
+        hints = _fields(kind)
+        return kind(**{name: _build(hints[name], given[name]) for name in hints if name in given})
+    if kind is float and type(value) is int:
+        return float(value)
+    return _expect(kind, value)
+
+
+def _build_either(kinds: tuple[Any, ...], value: Any) -> Any:
+    if type(value) in kinds:
+        return value
+    *others, last = (kind for kind in kinds if kind is not types.NoneType)
+    for kind in others:
+        try:
+            return _build(kind, value)
+        except TypeError:
+            continue
+    return _build(last, value)
+
+
+def _expect(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value

@@ -1,0 +1,51 @@
+"""The machine and software that a run used. It holds no host name and no environment variable."""
+
+from dataclasses import dataclass, field
+
+from compiletui.workloads.parameters import Parameter
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """As torch spells it: `cpu` or `cuda:0`."""
+    model: str
+    memory_bytes: int
+    processors: int
+    """Cores of a CPU, multiprocessors of a GPU."""
+    cache_bytes: int | None = None
+    capability: str | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    torch: str
+    platform: str
+    devices: tuple[Device, ...]
+    cuda: str | None = None
+    cudnn: str | None = None
+    triton: str | None = None
+
+    def device(self, name: str) -> Device | None:
+        return next((device for device in self.devices if device.name == name), None)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The parameters of a function in a user's file, or why it could not be read."""
+
+    parameters: tuple[Parameter, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What only torch can tell. It answers a front end and is not kept in a run."""
+
+    environment: Environment | None = None
+    error: str | None = None
+    gpu_uuids: dict[str, str] = field(default_factory=dict)
+    backends: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """By device type, then by backend: why it cannot run there, or None when it can."""
+    signatures: dict[str, Signature] = field(default_factory=dict)

@@ -1,0 +1,53 @@
+"""Which file of a run folder holds what."""
+
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from compiletui.profiling.records import codec
+from compiletui.profiling.records.compilation import Compilation
+from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.measurements import Check, Limits, Profile, Timing
+from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.records.state import CellState
+
+T = TypeVar("T")
+
+
+class RecordFile(Generic[T]):
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self.path = path
+        self._kind = kind
+
+    def read(self) -> T | None:
+        return codec.load(self.path, self._kind)
+
+    def write(self, record: T) -> None:
+        codec.save(self.path, record)
+
+
+class CellFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = RecordFile(path / "state.json", CellState)
+        self.compilation = RecordFile(path / "compile.json", Compilation)
+        self.check = RecordFile(path / "check.json", Check)
+        self.timing = RecordFile(path / "timing.json", Timing)
+        self.profile = RecordFile(path / "profile.json", Profile)
+        self.limits = RecordFile(path / "limits.json", Limits)
+        self.trace = path / "trace.json.gz"
+        self.log = path / "log.txt"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan = RecordFile(path / "plan.json", Plan)
+        self.environment = RecordFile(path / "environment.json", Environment)
+        self.log = path / "runner.txt"
+        self.lock = path / ".lock"
+        """Locked for as long as a runner has the run."""
+        self.cancel = path / ".cancel"
+        """Its presence asks the runner to stop."""
+
+    def cell(self, cell_id: str) -> CellFolder:
+        return CellFolder(self.path / "cells" / cell_id)

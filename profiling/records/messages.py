@@ -1,0 +1,34 @@
+"""What a front end sends to its runner. Each message carries one open file."""
+
+import socket
+import struct
+from dataclasses import dataclass
+
+from compiletui.profiling.records import codec
+
+_LENGTH = struct.Struct("!I")
+
+
+@dataclass(frozen=True)
+class Message:
+    verb: str
+    """`probe`, with a pipe for the answer, or `sweep`, with the run's lock."""
+    path: str
+    """A probe's working directory, or a sweep's run folder."""
+    files: tuple[str, ...] = ()
+
+
+def send(connection: socket.socket, message: Message, descriptor: int) -> None:
+    body = codec.encode(message)
+    socket.send_fds(connection, [_LENGTH.pack(len(body))], [descriptor])
+    connection.sendall(body)
+
+
+def receive(connection: socket.socket) -> tuple[Message, int] | None:
+    """The next message and its file, or None once the front end has gone."""
+    header, descriptors, _, _ = socket.recv_fds(connection, _LENGTH.size, 1)
+    if len(header) < _LENGTH.size:
+        return None
+    (length,) = _LENGTH.unpack(header)
+    body = connection.recv(length, socket.MSG_WAITALL)
+    return (codec.decode(Message, body), descriptors[0]) if len(body) == length else None

@@ -1,0 +1,60 @@
+"""The devices that torch sees, and how busy the driver says they are."""
+
+from dataclasses import dataclass
+
+import pynvml
+
+from compiletui.errors import UsageError
+from compiletui.profiling.records.environment import Device, Probe
+
+
+@dataclass(frozen=True)
+class Load:
+    free_bytes: int
+    processes: int
+    utilization: float
+
+    @property
+    def idle(self) -> bool:
+        return self.processes == 0 and self.utilization < 0.05
+
+
+def survey(probe: Probe) -> list[tuple[Device, Load | None]]:
+    """Every device, GPUs first, with its load where the driver tells."""
+    found = probe.environment.devices if probe.environment else ()
+    return [(device, _load(probe.gpu_uuids.get(device.name))) for device in found]
+
+
+def choose(wanted: str | None, probe: Probe) -> str:
+    """The device asked for, or else the least busy GPU, or else the CPU."""
+    devices = survey(probe)
+    names = [device.name for device, _ in devices]
+    gpus = [(device, load) for device, load in devices if device.name != "cpu"]
+    if wanted in (None, "cuda") and gpus:
+        return max(gpus, key=lambda gpu: _room(gpu[1]))[0].name
+    if wanted is None or wanted in names:
+        return wanted or "cpu"
+    raise UsageError(f"torch sees no device {wanted!r} here; choose from {', '.join(names)}")
+
+
+def _room(load: Load | None) -> tuple[bool, int]:
+    return (load.idle, load.free_bytes >> 30) if load else (True, 0)
+
+
+def _load(uuid: str | None) -> Load | None:
+    # By UUID, since the driver's numbering ignores CUDA_VISIBLE_DEVICES.
+    if uuid is None:
+        return None
+    try:
+        pynvml.nvmlInit()
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            return Load(
+                free_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).free,
+                processes=len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)),
+                utilization=pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100,
+            )
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,166 @@
+"""From a request to a plan: check every name and value, and spread them into cells."""
+
+import itertools
+import os
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from compiletui.errors import UsageError, unknown_name
+from compiletui.profiling import backends
+from compiletui.profiling.backends import EAGER, Choice
+from compiletui.profiling.records.environment import Probe
+from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings
+from compiletui.profiling.runs import devices
+from compiletui.profiling.runs.request import Request
+from compiletui.workloads import catalogue, files
+from compiletui.workloads.parameters import UNIVERSAL, Parameter, Value
+from compiletui.workloads.suites import SUITES, Suite
+
+_MOST_JOBS = 12
+_BYTES_PER_JOB = 4 * 2**30
+
+
+def check(request: Request) -> None:
+    """Raises what can be found wrong without waiting for torch."""
+    names = _experiment(request).workloads
+    for name in (*names, *(Choice.parse(text).name for text in request.backends)):
+        if files.is_file(name):
+            files.locate(name)
+    if not user_files(request):
+        _combinations(request, Probe(), "cpu")
+    if request.timeout_s is not None and not request.timeout_s > 0:
+        raise UsageError("--timeout must be above 0")
+    if request.jobs is not None and request.jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+
+
+def user_files(request: Request) -> tuple[str, ...]:
+    """The workloads whose parameters only a probe can tell."""
+    return tuple(name for name in request.workloads if catalogue.find(name) is None)
+
+
+def parameters_of(workload: str, probe: Probe) -> dict[str, Parameter]:
+    """The workload's own parameters. Those of a file that cannot be imported are unknown."""
+    if built_in := catalogue.find(workload):
+        return {parameter.name: parameter for parameter in built_in.parameters}
+    signature = probe.signatures.get(workload)
+    return {parameter.name: parameter for parameter in signature.parameters} if signature else {}
+
+
+def make_plan(request: Request, probe: Probe) -> Plan:
+    experiment = _experiment(request)
+    device = devices.choose(request.device, probe)
+    chosen = backend_names(experiment.backends, probe)
+    named = set() if "all" in request.backends else set(backend_names(request.backends, probe))
+    cells: tuple[CellPlan, ...] = ()
+    for workload, params in _combinations(request, probe, device):
+        others = [name for name, used in experiment.also_against.items() if workload in used]
+        wanted = (
+            CellPlan("", workload, params, backend, device, backend in named)
+            for backend in dict.fromkeys((EAGER, *chosen, *others))
+        )
+        cells = with_cells(cells, wanted)
+    now = datetime.now(UTC)
+    return Plan(
+        format=FORMAT,
+        id=f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
+        created=now.isoformat(timespec="milliseconds"),
+        cells=cells,
+        settings=_settings(request, experiment, probe),
+        command=request.command(),
+        directory=str(Path.cwd()),
+        python=request.python,
+        suite=request.suite,
+        also_against=tuple(experiment.also_against),
+    )
+
+
+def with_cells(cells: Sequence[CellPlan], more: Iterable[CellPlan]) -> tuple[CellPlan, ...]:
+    """`cells`, then those of `more` that it lacks, each given an id."""
+    result = list(cells)
+    for cell in more:
+        if not any(replace(cell, id=old.id, named=old.named) == old for old in result):
+            words = re.sub(r"[^A-Za-z0-9_]+", "-", f"{cell.workload[-40:]} {cell.backend[:40]}")
+            result.append(replace(cell, id=f"{len(result):03}-{words.strip('-')}"))
+    return tuple(result)
+
+
+def backend_names(texts: Iterable[str], probe: Probe) -> tuple[str, ...]:
+    """Backends in their usual spelling, with `all` spread out."""
+    known = list(dict.fromkeys(itertools.chain(backends.CATALOGUE, *probe.backends.values())))
+    names = []
+    for text in texts:
+        if text == "all":
+            names += known
+            continue
+        choice = Choice.parse(text)
+        if choice.name not in known and not files.is_file(choice.name):
+            raise unknown_name("backend", choice.name, known)
+        names.append(str(choice))
+    return tuple(dict.fromkeys(names))
+
+
+def _experiment(request: Request) -> Suite:
+    """The request as a suite: its own choices laid over those of the suite that it names."""
+    if request.suite is None:
+        if not request.workloads:
+            raise UsageError("name a workload or a --suite; `compiletui list workloads` has them")
+        base = Suite("", "", tuple(dict.fromkeys(request.workloads)), backends.DEFAULT)
+    elif request.workloads:
+        raise UsageError("give workloads or a --suite, not both")
+    elif request.suite not in SUITES:
+        raise unknown_name("suite", request.suite, SUITES)
+    else:
+        base = SUITES[request.suite]
+    if request.backends:
+        base = replace(base, backends=request.backends, also_against={})
+    return replace(base, params={**base.params, **request.params})
+
+
+def _combinations(
+    request: Request, probe: Probe, device: str
+) -> list[tuple[str, dict[str, Value]]]:
+    experiment = _experiment(request)
+    own = {name: parameters_of(name, probe) for name in experiment.workloads}
+    known = dict.fromkeys(itertools.chain(*own.values(), UNIVERSAL))
+    broken = any(signature.error for signature in probe.signatures.values())
+    for name in experiment.params:
+        if name not in known and not broken:
+            raise unknown_name("parameter", name, known)
+    return [
+        (workload, params)
+        for workload, parameters in own.items()
+        for params in _sweep(workload, parameters, experiment.params, device)
+    ]
+
+
+def _sweep(
+    workload: str, own: dict[str, Parameter], given: Mapping[str, Sequence[str]], device: str
+) -> list[dict[str, Value]]:
+    values: dict[str, list[Value]] = {}
+    for name, parameter in (own | {k: v for k, v in UNIVERSAL.items() if k not in own}).items():
+        if name in given:
+            values[name] = [parameter.parse(text) for text in given[name]]
+        elif parameter.required:
+            raise UsageError(f"{workload} needs a value for {name}: add -p {name}=VALUE")
+        elif name in own or name == "mode":
+            values[name] = [parameter.default_on(device)]
+    return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+
+
+def _settings(request: Request, experiment: Suite, probe: Probe) -> Settings:
+    usual = Settings()
+    cpu = probe.environment.device("cpu") if probe.environment else None
+    cores = cpu.processors if cpu else os.cpu_count() or 1
+    room = cpu.memory_bytes // _BYTES_PER_JOB if cpu else 1
+    return Settings(
+        timeout_s=request.timeout_s or usual.timeout_s,
+        jobs=request.jobs or max(1, min(cores, room, _MOST_JOBS)),
+        profile=request.profile,
+        cold=request.cold,
+        timing_s=experiment.timing_s or usual.timing_s,
+    )

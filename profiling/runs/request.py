@@ -1,0 +1,68 @@
+"""What a user asks for, before it is checked and spread into cells."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compiletui.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Request:
+    workloads: tuple[str, ...] = ()
+    suite: str | None = None
+    backends: tuple[str, ...] = ()
+    """Empty means the suite's backends, or else the default ones. `all` is every backend."""
+    params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The values of each parameter, as typed. Several values make a sweep."""
+    device: str | None = None
+    python: str | None = None
+    out: Path | None = None
+    timeout_s: float | None = None
+    jobs: int | None = None
+    profile: bool = True
+    cold: bool = False
+
+    def command(self) -> str:
+        """The command line that asks for the same."""
+        words = ["compiletui", "run", *self.workloads]
+        if self.suite:
+            words += ["--suite", self.suite]
+        if self.backends:
+            words += ["-b", ",".join(self.backends)]
+        for name, values in self.params.items():
+            words += ["-p", f"{name}={','.join(values)}"]
+        options = {
+            "--device": self.device,
+            "--python": self.python,
+            "--timeout": self.timeout_s and f"{self.timeout_s:g}",
+            "--jobs": self.jobs,
+        }
+        for option, value in options.items():
+            if value:
+                words += [option, str(value)]
+        if not self.profile:
+            words.append("--no-profile")
+        if self.cold:
+            words.append("--cold")
+        return shlex.join(words)
+
+
+def split_values(texts: Iterable[str]) -> tuple[str, ...]:
+    """The distinct values of comma-separated lists, in order."""
+    values = (value.strip() for text in texts for value in text.split(","))
+    return tuple(dict.fromkeys(value for value in values if value))
+
+
+def parse_assignments(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """`NAME=VALUE,...` options by name. A name that is given twice gets both lists."""
+    params: dict[str, tuple[str, ...]] = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.partition("="))
+        if not (name and split_values([values])):
+            raise UsageError(f"a parameter is written NAME=VALUE, not {text!r}")
+        if "=" in values.partition(",")[2]:
+            raise UsageError(f"commas separate the values of one name; use -p twice for {text!r}")
+        params[name] = split_values([*params.get(name, ()), values])
+    return params

@@ -1,0 +1,147 @@
+"""Reading a run folder, whether it is finished or still being written."""
+
+import fcntl
+import json
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from compiletui.errors import InputError
+from compiletui.profiling.records.compilation import Compilation
+from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.layout import CellFolder, RunFolder
+from compiletui.profiling.records.measurements import Check, Timing
+from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan
+from compiletui.profiling.records.state import CellState, Status
+from compiletui.workloads.parameters import spell
+
+_LOG_TAIL_BYTES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One cell as it stood when it was read."""
+
+    plan: CellPlan
+    state: CellState
+    folder: CellFolder
+
+    @cached_property
+    def compilation(self) -> Compilation | None:
+        return self.folder.compilation.read()
+
+    @cached_property
+    def check(self) -> Check | None:
+        return self.folder.check.read()
+
+    @cached_property
+    def timing(self) -> Timing | None:
+        return self.folder.timing.read()
+
+    @property
+    def profiled(self) -> bool:
+        return self.state.status.finished and self.folder.trace.exists()
+
+    @property
+    def title(self) -> str:
+        params = (f"{name}={spell(value)}" for name, value in self.plan.params.items())
+        return " ".join([self.plan.workload, *params, "on", self.plan.backend])
+
+    def same_work(self, other: "Cell") -> bool:
+        """Whether the two cells differ in nothing but their backend."""
+        mine, theirs = self.plan, other.plan
+        same = mine.workload == theirs.workload and mine.device == theirs.device
+        return same and mine.params == theirs.params
+
+    def log(self) -> str:
+        """What the worker printed, up to its last megabyte."""
+        return _tail(self.folder.log)
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.folder = RunFolder(path.absolute())
+        self._finished: dict[str, Cell] = {}
+        _check_format(self.folder)
+
+    @property
+    def plan(self) -> Plan:
+        """Read anew each time, since cells can be added to a run."""
+        plan = self.folder.plan.read()
+        if plan is None:
+            raise InputError(f"{self.folder.path} is no longer a run: its plan.json is gone")
+        for cell in plan.cells:
+            if not re.fullmatch(r"[\w-]+", cell.id):
+                raise InputError(f"{self.folder.plan.path} is damaged: bad cell id {cell.id!r}")
+        return plan
+
+    @property
+    def environment(self) -> Environment | None:
+        return self.folder.environment.read()
+
+    @property
+    def live(self) -> bool:
+        """Whether a runner has this run now."""
+        try:
+            with self.folder.lock.open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        return False
+
+    def cells(self) -> list[Cell]:
+        """Every cell as it stands now. Those that no runner will finish count as cancelled."""
+        # Asked first: a runner that ends after this has by then written every state.
+        live = self.live
+        return [self._cell(plan, live) for plan in self.plan.cells]
+
+    def cancel(self) -> None:
+        """Asks the runner to stop. Finished cells stay."""
+        if self.live:
+            self.folder.cancel.touch()
+
+    def _cell(self, plan: CellPlan, live: bool) -> Cell:
+        folder = self.folder.cell(plan.id)
+        try:
+            state = folder.state.read() or CellState()
+        except InputError as error:
+            state = CellState(Status.FAILED, error=str(error))
+        if not state.status.finished and not live:
+            cause = _tail(self.folder.log).strip().rpartition("\n")[2] or "the runner stopped"
+            state = replace(state, status=Status.CANCELLED, phase="", error=cause)
+        known = self._finished.get(plan.id)
+        if known and known.state == state:
+            return known
+        cell = Cell(plan, state, folder)
+        if state.status.finished:
+            self._finished[plan.id] = cell
+        return cell
+
+
+def _check_format(folder: RunFolder) -> None:
+    try:
+        version = json.loads(folder.plan.path.read_bytes())["format"]
+        newer = version > FORMAT
+    except FileNotFoundError:
+        raise InputError(f"{folder.path} is not a run: it has no plan.json") from None
+    except OSError as error:
+        raise InputError(f"cannot read {folder.plan.path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder.plan.path} is damaged, or is not a run's plan") from None
+    if newer:
+        raise InputError(
+            f"{folder.path} was saved in run format {version}, and this compiletui reads up to "
+            f"{FORMAT}: upgrade compiletui to open it"
+        )
+
+
+def _tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,101 @@
+"""The user's saved runs, and the recorded ones that ship with the package."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from compiletui import traces
+from compiletui.errors import InputError, UsageError
+from compiletui.folders import home_folder
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.runs.run import Run
+
+LAST = "last"
+
+
+def is_run(path: Path) -> bool:
+    return RunFolder(path).plan.path.is_file()
+
+
+def create(plan: Plan, out: Path | None = None) -> Run:
+    """A new run folder, private to its user. One made elsewhere is linked into the history."""
+    entry = _runs_folder() / plan.id
+    path = out.expanduser().absolute() if out else entry
+    check_free(path)
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o700)
+        RunFolder(path).plan.write(plan)
+        if out:
+            entry.symlink_to(path)
+    except OSError as error:
+        raise InputError(f"cannot create {error.filename or path}: {error.strerror}") from error
+    return Run(path)
+
+
+def check_free(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{path} already exists; a run needs a new or empty folder")
+
+
+def saved() -> list[Run]:
+    """The history, newest first."""
+    return _readable(_runs_folder().glob("*"))
+
+
+def recorded() -> list[Run]:
+    """The runs from a real GPU that `compiletui demo` shows, oldest first."""
+    return _readable(Path(traces.__file__).parent.glob("*"))[::-1]
+
+
+def find(name: str) -> Run | None:
+    """The run that `name` stands for: a folder, an id, the start of one id, or `last`."""
+    path = Path(name).expanduser()
+    if is_run(path):
+        return Run(path)
+    if name == LAST:
+        if runs := saved():
+            return runs[0]
+        raise InputError("there are no runs yet; `compiletui run pointwise` makes one")
+    if path.exists() or not name:
+        return None
+    matches = [entry for entry in _runs_folder().glob("*") if entry.name.startswith(name)]
+    if len(matches) > 1:
+        ids = ", ".join(sorted(entry.name for entry in matches)[-8:])
+        raise UsageError(f"{name!r} is the start of several runs' ids: {ids}")
+    if matches:
+        return Run(matches[0].resolve())
+    return next((run for run in recorded() if run.plan.id == name), None)
+
+
+def delete(run: Run) -> None:
+    if run.live:
+        raise UsageError("the run is still going; cancel it first")
+    if any(run.folder.path.samefile(other.folder.path) for other in recorded()):
+        raise UsageError("the recorded runs are part of compiletui and cannot be deleted")
+    entry = _runs_folder() / run.plan.id
+    try:
+        if entry.is_symlink() and entry.resolve() == run.folder.path.resolve():
+            entry.unlink()
+        shutil.rmtree(run.folder.path)
+    except OSError as error:
+        raise InputError(f"cannot delete {error.filename}: {error.strerror}") from error
+
+
+def _runs_folder() -> Path:
+    return home_folder() / "runs"
+
+
+def _readable(paths: Iterable[Path]) -> list[Run]:
+    """Newest first. A run that cannot be read says why when it is opened by name."""
+    dated = []
+    for path in paths:
+        try:
+            if is_run(path):
+                run = Run(path.resolve())
+                dated.append((run.plan.created, run))
+        except InputError:
+            continue
+    return [run for _, run in sorted(dated, key=lambda pair: pair[0], reverse=True)]

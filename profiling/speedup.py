@@ -1,0 +1,73 @@
+"""A speed-up and its interval from paired timings.
+
+Workers use it to know when to stop sampling and readers to report, so it needs only the standard
+library.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from compiletui.profiling.records.measurements import Timing
+
+CONFIDENCE = 0.95
+NOISE_FLOOR = 0.02
+"""Two processes differ by about this much even when each one's own interval is tight."""
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    NOISE = "noise"
+
+
+@dataclass(frozen=True)
+class Speedup:
+    value: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.low <= 1 <= self.high or abs(self.value - 1) < NOISE_FLOOR:
+            return Verdict.NOISE
+        return Verdict.FASTER if self.value > 1 else Verdict.SLOWER
+
+    @property
+    def half_width(self) -> float:
+        """Half the interval, as a fraction of the value."""
+        return (self.high - self.low) / 2 / self.value
+
+    def over(self, baseline: "Speedup") -> "Speedup":
+        """The ratio of two independent speed-ups; their relative errors add in quadrature."""
+        value = self.value / baseline.value
+        down = math.hypot(math.log(self.value / self.low), math.log(baseline.high / baseline.value))
+        up = math.hypot(math.log(self.high / self.value), math.log(baseline.value / baseline.low))
+        return Speedup(value, value * math.exp(-down), value * math.exp(up))
+
+
+def paired(eager: Sequence[float], backend: Sequence[float]) -> Speedup:
+    """The median of the paired ratios."""
+    return _median([before / after for before, after in zip(eager, backend, strict=True)])
+
+
+def of(timing: Timing) -> Speedup:
+    if timing.paired:
+        return paired(timing.eager.blocks_us, timing.backend.blocks_us)
+    return _median(timing.eager.blocks_us).over(_median(timing.backend.blocks_us))
+
+
+def _median(values: Sequence[float]) -> Speedup:
+    """The median, with the interval from order statistics that holds for any distribution.
+
+    It takes six values to reach 95%; with fewer, the interval is their range.
+    """
+    ordered = sorted(values)
+    count = len(ordered)
+    allowed = (1 - CONFIDENCE) / 2
+    dropped, tail = 0, 1
+    while (tail := tail + math.comb(count, dropped + 1)) / 2**count <= allowed:
+        dropped += 1
+    return Speedup(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])

@@ -1,0 +1,1 @@
+"""Views with a row per cell or workload of a run."""

@@ -1,0 +1,39 @@
+"""A row per workload, and a column of speed-ups per backend and swept value."""
+
+from collections.abc import Sequence
+
+from compiletui.profiling.analysis import measures
+from compiletui.profiling.backends import EAGER
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.views.selection import Selection, sibling, varying_params
+from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.workloads.parameters import spell, with_defaults
+
+_ROW_COLUMNS = (
+    Column("workload", Kind.TEXT, "workload", "What was run."),
+    Column("against", Kind.TEXT, "over", "The baseline of this row's speed-ups."),
+)
+
+
+def matrix(cells: Sequence[Cell], selection: Selection, also_against: Sequence[str] = ()) -> View:
+    """`also_against` are further baselines. Each adds rows, unless a baseline was asked for."""
+    shown = selection.matching(cells)
+    swept = varying_params(shown)
+    baselines = [selection.baseline] if selection.against else [EAGER, *also_against]
+    rows: dict[tuple[str, str], dict[str, object]] = {}
+    columns: dict[str, Column] = {}
+    for against in baselines:
+        for cell in shown:
+            baseline = sibling(cell, against, cells)
+            if baseline is None or cell.plan.backend in baselines:
+                continue
+            params = with_defaults(cell.plan.params)
+            values = (f"{name}={spell(params[name])}" for name in swept if name in params)
+            name = " ".join([cell.plan.backend, *values])
+            columns[name] = Column(name, Kind.RATIO, name, "Above 1 is faster than the baseline.")
+            gain = measures.speedup_of(cell, baseline)
+            key = cell.plan.workload, against
+            row = rows.setdefault(key, {"workload": cell.plan.workload, "against": against})
+            row[name] = gain.value if gain else None
+    caption = "Speed-ups in wall time; blank where a cell has no valid result"
+    return View.of("matrix", (*_ROW_COLUMNS, *columns.values()), list(rows.values()), caption)

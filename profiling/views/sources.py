@@ -1,0 +1,110 @@
+"""A SOURCE, as the command line names it, and the views that it offers."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from compiletui.errors import InputError, UsageError, unknown_name
+from compiletui.profiling.analysis import measures
+from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.backends import EAGER
+from compiletui.profiling.records.environment import Device
+from compiletui.profiling.runs import store
+from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.trace.reader import read_trace
+from compiletui.profiling.views.cells import OF_CELL
+from compiletui.profiling.views.runs.matrix import matrix
+from compiletui.profiling.views.runs.summary import summary
+from compiletui.profiling.views.selection import Selection, sibling
+from compiletui.profiling.views.table import View
+from compiletui.profiling.views.traces import OF_ONE, OF_TWO
+
+Progress = Callable[[float], None]
+
+
+class RunSource:
+    default_view = "summary"
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @property
+    def views(self) -> list[str]:
+        return list(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE]))
+
+    def view(self, name: str, selection: Selection) -> View:
+        if name not in self.views:
+            raise unknown_name("view", name, self.views)
+        cells = self.run.cells()
+        if selection.against:
+            Selection(backends=(selection.against,)).matching(cells)
+        if name == "summary":
+            return summary(cells, selection)
+        if name == "matrix":
+            return matrix(cells, selection, self.run.plan.also_against)
+        cell = selection.one(cells, compared=name not in OF_ONE)
+        return self.cell_view(name, cell, selection.baseline)
+
+    def cell_view(self, name: str, cell: Cell, against: str = EAGER) -> View:
+        """Any view but `summary` and `matrix`, of one cell."""
+        if name in OF_CELL:
+            view = OF_CELL[name](self.comparison(cell, against))
+        elif name in OF_TWO:
+            comparison = self.comparison(cell, against)
+            view = OF_TWO[name](comparison.before, comparison.after)
+        else:
+            view = OF_ONE[name](measures.trace_of(cell))
+        return replace(view, warnings=tuple(dict.fromkeys(view.warnings + cell.state.warnings)))
+
+    def comparison(self, cell: Cell, against: str = EAGER) -> Comparison:
+        cells = self.run.cells()
+        baseline, eager = sibling(cell, against, cells), sibling(cell, EAGER, cells)
+        if baseline is None or eager is None:
+            raise UsageError(f"{cell.title} has no {against} cell to be compared with")
+        environment = self.run.environment
+        device = environment.device(cell.plan.device) if environment else None
+        return _comparison(cell, baseline, eager, device)
+
+
+@functools.lru_cache(maxsize=8)
+def _comparison(cell: Cell, baseline: Cell, eager: Cell, device: Device | None) -> Comparison:
+    return Comparison(cell, baseline, eager, device)
+
+
+class TraceSource:
+    default_view = "kernels"
+
+    def __init__(self, path: Path, progress: Progress | None = None) -> None:
+        self.path = path
+        self._progress = progress
+
+    @cached_property
+    def trace(self) -> Trace:
+        return read_trace(self.path, self._progress)
+
+    @property
+    def views(self) -> list[str]:
+        return list(OF_ONE)
+
+    def view(self, name: str, selection: Selection) -> View:
+        if name not in self.views:
+            raise unknown_name("view for a trace:", name, self.views)
+        if selection.workload or selection.backends or selection.params or selection.against:
+            raise UsageError("-w, -b, -p and --against choose cells of a run; this is a trace")
+        return OF_ONE[name](self.trace)
+
+
+Source = RunSource | TraceSource
+
+
+def open_source(name: str, progress: Progress | None = None) -> Source:
+    """A run folder, a run's id, `last` or a trace file. Nothing large is read yet."""
+    if run := store.find(name):
+        return RunSource(run)
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise InputError(f"no such file, folder or run: {name}")
+    return TraceSource(path, progress)

@@ -1,0 +1,147 @@
+"""A workload's parameters, and the values that the command line can spell."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from compiletui.errors import UsageError, unknown_name
+
+Value = bool | int | float | str | tuple[int, ...] | None
+
+_FLAGS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
+_SHAPE = re.compile(r"\d+(x\d+)*")
+_ALIASES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "tf32": "high",
+}
+
+
+class Mode(StrEnum):
+    INFERENCE = "inference"
+    FORWARD = "forward"
+    TRAIN = "train"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Value
+    help: str = ""
+    choices: tuple[str, ...] = ()
+    minimum: int | None = None
+    cpu_default: Value = None
+    """A smaller default for the CPU, where there is one."""
+    required: bool = False
+
+    def default_on(self, device: str) -> Value:
+        on_cpu = device == "cpu" and self.cpu_default is not None
+        return self.cpu_default if on_cpu else self.default
+
+    def parse(self, text: str) -> Value:
+        """The value that `text` spells, in the type of the default."""
+        text = text.strip()
+        if self.choices:
+            choice = text if text in self.choices else _ALIASES.get(text, text)
+            if choice not in self.choices:
+                raise unknown_name(self.name, text, self.choices)
+            return choice
+        try:
+            value = self._convert(text)
+        except (ValueError, KeyError):
+            raise UsageError(f"{self.name} takes {self._expected}, not {text!r}") from None
+        if self.minimum is not None and isinstance(value, int | float) and value < self.minimum:
+            raise UsageError(f"{self.name} must be at least {self.minimum}, not {text}")
+        return value
+
+    def _convert(self, text: str) -> Value:
+        match self.default:
+            case bool():
+                return {**_FLAGS, "1": True, "0": False}[text.lower()]
+            case int():
+                return int(text)
+            case float():
+                return _finite(text)
+            case tuple():
+                return tuple(int(size) for size in text.split("x"))
+            case str():
+                return text
+        return literal(text)
+
+    @property
+    def _expected(self) -> str:
+        kinds = {bool: "true or false", int: "a whole number", float: "a finite number"}
+        return kinds.get(type(self.default), "a shape such as 8x3x224")
+
+
+UNIVERSAL = {
+    parameter.name: parameter
+    for parameter in (
+        Parameter(
+            "mode",
+            Mode.INFERENCE.value,
+            "inference: eval(), no autograd. forward: train(), autograd on. train: and backward",
+            tuple(mode.value for mode in Mode),
+        ),
+        Parameter(
+            "matmul",
+            "highest",
+            "Precision of float32 matrix products; high allows TF32",
+            ("highest", "high", "medium"),
+        ),
+        Parameter(
+            "dtype",
+            "keep",
+            "Cast floating-point weights and inputs",
+            ("keep", "float32", "bfloat16", "float16", "float64"),
+        ),
+        Parameter(
+            "autocast", "off", "Run forward under torch.autocast", ("off", "bfloat16", "float16")
+        ),
+        Parameter("channels_last", False, "Lay out 4-D weights and inputs as NHWC"),
+        Parameter("threads", 0, "CPU threads for operators; 0 keeps PyTorch's choice", minimum=0),
+        Parameter(
+            "optimizer",
+            "none",
+            "Add an optimizer's step, not compiled, to a training step",
+            ("none", "sgd", "adam", "adamw"),
+        ),
+    )
+}
+
+
+def with_defaults(params: Mapping[str, Value]) -> dict[str, Value]:
+    """`params`, with the universal parameters that it leaves unsaid."""
+    return {name: parameter.default for name, parameter in UNIVERSAL.items()} | dict(params)
+
+
+def literal(text: str) -> Value:
+    """A value whose type only its spelling tells."""
+    if text.lower() in ("true", "false"):
+        return _FLAGS[text.lower()]
+    if text.lower() == "none":
+        return None
+    for convert in (int, _finite):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return tuple(map(int, text.split("x"))) if _SHAPE.fullmatch(text) else text
+
+
+def spell(value: object) -> str:
+    """A value as it is typed after `-p NAME=`."""
+    if isinstance(value, list | tuple):
+        return "x".join(map(str, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
