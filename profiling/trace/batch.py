@@ -1,0 +1,225 @@
+"""One slice of events as arrays. This is the reader's inner loop, and it runs without pandas.
+
+Per-event work is left to `map`, `attrgetter` and numpy; Python code runs once per distinct name.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import compress, count
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from compiletui.profiling.trace.damage import Damage
+from compiletui.profiling.trace.events import Args, Event, Slice, decode_slice
+from compiletui.profiling.trace.kinds import NONE, HostKind, Other, WorkKind, kind_of
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+_Key = TypeVar("_Key", bound=Hashable)
+
+INVALID_TIME = np.iinfo(np.int64).min
+OPEN = -2
+"""The duration of a `B` event until its `E` is found."""
+END, BEGIN_OTHER, BEGIN_HOST, BEGIN_WORK = range(4)
+"""The values of a mark's `role`."""
+
+_SKIP, _HOST, _WORK, _MEMORY, _UNKNOWN, _NO_PHASE = range(6)
+_KIND_CODES = {kind: code for kinds in (HostKind, WorkKind) for code, kind in enumerate(kinds)}
+_LATEST_US = 4e15  # So that a difference of two times still fits in 64 bits of nanoseconds.
+_LONGEST_US = 1e12
+_EXACT_BELOW_US = 2.0**43  # From here on, a float64 cannot tell nanoseconds apart.
+
+
+@dataclass
+class Batch:
+    count: int
+    damage: Counter[Damage]
+    trailer: bytes | None
+    tables: dict[str, Columns] = field(default_factory=dict)
+    words: dict[tuple[str, str], Sequence[str | bytes]] = field(default_factory=dict)
+    """By table and column, what the codes in that column stand for. Bytes are JSON."""
+
+
+def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
+    piece = decode_slice(text, last, can_grow)
+    events = piece.events
+    batch = Batch(len(events), piece.damage, piece.trailer)
+    if not events:
+        return batch
+
+    site, sites = _intern(map(attrgetter("ph", "cat", "name", "pid", "tid"), events), len(events))
+    table, kind = np.array([_place(*each[:4]) for each in sites], np.int8)[site].T
+    phase = np.array([each[0][:1] for each in sites])[site]
+    thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
+    start = _starts(piece)
+    duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
+    duration[duration < 0] = INVALID_TIME
+    duration[phase == "B"] = OPEN
+
+    for row in np.flatnonzero(table == _UNKNOWN):
+        on_stream = events[row].args.stream != NONE and events[row].args.correlation != NONE
+        batch.damage[Damage.FOREIGN] += on_stream
+        table[row] = _SKIP if on_stream else _HOST
+    untimed = (start == INVALID_TIME) | (duration == INVALID_TIME)
+    untimed &= (table == _HOST) | (table == _WORK)
+    batch.damage[Damage.UNTIMED] += int(untimed.sum())
+    batch.damage[Damage.LOST] += sum(e != Event() for e in compress(events, table == _NO_PHASE))
+    table[untimed | (start == INVALID_TIME)] = _SKIP
+
+    for name, code, more in (("host", _HOST, _host_columns), ("work", _WORK, _work_columns)):
+        rows = np.flatnonzero(table == code)
+        used, names = np.unique(site[rows], return_inverse=True)
+        batch.words[name, "name"] = [sites[each][2] for each in used.tolist()]
+        batch.tables[name] = {
+            "name": names.astype(np.int32),
+            "kind": kind[rows],
+            "start_ns": start[rows],
+            "dur_ns": duration[rows],
+        }
+        more(batch, list(compress(events, (table == code).tolist())))
+    batch.tables["work"]["event"] = np.flatnonzero(table == _WORK)
+    batch.tables["host"]["thread"] = thread[site[table == _HOST]]
+    batch.words["host", "thread"] = threads
+
+    if (chosen := table == _MEMORY).any():
+        batch.tables["memory"] = _memory_columns(list(compress(events, chosen)), start[chosen])
+    if (chosen := ((phase == "B") | (phase == "E")) & (start != INVALID_TIME)).any():
+        role = np.select(
+            [phase == "E", table == _HOST, table == _WORK],
+            [END, BEGIN_HOST, BEGIN_WORK],
+            BEGIN_OTHER,
+        )
+        row_in_table = np.where(
+            table == _HOST, (table == _HOST).cumsum(), (table == _WORK).cumsum()
+        )
+        batch.tables["marks"] = {
+            "thread": thread[site[chosen]],
+            "time_ns": start[chosen],
+            "role": role[chosen].astype(np.int8),
+            "row": row_in_table[chosen] - 1,
+        }
+        batch.words["marks", "thread"] = threads
+    return batch
+
+
+def _place(phase: str, category: str, name: str, process: int | str) -> tuple[int, int]:
+    """An event's table, and the code of its kind there."""
+    if phase not in ("X", "B"):
+        return (_MEMORY if name == "[memory]" else _SKIP if phase else _NO_PHASE), 0
+    # The autograd profiler repeated each operator under this process, with no kernels.
+    kind = Other.IGNORED if process == "CUDA functions" else kind_of(category, name)
+    if isinstance(kind, Other):
+        return (_UNKNOWN if kind is Other.UNKNOWN else _SKIP), _KIND_CODES[HostKind.ANNOTATION]
+    return (_HOST if isinstance(kind, HostKind) else _WORK), _KIND_CODES[kind]
+
+
+def _host_columns(batch: Batch, events: list[Event]) -> None:
+    args = list(map(attrgetter("args"), events))
+    batch.tables["host"] |= {
+        "correlation": _integers(args, "correlation"),
+        # Ids wrap round harmlessly, and these columns are the longest.
+        "external": _integers(args, "external").astype(np.int32),
+        "sequence": _integers(args, "sequence").astype(np.int32),
+        "forward_thread": _integers(args, "forward_thread").astype(np.int16),
+    }
+    for column in ("shapes", "dtypes", "strides", "concrete"):
+        _add_json(batch, "host", column, args, column)
+    if batch.words["host", "shapes"] == [b""]:
+        _add_json(batch, "host", "shapes", args, "old_shapes")
+
+
+def _work_columns(batch: Batch, events: list[Event]) -> None:
+    args = list(map(attrgetter("args"), events))
+    batch.tables["work"] |= {
+        "device": _or_track(_integers(args, "device"), events, "pid"),
+        "stream": _or_track(_integers(args, "stream"), events, "tid"),
+        "correlation": _integers(args, "correlation"),
+        "registers": _integers(args, "registers").astype(np.int32),
+        "shared_bytes": _integers(args, "shared_bytes").astype(np.int32),
+        "occupancy": _integers(args, "occupancy").astype(np.int16),
+        "bytes": _integers(args, "copied"),
+    }
+    for column in ("grid", "block"):
+        _add_json(batch, "work", column, args, column)
+
+
+def _memory_columns(events: list[Event], start: Array) -> Columns:
+    args = list(map(attrgetter("args"), events))
+    on_host = _integers(args, "memory_device_type") == 0
+    return {
+        "start_ns": start,
+        "device": np.where(on_host, NONE, _integers(args, "memory_device")).astype(np.int32),
+        "bytes": _integers(args, "memory_bytes"),
+        "allocated": _integers(args, "allocated"),
+        "reserved": _integers(args, "reserved"),
+    }
+
+
+def _intern(keys: Iterable[_Key], length: int) -> tuple[Array, list[_Key]]:
+    codes: defaultdict[_Key, int] = defaultdict(count().__next__)
+    return np.fromiter(map(codes.__getitem__, keys), np.int32, length), list(codes)
+
+
+def _add_json(batch: Batch, table: str, column: str, args: list[Args], attribute: str) -> None:
+    texts = map(bytes, map(attrgetter(attribute), args))
+    batch.tables[table][column], batch.words[table, column] = _intern(texts, len(args))
+
+
+def _integers(args: list[Args], attribute: str) -> Array:
+    values = attrgetter(attribute)
+    try:
+        return np.fromiter(map(values, args), np.int64, len(args))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(_integer, map(values, args)), np.int64, len(args))
+
+
+def _integer(value: Any) -> int:
+    try:
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return NONE
+    return number if abs(number) < 2**63 else NONE
+
+
+def _or_track(values: Array, events: list[Event], attribute: str) -> Array:
+    """`values`, or else the number in the event's process or thread, as in "stream 7"."""
+    for row in np.flatnonzero(values == NONE):
+        if digits := re.search(r"\d{1,9}", str(getattr(events[row], attribute))):
+            values[row] = int(digits[0])
+    return values.astype(np.int32)
+
+
+def _floats(events: list[Event], attribute: str) -> Array:
+    values = attrgetter(attribute)
+    try:
+        return np.fromiter(map(values, events), np.float64, len(events))
+    except OverflowError:
+        return np.array([min(max(value, -1e300), 1e300) for value in map(values, events)])
+
+
+def _nanoseconds(micros: Array, limit: float) -> Array:
+    valid = np.abs(micros) < limit
+    fraction, whole = np.modf(np.where(valid, micros, 0))
+    nanos = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
+    return np.where(valid, nanos, INVALID_TIME)
+
+
+class _ExactStart(msgspec.Struct, gc=False):
+    ts: Decimal = Decimal(0)
+
+
+def _starts(piece: Slice) -> Array:
+    micros = _floats(piece.events, "ts")
+    nanos = _nanoseconds(micros, _LATEST_US)
+    large = np.flatnonzero((np.abs(micros) >= _EXACT_BELOW_US) & (nanos != INVALID_TIME)).tolist()
+    if rounded := [row for row in large if isinstance(piece.events[row].ts, float)]:
+        exact = msgspec.json.decode(piece.text, type=list[_ExactStart])
+        nanos[rounded] = [round(exact[row].ts * 1000) for row in rounded]
+    return nanos

@@ -1,0 +1,50 @@
+"""What can be wrong with a file that is still worth reading, and how we say so."""
+
+from collections import Counter
+from enum import Enum, auto
+
+from compiletui.profiling.records.notice import Notice
+
+
+class Damage(Enum):
+    TEXT = auto()
+    VALUE = auto()
+    PUNCTUATION = auto()
+    ENCODING = auto()
+    METADATA = auto()
+    LOST = auto()
+    UNTIMED = auto()
+    UNPAIRED = auto()
+    FOREIGN = auto()
+    CUT = auto()
+    COMPRESSION = auto()
+    JOINED = auto()
+
+
+_MENDED = "trace-mended"
+_INCOMPLETE = "trace-incomplete"
+_WORDING = {
+    Damage.TEXT: (_MENDED, "Mended unescaped quotes, backslashes or line breaks in {events}."),
+    Damage.VALUE: (_MENDED, "Mended a missing, unquoted or mistyped value in {events}."),
+    Damage.PUNCTUATION: (_MENDED, "Mended broken JSON in {events}; some fields may be lost."),
+    Damage.ENCODING: (_MENDED, "Replaced bytes that are not UTF-8."),
+    Damage.METADATA: (_MENDED, "Mended the metadata around the events, which is not valid JSON."),
+    Damage.LOST: (_INCOMPLETE, "Lost at least {events} to damage; totals may be too low."),
+    Damage.UNTIMED: (_INCOMPLETE, "Left out {events} with no valid start or duration."),
+    Damage.UNPAIRED: (_INCOMPLETE, "Left out {events} with a beginning or an end, but not both."),
+    Damage.FOREIGN: (_INCOMPLETE, "Left out {events} of an unknown category on a GPU stream."),
+    Damage.CUT: (_INCOMPLETE, "The file is cut short; totals cover the events before the cut."),
+    Damage.COMPRESSION: (
+        _INCOMPLETE,
+        "The gzip data is damaged, so events may be missing or wrong; copy the file again.",
+    ),
+    Damage.JOINED: ("trace-joined", "The file holds several traces; totals cover them all."),
+}
+
+
+def describe(damage: Counter[Damage]) -> tuple[Notice, ...]:
+    return tuple(
+        Notice(code, wording.format(events=f"{count:,} event{'' if count == 1 else 's'}"))
+        for kind, (code, wording) in _WORDING.items()
+        if (count := damage[kind])
+    )

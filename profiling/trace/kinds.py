@@ -1,0 +1,91 @@
+"""The kinds of events, and how each version of the profiler spells them."""
+
+import re
+from enum import Enum, StrEnum, auto
+
+NONE = -1
+"""In an integer column: no such row, or a value that the file does not record."""
+
+
+class WorkKind(StrEnum):
+    KERNEL = "kernel"
+    COPY = "copy"
+    FILL = "fill"
+
+
+class HostKind(StrEnum):
+    OPERATOR = "operator"
+    """A PyTorch or custom operator, an Inductor C++ kernel, or the host twin of a Triton kernel."""
+    OVERHEAD = "overhead"
+    """Dynamo's, AOTAutograd's and autograd's own ranges, such as `## Call CompiledFxGraph KEY ##`
+    and `autograd::engine::evaluate_function: ...` with the node inside it."""
+    LABEL = "label"
+    """One of our own ranges, whose names start with `compiletui::`."""
+    RUNTIME = "runtime"
+    """A call to the CUDA or HIP runtime or driver."""
+    ANNOTATION = "annotation"
+    PYTHON = "python"
+    STEP = "step"
+
+
+class Other(Enum):
+    """Events that are neither work nor on the host."""
+
+    MEMORY = auto()
+    IGNORED = auto()
+    UNKNOWN = auto()
+
+
+_CATEGORIES: dict[str, WorkKind | HostKind | Other] = {
+    "kernel": WorkKind.KERNEL,
+    "concurrent_kernel": WorkKind.KERNEL,
+    "memcpy": WorkKind.COPY,
+    "gpu_memcpy": WorkKind.COPY,
+    "memset": WorkKind.FILL,
+    "gpu_memset": WorkKind.FILL,
+    "operator": HostKind.OPERATOR,
+    "cpu_op": HostKind.OPERATOR,
+    "runtime": HostKind.RUNTIME,
+    "cuda_runtime": HostKind.RUNTIME,
+    "cuda_driver": HostKind.RUNTIME,
+    "xpu_runtime": HostKind.RUNTIME,
+    "xpu_driver": HostKind.RUNTIME,
+    "privateuse1_runtime": HostKind.RUNTIME,
+    "privateuse1_driver": HostKind.RUNTIME,
+    "user_annotation": HostKind.ANNOTATION,
+    "python": HostKind.PYTHON,
+    "python_function": HostKind.PYTHON,
+    # These lie on the GPU's tracks or the profiler's own, and are not work.
+    "gpu_user_annotation": Other.IGNORED,
+    "cuda_sync": Other.IGNORED,
+    "cuda_event": Other.IGNORED,
+    "cuda_profiler_range": Other.IGNORED,
+    "overhead": Other.IGNORED,
+    "trace": Other.IGNORED,
+}
+
+LABEL_PREFIX = "compiletui::"
+STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
+_OVERHEAD = re.compile(
+    r"TorchDynamo Cache Lookup|Torch-Compiled Region|Pregraph bytecode|AOTDispatcher "
+    r"|CompiledFunction|## Call CompiledFxGraph|autograd::engine::|torch::autograd::"
+    r"|CUDAGraph\w*\.|.* \(dynamo_timed\)$|\w+Backward\d*$"
+)
+# Before 2022, `record_function` ranges were filed as operators.
+_ANNOTATION = re.compile(r"Optimizer\.\w+#|enumerate\(Data|DistributedDataParallel\.|## ")
+
+
+def kind_of(category: str, name: str) -> WorkKind | HostKind | Other:
+    """What an event with a duration is."""
+    kind = _CATEGORIES.get(category.lower(), Other.UNKNOWN)
+    if not category and ("::" in name or STEP_NAME.match(name)):
+        kind = HostKind.OPERATOR  # The autograd profiler wrote no categories.
+    if kind not in (HostKind.OPERATOR, HostKind.ANNOTATION):
+        return kind
+    if name.startswith(LABEL_PREFIX):
+        return HostKind.LABEL
+    if STEP_NAME.match(name):
+        return HostKind.STEP
+    if _OVERHEAD.match(name):
+        return HostKind.OVERHEAD
+    return HostKind.ANNOTATION if _ANNOTATION.match(name) else kind

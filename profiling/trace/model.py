@@ -1,0 +1,110 @@
+"""A profiler trace as columns.
+
+Times are whole nanoseconds since `Trace.origin_ns`, so sums are exact. Every frame has a default
+index, and a column that refers to a row holds its position, or `NONE`. Text columns are
+categorical, and hold "" where the file has nothing.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import pandas as pd
+
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.trace.kinds import NONE, HostKind, WorkKind
+from compiletui.profiling.trace.timed import timed_work
+
+__all__ = ["NONE", "Device", "HostKind", "Trace", "WorkKind"]
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    name: str
+    sm_count: int | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    work: pd.DataFrame
+    """A row per GPU kernel, copy or fill, in order of starting.
+
+    name, kind (`WorkKind`), start_ns, dur_ns, device, stream, correlation
+    launch         the row of `host` that launched it
+    operator       the row of `host` that is the innermost operator around the launch
+    step           the row of `steps` during which it was launched, on whichever thread. Without a
+                   launch it is the one during which it started, unless its correlation shows that
+                   it was launched before the recording began
+    event          its position among the file's events
+    grid, block    text, such as "[128, 1, 1]"
+    registers (per thread), shared_bytes, bytes (of a copy or fill)
+    occupancy      the profiler's estimate, as a fraction; NaN where it gave none
+    """
+    host: pd.DataFrame
+    """A row per host event, by thread and then by start, so a parent precedes its children.
+
+    name, kind (`HostKind`), start_ns, dur_ns
+    thread         the position in `threads`
+    parent, depth  the innermost event of the thread that encloses it, and how many do
+    self_ns        `dur_ns` less the time of its children
+    step           the row of `steps` during which it started
+    shapes, dtypes, strides, concrete
+                   its inputs as JSON text, such as "[[8,64],[]]" and '["float","Scalar"]'
+    sequence, forward_thread
+                   autograd's `Sequence number` and `Fwd thread id`
+    """
+    steps: pd.DataFrame
+    """A row per `ProfilerStep#N`, in order: number, start_ns, dur_ns."""
+    memory: pd.DataFrame
+    """A row per allocation or release, in order, where they were recorded.
+
+    start_ns, step, device (`NONE` is the host), bytes (negative for a release), and the totals
+    after it: allocated, reserved
+    """
+    on_gpu: bool
+    """Whether the job used a GPU. It is true for launches whose kernels were not recorded."""
+    threads: tuple[str, ...] = ()
+    devices: tuple[Device, ...] = ()
+    rank: int | None = None
+    origin_ns: int = 0
+    """The file's own timestamp at our time zero."""
+    path: Path | None = None
+    warnings: tuple[Notice, ...] = ()
+
+    @cached_property
+    def timed(self) -> pd.DataFrame:
+        """The work whose time the views add up, in order of starting, with `work`'s columns.
+
+        On a GPU it is `work`. On the CPU it has a row per operator: `dur_ns` is the time spent in
+        no operator inside it, and `launch` and `operator` are both its own row of `host`.
+        """
+        return self.work if self.on_gpu else timed_work(self.host, like=self.work)
+
+    @property
+    def step_count(self) -> int:
+        """What to divide by for a figure per step. A trace with no steps counts as one."""
+        return max(len(self.steps), 1)
+
+    @overload
+    def step_us(self, total_ns: float) -> float: ...
+    @overload
+    def step_us(self, total_ns: "pd.Series[Any]") -> "pd.Series[float]": ...
+    def step_us(self, total_ns: Any) -> Any:
+        """Nanoseconds over the whole trace, as microseconds per step."""
+        return total_ns / (1000 * self.step_count)
+
+    @property
+    def clock(self) -> str:
+        """What `timed` measures, for captions."""
+        return "GPU time" if self.on_gpu else "CPU time"
+
+    @property
+    def device(self) -> Device | None:
+        """The GPU that ran the first kernel, where the file describes it."""
+        if self.work.empty:
+            return None
+        index = self.work["device"].iloc[0]
+        return next((device for device in self.devices if device.index == index), None)

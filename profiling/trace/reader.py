@@ -1,0 +1,53 @@
+"""Reading a PyTorch profiler trace."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from compiletui.profiling.trace import checks, limits, metadata
+from compiletui.profiling.trace.assemble import assemble
+from compiletui.profiling.trace.batch import read_batch
+from compiletui.profiling.trace.damage import describe
+from compiletui.profiling.trace.gather import Gathered
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.trace.pool import Pool, usable_cores
+from compiletui.profiling.trace.scan import SLICE_BYTES, Progress, scanning
+
+# Below this, starting workers takes longer than they save.
+_PARALLEL_BYTES = 48 * limits.MIB
+_USUAL_EXPANSION = 16
+_SLICES_PER_WORKER = 3
+
+
+def read_trace(path: Path | str, progress: Progress | None = None) -> Trace:
+    """The trace in a file, plain or gzip, mended where need be. Raises `InputError`."""
+    return decode_trace(Path(path), progress)
+
+
+def decode_trace(
+    path: Path,
+    progress: Progress | None = None,
+    *,
+    slice_bytes: int = SLICE_BYTES,
+    workers: int | None = None,
+) -> Trace:
+    """Reads the file itself, never the cache. By default its size decides how many `workers`."""
+    gathered = Gathered()
+    with scanning(path, progress, slice_bytes) as scan, ExitStack() as stack:
+        if workers is None:
+            expanded = path.stat().st_size * (_USUAL_EXPANSION if scan.compressed else 1)
+            workers = usable_cores() if expanded > _PARALLEL_BYTES else 1
+        submit = stack.enter_context(Pool(workers)).submit if workers > 1 else None
+        for batch in scan.results(read_batch, submit, ahead=(workers - 1) * 2 * _SLICES_PER_WORKER):
+            gathered.add(batch)
+        fields = scan.header() | scan.trailer()
+
+    trace = assemble(gathered, scan.damage)
+    trace = replace(
+        trace,
+        on_gpu=trace.on_gpu or len(checks.launch_calls(trace)) > 0,
+        devices=metadata.devices(fields),
+        rank=metadata.rank(fields),
+        path=path,
+    )
+    return replace(trace, warnings=(*describe(scan.damage), *checks.check(trace)))

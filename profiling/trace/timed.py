@@ -1,0 +1,37 @@
+"""What takes the place of GPU kernels in a trace of the CPU alone."""
+
+import numpy as np
+import pandas as pd
+
+from compiletui.profiling.trace.kinds import NONE, HostKind, WorkKind
+from compiletui.profiling.trace.nesting import nearest, self_times
+
+
+def timed_work(host: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+    """A row per operator, with the time spent in no operator inside it, and `like`'s columns."""
+    is_operator = (host["kind"] == HostKind.OPERATOR).to_numpy()
+    rows = np.flatnonzero(is_operator)
+    parent = host["parent"].to_numpy()
+    outer = nearest(parent, is_operator, parent[rows])
+    position = np.where(outer == NONE, NONE, np.searchsorted(rows, outer))
+    own = self_times(host["dur_ns"].to_numpy()[rows], position)
+
+    order = np.argsort(host["start_ns"].to_numpy()[rows], kind="stable")
+    rows = rows[order]
+    first = np.zeros(len(rows), np.int8)
+    blank = pd.Categorical.from_codes(first, pd.Index([""]))
+    known = {
+        "name": pd.Categorical(host["name"].array.take(rows)).remove_unused_categories(),
+        "kind": pd.Categorical.from_codes(first, pd.Index([kind.value for kind in WorkKind])),
+        "start_ns": host["start_ns"].to_numpy()[rows],
+        "dur_ns": own[order],
+        "stream": host["thread"].to_numpy()[rows],
+        "launch": rows,
+        "operator": rows,
+        "step": host["step"].to_numpy()[rows],
+        "grid": blank,
+        "block": blank,
+        "occupancy": np.full(len(rows), np.nan, np.float32),
+    }
+    unknown = np.full(len(rows), NONE, np.int8)
+    return pd.DataFrame({name: known.get(name, unknown) for name in like.columns})

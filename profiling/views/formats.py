@@ -1,0 +1,173 @@
+"""A view as text: a table for a terminal, JSON, CSV or Markdown.
+
+Names come from traces and users' code, so each format keeps them from being taken as anything
+but text.
+"""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from compiletui.errors import UsageError
+from compiletui.profiling.trace.output import writing
+from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.units import is_unknown, printable, show
+
+SCHEMA = 1
+
+_GAP = "  "
+_ELLIPSIS = "..."
+_NARROWEST_TEXT = 12
+_FORMULA = re.compile(r"\s*[=+\-@]")
+# An underscore between letters is no markup, and escaping it would make kernel names unreadable.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MD = "md"
+
+
+def render(view: View, format: Format, width: int | None = None) -> str:
+    """Ends with a line break. A table is fitted to `width`; without one nothing is cut.
+
+    Only JSON holds the warnings. With the others, show them apart from the data.
+    """
+    match format:
+        case Format.TABLE:
+            return _table(view, width)
+        case Format.JSON:
+            return _json(view)
+        case Format.CSV:
+            return _csv(view)
+        case Format.MD:
+            return _markdown(view)
+
+
+def save(view: View, path: Path, *, force: bool = False) -> None:
+    """Writes `view` in the format that the file's suffix names."""
+    formats = {".json": Format.JSON, ".csv": Format.CSV, ".md": Format.MD, ".txt": Format.TABLE}
+    if (format := formats.get(path.suffix.lower())) is None:
+        raise UsageError(f"{path}: the name must end in one of {', '.join(formats)}")
+    with writing(path, force=force) as file:
+        file.write(render(view, format).encode(errors="replace"))
+
+
+def records(view: View) -> list[dict[str, Any]]:
+    """The rows as plain Python values, with None for unknown ones."""
+    names = [column.name for column in view.columns]
+    columns = [
+        [_plain(value, column.kind) for value in view.frame[column.name].tolist()]
+        for column in view.columns
+    ]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _plain(value: Any, kind: Kind) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, Kind.OBJECT) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, Kind.OBJECT) for item in value]
+    if is_unknown(value):
+        return None
+    if kind is Kind.FLAG:
+        return bool(value)
+    if kind in (Kind.COUNT, Kind.BYTES) and value == int(value):
+        return int(value)
+    return value
+
+
+def _json(view: View) -> str:
+    document = {
+        "schema": SCHEMA,
+        "view": view.name,
+        "rows": records(view),
+        "warnings": [{"code": each.code, "message": each.message} for each in view.warnings],
+    }
+    return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _csv(view: View) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_csv_cell(column.name, Kind.TEXT) for column in view.columns)
+    for row in records(view):
+        writer.writerow(_csv_cell(row[column.name], column.kind) for column in view.columns)
+    return text.getvalue()
+
+
+def _csv_cell(value: Any, kind: Kind) -> Any:
+    if value is None or kind.numeric:
+        return value
+    if kind is Kind.FLAG:
+        return str(value).lower()
+    text = show(value, kind)
+    return f"'{text}" if _FORMULA.match(text) else text  # A spreadsheet would run it.
+
+
+def _shown(view: View) -> list[tuple[Column, list[str]]]:
+    """The brief columns as text, each under its title, less those that are wholly unknown."""
+    columns = [
+        (
+            column,
+            [show(_plain(value, column.kind), column.kind) for value in view.frame[column.name]],
+        )
+        for column in view.columns
+        if column.brief
+    ]
+    known = [(column, cells) for column, cells in columns if any(cells)] or columns
+    return [(column, [printable(column.title), *cells]) for column, cells in known]
+
+
+def _markdown(view: View) -> str:
+    shown = _shown(view)
+    columns = []
+    for column, cells in shown:
+        title, *rest = (_MARKUP.sub(r"\\\g<0>", cell) for cell in cells)
+        columns.append([title, "---:" if column.kind.numeric else "---", *rest])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True))
+    caption = _MARKUP.sub(r"\\\g<0>", printable(view.caption))
+    return f"{caption}\n\n{table}" if caption else table
+
+
+def _table(view: View, width: int | None) -> str:
+    shown = _shown(view)
+    widths = [max(map(cell_len, cells)) for _, cells in shown]
+    if width is not None:
+        widths = _fitted(widths, [not column.kind.numeric for column, _ in shown], width)
+    columns = [
+        [cell.rjust(size) if column.kind.numeric else _clipped(cell, size) for cell in cells]
+        for (column, cells), size in zip(shown, widths, strict=True)
+    ]
+    lines = [_GAP.join(row).rstrip() for row in zip(*columns, strict=True)]
+    if view.frame.empty:
+        lines.append("(no rows)")
+    return "\n".join([printable(view.caption), *lines] if view.caption else lines) + "\n"
+
+
+def _fitted(widths: list[int], gives_way: list[bool], width: int) -> list[int]:
+    """The longest texts are cut first, to one length. Numbers are never cut."""
+    room = width - len(_GAP) * (len(widths) - 1)
+    for longest in range(max(width, _NARROWEST_TEXT), _NARROWEST_TEXT - 1, -1):
+        cut = [min(w, longest) if text else w for w, text in zip(widths, gives_way, strict=True)]
+        if sum(cut) <= room:
+            break
+    return cut
+
+
+def _clipped(text: str, size: int) -> str:
+    if cell_len(text) > size:
+        return set_cell_size(text, size - len(_ELLIPSIS)) + _ELLIPSIS
+    return set_cell_size(text, size)

@@ -1,0 +1,33 @@
+"""Time by kernel."""
+
+from compiletui.profiling.analysis.kernels import by_kernel
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.traces.captions import per_step
+
+COLUMNS = (
+    Column("step_us", Kind.MICROS, "per step", "Its summed time, per step."),
+    Column("share", Kind.SHARE, "share", "Its part of all kernels' time."),
+    Column("calls", Kind.COUNT, "calls", "How often it ran in the whole trace."),
+    Column("mean_us", Kind.MICROS, "mean", "The mean time of a call."),
+    Column("min_us", Kind.MICROS, "min", "Its shortest call.", brief=False),
+    Column("max_us", Kind.MICROS, "max", "Its longest call.", brief=False),
+    Column("total_us", Kind.MICROS, "total", "Its summed time in the whole trace.", brief=False),
+    Column("family", Kind.TEXT, "family", "The kind of work that it does."),
+    Column("short_name", Kind.TEXT, "kernel", "Its name, shortened for people."),
+    Column("name", Kind.TEXT, "whole name", "Its name in the trace.", brief=False),
+)
+
+
+def kernels(trace: Trace) -> View:
+    rows = by_kernel(trace)
+    total = rows["total_ns"]
+    rows = rows.assign(
+        step_us=trace.step_us(total),
+        share=total / total.sum(),
+        mean_us=total / (1000 * rows["calls"]),
+        min_us=rows["min_ns"] / 1000,
+        max_us=rows["max_ns"] / 1000,
+        total_us=total / 1000,
+    )
+    return View.of("kernels", COLUMNS, rows, per_step(trace), trace.warnings)
