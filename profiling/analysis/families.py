@@ -72,7 +72,8 @@ _BY_NAME = _rules(
         Family.MATMUL: r"(?<!fb)gemm|gemv|matmul|(?<![a-z])(add|b)?mm(?![a-z])|split_?k|cublas",
         Family.POINTWISE: r"rotary|dropout|quant(?!ile)(?<!norm_quant)|act_and_mul",
         **_FUSIBLE,
-        Family.COPY: r"copy|::to$|(?<![a-z])(cat|stack|clone|contiguous|repeat|permute|pad)(?![a-z])",
+        Family.COPY: r"copy|::to$"
+        r"|(?<![a-z])(cat|stack|clone|contiguous|repeat|permute|pad)(?![a-z])",
     }
 )
 _FUSIBLE_RULES = _rules(_FUSIBLE)

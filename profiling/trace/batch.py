@@ -58,7 +58,7 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     table, kind = np.array([_place(*each[:4]) for each in sites], np.int8)[site].T
     phase = np.array([each[0][:1] for each in sites])[site]
     thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
-    start = _starts(piece)
+    start = starts_ns(piece)
     duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
     duration[duration < 0] = INVALID_TIME
     duration[phase == "B"] = OPEN
@@ -82,9 +82,9 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
             "kind": kind[rows],
             "start_ns": start[rows],
             "dur_ns": duration[rows],
+            "event": rows.astype(np.int32),
         }
         more(batch, list(compress(events, (table == code).tolist())))
-    batch.tables["work"]["event"] = np.flatnonzero(table == _WORK)
     batch.tables["host"]["thread"] = thread[site[table == _HOST]]
     batch.words["host", "thread"] = threads
 
@@ -215,7 +215,8 @@ class _ExactStart(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-def _starts(piece: Slice) -> Array:
+def starts_ns(piece: Slice) -> Array:
+    """Each event's timestamp, exactly, or `INVALID_TIME`."""
     micros = _floats(piece.events, "ts")
     nanos = _nanoseconds(micros, _LATEST_US)
     large = np.flatnonzero((np.abs(micros) >= _EXACT_BELOW_US) & (nanos != INVALID_TIME)).tolist()

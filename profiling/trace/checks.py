@@ -13,6 +13,8 @@ from compiletui.profiling.trace.nesting import look_up
 _LAUNCH = re.compile(r"(cuda|cu|hip)\w*Launch(?!HostFunc)")
 _NOTABLE_SHARE = 0.01
 
+OUTSIDE_STEPS = "work-outside-steps"
+
 
 def launch_calls(trace: Trace) -> Array:
     """The rows of `host` that should each have put work on the GPU."""
@@ -58,7 +60,7 @@ def _outside_steps(trace: Trace) -> Iterator[Notice]:
     verb = "was launched" if trace.on_gpu else "was spent"
     if outside > _NOTABLE_SHARE * duration.sum():
         yield Notice(
-            "work-outside-steps",
+            OUTSIDE_STEPS,
             f"{outside / duration.sum():.0%} of the {trace.clock} {verb} outside the recorded "
             "steps. Figures per step include it, unless you choose steps.",
         )

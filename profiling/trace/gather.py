@@ -44,7 +44,7 @@ class Gathered:
     """Columns that grow in place, so that joining them never needs twice their memory."""
 
     def __init__(self) -> None:
-        self.events = 0
+        self._events = 0
         self._types = {
             table: {name: values.dtype for name, values in columns.items()}
             for table, columns in read_batch(_ONE_OF_EACH, False, False).tables.items()
@@ -56,14 +56,14 @@ class Gathered:
         if marks := batch.tables.get("marks"):
             marks["row"][marks["role"] == BEGIN_HOST] += self._length("host")
             marks["row"][marks["role"] == BEGIN_WORK] += self._length("work")
-        if work := batch.tables.get("work"):
-            work["event"] += self.events
         for table, columns in batch.tables.items():
+            if "event" in columns:
+                columns["event"] += self._events
             for name, values in columns.items():
                 if (words := batch.words.get((table, name))) is not None:
                     values = self._vocabularies[table, name].codes(words)[values]
                 self._bytes[table, name] += values.data
-        self.events += batch.count
+        self._events += batch.count
 
     def _length(self, table: str) -> int:
         return len(self._bytes[table, "kind"])

@@ -51,6 +51,7 @@ class Trace:
     parent, depth  the innermost event of the thread that encloses it, and how many do
     self_ns        `dur_ns` less the time of its children
     step           the row of `steps` during which it started
+    event          its position among the file's events
     shapes, dtypes, strides, concrete
                    its inputs as JSON text, such as "[[8,64],[]]" and '["float","Scalar"]'
     sequence, forward_thread
@@ -72,6 +73,8 @@ class Trace:
     origin_ns: int = 0
     """The file's own timestamp at our time zero."""
     path: Path | None = None
+    fingerprint: str = ""
+    """What tells the file as it was read from any later state of it."""
     warnings: tuple[Notice, ...] = ()
 
     @cached_property

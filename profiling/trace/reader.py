@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from compiletui.profiling.trace import checks, limits, metadata
+from compiletui.profiling.trace import cache, checks, limits, metadata
 from compiletui.profiling.trace.assemble import assemble
 from compiletui.profiling.trace.batch import read_batch
 from compiletui.profiling.trace.damage import describe
+from compiletui.profiling.trace.fingerprint import fingerprint
 from compiletui.profiling.trace.gather import Gathered
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.trace.pool import Pool, usable_cores
@@ -21,7 +22,18 @@ _SLICES_PER_WORKER = 3
 
 def read_trace(path: Path | str, progress: Progress | None = None) -> Trace:
     """The trace in a file, plain or gzip, mended where need be. Raises `InputError`."""
-    return decode_trace(Path(path), progress)
+    path = Path(path)
+    before = fingerprint(path)
+    if before and before.worth_caching and (cached := cache.load(before.digest)):
+        return replace(cached, path=path)
+    trace = decode_trace(path, progress)
+    after = fingerprint(path)
+    if before is None or after is None or before.digest != after.digest:
+        return trace
+    trace = replace(trace, fingerprint=before.digest)
+    if before.worth_caching:
+        cache.store(trace)
+    return trace
 
 
 def decode_trace(

@@ -29,6 +29,7 @@ def timed_work(host: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
         "launch": rows,
         "operator": rows,
         "step": host["step"].to_numpy()[rows],
+        "event": host["event"].to_numpy()[rows],
         "grid": blank,
         "block": blank,
         "occupancy": np.full(len(rows), np.nan, np.float32),
