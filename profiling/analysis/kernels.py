@@ -6,15 +6,17 @@ import pandas as pd
 from compiletui.profiling.analysis.families import Family, classify, families_fused_in
 from compiletui.profiling.analysis.fusion import parse_fusion
 from compiletui.profiling.analysis.names import fusion_name, short_name, told_apart
+from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import Trace
 
 
-def by_kernel(trace: Trace) -> pd.DataFrame:
-    """A row per name, longest first: name, short_name, family, calls, total_ns, min_ns, max_ns.
+def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
+    """Rows of `timed` by name, longest first.
 
-    A kernel that serves several families is filed under the one that it spent longest in.
+    Its columns are name, short_name, family, calls, total_ns, min_ns and max_ns. A kernel that
+    serves several families is filed under the one that it spent longest in.
     """
-    work = trace.timed[["name", "dur_ns"]].assign(family=classify(trace))
+    work = trace.timed[["name", "dur_ns"]].assign(family=classify(trace)).iloc[rows]
     parts = _add_up(work, ["name", "family"]).astype({"name": str, "family": str})
     kernels = (
         parts.sort_values(["total_ns", "family"], ascending=False)

@@ -19,7 +19,7 @@ from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.trace.output import writing
 from compiletui.profiling.trace.placement import Placement, align
 from compiletui.profiling.trace.rewrite import Rewriter, Separation
-from compiletui.profiling.trace.scan import Progress, scanning
+from compiletui.profiling.trace.scan import Progress, part_of, scanning
 
 _GZIP_LEVEL = 4  # Higher levels take twice as long to save a tenth.
 
@@ -64,7 +64,7 @@ def _document(
     for index, (part, placement) in enumerate(zip(parts, placements, strict=True)):
         separation = Separation(part.trace, part.name, index) if len(parts) > 1 else None
         rewriter = Rewriter(placement, part.arguments, separation)
-        with scanning(_unchanged_path(part.trace), _share(progress, index, len(parts))) as scan:
+        with scanning(_unchanged_path(part.trace), part_of(progress, index, len(parts))) as scan:
             if index == 0:
                 yield b"{\n" + b"".join(b"  %b,\n" % field for field in _fields(scan.header()))
                 yield b'  "traceEvents": [\n'
@@ -96,7 +96,3 @@ def _unchanged_path(trace: Trace) -> Path:
     if now.digest != trace.fingerprint:
         raise InputError(f"{trace.path} has changed since it was read; open it again")
     return trace.path
-
-
-def _share(progress: Progress | None, index: int, count: int) -> Progress | None:
-    return (lambda done: progress((index + done) / count)) if progress else None

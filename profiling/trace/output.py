@@ -23,22 +23,31 @@ def writing(path: Path, *, force: bool = False) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        _check(path, force)
+        check_target(path, force=force)
         with partial.open("xb") as file:
             yield file
-        _check(path, force)
+        check_target(path, force=force)
         partial.replace(target)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {(error.strerror or str(error)).lower()}") from None
+        raise _unwritable(path, error) from None
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def _check(path: Path, force: bool) -> None:
-    if not path.exists():
-        return
+def check_target(path: Path, *, force: bool) -> None:
+    """Raises now what `writing` would, so that nobody waits for a refusal."""
+    try:
+        path.parent.stat()
+        if not path.exists():
+            return
+    except OSError as error:
+        raise _unwritable(path, error) from None
     if not path.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
     if not force:
         raise FileExists(path)
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {path}: {(error.strerror or str(error)).lower()}")

@@ -25,6 +25,11 @@ Progress = Callable[[float], None]
 """Called with the fraction done, on the caller's thread. Raising from it cancels the job."""
 
 
+def part_of(progress: Progress | None, index: int, count: int) -> Progress | None:
+    """The progress of one of `count` equal jobs, reported as that of them all."""
+    return (lambda done: progress((index + done) / count)) if progress else None
+
+
 class Decoded(Protocol):
     @property
     def damage(self) -> Counter[Damage]: ...

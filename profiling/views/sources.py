@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from compiletui.errors import InputError, UsageError, unknown_name
@@ -13,14 +12,13 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Cell, Run
-from compiletui.profiling.trace.model import Trace
-from compiletui.profiling.trace.reader import read_trace
 from compiletui.profiling.views.cells import OF_CELL
 from compiletui.profiling.views.runs.matrix import matrix
 from compiletui.profiling.views.runs.summary import summary
 from compiletui.profiling.views.selection import Selection, sibling
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import OF_ONE, OF_TWO
+from compiletui.profiling.views.traces.source import RanksSource, TraceSource, open_traces
 
 Progress = Callable[[float], None]
 
@@ -30,6 +28,7 @@ class RunSource:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        self.path = run.folder.path
 
     @property
     def views(self) -> list[str]:
@@ -74,37 +73,14 @@ def _comparison(cell: Cell, baseline: Cell, eager: Cell, device: Device | None) 
     return Comparison(cell, baseline, eager, device)
 
 
-class TraceSource:
-    default_view = "kernels"
-
-    def __init__(self, path: Path, progress: Progress | None = None) -> None:
-        self.path = path
-        self._progress = progress
-
-    @cached_property
-    def trace(self) -> Trace:
-        return read_trace(self.path, self._progress)
-
-    @property
-    def views(self) -> list[str]:
-        return list(OF_ONE)
-
-    def view(self, name: str, selection: Selection) -> View:
-        if name not in self.views:
-            raise unknown_name("view for a trace:", name, self.views)
-        if selection.workload or selection.backends or selection.params or selection.against:
-            raise UsageError("-w, -b, -p and --against choose cells of a run; this is a trace")
-        return OF_ONE[name](self.trace)
-
-
-Source = RunSource | TraceSource
+Source = RunSource | TraceSource | RanksSource
 
 
 def open_source(name: str, progress: Progress | None = None) -> Source:
-    """A run folder, a run's id, `last` or a trace file. Nothing large is read yet."""
+    """A run folder, a run's id, `last`, a trace or a folder of them. Nothing large is read."""
     if run := store.find(name):
         return RunSource(run)
     path = Path(name).expanduser()
     if not path.exists():
         raise InputError(f"no such file, folder or run: {name}")
-    return TraceSource(path, progress)
+    return open_traces(path, progress)

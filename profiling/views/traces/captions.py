@@ -1,5 +1,8 @@
 """Saying what a trace's figures are."""
 
+from collections.abc import Sized
+
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.trace.model import Trace
 
 
@@ -9,3 +12,13 @@ def per_step(trace: Trace, what: str = "") -> str:
     if trace.steps.empty:
         return f"{what} over the whole trace, which marks no steps"
     return f"{what} per step" + (f", over {len(trace.steps)} steps" if len(trace.steps) > 1 else "")
+
+
+def not_recorded(rows: Sized, what: str, how: str) -> tuple[Notice, ...]:
+    """The reason for a view with no rows."""
+    message = f"The trace holds no {what}; to get them, profile with {how}."
+    return () if len(rows) else (Notice("not-recorded", message),)
+
+
+def needs_gpu(trace: Trace) -> tuple[Notice, ...]:
+    return not_recorded(trace.work, "GPU kernels", "ProfilerActivity.CUDA")

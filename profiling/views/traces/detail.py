@@ -7,6 +7,7 @@ import pandas as pd
 
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis.operators import by_operator
+from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces.operators import operator_view
@@ -25,7 +26,7 @@ LAUNCH_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelDetail:
     name: str
     calls: int
@@ -35,6 +36,8 @@ class KernelDetail:
     median_us: float
     p95_us: float
     max_us: float
+    durations_us: Array
+    """Each call, in order."""
     histogram: tuple[int, ...]
     """Calls in equal bins from `min_us` to `max_us`."""
     launches: View
@@ -60,6 +63,7 @@ def kernel_detail(trace: Trace, name: str) -> KernelDetail:
         median_us=median,
         p95_us=p95,
         max_us=high,
+        durations_us=micros,
         histogram=tuple(np.bincount(bins, minlength=_BINS).tolist()),
         launches=_launches(calls),
         operators=operator_view(trace, by_operator(trace, rows)),

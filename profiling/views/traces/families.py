@@ -14,5 +14,5 @@ COLUMNS = (
 def families(before: Trace, after: Trace) -> View:
     first, second = family_labels(before, after)
     rows = sides.side_by_side(before, after, {"label": first}, {"label": second})
-    caption = f"{after.clock} per step, by kernel family"
+    caption = sides.caption(after, rows)
     return View.of("families", COLUMNS, rows, caption, sides.warnings_of(before, after))

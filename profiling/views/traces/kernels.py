@@ -1,6 +1,7 @@
 """Time by kernel."""
 
 from compiletui.profiling.analysis.kernels import by_kernel
+from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces.captions import per_step
@@ -19,12 +20,13 @@ COLUMNS = (
 )
 
 
-def kernels(trace: Trace) -> View:
-    rows = by_kernel(trace)
+def kernels(trace: Trace, among: Array | slice = slice(None)) -> View:
+    """`among` narrows it to some rows of `trace.timed`."""
+    rows = by_kernel(trace, among)
     total = rows["total_ns"]
     rows = rows.assign(
         step_us=trace.step_us(total),
-        share=total / total.sum(),
+        share=total / trace.timed["dur_ns"].sum(),
         mean_us=total / (1000 * rows["calls"]),
         min_us=rows["min_ns"] / 1000,
         max_us=rows["max_ns"] / 1000,

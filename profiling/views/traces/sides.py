@@ -8,6 +8,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import Column, Kind
+from compiletui.profiling.views.units import duration
 
 COLUMNS = (
     Column("before_us", Kind.MICROS, "before", "Time per step on the first side."),
@@ -64,3 +65,8 @@ def warnings_of(before: Trace, after: Trace) -> tuple[Notice, ...]:
         message = "Only one trace marks steps; all of the other is counted as one step."
         notices.append(Notice("steps-differ", message))
     return tuple(notices)
+
+
+def caption(after: Trace, rows: pd.DataFrame) -> str:
+    first, second = (duration(rows[column].sum()) for column in ("before_us", "after_us"))
+    return f"{after.clock} per step: {first} before, {second} after"

@@ -1,0 +1,86 @@
+"""A folder of traces, one to a rank."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiletui.profiling.analysis.communication import Breakdown, breakdowns, straggler
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.units import duration
+
+COLUMNS = (
+    Column("rank", Kind.COUNT, "rank", "The rank that the trace records, or that its name gives."),
+    Column("steps", Kind.COUNT, "steps", "The steps that it recorded.", brief=False),
+    Column("host_us", Kind.MICROS, "step", "The mean length of a step on the host."),
+    Column("compute_us", Kind.MICROS, "compute", "GPU time in kernels other than collectives."),
+    Column("communication_us", Kind.MICROS, "comm", "GPU time in collectives, waiting included."),
+    Column("exposed_us", Kind.MICROS, "exposed", "The part of that with no compute beside it."),
+    Column("idle_us", Kind.MICROS, "idle", "Time with nothing on the GPU."),
+    Column("straggler", Kind.FLAG, "straggler", "Whether the other ranks wait for this one."),
+    Column("file", Kind.TEXT, "file", "The trace's path within the folder."),
+)
+
+
+@dataclass(frozen=True)
+class Rank:
+    """What is kept of a rank's trace, so that only one is in memory at a time."""
+
+    file: str
+    number: int | None
+    steps: int
+    host_us: float | None
+    gpu: Breakdown | None
+    warnings: tuple[Notice, ...]
+
+
+def summarize(trace: Trace, file: Path) -> Rank:
+    named = re.search(r"rank[-_=]?(\d{1,9})", str(file), re.IGNORECASE)
+    return Rank(
+        file=str(file),
+        number=int(named[1]) if trace.rank is None and named else trace.rank,
+        steps=len(trace.steps),
+        host_us=trace.step_us(int(trace.steps["dur_ns"].sum())) if len(trace.steps) else None,
+        gpu=max(breakdowns(trace).values(), key=lambda time: time.compute, default=None),
+        warnings=tuple(Notice(each.code, f"{file}: {each.message}") for each in trace.warnings),
+    )
+
+
+def ranks(found: Sequence[Rank], skipped: Sequence[Notice] = ()) -> View:
+    found = sorted(found, key=lambda rank: (rank.number is None, rank.number or 0, rank.file))
+    slowest, verdict = _verdict(found)
+    rows = [_row(rank) | {"straggler": rank is slowest} for rank in found]
+    warnings = (*verdict, *skipped, *(notice for rank in found for notice in rank.warnings))
+    return View.of("ranks", COLUMNS, rows, "Time per step on each rank", warnings)
+
+
+def _row(rank: Rank) -> dict[str, object]:
+    gpu = rank.gpu
+    return {
+        "rank": rank.number,
+        "steps": rank.steps,
+        "host_us": rank.host_us,
+        "compute_us": gpu and gpu.compute,
+        "communication_us": gpu and gpu.communication,
+        "exposed_us": gpu and gpu.exposed,
+        "idle_us": gpu and gpu.idle,
+        "file": rank.file,
+    }
+
+
+def _verdict(found: Sequence[Rank]) -> tuple[Rank | None, list[Notice]]:
+    numbers = [rank.number for rank in found if rank.number is not None]
+    if len(set(numbers)) < len(numbers):
+        message = "Several traces are of one rank, so no straggler is named; keep one for each."
+        return None, [Notice("ranks-repeated", message)]
+    on_gpu = [rank for rank in found if rank.gpu]
+    if not (last := straggler([rank.gpu for rank in on_gpu if rank.gpu])):
+        return None, []
+    rank, wait = on_gpu[last[0]], last[1]
+    who = rank.file if rank.number is None else f"Rank {rank.number}"
+    message = (
+        f"{who} is the straggler: the others spend {duration(wait)} a step longer in collectives."
+    )
+    return rank, [Notice("straggler", message)]
