@@ -1,0 +1,80 @@
+"""Using the app as a person does: pressing keys and reading the screen."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+from textual import events
+
+from compiletui.tui import navigation
+from compiletui.tui.app import Compiletui
+
+PATIENCE_S = 120
+
+
+class User:
+    def __init__(self, pilot):
+        self.pilot = pilot
+        self.app = pilot.app
+
+    @property
+    def lines(self):
+        """What the top screen shows. Under a dialog, that is the dialog alone."""
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    @property
+    def text(self):
+        return "\n".join(self.lines)
+
+    @property
+    def cursor(self):
+        """The lines that have a cursor's mark."""
+        return "\n".join(line for line in self.lines if "▸" in line)
+
+    async def press(self, keys):
+        """All at once, as a slow link delivers them. Keys are separated by spaces."""
+        await self._send(keys.split())
+
+    async def type(self, text):
+        await self._send(["space" if char == " " else char for char in str(text)])
+
+    async def _send(self, keys):
+        for key in keys:
+            character = " " if key == "space" else key if len(key) == 1 else None
+            await self.app.on_event(events.Key(key, character))
+        await self.until(lambda: not self.app.is_running or self._settled())
+        if self.app.is_running and self.app.return_code is None:
+            await self.pilot.pause(0)
+
+    def _settled(self):
+        return self.app.return_code is not None or not (
+            self.app.inbox._unfinished_tasks or self.app.jobs.holding
+        )
+
+    async def until(self, condition, what="a condition"):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert not self.app.jobs.faults, self.app.jobs.faults
+            assert time.monotonic() < deadline, f"waited in vain for {what}:\n{self.text}"
+            await asyncio.sleep(0.01)
+
+    async def sees(self, *texts):
+        await self.until(lambda: all(text in self.text for text in texts), repr(texts))
+
+    async def sees_no(self, text):
+        await self.until(lambda: text not in self.text, f"the end of {text!r}")
+
+
+@asynccontextmanager
+async def using(source=None, *, against=None, demo=False, size=(80, 24)):
+    names = [name and str(name) for name in (source, against)]
+    app = Compiletui(navigation.beginning(*names, demo))
+    try:
+        async with app.run_test(size=size) as pilot:
+            user = User(pilot)
+            await user.press("")
+            yield user
+    finally:
+        app.session.close()
+    for fault in app.jobs.faults:
+        raise fault

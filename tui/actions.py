@@ -1,0 +1,88 @@
+"""An action is declared once, on its method. Keys, footer, help and palette all come from that."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Method = TypeVar("Method", bound=Callable[..., None])
+
+_SPELLINGS = {
+    "escape": "esc",
+    "pagedown": "pgdn",
+    "pageup": "pgup",
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+}
+
+
+@dataclass(frozen=True)
+class Action:
+    keys: tuple[str, ...]
+    label: str
+    help: str
+    footer: int
+    """Its claim to room in the footer: higher stays longer, and 0 never shows."""
+    when: Callable[[Any], object] | None
+    motion: bool
+    """Whether it only moves a cursor, which makes it no use in the palette."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An action that can be taken now, with those of its keys that nothing nearer has claimed."""
+
+    action: Action
+    keys: tuple[str, ...]
+    perform: Callable[[], None]
+
+    @property
+    def spelled(self) -> list[str]:
+        return [_SPELLINGS.get(key, key) for key in self.keys]
+
+
+_DECLARED: dict[Callable[..., None], Action] = {}
+
+
+def action(
+    keys: str,
+    label: str,
+    help: str,
+    *,
+    footer: int = 0,
+    when: Callable[[Any], object] | None = None,
+    motion: bool = False,
+) -> Callable[[Method], Method]:
+    """`keys` are separated by spaces. `when` is asked of the method's owner."""
+
+    def declare(method: Method) -> Method:
+        _DECLARED[method] = Action(tuple(keys.split()), label, help, footer, when, motion)
+        return method
+
+    return declare
+
+
+def offers(owners: Iterable[object]) -> list[Offer]:
+    """What the owners offer now. An earlier owner's key hides a later one's."""
+    found = []
+    taken: set[str] = set()
+    for owner in owners:
+        kind: type = type(owner)
+        for name, declared in _actions_of(kind).items():
+            keys = tuple(key for key in declared.keys if key not in taken)
+            if (keys or not declared.keys) and (declared.when is None or declared.when(owner)):
+                taken.update(keys)
+                found.append(Offer(declared, keys, getattr(owner, name)))
+    return found
+
+
+@functools.cache
+def _actions_of(kind: type) -> dict[str, Action]:
+    found: dict[str, Action] = {}
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            if callable(member) and member in _DECLARED:
+                found.setdefault(name, _DECLARED[member])
+    return found

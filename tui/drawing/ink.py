@@ -1,0 +1,43 @@
+"""What a piece of text means. The theme decides how that looks."""
+
+from enum import Flag, auto
+
+
+class Ink(Flag):
+    """Inks combine, and a later one here is laid over an earlier one."""
+
+    PLAIN = 0
+    FAINT = auto()
+    RULE = auto()
+    STRONG = auto()
+    ACCENT = auto()
+    KEY = auto()
+    GOOD = auto()
+    BAD = auto()
+    WARN = auto()
+    BEFORE = auto()
+    AFTER = auto()
+    KEYWORD = auto()
+    LITERAL = auto()
+    FUNCTION = auto()
+    BAND = auto()
+    """The background of the header and the footer."""
+    HOST_EVEN = auto()
+    HOST_ODD = auto()
+    WORK_EVEN = auto()
+    WORK_ODD = auto()
+    MUCH_SLOWER = auto()
+    SLOWER = auto()
+    FASTER = auto()
+    MUCH_FASTER = auto()
+    FAR_FASTER = auto()
+    MATCH = auto()
+    RESTING = auto()
+    """The cursor of a pane that does not have the keys."""
+    CURSOR = auto()
+    SELECTED = auto()
+
+
+def of_delta(delta: float) -> Ink:
+    """Less time is good."""
+    return Ink.GOOD if delta < 0 else Ink.BAD if delta > 0 else Ink.FAINT

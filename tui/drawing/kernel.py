@@ -1,0 +1,79 @@
+"""A kernel's details, in brief under a table and in full on its own page."""
+
+from compiletui.profiling.analysis.names import short_name
+from compiletui.profiling.views import units
+from compiletui.profiling.views.traces.detail import KernelDetail
+from compiletui.tui.drawing import charts
+from compiletui.tui.drawing.facts import Fact, flowed, heading
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import Line, clip, line, spread, wrap
+from compiletui.tui.drawing.tables import first_row, small_table
+
+_NAME_LINES = 2
+
+
+def brief(detail: KernelDetail, extra: list[Fact], width: int) -> list[Line]:
+    """What matters most comes first, since a small terminal shows only six lines of it."""
+    name = wrap([(detail.name, Ink.STRONG)], width)
+    long = len(name) > _NAME_LINES
+    (sparkline,) = charts.columns(detail.histogram, 1)
+    spread_of_calls = line(
+        units.duration(detail.min_us), " ", *sparkline, " ", units.duration(detail.max_us)
+    )
+    launch = [fact for fact in first_row(detail.launches) if fact[0] not in ("calls", "mean")]
+    caller = dict(first_row(detail.operators))
+    facts = [
+        ("median", units.duration(detail.median_us)),
+        (f"{detail.calls:,} calls", spread_of_calls if detail.max_us > detail.min_us else " "),
+        *extra,
+        *launch,
+        ("by", f"{caller.get('operator', '')} {caller.get('shapes', '')}".strip()),
+    ]
+    return [
+        *([clip([(short_name(detail.name), Ink.STRONG)], width)] if long else name),
+        *flowed(facts, width),
+        *(wrap([(detail.name, Ink.FAINT)], width) if long else []),
+    ]
+
+
+def in_full(detail: KernelDetail, middle: list[Line], width: int) -> list[Line]:
+    """`middle` is what a run knows of the kernel beyond its trace."""
+    times = [
+        ("per step", units.duration(detail.step_us)),
+        ("calls", f"{detail.calls:,}"),
+        ("min", units.duration(detail.min_us)),
+        ("median", units.duration(detail.median_us)),
+        ("p95", units.duration(detail.p95_us)),
+        ("max", units.duration(detail.max_us)),
+    ]
+    launches = small_table(detail.launches, width) if len(detail.launches.columns) > 2 else []
+    return [
+        *wrap([(short_name(detail.name), Ink.STRONG)], width),
+        *flowed(times, width),
+        *_histogram(detail, width),
+        *middle,
+        *([[], heading("Launched as"), *launches] if launches else []),
+        [],
+        heading("Launched by"),
+        *small_table(detail.operators, width),
+        [],
+        heading("Whole name"),
+        *wrap(line(detail.name), width),
+    ]
+
+
+def _histogram(detail: KernelDetail, width: int) -> list[Line]:
+    if detail.max_us <= detail.min_us:
+        return []
+    each = max(1, min(4, width // len(detail.histogram)))
+    heights = [count for count in detail.histogram for _ in range(each)]
+    low, high = ([(units.duration(end), Ink.FAINT)] for end in (detail.min_us, detail.max_us))
+    top, *rest = charts.columns(heights, 3)
+    tallest = (f" {max(detail.histogram):,} calls", Ink.FAINT)
+    return [
+        [],
+        heading("Calls by duration"),
+        [*top, tallest],
+        *rest,
+        spread(low, high, len(heights)),
+    ]

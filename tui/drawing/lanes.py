@@ -1,0 +1,77 @@
+"""A window of a timeline's lane as characters, and the ruler above it."""
+
+import itertools
+import math
+
+from compiletui.profiling.analysis.timeline import STREAM, Event, Lane, Span
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import Line, clean
+
+_LEVELS = "▁▂▃▄▅▆▇█"
+_TICK_COLUMNS = 12
+_GROUPS = {"operators": "ops", "annotations": "ranges", "runtime": "CUDA"}
+
+
+def lane_name(lane: Lane, threads: int) -> str:
+    """`threads` is how many threads are on screen, which decides whether to say whose it is."""
+    if lane.group == STREAM:
+        return lane.title.replace(" stream ", " s").replace("GPU ", "GPU")
+    thread = f" t{lane.title.removeprefix('thread ')[-3:]}" if threads > 1 else ""
+    return "" if lane.level else _GROUPS.get(lane.group, lane.group) + thread
+
+
+def draw_lane(
+    lane: Lane, start: int, span: int, width: int, selected: Event | None, outlined: bool
+) -> Line:
+    """`outlined` draws events as `[name]`, for a theme that cannot tell them apart by colour."""
+    cells: Line = [(" ", Ink.PLAIN)] * width
+    for each in lane.window(start, start + span, width):
+        cells[each.column : each.column + each.width] = _cells(each, outlined)
+    if selected and selected.lane is lane:
+        first = math.floor((selected.start_ns - start) / span * width)
+        last = max(
+            first + 1, math.ceil((selected.start_ns + selected.dur_ns - start) / span * width)
+        )
+        first, last = max(first, 0), min(last, width)
+        if first < last:
+            text = _labelled(selected.label, last - first, outlined) if last - first > 2 else "||"
+            cells[first:last] = [(char, Ink.SELECTED) for char in text[: last - first]]
+    groups = itertools.groupby(cells, key=lambda cell: cell[1])
+    return [("".join(char for char, _ in group), ink) for ink, group in groups]
+
+
+def ruler(start: int, span: int, width: int) -> Line:
+    """Ticks at round times, each labelled with as many digits as tell it from the next."""
+    reach = max(abs(start), abs(start + span))
+    unit, name = next(
+        (u, n) for u, n in ((1e9, "s"), (1e6, "ms"), (1e3, "us")) if reach >= 2 * u or n == "us"
+    )
+    least = span * _TICK_COLUMNS / max(width, 1)
+    power = 10 ** math.floor(math.log10(max(least, 1)))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+    digits = max(0, -math.floor(math.log10(step / unit)))
+    text = ""
+    for tick in range(-(-start // step) * step, start + span, step):
+        column, label = int((tick - start) / span * width), f"▏{tick / unit:.{digits}f} {name}"
+        if len(text) <= column <= width - len(label):
+            text = text.ljust(column) + label
+    return [(text, Ink.FAINT)]
+
+
+def _cells(span: Span, outlined: bool) -> Line:
+    on_gpu = span.event.lane.group == STREAM
+    if span.crowded or span.width < 3:
+        level = _LEVELS[max(0, min(7, round(span.busy * 8) - 1))]
+        return [(level, Ink.AFTER if on_gpu else Ink.FAINT)] * span.width
+    inks = (Ink.WORK_EVEN, Ink.WORK_ODD) if on_gpu else (Ink.HOST_EVEN, Ink.HOST_ODD)
+    ink = inks[span.event.index % 2]
+    return [(char, ink) for char in _labelled(span.event.label, span.width, outlined)]
+
+
+def _labelled(label: str, width: int, outlined: bool) -> str:
+    name = clean(label[: width + 16].removeprefix("aten::")).encode("ascii", "replace").decode()
+    return (
+        f"[{name[: width - 2].ljust(width - 2, '-')}]"
+        if outlined
+        else f"▏{name}"[:width].ljust(width)
+    )

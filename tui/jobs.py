@@ -1,0 +1,89 @@
+"""Slow work, kept off the event loop."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from compiletui.errors import CompiletuiError
+
+T = TypeVar("T")
+
+_HOLD_S = 1.5
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """On a daemon thread, so that quitting never waits for torch's import or a large trace."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class Jobs:
+    """Tasks by owner and name. A new one replaces its namesake, so stale results never land."""
+
+    def __init__(self) -> None:
+        self.faults: list[Exception] = []
+        """Errors that are our own bugs. Each costs one pane, and is printed in full on exit."""
+        self._tasks: dict[tuple[object, str], asyncio.Task[None]] = {}
+        self._holding: dict[asyncio.Task[None], float] = {}
+
+    def start(
+        self,
+        owner: object,
+        name: str,
+        job: Callable[[], Awaitable[None]],
+        failed: Callable[[str], None],
+        hold_keys: bool = False,
+    ) -> None:
+        """With `hold_keys`, keys typed ahead wait a moment for what the job is about to show."""
+        self.cancel(owner, name)
+        task = self._tasks[owner, name] = asyncio.create_task(self._guarded(job, failed))
+        if hold_keys:
+            self._holding[task] = task.get_loop().time() + _HOLD_S
+        task.add_done_callback(lambda _: self._forget((owner, name), task))
+
+    def cancel(self, owner: object, name: str | None = None) -> None:
+        for key in [key for key in self._tasks if key[0] is owner and name in (None, key[1])]:
+            self._tasks.pop(key).cancel()
+
+    def running(self, owner: object, name: str) -> bool:
+        return (owner, name) in self._tasks
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._holding)
+
+    async def shown(self) -> None:
+        """Waits for the jobs that hold keys, but never for long."""
+        clock = asyncio.get_running_loop().time
+        while waits := {t: end for t, end in self._holding.items() if end > clock()}:
+            await asyncio.wait(waits, timeout=max(waits.values()) - clock())
+            await asyncio.sleep(0)
+
+    def _forget(self, key: tuple[object, str], task: asyncio.Task[None]) -> None:
+        self._holding.pop(task, None)
+        if self._tasks.get(key) is task:
+            del self._tasks[key]
+
+    async def _guarded(
+        self, job: Callable[[], Awaitable[None]], failed: Callable[[str], None]
+    ) -> None:
+        with contextlib.suppress(asyncio.CancelledError):
+            try:
+                await job()
+            except CompiletuiError as error:
+                failed(str(error))
+            except Exception as error:
+                self.faults.append(error)
+                failed(f"a bug in compiletui: {error!r}. Its traceback is printed when you quit")

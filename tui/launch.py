@@ -1,0 +1,56 @@
+"""Starting the TUI, and leaving the terminal as it was found."""
+
+import asyncio
+import os
+import signal
+import sys
+import traceback
+
+from compiletui.errors import UsageError
+from compiletui.tui import navigation
+from compiletui.tui.app import Compiletui
+
+
+def launch(source: str | None = None, *, against: str | None = None, demo: bool = False) -> int:
+    """Opens the picker, a source, the difference of two, or the recorded runs.
+
+    Returns the exit code.
+    """
+    _require_terminal()
+    app = Compiletui(navigation.beginning(source, against, demo))
+    try:
+        asyncio.run(_run(app))
+    finally:
+        app.session.close()
+    for run in app.session.live_runs():
+        if not run.folder.cancel.exists():
+            print(f"The run goes on. To watch it: compiletui open {run.plan.id}", file=sys.stderr)
+    for fault in app.jobs.faults:
+        traceback.print_exception(fault)
+    return app.return_code or (1 if app.jobs.faults else 0)
+
+
+def _require_terminal() -> None:
+    # Textual draws on stderr.
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise UsageError(
+            "the TUI needs a terminal (with ssh, add -t); `compiletui run` and `report` need none"
+        )
+    if os.environ.get("TERM") == "dumb":
+        raise UsageError("the TUI cannot draw with TERM=dumb; use `compiletui run` and `report`")
+
+
+async def _run(app: Compiletui) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        loop.add_signal_handler(number, _end, app, number)
+    await app.run_async()
+
+
+def _end(app: Compiletui, number: int) -> None:
+    if not sys.stderr.isatty():
+        # The line has dropped. Textual's writer would die of that, and the exit wait for it.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for stream in (1, 2):
+            os.dup2(nowhere, stream)
+    app.exit(return_code=128 + number)

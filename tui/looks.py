@@ -1,0 +1,73 @@
+"""How views are laid out as tables."""
+
+from dataclasses import replace
+
+from compiletui.profiling.views.table import Kind, View
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import Line, line
+from compiletui.tui.state.view_rows import Look, Painter, ViewRows
+from compiletui.tui.subject import Side, Subject
+
+_TIMES = (Kind.MICROS, Kind.SECONDS, Kind.DELTA_MICROS)
+_BARS = ("delta_us", "allocated_bytes", "step_us", "busy_us", "compute_us")
+_SUMMED = ("before_us", "after_us", "delta_us")
+
+KERNELS = Look(
+    ("step_us", "share", "bar", "calls", "mean_us", "family", "short_name"),
+    spare=("calls", "mean_us", "bar", "family"),
+    bar="step_us",
+    sorted_by="step_us",
+)
+
+
+def usual(view: View) -> Look:
+    """The brief columns, with a bar for the time that matters most."""
+    brief = [column for column in view.columns if column.brief]
+    names = [column.name for column in brief]
+    times = [column.name for column in brief if column.kind in _TIMES]
+    bar = next((name for name in (*_BARS, *times) if name in names), None)
+    if bar is None:
+        return Look()
+    names.insert(names.index(bar) + 1, "bar")
+    name = next((name for name in ("name", "label", "short_name") if name in names), None)
+    return Look(tuple(names), spare=("bar",), name=name, bar=bar)
+
+
+def two_sided(subject: Subject, name: str = "label", *after: str) -> Look:
+    """For a view with a row's time on both sides. `after` are further columns of text."""
+    names = subject.names
+    return Look(
+        (name, "before_us", "after_us", "delta_us", "bar", "before_kernels", *after),
+        spare=("bar", "before_kernels", *after) if not after else (*after, "bar", "before_kernels"),
+        name=name,
+        bar="delta_us",
+        titles={
+            "before_us": _short(names.get(Side.BEFORE, names[Side.AFTER])),
+            "after_us": _short(names[Side.AFTER]),
+            "before_kernels": "kernels",
+            "after_kernels": "kernels after",
+        },
+        painters={"before_kernels": kernel_counts},
+        summed=_SUMMED,
+        folded=("after_kernels",),
+    )
+
+
+def of(view: View, subject: Subject) -> Look:
+    names = {column.name for column in view.columns}
+    if names >= {"label", *_SUMMED}:
+        return two_sided(subject, "label", *(["shapes"] if "shapes" in names else []))
+    return KERNELS if view.name == "kernels" else usual(view)
+
+
+def with_painters(look: Look, **painters: Painter) -> Look:
+    return replace(look, painters={**look.painters, **painters})
+
+
+def kernel_counts(rows: ViewRows, row: int, width: int) -> Line:
+    before, after = rows.text(row, "before_kernels"), rows.text(row, "after_kernels")
+    return line(before, (" → ", Ink.FAINT), after.ljust(3)) if before or after else []
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 15 else f"…{name[-14:]}"

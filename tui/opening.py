@@ -1,0 +1,41 @@
+"""From the name of a source to the page that shows it."""
+
+from functools import partial
+
+from compiletui.errors import UsageError
+from compiletui.profiling.trace.scan import part_of
+from compiletui.profiling.views.selection import Selection
+from compiletui.profiling.views.sources import RunSource, Source, open_source
+from compiletui.profiling.views.traces import views_with_rows
+from compiletui.profiling.views.traces.sides import require_one_clock
+from compiletui.profiling.views.traces.source import RanksSource, TraceSource
+from compiletui.tui.navigation import PageMaker
+from compiletui.tui.screens.run import RunPage
+from compiletui.tui.screens.traces import RanksPage, TracePage
+from compiletui.tui.screens.waiting import Progress
+from compiletui.tui.state.board import Board
+from compiletui.tui.subject import Side, TraceSubject
+
+
+def read(names: list[str], progress: Progress) -> PageMaker:
+    """On a thread."""
+    sources = [open_source(name, part_of(progress, n, len(names))) for n, name in enumerate(names)]
+    return _one(*sources) if len(sources) == 1 else _two(*sources)
+
+
+def _one(source: Source) -> PageMaker:
+    if isinstance(source, RunSource):
+        return partial(RunPage, source, Board.read(source.run))
+    if isinstance(source, RanksSource):
+        return partial(RanksPage, source, source.view("ranks", Selection()))
+    subject = TraceSubject({Side.AFTER: source.trace})
+    return partial(TracePage, subject, views_with_rows(source.trace))
+
+
+def _two(before: Source, after: Source) -> PageMaker:
+    if isinstance(before, TraceSource) and isinstance(after, TraceSource):
+        require_one_clock(before.trace, after.trace)
+        return partial(
+            TracePage, TraceSubject({Side.BEFORE: before.trace, Side.AFTER: after.trace})
+        )
+    raise UsageError("compare a trace file with a trace file, or a run with a run")

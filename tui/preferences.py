@@ -1,0 +1,45 @@
+"""What is remembered from one launch to the next."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compiletui.errors import InputError
+from compiletui.folders import home_folder
+from compiletui.profiling import backends
+from compiletui.profiling.records import codec
+
+
+@dataclass(frozen=True)
+class Picked:
+    workloads: tuple[str, ...] = ()
+    suite: str | None = None
+    backends: tuple[str, ...] = backends.DEFAULT
+    params: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    """The options of `compiletui run` that were changed, as typed."""
+
+
+@dataclass(frozen=True)
+class Preferences:
+    theme: str | None = None
+    ascii_only: bool | None = None
+    """None follows the locale."""
+    picked: Picked = field(default_factory=Picked)
+
+    @classmethod
+    def load(cls) -> "Preferences":
+        try:
+            return codec.load(_path(), cls) or cls()
+        except InputError:
+            return cls()
+
+    def save(self) -> None:
+        # A full or read-only home must not stop a run that is kept elsewhere, or the demo.
+        with contextlib.suppress(OSError):
+            _path().parent.mkdir(parents=True, exist_ok=True)
+            codec.save(_path(), self)
+
+
+def _path() -> Path:
+    return home_folder() / "preferences.json"

@@ -1,0 +1,1 @@
+"""The pages that the breadcrumb names, and the dialogs that open over them."""

@@ -1,0 +1,67 @@
+"""A page with a kernel table and a timeline, and the jumps between the two."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from compiletui.tui import looks
+from compiletui.tui.actions import action
+from compiletui.tui.screens.kernel import KernelPage
+from compiletui.tui.screens.menu import Menu, Option
+from compiletui.tui.screens.subject import SubjectPage
+from compiletui.tui.state.view_rows import ViewRows
+from compiletui.tui.subject import Scope, Side, Subject
+from compiletui.tui.tabs.kernels import KernelsTab
+from compiletui.tui.tabs.tab import Tab
+from compiletui.tui.tabs.timeline import TimelineTab
+from compiletui.tui.tabs.view import ViewTab
+
+
+class NamedViewTab(ViewTab):
+    """Any view of the subject, laid out by its columns alone."""
+
+    def __init__(self, scope: Scope, view: str) -> None:
+        super().__init__(view.capitalize())
+        self.scope = scope
+        self._view = view
+
+    def fetch(self) -> ViewRows:
+        subject = self.scope.subject
+        view = subject.view(self._view)
+        return ViewRows(view, looks.of(view, subject))
+
+
+class Explorer(SubjectPage):
+    def __init__(self, crumb: str, subject: Subject) -> None:
+        self.scope = scope = Scope(subject)
+        self.kernels = KernelsTab(scope, self._to_timeline)
+        self.timeline = TimelineTab(scope, self._open_kernel, self._to_table)
+        super().__init__(crumb, scope, self.make_tabs())
+
+    def make_tabs(self) -> Sequence[Tab]:
+        raise NotImplementedError
+
+    def change_subject(self, subject: Subject) -> None:
+        """Each tab keeps its filter, order and cursor, and loads again when it is next shown."""
+        self.scope.subject, self.about = subject, subject.about
+        for tab in self.tabs:
+            tab.invalidate()
+
+    def _open_kernel(self, side: Side, name: str) -> None:
+        self.shell.show(KernelPage(self.scope.subject, side, name))
+
+    def _to_timeline(self, side: Side, name: str) -> None:
+        self.timeline.seek(side, name)
+        self.show_tab(self.timeline)
+
+    def _to_table(self, side: Side, name: str) -> None:
+        self.kernels.seek(side, name)
+        self.show_tab(self.kernels)
+
+    @action("v", "views", "Open any view, as `compiletui report` has them", footer=2)
+    def choose_view(self) -> None:
+        def show(name: str) -> None:
+            scope = Scope(self.scope.subject)
+            self.shell.show(SubjectPage(name, scope, [NamedViewTab(scope, name)]))
+
+        names = self.scope.subject.views
+        self.shell.show(Menu("Views", [Option(name, partial(show, name)) for name in names]))

@@ -1,0 +1,28 @@
+"""What is on screen while the source named on the command line is being read."""
+
+from compiletui.tui import navigation
+from compiletui.tui.actions import action
+from compiletui.tui.screens.page import Page
+from compiletui.tui.screens.waiting import Waiting
+from compiletui.tui.tabs.tab import Tab
+from compiletui.tui.widgets.document import Document
+
+
+class StartPage(Page):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__("Open", [Tab("Open", Document())])
+        self._names = names
+
+    def on_mount(self) -> None:
+        self.tab.blank("Nothing is open. Press o to open a trace or a run, or P to start a run.")
+        self.shell.show(
+            Waiting(
+                f"Reading {' and '.join(self._names)}",
+                lambda progress: navigation.read_sources(self._names, progress),
+                lambda make: self.shell.replace_with(make()),
+            )
+        )
+
+    @action("o", "open", "Open a trace file, a folder of ranks or a run", footer=9)
+    def open_other(self) -> None:
+        navigation.ask_for_source(self.shell)

@@ -1,0 +1,51 @@
+"""The runners that this launch has started, and the runs that it is watching."""
+
+import threading
+from collections.abc import Sequence
+
+from compiletui.profiling.records.environment import Probe
+from compiletui.profiling.runs.request import Request
+from compiletui.profiling.runs.run import Run
+from compiletui.profiling.runs.runner import Runner
+
+
+class Session:
+    """Its methods block, so they are called on threads."""
+
+    def __init__(self) -> None:
+        self._runners: dict[str | None, Runner] = {}
+        self._starting = threading.Lock()
+        self._watched: dict[str, Run] = {}
+
+    def runner(self, python: str | None = None) -> Runner:
+        with self._starting:
+            if python not in self._runners:
+                self._runners[python] = Runner(python)
+            return self._runners[python]
+
+    def probe(self, python: str | None, files: Sequence[str]) -> Probe:
+        try:
+            return self.runner(python).probe(files)
+        except Exception:
+            # The runner may have died. The next attempt gets a new one.
+            self._discard(python)
+            raise
+
+    def start(self, request: Request) -> Run:
+        run = self.runner(request.python).start(request)
+        self.watch(run)
+        return run
+
+    def watch(self, run: Run) -> None:
+        self._watched[str(run.folder.path)] = run
+
+    def live_runs(self) -> list[Run]:
+        return [run for run in list(self._watched.values()) if run.live]
+
+    def close(self) -> None:
+        for python in list(self._runners):
+            self._discard(python)
+
+    def _discard(self, python: str | None) -> None:
+        if runner := self._runners.pop(python, None):
+            runner.close()

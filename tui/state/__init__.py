@@ -1,0 +1,1 @@
+"""Cursors, filters, choices and viewports as plain objects, which need no terminal."""

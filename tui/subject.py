@@ -1,0 +1,173 @@
+"""What is being explored: a cell against its baseline, a trace, or two traces.
+
+Whatever returns a view or a trace may read files, so it is called on a thread.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+
+from compiletui.profiling.analysis import measures
+from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.backends import EAGER
+from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.trace.export import Part
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.trace.select import only_steps
+from compiletui.profiling.views.sources import RunSource
+from compiletui.profiling.views.table import View
+from compiletui.profiling.views.traces import OF_ONE, OF_TWO
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import Line, line
+
+
+class Side(Enum):
+    BEFORE = "before"
+    AFTER = "after"
+
+    @property
+    def other(self) -> "Side":
+        return Side.AFTER if self is Side.BEFORE else Side.BEFORE
+
+
+class Subject(ABC):
+    @property
+    @abstractmethod
+    def names(self) -> dict[Side, str]:
+        """What each side is called. A single trace has only `AFTER`."""
+
+    @property
+    @abstractmethod
+    def about(self) -> list[Line]:
+        """For the header: first which clock the times are on."""
+
+    @property
+    @abstractmethod
+    def views(self) -> list[str]: ...
+
+    @abstractmethod
+    def stem_of(self, sides: Sequence[Side]) -> str:
+        """What to call a file that is made from these sides."""
+
+    @abstractmethod
+    def view(self, name: str, side: Side = Side.AFTER) -> View:
+        """`side` matters only to a view of one trace."""
+
+    @abstractmethod
+    def trace(self, side: Side = Side.AFTER) -> Trace: ...
+
+    @property
+    def compared(self) -> bool:
+        return len(self.names) == 2
+
+    def part(self, side: Side) -> Part:
+        """One side, for export."""
+        return Part(self.trace(side), self.names[side])
+
+
+@dataclass(frozen=True)
+class CellSubject(Subject):
+    source: RunSource
+    cell: Cell
+    against: str = EAGER
+
+    @property
+    def names(self) -> dict[Side, str]:
+        backend = self.cell.plan.backend
+        before = {} if backend == self.against else {Side.BEFORE: self.against}
+        return before | {Side.AFTER: backend}
+
+    @property
+    def about(self) -> list[Line]:
+        return device_context(self.source.run, self.cell.plan.device)
+
+    @property
+    def views(self) -> list[str]:
+        return [name for name in self.source.views if name not in ("summary", "matrix")]
+
+    def stem_of(self, sides: Sequence[Side]) -> str:
+        workload = Path(self.cell.plan.workload).name.replace(".py", "")
+        return f"{workload}-{'-vs-'.join(self.names[side] for side in sides)}"
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.source.comparison(self.cell, self.against)
+
+    def cell_of(self, side: Side) -> Cell:
+        return self.cell if side is Side.AFTER else self.comparison.baseline
+
+    def view(self, name: str, side: Side = Side.AFTER) -> View:
+        return self.source.cell_view(name, self.cell_of(side), self.against)
+
+    def trace(self, side: Side = Side.AFTER) -> Trace:
+        return measures.trace_of(self.cell_of(side))
+
+
+@dataclass(frozen=True)
+class TraceSubject(Subject):
+    whole: dict[Side, Trace]
+    steps: tuple[int, ...] = ()
+    """The numbers of the steps that the views are narrowed to. None means all."""
+
+    @cached_property
+    def traces(self) -> dict[Side, Trace]:
+        return {side: only_steps(trace, self.steps) for side, trace in self.whole.items()}
+
+    @property
+    def names(self) -> dict[Side, str]:
+        if len(self.whole) == 2:
+            return {side: side.value for side in Side}
+        return {Side.AFTER: file_stem(self.whole[Side.AFTER])}
+
+    @property
+    def about(self) -> list[Line]:
+        trace = self.whole[Side.AFTER]
+        steps = f"step {', '.join(map(str, self.steps))} only"
+        device = line((trace.device.name, Ink.FAINT)) if trace.device else []
+        return [clock(trace.on_gpu), [(steps, Ink.KEY)] if self.steps else [], device]
+
+    @property
+    def views(self) -> list[str]:
+        return [*(OF_TWO if self.compared else ()), *OF_ONE]
+
+    def stem_of(self, sides: Sequence[Side]) -> str:
+        return "-vs-".join(file_stem(self.whole[side]) for side in sides) + "-export"
+
+    def view(self, name: str, side: Side = Side.AFTER) -> View:
+        if name in OF_TWO and self.compared:
+            return OF_TWO[name](self.traces[Side.BEFORE], self.traces[Side.AFTER])
+        return OF_ONE[name](self.traces[side])
+
+    def trace(self, side: Side = Side.AFTER) -> Trace:
+        return self.traces[side]
+
+    def part(self, side: Side) -> Part:
+        return Part(self.whole[side], self.names[side])
+
+
+@dataclass
+class Scope:
+    """Shared by a page and its tabs, so that all follow a change of backend or baseline."""
+
+    subject: Subject
+
+
+def file_stem(trace: Trace) -> str:
+    return trace.path.name.removesuffix(".gz").removesuffix(".json") if trace.path else "trace"
+
+
+def clock(on_gpu: bool) -> Line:
+    return [("GPU time", Ink.FAINT)] if on_gpu else [("CPU time", Ink.WARN)]
+
+
+def device_context(run: Run, name: str) -> list[Line]:
+    environment = run.environment
+    device = environment.device(name) if environment else None
+    return [
+        clock(name != "cpu"),
+        line((device.model, Ink.FAINT)) if device else [],
+        line((f"torch {environment.torch}", Ink.FAINT)) if environment else [],
+    ]

@@ -1,0 +1,1 @@
+"""What a page shows under each of its digits."""

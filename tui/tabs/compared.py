@@ -1,0 +1,53 @@
+"""A view with each row's time on both sides, and the kernels behind it one key away."""
+
+from functools import partial
+
+from compiletui.profiling.views.table import View
+from compiletui.profiling.views.traces import drill
+from compiletui.tui import looks
+from compiletui.tui.actions import action
+from compiletui.tui.screens.members import Members, members_page, side_by_side
+from compiletui.tui.state.view_rows import ViewRows
+from compiletui.tui.subject import Scope, Side
+from compiletui.tui.tabs.view import ViewTab
+from compiletui.tui.widgets.document import Content
+
+
+class ComparedTab(ViewTab):
+    """For `families`, and the `delta` of two traces."""
+
+    def __init__(self, label: str, scope: Scope, view: str) -> None:
+        super().__init__(label)
+        self.scope = scope
+        self._view = view
+
+    def fetch(self) -> ViewRows:
+        subject = self.scope.subject
+        view = subject.view(self._view)
+        return ViewRows(view, looks.of(view, subject))
+
+    def members(self, rows: ViewRows, row: int) -> Members:
+        subject, label = self.scope.subject, rows.value(row, "label")
+
+        def find() -> list[View]:
+            traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
+            if rows.view.name == "families":
+                return drill.of_family(*traces, label)
+            return drill.of_delta(*traces, label, rows.value(row, "shapes"))
+
+        return find
+
+    def describe(self, rows: ViewRows, row: int) -> Content:
+        return partial(side_by_side, self.scope.subject, self.members(rows, row)())
+
+    @action(
+        "enter",
+        "kernels",
+        "Open the kernels behind this row",
+        footer=9,
+        when=lambda tab: tab.here("label"),
+    )
+    def open_row(self) -> None:
+        if self.rows and self.table.row is not None:
+            members = self.members(self.rows, self.table.row)
+            self.shell.show(members_page(self.here("label"), self.scope.subject, members))

@@ -1,0 +1,39 @@
+"""What a worker or the runner printed."""
+
+import re
+import sys
+from collections.abc import Callable
+
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import Line, wrap
+from compiletui.tui.jobs import in_thread
+from compiletui.tui.tabs.tab import Tab
+from compiletui.tui.widgets.document import Content, Document
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ERROR = re.compile(r"Traceback|[\w.]*(Error|Exception|Failed)\b")
+
+
+class LogTab(Tab):
+    def __init__(self, read: Callable[[], str], ending: Content = lambda width: []) -> None:
+        """`ending` goes under the log, where the view starts."""
+        self.text = Document("Log")
+        super().__init__("Log", self.text)
+        self._read = read
+        self._ending = ending
+        self.blank("Loading…")
+
+    async def load(self) -> None:
+        text = _COLOURS.sub("", await in_thread(self._read))
+
+        def content(width: int) -> list[Line]:
+            lines = [
+                row
+                for part in text.expandtabs(4).splitlines()
+                for row in wrap([(part, Ink.BAD if _ERROR.match(part) else Ink.PLAIN)], width, 2)
+            ]
+            ending = self._ending(width)
+            return (lines or [[("Nothing was printed.", Ink.FAINT)]]) + [[]] * bool(ending) + ending
+
+        following = self.text.placeholder or self.text.at_end
+        self.text.show(content, text, sys.maxsize if following else self.text.top)

@@ -1,0 +1,90 @@
+"""Keeping up with a run folder, and asking a runner for more of it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.runs.runner import Runner
+from compiletui.profiling.views.sources import RunSource
+from compiletui.tui.jobs import in_thread
+from compiletui.tui.screens.menu import Menu, Option
+from compiletui.tui.screens.waiting import Progress, Waiting
+from compiletui.tui.state.board import Board
+from compiletui.workloads.parameters import Value
+
+if TYPE_CHECKING:
+    from compiletui.tui.app import Compiletui
+
+T = TypeVar("T")
+
+_POLL_S = 0.5
+
+
+class Watch:
+    """Polls only while the run is live, and analyses only when a cell has moved on: whatever
+    this process does competes with the timing."""
+
+    def __init__(self, source: RunSource, board: Board) -> None:
+        self.source = source
+        self.board = board
+        self.against = board.against
+        self.listeners: list[Callable[[bool], None]] = []
+        """Called after each look, with whether anything but the clock has changed."""
+
+    def start(self, shell: "Compiletui", owner: object) -> None:
+        """It stops when `owner`'s jobs do."""
+        self._shell, self._owner = shell, owner
+        if self.board.live:
+            shell.session.watch(self.source.run)
+            self.look()
+
+    def look(self) -> None:
+        self._shell.spawn(self._owner, "poll", self._poll)
+
+    async def _poll(self) -> None:
+        while True:
+            board = await in_thread(partial(self.board.updated, self.source.run, self.against))
+            changed, self.board = board is not self.board, board
+            for listener in list(self.listeners):
+                listener(changed)
+            if not board.live:
+                return
+            self._shell.redraw()
+            await asyncio.sleep(_POLL_S)
+
+    def choose_baseline(self, backends: Sequence[str]) -> None:
+        def choose(backend: str) -> None:
+            self.against = backend
+            self._shell.spawn(self._owner, "poll", self._poll, hold_keys=not self.board.live)
+
+        options = [Option(name, partial(choose, name)) for name in backends]
+        self._shell.show(Menu("Compare with", options, start=self.against))
+
+    def add(
+        self,
+        beside: Sequence[Cell],
+        backend: str,
+        params: Mapping[str, Value] | None = None,
+        then: Callable[[list[Cell]], None] = lambda added: None,
+    ) -> None:
+        self._ask(lambda runner: runner.add(self.source.run, beside, backend, params), then)
+
+    def resume(self) -> None:
+        self._ask(lambda runner: runner.resume(self.source.run), lambda _: None)
+
+    def _ask(self, request: Callable[[Runner], T], then: Callable[[T], None]) -> None:
+        session, python = self._shell.session, self.board.plan.python
+
+        def work(progress: Progress) -> T:
+            session.probe(python, ())
+            progress(0)  # Raises if the user gave up meanwhile.
+            return request(session.runner(python))
+
+        def done(result: T) -> None:
+            session.watch(self.source.run)
+            self.look()
+            then(result)
+
+        self._shell.show(Waiting("Starting: importing torch", work, done))

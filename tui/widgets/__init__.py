@@ -1,0 +1,1 @@
+"""The panes that every screen is built from, all on Textual's Line API."""
