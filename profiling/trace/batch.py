@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import compress, count
+from functools import lru_cache
+from itertools import count
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -55,13 +56,13 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
         return batch
 
     site, sites = _intern(map(attrgetter("ph", "cat", "name", "pid", "tid"), events), len(events))
-    table, kind = np.array([_place(*each[:4]) for each in sites], np.int8)[site].T
-    phase = np.array([each[0][:1] for each in sites])[site]
+    table, kind = np.array([_place(*each[:4]) for each in sites], np.int8).T.take(site, axis=1)
+    begins, ends = (np.array([each[0] == phase for each in sites])[site] for phase in "BE")
     thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
     start = starts_ns(piece)
     duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
     duration[duration < 0] = INVALID_TIME
-    duration[phase == "B"] = OPEN
+    duration[begins] = OPEN
 
     for row in np.flatnonzero(table == _UNKNOWN):
         on_stream = events[row].args.stream != NONE and events[row].args.correlation != NONE
@@ -70,7 +71,9 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     untimed = (start == INVALID_TIME) | (duration == INVALID_TIME)
     untimed &= (table == _HOST) | (table == _WORK)
     batch.damage[Damage.UNTIMED] += int(untimed.sum())
-    batch.damage[Damage.LOST] += sum(e != Event() for e in compress(events, table == _NO_PHASE))
+    batch.damage[Damage.LOST] += sum(
+        events[row] != Event() for row in np.flatnonzero(table == _NO_PHASE)
+    )
     table[untimed | (start == INVALID_TIME)] = _SKIP
 
     for name, code, more in (("host", _HOST, _host_columns), ("work", _WORK, _work_columns)):
@@ -84,31 +87,20 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
             "dur_ns": duration[rows],
             "event": rows.astype(np.int32),
         }
-        more(batch, list(compress(events, (table == code).tolist())))
+        more(batch, [events[row] for row in rows.tolist()])
     batch.tables["host"]["thread"] = thread[site[table == _HOST]]
     batch.words["host", "thread"] = threads
 
-    if (chosen := table == _MEMORY).any():
-        batch.tables["memory"] = _memory_columns(list(compress(events, chosen)), start[chosen])
-    if (chosen := ((phase == "B") | (phase == "E")) & (start != INVALID_TIME)).any():
-        role = np.select(
-            [phase == "E", table == _HOST, table == _WORK],
-            [END, BEGIN_HOST, BEGIN_WORK],
-            BEGIN_OTHER,
-        )
-        row_in_table = np.where(
-            table == _HOST, (table == _HOST).cumsum(), (table == _WORK).cumsum()
-        )
-        batch.tables["marks"] = {
-            "thread": thread[site[chosen]],
-            "time_ns": start[chosen],
-            "role": role[chosen].astype(np.int8),
-            "row": row_in_table[chosen] - 1,
-        }
+    if len(rows := np.flatnonzero(table == _MEMORY)):
+        batch.tables["memory"] = _memory_columns([events[row] for row in rows], start[rows])
+    if (chosen := (begins | ends) & (start != INVALID_TIME)).any():
+        marks = _marks(table, ends) | {"thread": thread[site], "time_ns": start}
+        batch.tables["marks"] = {name: values[chosen] for name, values in marks.items()}
         batch.words["marks", "thread"] = threads
     return batch
 
 
+@lru_cache(maxsize=1 << 12)
 def _place(phase: str, category: str, name: str, process: int | str) -> tuple[int, int]:
     """An event's table, and the code of its kind there."""
     if phase not in ("X", "B"):
@@ -162,13 +154,22 @@ def _memory_columns(events: list[Event], start: Array) -> Columns:
     }
 
 
+def _marks(table: Array, ends: Array) -> Columns:
+    """What pairing `B` with `E` needs. It waits for the whole file, since none is sorted."""
+    on_host, is_work = table == _HOST, table == _WORK
+    role = np.select([ends, on_host, is_work], [END, BEGIN_HOST, BEGIN_WORK], BEGIN_OTHER)
+    row = np.where(on_host, on_host.cumsum(), is_work.cumsum()) - 1
+    return {"role": role.astype(np.int8), "row": row}
+
+
 def _intern(keys: Iterable[_Key], length: int) -> tuple[Array, list[_Key]]:
     codes: defaultdict[_Key, int] = defaultdict(count().__next__)
     return np.fromiter(map(codes.__getitem__, keys), np.int32, length), list(codes)
 
 
 def _add_json(batch: Batch, table: str, column: str, args: list[Args], attribute: str) -> None:
-    texts = map(bytes, map(attrgetter(attribute), args))
+    # Far faster than making each into bytes, and valid JSON holds no NUL.
+    texts = b"\0".join(map(attrgetter(attribute), args)).split(b"\0")
     batch.tables[table][column], batch.words[table, column] = _intern(texts, len(args))
 
 

@@ -1,0 +1,68 @@
+"""Real traces against totals that were worked out apart from this code."""
+
+import csv
+
+import pytest
+
+from compiletui.errors import InputError
+from compiletui.profiling.analysis.timeline import Timeline
+from compiletui.profiling.trace.reader import read_trace
+from compiletui.profiling.views.traces import OF_ONE, OF_TWO, views_with_rows
+from tests.trace.building import DATA, rows, totals
+
+
+def expectations(folder):
+    with (folder / "expected.tsv").open() as file:
+        return [(folder / row.pop("file"), row) for row in csv.DictReader(file, delimiter="\t")]
+
+
+def check(path, expected):
+    outcome = expected.get("outcome", "any")
+    if outcome == "refuse":
+        with pytest.raises(InputError, match=r"not a profiler trace: it is [^\n]+$"):
+            read_trace(path)
+        return
+    trace = read_trace(path)
+    found = totals(trace)
+    numbers = {name: float(expected[name]) for name in found.keys() & expected.keys()}
+    assert {name: found[name] for name in numbers} == numbers, path.name
+    assert outcome == "any" or bool(trace.warnings) == (outcome == "warn"), path.name
+
+    views = {name: build(trace) for name, build in OF_ONE.items()}
+    per_step = trace.step_us(int(trace.timed["dur_ns"].sum()))
+    for name in ("kernels", "operators"):
+        assert views[name].frame["step_us"].sum() == pytest.approx(per_step), path.name
+    assert views["kernels"].frame["short_name"].is_unique, path.name
+    for name in set(OF_ONE) - set(views_with_rows(trace)) - {"totals", "communication"}:
+        assert views[name].frame.empty, (path.name, name)
+    for build in OF_TWO.values():
+        same = build(trace, trace).frame
+        assert same["before_us"].sum() == pytest.approx(per_step), path.name
+        assert not same["delta_us"].any(), path.name
+    timeline = Timeline(trace)
+    assert sum(map(len, timeline.lanes)) == len(trace.host) + len(trace.work), path.name
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        pytest.param(*case, id=case[0].name)
+        for f in ("h200", "odd")
+        for case in expectations(DATA / f)
+    ],
+)
+def test_sample(path, expected):
+    check(path, expected)
+
+
+@pytest.mark.parametrize("folder", ["h200", "odd", "public"])
+def test_corpus(corpus, folder):
+    for path, expected in expectations(corpus / folder):
+        check(path, expected)
+
+
+def test_one_operator_across_two_vendors(corpus):
+    pair = [read_trace(corpus / "public" / f"{gpu}_qwen.json.gz") for gpu in ("h100", "mi300")]
+    products = [row for row in rows("delta", *pair) if row["label"] == "aten::mm"]
+    assert round(sum(row["before_us"] for row in products), 1) == 6668.7
+    assert round(sum(row["after_us"] for row in products), 1) == 8663.6
