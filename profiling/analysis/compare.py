@@ -24,7 +24,8 @@ KEYS = ("by", "label", "shapes")
 
 _VARYING = re.compile(
     r"0x[\da-f]{6,}"
-    r"|(?<![^\W_])(?=[a-z]*\d)(?=\d*[a-z])(?:[\da-f]{8,}|[a-z2-7]{32,})(?![^\W_])"  # Hashes.
+    r"|(?<![^\W_])(?=[a-z]*\d)(?=\d*[a-z])(?!(?:b?f(?:16|32|64)){2})"  # Not a list of types.
+    r"(?:[\da-f]{8,}|[a-z2-7]{32,})(?![^\W_])"  # Hashes.
     r"|\d+(?=_GLOBAL__N_)|(?<=\)#)\d+"  # Lambdas are numbered by their place in the source.
 )
 _NUMBERED = re.compile(r"(?:triton_\w*?|\w*_kernel|\w*[Ff]used\w*?)(_\d+)(?:_\d+[dce]\w*)?")

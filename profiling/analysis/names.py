@@ -51,6 +51,8 @@ _PLUMBING = re.compile(
     r"|int|long|float|double|bool|char|Half|BFloat16|lambda|operator|const|true|false|rocprim"
     r"|ROCPRIM\w+|\w*_and_transform|\w*GeneratorImpl|UnaryOpFunctor|OpaqueType|TensorIterator\w*"
 )
+# A literal, a back-reference, or the length of the identifier that follows.
+_MANGLED_NUMBER = re.compile(r"L[a-z]n?\d+E|[ST]\d[\dA-Z]?_|DF16[b_]|(?P<length>[1-9]\d{0,2})")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z][a-zA-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
 _FILLER = re.compile(
     r"(?<![a-z])(cuda|kernel|functor|impl|op|ops|template|cunn|vectorized|launch|wrapped|config)"
@@ -121,12 +123,14 @@ def _demangled(name: str) -> tuple[str, str]:
     """As `_split`, from the identifiers of a mangled name, which follow their own lengths."""
     groups: list[list[str]] = [[]]
     position = 0
-    for found in re.finditer(r"(?<![\dS])(?<!L[ibjlm])[1-9]\d{0,2}", name):
-        if found.start() >= position:
-            if position and found.start() > position:
+    end = 0
+    while found := _MANGLED_NUMBER.search(name, position):
+        position = found.end()
+        if length := found["length"]:
+            if end and found.start() > end:
                 groups.append([])
-            position = found.end() + int(found[0])
-            groups[-1].append(name[found.end() : position])
+            groups[-1].append(name[position : position + int(length)])
+            end = position = position + int(length)
     tile = re.search(r"GemmShapeILi(\d+)ELi(\d+)ELi(\d+)", name)
     arguments = ", ".join("::".join(group) for group in groups[1:])
     return (groups[0] or [name])[-1], f"<{arguments}" + (

@@ -26,7 +26,7 @@ _INCOMPLETE = "trace-incomplete"
 _WORDING = {
     Damage.TEXT: (_MENDED, "Mended unescaped quotes, backslashes or line breaks in {events}."),
     Damage.VALUE: (_MENDED, "Mended a missing, unquoted or mistyped value in {events}."),
-    Damage.PUNCTUATION: (_MENDED, "Mended broken JSON in {events}; some fields may be lost."),
+    Damage.PUNCTUATION: (_INCOMPLETE, "Mended broken JSON in {events}, perhaps wrongly."),
     Damage.ENCODING: (_MENDED, "Replaced bytes that are not UTF-8."),
     Damage.METADATA: (_MENDED, "Mended the metadata around the events, which is not valid JSON."),
     Damage.LOST: (_INCOMPLETE, "Lost at least {events} to damage; totals may be too low."),

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from compiletui.profiling.trace import limits
 from compiletui.profiling.trace.damage import Damage
-from compiletui.profiling.trace.slices import EVENT_KEY
+from compiletui.profiling.trace.slices import AFTER_EVENT, EVENT_KEY
 
+_STRAY_BYTES = 16  # More than this, and it may have been an event.
 _ANY_KEY = rb'"[^"\\\x00-\x1f]{0,200}+"\s*+:'
 _KEY = re.compile(_ANY_KEY)
 _GAP = re.compile(rb"[\s,]*+")
@@ -20,11 +21,11 @@ _SPACE = re.compile(rb"\s*+")
 _BARE = re.compile(rb'[^,}\]"]*+')
 _LITERAL = re.compile(rb"-?(0|[1-9]\d*+)(\.\d++)?([eE][+-]?\d++)?|true|false|null")
 _WELL_FORMED = re.compile(rb'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
-_AFTER_EVENT = rb"[\s,]*+(?:\Z|\]|\{\s*+" + _ANY_KEY + rb")"
-_EVENT_END = re.compile(rb"\}" + _AFTER_EVENT)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_EVENT_END = re.compile(rb"\}" + AFTER_EVENT)
 
 # The quote that ends a string, known by what follows it.
-_ENDS_NAME = re.compile(rb'"(?=\s*+(?:,\s*+' + EVENT_KEY + rb"|\}" + _AFTER_EVENT + rb"))")
+_ENDS_NAME = re.compile(rb'"(?=\s*+(?:,\s*+' + EVENT_KEY + rb"|\}" + AFTER_EVENT + rb"))")
 _ENDS_FIELD = re.compile(rb'"(?=\s*+(?:,\s*+' + _ANY_KEY + rb"|\}\s*+(?:[,}\]]|\Z)))")
 _ENDS_ITEM = re.compile(rb'"(?=\s*+(?:,\s*+["\[{\d-]|\]\s*+[,}\]]))')
 
@@ -81,8 +82,8 @@ class _Parser:
                 self.position = self._stop
                 self._give_up()
                 break
-            if found.start() != self.position:
-                self.damage.add(Damage.PUNCTUATION)
+            if skipped := found.start() - self.position:
+                self.damage.add(Damage.LOST if skipped > _STRAY_BYTES else Damage.PUNCTUATION)
             key = found[0][:-1].rstrip()
             self.position = found.start()
             if (key == b'"ph"' and self._has_phase) or (depth == 0 and key in fields):
@@ -98,7 +99,10 @@ class _Parser:
         items = []
         self.position += 1
         while not self.unclosed:
+            before = self.position
             following = self._skip(_GAP)
+            if self._text.count(b",", before, self.position) > 1:
+                self.damage.add(Damage.VALUE)
             if following == b"]":
                 self.position += 1
                 break
@@ -131,7 +135,10 @@ class _Parser:
         whole = self._match(_WELL_FORMED)
         if whole and string_end.match(self._text, whole.end() - 1, self._stop):
             self.position = whole.end()
-            return _quoted(json.loads(whole[0]))
+            text = json.loads(whole[0])
+            if _SURROGATE.search(text):
+                self.damage.add(Damage.VALUE)
+            return _quoted(text)
         found = string_end.search(self._text, start + 1, self._stop)
         if found is None:
             self.position = self._stop

@@ -27,7 +27,8 @@ class Placement:
         steps = trace.steps.iloc[rows]
         self.starts: list[int] = steps["start_ns"].tolist() or [0]
         self.shifts = [0] * len(self.starts)
-        self._ends: list[int] = (steps["start_ns"] + steps["dur_ns"]).tolist()
+        self._all_starts: list[int] = trace.steps["start_ns"].tolist()
+        self._kept_ends = dict(zip(rows.tolist(), steps["start_ns"] + steps["dur_ns"], strict=True))
         self._rows = rows
         self._threads = set(trace.threads)
 
@@ -42,9 +43,8 @@ class Placement:
         if work_row != NONE:
             kept = self._kept_work[work_row]
             return self.shift_at(int(self._launched[work_row])) if kept else None
-        step = bisect_right(self.starts, time) - 1
-        kept = self.is_whole or (step >= 0 and time <= self._ends[step])
-        return self.shifts[max(step, 0)] if kept else None
+        end = self._kept_ends.get(bisect_right(self._all_starts, time) - 1)
+        return self.shift_at(time) if self.is_whole or (end is not None and time <= end) else None
 
     @cached_property
     def _kept_work(self) -> Array:

@@ -9,11 +9,13 @@ import msgspec
 from compiletui.profiling.trace import limits
 from compiletui.profiling.trace.damage import Damage
 from compiletui.profiling.trace.mend import mend_object
-from compiletui.profiling.trace.slices import BOUNDARY, PHASE
+from compiletui.profiling.trace.slices import AFTER_EVENT, BOUNDARY, PHASE
 
 _GAP = re.compile(rb"[\s,]*+")
 _END_OF_LIST = re.compile(rb'\](?=\s*+(?:\Z|\}|,\s*+(?:"|\Z)))')
-_AFTER_EVENT = re.compile(rb"[\s,]*+(?:\Z|[{\]])")
+_AFTER_EVENT = re.compile(AFTER_EVENT)
+# What a file system leaves of a block that was never written.
+_HOLE = re.compile(rb"\0{4,}+")
 _FAULT_POSITION = re.compile(r"trailing characters \(byte (\d+)\)")
 _MOST_FALSE_BOUNDARIES = 64
 _LARGEST_MENDED = limits.MIB
@@ -50,9 +52,15 @@ def repair(text: bytes, *, last: bool, can_grow: bool) -> Repaired:
             break
         if stop <= position:
             stop = _next_boundary(text, position)
-        if end := _intact_until(text, position, stop):
+        hole = _HOLE.search(text, position, stop)
+        if end := _intact_until(
+            text, position, hole.start() if hole else stop, ends_there=bool(hole)
+        ):
             repaired.events.append(text[position:end])
             position = end
+        elif hole:
+            repaired.damage[Damage.LOST] += 1
+            position = hole.end()
         elif stop - position > _LARGEST_MENDED:
             repaired.damage[Damage.CUT if last and stop == len(text) else Damage.LOST] += 1
             position = stop
@@ -71,6 +79,8 @@ def _mend(text: bytes, position: int, stop: int, last: bool, into: Repaired) -> 
     elif PHASE.search(mended.text):
         into.events.append(mended.text)
         into.damage.update(mended.damage)
+        # A string that lost its last quote may have swallowed the next event.
+        into.damage[Damage.LOST] += len(PHASE.findall(text, position, mended.end)[1:])
     else:
         into.damage[Damage.LOST] += 1
     return mended.end
@@ -91,14 +101,15 @@ def _valid_length(text: bytes) -> int:
     return len(text)
 
 
-def _intact_until(text: bytes, position: int, stop: int) -> int | None:
+def _intact_until(text: bytes, position: int, stop: int, *, ends_there: bool) -> int | None:
     if text[position] != ord("{"):
         return None
     for _ in range(_MOST_FALSE_BOUNDARIES):
         length = _valid_length(text[position:stop])
         if length > 0:
-            return position + length if _AFTER_EVENT.match(text, position + length) else None
-        if length == _MALFORMED or stop == len(text):
+            follows = _AFTER_EVENT.match(text, position + length, stop)
+            return position + length if follows else None
+        if length == _MALFORMED or ends_there or stop == len(text):
             break
         stop = _next_boundary(text, stop)
     return None

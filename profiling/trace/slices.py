@@ -13,6 +13,8 @@ from compiletui.profiling.trace.identify import not_a_trace
 EVENT_KEY = rb'"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s|tts|tdur|cname)"\s*+:'
 BOUNDARY = re.compile(rb"\}[\s,]*+(?=\{\s*+" + EVENT_KEY + rb")")
 """From the brace that ends an event to just before the one that begins the next."""
+AFTER_EVENT = rb"[\s,]*+(?:\Z|\]|\{\s*+(?:" + EVENT_KEY + rb'|["\w\s]{0,40}\Z))'
+"""The end of the list, or the next event, of which a cut may have left very little."""
 PHASE = re.compile(rb'"ph"\s*+:\s*+"\w"')
 """What every event has, and nothing else in a trace does."""
 
