@@ -1,12 +1,20 @@
 """The backends by name. `capture.compilers` knows how to apply them."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from compiletui.errors import UsageError
+from compiletui.errors import UsageError, unknown_name
+from compiletui.workloads import files
 from compiletui.workloads.parameters import Value, literal, spell
 
 EAGER = "eager"
 DEFAULT = ("inductor",)
+DYNAMO_OPTIONS = ("dynamic", "fullgraph")
+"""Arguments of `torch.compile` itself. Any other option goes to the compiler behind it."""
+
+# A file's path may hold a plus, and so may a number's exponent.
+_PLUS = re.compile(r"\+(?!.*\.py:|(?<=\d[eE]\+)\d)")
 
 
 @dataclass(frozen=True)
@@ -20,34 +28,78 @@ class Backend:
     cuda_graphs: bool = False
     autotunes: bool = False
     """Whether it times kernels while it compiles, and so needs the device to itself."""
+    takes_options: bool = False
+    """Whether the compiler behind Dynamo has options of its own."""
+    options: dict[str, Value] = field(default_factory=dict)
+    """Those of them that it gets unless told otherwise."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The modules that it needs, and what pip calls them."""
+    gpu_only: bool = False
+    inference_only: bool = False
+
+
+def _inductor(mode: str | None, description: str) -> Backend:
+    return Backend(
+        mode or "inductor",
+        description,
+        "inductor",
+        mode,
+        cuda_graphs=mode in ("reduce-overhead", "max-autotune"),
+        autotunes="autotune" in str(mode),
+        takes_options=True,
+    )
 
 
 CATALOGUE = {
     backend.name: backend
     for backend in (
         Backend(EAGER, "No compiler at all: the baseline"),
-        Backend("inductor", "torch.compile as it comes: fused Triton or C++ kernels", "inductor"),
-        Backend(
-            "reduce-overhead",
-            "Inductor, replayed as CUDA graphs",
-            "inductor",
-            mode="reduce-overhead",
-            cuda_graphs=True,
-        ),
-        Backend(
+        _inductor(None, "torch.compile as it comes: fused Triton or C++ kernels"),
+        _inductor("reduce-overhead", "Inductor, replayed as CUDA graphs"),
+        _inductor(
             "max-autotune",
             "Inductor with autotuned matrix products and convolutions, and CUDA graphs",
-            "inductor",
-            mode="max-autotune",
-            cuda_graphs=True,
-            autotunes=True,
         ),
+        _inductor("max-autotune-no-cudagraphs", "Inductor, autotuned, without CUDA graphs"),
+        Backend("dynamo-eager", "Dynamo alone, running its graph as it is", "eager"),
         Backend("aot_eager", "Dynamo and AOTAutograd, running ATen's own kernels", "aot_eager"),
         Backend(
             "cudagraphs",
             "ATen's own kernels, replayed as CUDA graphs",
             "cudagraphs",
             cuda_graphs=True,
+            gpu_only=True,
+        ),
+        Backend("aot-nop", "AOTAutograd without Dynamo, with compilers that do nothing"),
+        Backend("fx", "The graph of ATen operators that make_fx records"),
+        Backend("fx-cse", "The make_fx graph after common-subexpression elimination"),
+        Backend("torchscript", "TorchScript, with the NNC fuser where the build has it"),
+        Backend(
+            "torchscript-frozen", "TorchScript after optimize_for_inference", inference_only=True
+        ),
+        Backend(
+            "onnxruntime",
+            "Exported to ONNX and run by ONNX Runtime",
+            packages={"onnxruntime": "onnxruntime", "onnx": "onnx", "onnxscript": "onnxscript"},
+            inference_only=True,
+        ),
+        Backend(
+            "tvm",
+            "Apache TVM, untuned, compiling AOTAutograd's forward and backward graphs",
+            "tvm",
+            packages={"tvm": "apache-tvm"},
+        ),
+        Backend(
+            "tensorrt",
+            "Torch-TensorRT",
+            "tensorrt",
+            autotunes=True,
+            takes_options=True,
+            # Left to itself it runs eager when a build fails or a graph is small.
+            options={"pass_through_build_failures": True, "min_block_size": 1},
+            packages={"torch_tensorrt": "torch-tensorrt"},
+            gpu_only=True,
+            inference_only=True,
         ),
     )
 }
@@ -62,24 +114,40 @@ class Choice:
 
     @classmethod
     def parse(cls, text: str) -> "Choice":
-        name, *settings = (part.strip() for part in text.split("+"))
+        name, *settings = (part.strip() for part in _PLUS.split(text))
         options = {}
         for setting in settings:
-            option, equals, value = setting.partition("=")
+            option, equals, value = (part.strip() for part in setting.partition("="))
             if not (option and equals and value):
                 raise UsageError(f"backend options are written NAME+OPTION=VALUE, not {text!r}")
             options[option] = literal(value)
-        if name == EAGER and options:
-            raise UsageError("eager is no compiler at all, so it takes no options")
-        return cls(name, options)
+        if name.endswith(".py"):
+            raise UsageError(f"name the backend's function too, as in {name}:FUNCTION")
+        choice = cls(name, options)
+        choice._check()
+        return choice
 
     def __str__(self) -> str:
         return "+".join([self.name, *(f"{k}={spell(v)}" for k, v in self.options.items())])
 
     @property
     def backend(self) -> Backend:
-        """A name that the catalogue lacks is taken to be registered with Dynamo."""
-        return CATALOGUE.get(self.name) or Backend(self.name, "Registered with Dynamo", self.name)
+        """A name that the catalogue lacks is a user's function, or is registered with Dynamo."""
+        about = "Your own Dynamo backend" if files.is_file(self.name) else "Registered with Dynamo"
+        return CATALOGUE.get(self.name) or Backend(self.name, about, self.name, takes_options=True)
+
+    @property
+    def dynamo_options(self) -> dict[str, Value]:
+        return {name: value for name, value in self.options.items() if name in DYNAMO_OPTIONS}
+
+    @property
+    def compiler_options(self) -> dict[str, Value]:
+        given = {name: value for name, value in self.options.items() if name not in DYNAMO_OPTIONS}
+        return self.backend.options | given
+
+    @property
+    def freezes(self) -> bool:
+        return self.backend.dynamo == "inductor" and self.options.get("freezing") is True
 
     @property
     def cuda_graphs(self) -> bool:
@@ -89,3 +157,21 @@ class Choice:
     def autotunes(self) -> bool:
         tuning = (value for option, value in self.options.items() if "tun" in option)
         return self.backend.autotunes or any(tuning)
+
+    def require_known(self, inductor_options: Collection[str]) -> None:
+        """Only torch can list Inductor's options. With none listed, nothing is refused."""
+        if self.backend.dynamo == "inductor" and inductor_options:
+            for name in self.compiler_options:
+                if name not in inductor_options:
+                    raise unknown_name("option", name, [*DYNAMO_OPTIONS, *inductor_options])
+
+    def _check(self) -> None:
+        if self.options and not self.backend.dynamo:
+            raise UsageError(f"{self.name} does not go through torch.compile, so takes no options")
+        if not self.backend.takes_options and self.compiler_options:
+            raise unknown_name(f"{self.name} option", min(self.compiler_options), DYNAMO_OPTIONS)
+        for name, value in self.dynamo_options.items():
+            if not isinstance(value, bool):
+                raise UsageError(f"{name} takes true or false, not {spell(value)!r}")
+        if self.options.get("freezing_discard_parameters"):
+            raise UsageError("freezing_discard_parameters would take eager's weights away too")

@@ -20,6 +20,13 @@ def _add_out(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
     return torch.add(a, b, out=out)
 
 
+def _add_strided_out(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():
+        # Dynamo refuses a strided out=, and would run ATen's kernel in place of a compiled one.
+        return out.copy_(a + b)
+    return torch.add(a, b, out=out)
+
+
 def _addnorm(a: Tensor, b: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     return (a + b - mean) / std
 
@@ -60,7 +67,7 @@ _CASES: dict[str, Callable[[int], Built]] = {
     "transposed-both": lambda n: (_add, (_values(n, n).t(), _values(n, n).t())),
     "sliced-one": lambda n: (_add, (_sliced(n, margin=1), _values(n, n))),
     "sliced-both": lambda n: (_add, (_sliced(n, margin=0), _sliced(n, margin=0))),
-    "out-strided": lambda n: (_add_out, (*_pair(n), _sliced(n, margin=1))),
+    "out-strided": lambda n: (_add_strided_out, (*_pair(n), _sliced(n, margin=1))),
     "out-float64": lambda n: (_add_out, (*_pair(n), _values(n, n, dtype=float64))),
     "broadcast-4d": lambda n: (_add, (_values(1, 32, 32, 2), _values(n, 1, 1, 2))),
     "float32-float64": lambda n: (_add, _pair(n, float32, float64)),

@@ -1,0 +1,62 @@
+"""Applying a backend to a workload, and knowing beforehand whether it can run."""
+
+import importlib.util
+from collections.abc import Callable
+
+import torch
+
+from compiletui.profiling.backends import CATALOGUE, EAGER, Choice
+from compiletui.profiling.capture.compilers import dynamo, graphs, onnx, torchscript
+from compiletui.profiling.capture.compilers.compiled import Compiled
+from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.subject import Subject
+from compiletui.workloads.parameters import Mode
+
+_WITHOUT_DYNAMO: dict[str, Callable[[Subject], Compiled]] = {
+    EAGER: lambda subject: Compiled(subject.function),
+    "aot-nop": graphs.aot_nop,
+    "fx": graphs.recorded,
+    "fx-cse": graphs.recorded_with_cse,
+    "torchscript": torchscript.scripted,
+    "torchscript-frozen": torchscript.frozen,
+    "onnxruntime": onnx.exported,
+}
+
+
+def availability(device_type: str) -> dict[str, str | None]:
+    """For each backend, why it cannot run on this kind of device, or None."""
+    names = dict.fromkeys([*CATALOGUE, *dynamo.registered()])
+    return {name: _obstacle(Choice(name), device_type) for name in names}
+
+
+def require(choice: Choice, device: torch.device) -> None:
+    """Raises what can be known before the workload is built."""
+    dynamo.check_options(choice)
+    if obstacle := _obstacle(choice, device.type):
+        raise UnavailableError(obstacle)
+
+
+def apply(choice: Choice, subject: Subject) -> Compiled:
+    """The subject's function as this backend runs it. Compiling may wait for the first call.
+
+    It may run steps, so the subject's tensors must be restored afterwards.
+    """
+    if subject.mode is not Mode.INFERENCE and (choice.backend.inference_only or choice.freezes):
+        raise UnavailableError(f"{choice} has no autograd: it needs -p mode=inference")
+    if choice.backend.dynamo:
+        return dynamo.apply(choice, subject)
+    return _WITHOUT_DYNAMO[choice.name](subject)
+
+
+def _obstacle(choice: Choice, device_type: str) -> str | None:
+    backend = choice.backend
+    if backend.gpu_only and device_type != "cuda":
+        return f"{backend.name} needs a GPU"
+    missing = [pip for name, pip in backend.packages.items() if not importlib.util.find_spec(name)]
+    if missing:
+        if device_type == "cuda":
+            missing = [onnx.GPU_BUILD if pip == "onnxruntime" else pip for pip in missing]
+        return f"not installed: pip install {' '.join(missing)}"
+    if backend.name == "onnxruntime":
+        return onnx.obstacle(device_type)
+    return dynamo.obstacle(choice, device_type) if backend.dynamo else None
