@@ -12,10 +12,13 @@ _LENGTH = struct.Struct("!I")
 @dataclass(frozen=True)
 class Message:
     verb: str
-    """`probe`, with a pipe for the answer, or `sweep`, with the run's lock."""
+    """`probe` or `doctor`, with a pipe for the answer, or `sweep`, with the run's lock."""
     path: str
     """A probe's working directory, or a sweep's run folder."""
     files: tuple[str, ...] = ()
+    device: str = "cpu"
+    """Where `doctor` tries the `backends`."""
+    backends: tuple[str, ...] = ()
 
 
 def send(connection: socket.socket, message: Message, descriptor: int) -> None:

@@ -19,6 +19,7 @@ from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.folders import cache_folder
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec, messages
+from compiletui.profiling.records.checkup import Checkup
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
@@ -69,17 +70,13 @@ class Runner:
 
     def probe(self, files: Sequence[str] = ()) -> Probe:
         """What torch can tell of this machine and of users' files. Waits for torch's import."""
-        reading, writing = os.pipe()
-        with os.fdopen(reading, "rb") as answer:
-            with os.fdopen(writing, "wb") as theirs:
-                self._send(messages.Message("probe", str(Path.cwd()), tuple(files)), theirs)
-            line = answer.readline()
-        if not line:
-            raise self._died()
-        probe = codec.decode(Probe, line)
-        if probe.error:
-            raise CompiletuiError(probe.error)
-        return probe
+        asked = messages.Message("probe", str(Path.cwd()), tuple(files))
+        return codec.decode(Probe, self._ask(asked))
+
+    def examine(self, device: str, backends: Sequence[str]) -> Checkup:
+        """Tries the toolchain, and each backend on `device`. This compiles, so it takes a while."""
+        asked = messages.Message("doctor", "", device=device, backends=tuple(backends))
+        return codec.decode(Checkup, self._ask(asked))
 
     def start(self, request: Request) -> Run:
         """Plans the request, makes its run folder and sets it going."""
@@ -150,6 +147,16 @@ class Runner:
                 self._send(messages.Message("sweep", str(run.folder.path)), lock)
         except OSError as error:
             raise InputError(f"cannot write to {run.folder.path}: {error.strerror}") from error
+
+    def _ask(self, message: messages.Message) -> bytes:
+        reading, writing = os.pipe()
+        with os.fdopen(reading, "rb") as answer:
+            with os.fdopen(writing, "wb") as theirs:
+                self._send(message, theirs)
+            line = answer.readline()
+        if not line:
+            raise self._died()
+        return line
 
     def _send(self, message: messages.Message, file: BinaryIO) -> None:
         try:

@@ -1,0 +1,30 @@
+"""`compiletui doctor`"""
+
+import shutil
+import sys
+
+from compiletui.cli import options
+from compiletui.cli.output import print_view, say
+
+
+def doctor(
+    device: options.Device = None,
+    python: options.Python = None,
+    format_name: options.Format = "table",
+) -> None:
+    """Try the GPU, the profiler, the compilers and each backend, and say what to do."""
+    from compiletui.profiling.runs import devices
+    from compiletui.profiling.runs.runner import Runner
+    from compiletui.profiling.views import checkup
+
+    with Runner(python) as runner:
+        probe = runner.probe()
+        # A GPU that torch cannot use is what this command is for, and no reason to stop.
+        chosen = "cpu" if probe.gpu_error else devices.choose(device, probe)
+        backends = tuple(probe.backends[chosen.partition(":")[0]])
+        say(f"trying the toolchain and {len(backends)} backends on {chosen}; allow a minute")
+        found = runner.examine(chosen, backends)
+    if format_name == "table" and sys.stdout.isatty():
+        sys.stdout.write(checkup.as_text(found, shutil.get_terminal_size().columns))
+    else:
+        print_view(checkup.doctor(found), format_name)
