@@ -73,11 +73,15 @@ class Compiletui(App[None], inherit_bindings=False):
         led to, which Textual's own routing by focus does not promise."""
         while True:
             step = await self.inbox.get()
+            await self._settle()
             await self.jobs.shown()
-            while self._moves:
-                await self._moves.pop(0)
+            await self._settle()
             self.attempt(step)
             self.inbox.task_done()
+
+    async def _settle(self) -> None:
+        while self._moves:
+            await self._moves.pop(0)
 
     def press(self, key: str) -> None:
         self.frame.said = None
@@ -115,10 +119,15 @@ class Compiletui(App[None], inherit_bindings=False):
             self.screen.redraw()
 
     def show(self, frame: Frame) -> None:
-        self._moves.append(self.push_screen(frame))
+        self._move(self.push_screen(frame))
 
     def back(self) -> None:
-        self._moves.append(self.pop_screen())
+        self._move(self.pop_screen())
+
+    def _move(self, move: Awaitable[object]) -> None:
+        # Awaiting a move repaints the whole screen, so it must not be left for the next key.
+        self._moves.append(move)
+        self.inbox.put_nowait(lambda: None)
 
     def replace_with(self, frame: Frame) -> None:
         self.back()

@@ -1,7 +1,9 @@
 """Ways into the app. All that needs pandas is imported on a thread, after the first frame."""
 
+import gc
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -24,13 +26,17 @@ if TYPE_CHECKING:
 PageMaker = Callable[[], Page]
 """Reading happens on a thread, and yields one of these, since widgets are made on the loop."""
 
+_EXPLORER = "compiletui.tui.opening"
 _importing = threading.Lock()
 
 
 def load_explorer() -> None:
     # One thread at a time: two that import the same packages can each see half of one.
     with _importing:
-        importlib.import_module("compiletui.tui.opening")
+        if _EXPLORER not in sys.modules:
+            importlib.import_module(_EXPLORER)
+            # Modules live for ever, and walking them would stall a key at each full collection.
+            gc.freeze()
 
 
 def preload(shell: "Compiletui") -> None:

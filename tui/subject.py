@@ -155,6 +155,11 @@ class Scope:
     subject: Subject
 
 
+@dataclass
+class CellScope(Scope):
+    subject: CellSubject
+
+
 def file_stem(trace: Trace) -> str:
     return trace.path.name.removesuffix(".gz").removesuffix(".json") if trace.path else "trace"
 

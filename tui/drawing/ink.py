@@ -1,9 +1,9 @@
 """What a piece of text means. The theme decides how that looks."""
 
-from enum import Flag, auto
+from enum import IntFlag, auto
 
 
-class Ink(Flag):
+class Ink(IntFlag):
     """Inks combine, and a later one here is laid over an earlier one."""
 
     PLAIN = 0

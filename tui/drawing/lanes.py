@@ -1,9 +1,10 @@
 """A window of a timeline's lane as characters, and the ruler above it."""
 
+import functools
 import itertools
 import math
 
-from compiletui.profiling.analysis.timeline import STREAM, Event, Lane, Span
+from compiletui.profiling.analysis.timeline import STREAM, Event, Lane
 from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import Line, clean
 
@@ -24,9 +25,7 @@ def draw_lane(
     lane: Lane, start: int, span: int, width: int, selected: Event | None, outlined: bool
 ) -> Line:
     """`outlined` draws events as `[name]`, for a theme that cannot tell them apart by colour."""
-    cells: Line = [(" ", Ink.PLAIN)] * width
-    for each in lane.window(start, start + span, width):
-        cells[each.column : each.column + each.width] = _cells(each, outlined)
+    cells = list(_window(lane, start, span, width, outlined))
     if selected and selected.lane is lane:
         first = math.floor((selected.start_ns - start) / span * width)
         last = max(
@@ -34,7 +33,7 @@ def draw_lane(
         )
         first, last = max(first, 0), min(last, width)
         if first < last:
-            text = _labelled(selected.label, last - first, outlined) if last - first > 2 else "||"
+            text = _labelled(selected.label, last - first, outlined) if last - first > 3 else "▏  "
             cells[first:last] = [(char, Ink.SELECTED) for char in text[: last - first]]
     groups = itertools.groupby(cells, key=lambda cell: cell[1])
     return [("".join(char for char, _ in group), ink) for ink, group in groups]
@@ -58,14 +57,23 @@ def ruler(start: int, span: int, width: int) -> Line:
     return [(text, Ink.FAINT)]
 
 
-def _cells(span: Span, outlined: bool) -> Line:
-    on_gpu = span.event.lane.group == STREAM
-    if span.crowded or span.width < 3:
-        level = _LEVELS[max(0, min(7, round(span.busy * 8) - 1))]
-        return [(level, Ink.AFTER if on_gpu else Ink.FAINT)] * span.width
+@functools.lru_cache(maxsize=128)
+def _window(lane: Lane, start: int, span: int, width: int, outlined: bool) -> Line:
+    """A span to each column."""
+    on_gpu = lane.group == STREAM
+    small = Ink.AFTER if on_gpu else Ink.RULE
     inks = (Ink.WORK_EVEN, Ink.WORK_ODD) if on_gpu else (Ink.HOST_EVEN, Ink.HOST_ODD)
-    ink = inks[span.event.index % 2]
-    return [(char, ink) for char in _labelled(span.event.label, span.width, outlined)]
+    cells: Line = [(" ", Ink.PLAIN)] * width
+    for each in lane.window(start, start + span, width):
+        if each.crowded or each.width < 4:
+            drawn = [(_LEVELS[max(0, min(7, round(each.busy * 8) - 1))], small)] * each.width
+        else:
+            event = each.event
+            drawn = [
+                (c, inks[event.index % 2]) for c in _labelled(event.label, each.width, outlined)
+            ]
+        cells[each.column : each.column + each.width] = drawn
+    return cells
 
 
 def _labelled(label: str, width: int, outlined: bool) -> str:

@@ -119,6 +119,12 @@ def marked(spans: Line, needle: str) -> Line:
     return result + _part(spans, start, len(whole))
 
 
+def dedented(lines: Sequence[Line]) -> list[Line]:
+    texts = [text_of(spans) for spans in lines]
+    indent = min((len(text) - len(text.lstrip()) for text in texts if text.strip()), default=0)
+    return [_part(spans, indent, len(text)) for spans, text in zip(lines, texts, strict=True)]
+
+
 def beside(columns: Sequence[Sequence[Line]], width: int, gap: int = 2) -> list[Line]:
     """Blocks of lines side by side, each `width` wide."""
     return [

@@ -31,18 +31,29 @@ class Choice:
     def __init__(self, picked: Picked) -> None:
         self.workloads = [name for name in picked.workloads if _exists(name)]
         self.suite = picked.suite if picked.suite in SUITES else None
-        self.backends = list(picked.backends)
+        self._backends = list(backends.DEFAULT if picked.suite else picked.backends)
+        self._for_suite = list(picked.backends) if self.suite and picked.backends else None
+        """None leaves a suite's backends to the suite."""
         self.params = dict(picked.params)
         self.settings = {k: v for k, v in picked.settings.items() if _is_setting(k, v)}
         self.probe = Probe()
         self.device = "cpu"
         """The device that the run would get now."""
-        self._beside_suite = list(backends.DEFAULT) if self.suite else self.backends
+
+    @property
+    def backends(self) -> list[str]:
+        """Those that are ticked."""
+        if self.suite is None:
+            return self._backends
+        if self._for_suite is not None:
+            return self._for_suite
+        own = planning.backend_names(SUITES[self.suite].backends, self.probe)
+        return [name for name in own if name != backends.EAGER]
 
     @property
     def picked(self) -> Picked:
-        given = self.given_params()
-        return Picked(tuple(self.workloads), self.suite, tuple(self.backends), given, self.settings)
+        chosen, given = self.request().backends, self.given_params()
+        return Picked(tuple(self.workloads), self.suite, chosen, given, dict(self.settings))
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -59,16 +70,19 @@ class Choice:
 
     def toggle_suite(self, name: str) -> None:
         """A suite takes the place of the workloads, and brings its own backends and values."""
-        if self.suite is None:
-            self._beside_suite = self.backends
         self.suite = None if self.suite == name else name
-        self.workloads, self.params = [], {}
-        self.backends = list(SUITES[name].backends if self.suite else self._beside_suite)
+        self.workloads, self.params, self._for_suite = [], {}, None
 
     def toggle_backend(self, name: str) -> None:
         if name == backends.EAGER:
             raise UsageError("eager always runs: it is what the others are measured against")
+        if self.suite:
+            self._for_suite = self.backends
         _toggle(self.backends, name)
+
+    def clear(self) -> None:
+        self.workloads, self.suite, self.params, self.settings = [], None, {}, {}
+        self._backends, self._for_suite = list(backends.DEFAULT), None
 
     def known_backends(self) -> list[str]:
         return list(
@@ -126,7 +140,7 @@ class Choice:
         return {name: values for name, values in self.params.items() if name in known or unread}
 
     def request(self) -> Request:
-        suites_own = self.suite and set(self.backends) == set(SUITES[self.suite].backends)
+        suites_own = self.suite and self._for_suite is None
         return Request(
             workloads=tuple(self.workloads),
             suite=self.suite,

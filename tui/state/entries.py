@@ -72,7 +72,8 @@ def folded_at_first(choice: Choice) -> set[str]:
     return {
         group
         for group, members in groups(choice, []).items()
-        if len(members) > _FOLDED_ABOVE and not any(m.name in choice.workloads for m in members)
+        if len(members) > _FOLDED_ABOVE
+        and not any(m.name in (*choice.workloads, choice.suite) for m in members)
     }
 
 

@@ -9,6 +9,8 @@ from compiletui.tui.drawing.spans import Line
 T = TypeVar("T")
 
 GAP = 2
+_READABLE = 44
+_ROOMY = 24
 
 
 @dataclass
@@ -96,16 +98,20 @@ class Rows:
         widths: dict[str, int] = {}
         room = width + GAP
         for field in sorted(self.fields, key=lambda f: (f.name != self.sorted_by, f.rank)):
-            wanted = sum(f.most - f.width for f in self.fields if f.name in widths and f.most)
-            reserved = wanted if field.extra and field.name != self.sorted_by else 0
-            if field.width + GAP <= room - reserved or not widths:
+            wanted = sum(max(0, f.most - f.width) for f in self.fields if f.name in widths)
+            spare = wanted + _ROOMY if field.extra and field.name != self.sorted_by else 0
+            if field.width + GAP <= room - spare or not widths:
                 widths[field.name] = min(field.width, width)
                 room -= field.width + GAP
         shown = [field for field in self.fields if field.name in widths]
-        while room > 0 and (growing := [f for f in shown if widths[f.name] < f.most]):
-            for field in growing[:room]:
-                widths[field.name] += 1
-                room -= 1
+        # Names get a readable length before anything else grows.
+        for fields, limit in (([f for f in shown if f.rank == 0], _READABLE), (shown, width)):
+            while room > 0 and (
+                short := [f for f in fields if widths[f.name] < min(f.most, limit)]
+            ):
+                for field in short[:room]:
+                    widths[field.name] += 1
+                    room -= 1
         return [(field, widths[field.name]) for field in shown]
 
     def arranged(self) -> Sequence[int]:

@@ -17,7 +17,7 @@ from compiletui.tui.drawing.spans import Line, squeeze
 from compiletui.tui.state.rows import Field, Rows, terms
 
 _SAMPLE = 300
-_NAME_WIDTH = 28
+_NAME_WIDTH = 26
 _WEIGHTS = ("step_us", "after_us", "total_us", "at_stake_us")
 _HIDDEN = 100
 
@@ -80,7 +80,7 @@ class ViewRows(Rows):
         return self.look.titles.get(name, self.columns[name].title)
 
     def find(self, name: str, value: object) -> int | None:
-        found = np.flatnonzero(self._values[name] == value) if name in self._values else []
+        found = np.flatnonzero(self._values[name] == value)
         return int(found[0]) if len(found) else None
 
     def shown_view(self) -> View:
@@ -125,7 +125,7 @@ class ViewRows(Rows):
         names = [name for name in self.look.summed if name in self._values]
         if names and self.name and self._sums[0] is not self.order:
             sums = {name: self.painted(self._sum(name), name, Ink.STRONG) for name in names}
-            label = "total of these" if self.query else "total"
+            label = "matched" if self.query else "total"
             self._sums = self.order, {self.name: [(label, Ink.STRONG)], **sums}
         return self._sums[1]
 
@@ -185,12 +185,13 @@ class ViewRows(Rows):
         most = max(len(title) + 1, *map(cell_len, cells), 0)
         if column.kind.numeric:
             # The widest value need not be the largest: 9999.9 us is followed by 10.0 ms.
-            wide = self.count > _SAMPLE or name in self.look.summed
-            least = most = max(
-                most, {Kind.MICROS: 9, Kind.DELTA_MICROS: 10}.get(column.kind, 0) * wide
-            )
+            if self.count > _SAMPLE and column.kind in (Kind.MICROS, Kind.DELTA_MICROS):
+                most = max(most, len("-9999.9 us") - (column.kind is Kind.MICROS))
+            if name in self.look.summed:
+                most = max(most, len(units.show(self._sum(name), column.kind)))
+            least = most
         else:
-            most = max(most, 14 * bool(self.look.summed and name == self.name))
+            most = max(most, len("matched") * bool(self.look.summed and name == self.name))
             least = min(most, _NAME_WIDTH if name == self.name else 14)
         right = column.kind.numeric
         return Field(

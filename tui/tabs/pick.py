@@ -235,10 +235,7 @@ class PickTab(Tab):
 
     @action("x", "clear", "Drop everything that is picked")
     def clear_choice(self) -> None:
-        if self.choice.suite:
-            self.choice.toggle_suite(self.choice.suite)
-        self.choice.workloads, self.choice.backends = [], list(backends.DEFAULT)
-        self.choice.params, self.choice.settings = {}, {}
+        self.choice.clear()
 
     @action("right l", "next list", "Move to the next list", motion=True)
     def right(self) -> None:

@@ -1,0 +1,115 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from compiletui.tui.drawing import charts, lanes
+from compiletui.tui.drawing.glyphs import locale_is_utf8, to_ascii
+from compiletui.tui.drawing.highlight import highlight
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import clean, fit, line, marked, squeeze, text_of, wrap
+from compiletui.tui.drawing.themes import THEMES, choose_theme
+from compiletui.tui.widgets.chrome import breadcrumb, tab_buttons
+
+NAMES = st.text(st.sampled_from("ab [/]漢é\x1b\n\t\u202e"), max_size=60)
+
+
+@given(st.lists(NAMES, max_size=4), st.integers(0, 40), st.booleans())
+def test_fitted_text_is_printable_and_exactly_as_wide_as_asked(parts, width, right):
+    text = text_of(fit(line(*parts), width, right))
+    assert cell_len(text) == width
+    assert text.isprintable()
+    assert to_ascii(text).isascii()
+    assert len(to_ascii(text)) == width
+
+
+@given(NAMES, st.integers(6, 30), st.integers(0, 8))
+def test_wrapping_loses_nothing_but_spaces(text, width, hang):
+    rows = [text_of(row) for row in wrap(line(text), width, hang)]
+    assert all(cell_len(row) <= width for row in rows)
+    assert "".join(rows).replace(" ", "") == clean(text).replace(" ", "")
+
+
+def test_a_long_name_keeps_its_end():
+    assert squeeze("triton_poi_fused_add_mul_relu_17", 18) == "triton_poi_…elu_17"
+
+
+def test_matches_are_marked_across_spans():
+    spans = marked(line(("tl.lo", Ink.KEYWORD), "ad(x)"), "LOAD")
+    assert text_of(spans) == "tl.load(x)"
+    assert text_of(span for span in spans if Ink.MATCH in span[1]) == "load"
+
+
+def test_highlighting_keeps_line_numbers():
+    source = '\n\ndef f():\n    """a\n    b"""\n\treturn 1\n'
+    lines = highlight(source)
+    assert [text_of(each) for each in lines] == source.expandtabs(4).splitlines()
+    assert ("def", Ink.KEYWORD) in lines[2]
+
+
+def test_direction_shows_without_colour():
+    assert text_of(charts.signed_bar(-4, 4, 9)) == "████│"
+    assert text_of(charts.signed_bar(2, 4, 9)) == "    │██"
+    assert text_of(charts.floating_bar(10, 5, 10, 10)) == "     █████"
+    assert text_of(charts.floating_bar(5, 10, 10, 10)) == "     ▒▒▒▒▒"
+    assert to_ascii(text_of(charts.busy_bar(2, 8, 16, 16, Ink.AFTER))) == "##......"
+
+
+def test_one_call_among_thousands_still_shows_in_a_histogram():
+    assert [text_of(row) for row in charts.columns([5000, 0, 1], 2)] == ["█  ", "█ ▁"]
+
+
+def test_the_ruler_has_enough_digits_to_tell_its_ticks_apart():
+    labels = text_of(lanes.ruler(12_000_000_000, 4000, 100)).split("▏")[1:]
+    assert len(labels) > 3
+    assert len({label.strip() for label in labels}) == len(labels)
+
+
+@pytest.mark.parametrize(
+    ("environ", "colours", "wanted", "theme"),
+    [
+        ({}, "256", None, "dark"),
+        ({"COLORFGBG": "0;15"}, "truecolor", None, "light"),
+        ({}, "256", "light", "light"),
+        ({}, "256", "no-such-theme", "dark"),
+        ({}, "standard", "dark", "terminal"),
+        ({"NO_COLOR": "1"}, "truecolor", "dark", "mono"),
+    ],
+)
+def test_the_theme_is_one_that_the_terminal_can_show(environ, colours, wanted, theme):
+    assert choose_theme(environ, colours, wanted).name == theme
+
+
+def test_the_plain_themes_stay_within_their_colours():
+    for ink in Ink:
+        terminal, mono = (THEMES[name].style(ink) for name in ("terminal", "mono"))
+        assert all(
+            c is None or c.is_default or c.number < 16 for c in (terminal.color, terminal.bgcolor)
+        )
+        assert (mono.color, mono.bgcolor) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("environ", "expected"),
+    [
+        ({"LANG": "en_US.UTF-8"}, True),
+        ({"LANG": "de_DE.utf8"}, True),
+        ({"LANG": "en_US.UTF-8", "LC_ALL": "C"}, False),
+        ({"LANG": "en_US.ISO-8859-1"}, False),
+        ({}, False),
+    ],
+)
+def test_unicode_follows_the_locale(environ, expected):
+    assert locale_is_utf8(environ) is expected
+
+
+def test_a_narrow_header_keeps_the_place_and_the_clock():
+    crumbs = ["compiletui", "a run with a long name", "resnet18: inductor vs eager", "layer4.1"]
+    header = to_ascii(text_of(breadcrumb(crumbs, [line("CPU time"), line("A processor")], 60)))
+    assert " ".join(header.split()) == "~ > resnet18: inductor vs eager > layer4.1 CPU time"
+
+
+def test_a_narrow_tab_bar_keeps_every_digit_and_the_current_name():
+    labels = ["Kernels", "Timeline", "Communication", "Annotations", "Memory"]
+    bar = "".join(text_of(look) for _, look in tab_buttons(labels, 4, 36))
+    assert bar.split() == ["1", "2", "3", "4", "Annotations", "5", "Memory"]
