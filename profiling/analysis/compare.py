@@ -26,9 +26,10 @@ _VARYING = re.compile(
     r"0x[\da-f]{6,}"
     r"|(?<![^\W_])(?=[a-z]*\d)(?=\d*[a-z])(?!(?:b?f(?:16|32|64)){2})"  # Not a list of types.
     r"(?:[\da-f]{8,}|[a-z2-7]{32,})(?![^\W_])"  # Hashes.
-    r"|\d+(?=_GLOBAL__N_)|(?<=\)#)\d+"  # Lambdas are numbered by their place in the source.
+    r"|\d{1,4}(?=_GLOBAL__N_)|(?<=\)#)\d+"  # Lambdas are numbered by their place in the source.
 )
-_NUMBERED = re.compile(r"(?:triton_\w*?|\w*_kernel|\w*[Ff]used\w*?)(_\d+)(?:_\d+[dce]\w*)?")
+_GENERATED = re.compile(r"^triton_|[Ff]used|_kernel_\d+$")
+_COUNTER = re.compile(r"_\d{1,9}(_\d[dce]\w{0,200})?$")
 _LAYOUT_COPY = "layout copy (Inductor)"
 _MOSTLY = 0.5
 
@@ -38,8 +39,7 @@ def stable_name(name: str) -> str:
     if fusion := parse_fusion(name):
         return fusion_name(replace(fusion, number=""))
     name = _VARYING.sub("", name)
-    numbered = _NUMBERED.fullmatch(name)
-    return name[: numbered.start(1)] if numbered else name
+    return _COUNTER.sub("", name) if _GENERATED.search(name) else name
 
 
 def match(before: Trace, after: Trace) -> list[dict[str, "pd.Series[str]"]]:

@@ -76,6 +76,8 @@ _BY_NAME = _rules(
         r"|(?<![a-z])(cat|stack|clone|contiguous|repeat|permute|pad)(?![a-z])",
     }
 )
+_LONGEST_OPERATOR = 200
+_REDUCING_STYLES = ("red", "per", "spl", "mix")
 _FUSIBLE_RULES = _rules(_FUSIBLE)
 _BOOKKEEPING = re.compile(
     r"::_?(empty\w*|new_empty\w*|(unsafe_)?view\w*|reshape\w*|as_strided_?|t|transpose_?|permute"
@@ -111,10 +113,8 @@ def classify(trace: Trace) -> "pd.Series[str]":
         look_up(texts[name].cat.categories.to_numpy(object), codes[name][first], "")
         for name in codes
     ]
-    order = list(Family)
-    found = np.array(
-        [order.index(family_of(*case)) for case in zip(*columns, strict=True)], np.int8
-    )
+    order = {family: code for code, family in enumerate(Family)}
+    found = np.array([order[family_of(*case)] for case in zip(*columns, strict=True)], np.int8)
     return pd.Series(pd.Categorical.from_codes(found[cases], pd.Index(map(str, order))))
 
 
@@ -125,9 +125,10 @@ def family_of(
     if kind != WorkKind.KERNEL:
         return Family.TRANSFER
     if fusion := parse_fusion(name):
-        return (
-            Family.LAYOUT if _changes_layout(fusion, grid, shapes, strides) else _fused(fusion)[0]
-        )
+        if _changes_layout(fusion, grid, shapes, strides):
+            return Family.LAYOUT
+        return _fused(fusion.style, fusion.operators)[0]
+    operator = operator[:_LONGEST_OPERATOR]
     if _BOOKKEEPING.search(name):
         return Family.BOOKKEEPING
     # The short name leaves out argument types, which are full of words like `Index` and `Reduce`.
@@ -147,7 +148,7 @@ def families_fused_in(name: str) -> list[Family]:
     fusion = parse_fusion(name)
     if fusion is None or fusion.style == "tem":
         return []
-    found = _fused(fusion)
+    found = list(_fused(fusion.style, fusion.operators))
     if _CHEAP.search(fusion.operators):
         found.append(Family.POINTWISE)
     if _COPIES.search(fusion.operators):
@@ -155,19 +156,19 @@ def families_fused_in(name: str) -> list[Family]:
     return list(dict.fromkeys(found))
 
 
-def _fused(fusion: Fusion) -> list[Family]:
+@lru_cache(maxsize=1 << 14)
+def _fused(style: str, operators: str) -> tuple[Family, ...]:
     """The families in a fused kernel, the one that it is filed under first."""
-    if fusion.style == "tem":
-        return [_first(_BY_NAME[:3], fusion.operators) or Family.MATMUL]
-    found = [family for family, pattern in _FUSIBLE_RULES if pattern.search(fusion.operators)]
-    if fusion.style == "poi":
+    if style == "tem":
+        return (_first(_BY_NAME[:3], operators) or Family.MATMUL,)
+    found = [family for family, pattern in _FUSIBLE_RULES if pattern.search(operators)]
+    if style == "poi":
         found = [family for family in found if family != Family.REDUCTION]
     if found:
-        return found
-    if fusion.reduces:
-        return [Family.REDUCTION]
-    copies = fusion.operators and _ONLY_COPIES.fullmatch(fusion.operators)
-    return [Family.COPY if copies else Family.POINTWISE]
+        return tuple(found)
+    if style in _REDUCING_STYLES:
+        return (Family.REDUCTION,)
+    return (Family.COPY if operators and _ONLY_COPIES.fullmatch(operators) else Family.POINTWISE,)
 
 
 def _changes_layout(fusion: Fusion, grid: str, shapes: str, strides: str) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
+_LONGEST = 2000  # Far above Inductor's, and it bounds the time that matching takes.
 _NAME = re.compile(
     r"(?:graph_\d+_)?(?:triton_(?P<style>poi|red|per|spl|tem|for|mix|unk)|cpp)_fused"
     r"(?P<operators>(?:_\w*?)??)(?:_(?P<number>\d+))?(?:_\d+[dce]\w*)?(?:\.kd)?"
@@ -28,17 +30,19 @@ class Fusion:
     """The library call that it is named after but does not compute, if any."""
     number: str
 
-    @property
-    def reduces(self) -> bool:
-        return self.style in ("red", "per", "spl", "mix")
 
-
+@lru_cache(maxsize=1 << 17)
 def parse_fusion(name: str) -> Fusion | None:
-    if not (found := _NAME.fullmatch(name)):
+    if len(name) > _LONGEST or not (found := _NAME.fullmatch(name)):
         return None
-    style, operators = found["style"] or "cpp", _NO_WORK.sub("", found["operators"])
+    style = found["style"] or "cpp"
+    return Fusion(style, *_computed_and_served(style, found["operators"]), found["number"] or "")
+
+
+@lru_cache(maxsize=1 << 14)
+def _computed_and_served(style: str, operators: str) -> tuple[str, str]:
+    operators = _NO_WORK.sub("", operators)
     call = None if style == "tem" else _LIBRARY_CALL.search(operators)
     if call:
         operators = _LIBRARY_CALL.sub("", operators)
-    words = "_".join(filter(None, operators.split("_")))
-    return Fusion(style, words, call[0] if call else "", found["number"] or "")
+    return "_".join(filter(None, operators.split("_"))), call[0] if call else ""

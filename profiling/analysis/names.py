@@ -64,7 +64,7 @@ _FILLER = re.compile(
 def short_name(name: str) -> str:
     if fusion := parse_fusion(name):
         return fusion_name(fusion)
-    if " " in name and not re.search(r"::|<.*>\(|^void |\w\(", name):
+    if " " in name and not re.match(r"void |[\w:]++[<(]|[^ ]*::|\(anonymous", name):
         return _clipped(name)  # Copies and fills are named for people already.
     if re.fullmatch(r"\w+::[\w.]+", name):
         return _clipped(name)  # So are operators.

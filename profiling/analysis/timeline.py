@@ -46,18 +46,23 @@ class Event:
     dur_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Span:
     """Neighbouring columns that show one event."""
 
     column: int
     width: int
-    event: Event
-    """Where several events share a column, the one that best stands for them."""
+    lane: "Lane"
+    index: int
     busy: float
     """The fraction of these columns' time that the lane's events cover."""
     crowded: bool
     """Whether other events lie wholly in these columns too."""
+
+    @property
+    def event(self) -> Event:
+        """Where several events share a column, the one that best stands for them."""
+        return self.lane[self.index]
 
 
 class Lane:
@@ -84,9 +89,9 @@ class Lane:
 
     def event(self, index: int) -> Event | None:
         """None past either end."""
-        return self._event(index) if 0 <= index < len(self) else None
+        return self[index] if 0 <= index < len(self) else None
 
-    def _event(self, index: int) -> Event:
+    def __getitem__(self, index: int) -> Event:
         row, start = int(self.rows[index]), int(self._start[index])
         name = self._names[row]
         label = short_name(name) if self.group in (STREAM, "operators") else name
@@ -98,7 +103,7 @@ class Lane:
         index = max(int(np.searchsorted(self._start, time_ns, side="right")) - 1, 0)
         if index + 1 < len(self) and self._start[index + 1] - time_ns < time_ns - self._end[index]:
             index += 1
-        return self._event(index)
+        return self[index]
 
     @cached_property
     def _busy(self) -> Intervals:
@@ -123,9 +128,8 @@ class Lane:
             width = len(list(run))
             part = slice(column, column + width)
             if index != NONE:
-                event = self._event(index)
                 spans.append(
-                    Span(column, width, event, sum(busy[part]) / width, any(crowded[part]))
+                    Span(column, width, self, index, sum(busy[part]) / width, any(crowded[part]))
                 )
             column += width
         return spans

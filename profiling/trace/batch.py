@@ -65,9 +65,9 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     duration[begins] = OPEN
 
     for row in np.flatnonzero(table == _UNKNOWN):
-        on_stream = events[row].args.stream != NONE and events[row].args.correlation != NONE
-        batch.damage[Damage.FOREIGN] += on_stream
-        table[row] = _SKIP if on_stream else _HOST
+        like_work = events[row].args.stream != NONE or events[row].args.correlation != NONE
+        batch.damage[Damage.FOREIGN] += like_work
+        table[row] = _SKIP if like_work else _HOST
     untimed = (start == INVALID_TIME) | (duration == INVALID_TIME)
     untimed &= (table == _HOST) | (table == _WORK)
     batch.damage[Damage.UNTIMED] += int(untimed.sum())

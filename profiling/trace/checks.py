@@ -62,5 +62,5 @@ def _outside_steps(trace: Trace) -> Iterator[Notice]:
         yield Notice(
             OUTSIDE_STEPS,
             f"{outside / duration.sum():.0%} of the {trace.clock} {verb} outside the recorded "
-            "steps. Figures per step include it, unless you choose steps.",
+            "steps. Figures per step include it, unless you choose steps (--step).",
         )

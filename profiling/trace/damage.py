@@ -32,7 +32,7 @@ _WORDING = {
     Damage.LOST: (_INCOMPLETE, "Lost at least {events} to damage; totals may be too low."),
     Damage.UNTIMED: (_INCOMPLETE, "Left out {events} with no valid start or duration."),
     Damage.UNPAIRED: (_INCOMPLETE, "Left out {events} with a beginning or an end, but not both."),
-    Damage.FOREIGN: (_INCOMPLETE, "Left out {events} of an unknown category on a GPU stream."),
+    Damage.FOREIGN: (_INCOMPLETE, "Left out {events} of an unknown category, perhaps GPU work."),
     Damage.CUT: (_INCOMPLETE, "The file is cut short; totals cover the events before the cut."),
     Damage.COMPRESSION: (
         _INCOMPLETE,

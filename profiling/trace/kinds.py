@@ -77,7 +77,7 @@ _ANNOTATION = re.compile(r"Optimizer\.\w+#|enumerate\(Data|DistributedDataParall
 
 def kind_of(category: str, name: str) -> WorkKind | HostKind | Other:
     """What an event with a duration is."""
-    kind = _CATEGORIES.get(category.lower(), Other.UNKNOWN)
+    kind = _CATEGORIES.get(category.strip().lower(), Other.UNKNOWN)
     if not category and ("::" in name or STEP_NAME.match(name)):
         kind = HostKind.OPERATOR  # The autograd profiler wrote no categories.
     if kind not in (HostKind.OPERATOR, HostKind.ANNOTATION):

@@ -11,7 +11,7 @@ NESTING = 100
 """Levels of JSON that are always read. The decoder gives up some way past this."""
 EXPANSION = 200
 """Real traces compress 10 to 40 times."""
-EXPANSION_FREE_BYTES = 256 * MIB
+EXPANSION_FREE_BYTES = 64 * MIB
 """What a file may expand to, however well it is compressed."""
 
 

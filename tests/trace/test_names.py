@@ -52,6 +52,7 @@ GEMM = "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_bf16_256x128_6
         ("aten::native_batch_norm", "aten::native_batch_norm", "norm"),
         ("aten::clamp_min", "aten::clamp_min", "pointwise"),
         ("aten::as_strided", "aten::as_strided", "view and allocation"),
+        ("=ABS(A1) | b", "=ABS(A1) | b", "other"),
         ("my_kernel", "my_kernel", "other"),
     ],
     ids=lambda value: value[:20],
@@ -100,6 +101,7 @@ def test_any_name_gets_a_short_one(name):
     [
         ("triton_poi_fused_add_relu_3", "triton_poi_fused_add_relu_17", True),
         ("graph_0_cpp_fused_add_0", "graph_3_cpp_fused_add_1", True),
+        ("custom_fused_kernel_3", "custom_fused_kernel_12", True),
         ("my_kernel_9f86d081884c7d65", "my_kernel_2c26b46b68ffc68f", True),
         ("k<f()::{lambda()#2}>", "k<f()::{lambda()#3}>", True),
         ("triton_poi_fused_add_3", "triton_poi_fused_mul_3", False),
