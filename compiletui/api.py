@@ -1,1 +1,105 @@
-"""The Python API."""
+"""The Python API: what the commands do, with data frames for tables."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from compiletui.profiling.runs import starting
+from compiletui.profiling.runs.request import Request, split_values
+from compiletui.profiling.views.selection import Selection
+from compiletui.profiling.views.sources import RunSource, Source, open_source
+from compiletui.workloads.parameters import spell
+
+_Name = str | os.PathLike[str]
+
+
+class Results:
+    """A run or a trace, as `run` and `open` return it."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, or the trace's file."""
+        return self._source.path
+
+    def view(
+        self,
+        name: str | None = None,
+        *,
+        workload: _Name | None = None,
+        backend: str | None = None,
+        params: Mapping[str, object] | None = None,
+        against: str | None = None,
+    ) -> pd.DataFrame:
+        """The table that `compiletui report --view NAME` prints.
+
+        Its warnings are in `.attrs["warnings"]`, as dicts with `code` and `message`.
+        """
+        selection = Selection(
+            workload=os.fspath(workload) if workload else None,
+            backends=(backend,) if backend else (),
+            params=_spelled(params),
+            against=against,
+        )
+        view = self._source.view(name or self._source.default_view, selection)
+        frame = view.frame.copy()
+        frame.attrs["warnings"] = [{"code": w.code, "message": w.message} for w in view.warnings]
+        return frame
+
+    def __repr__(self) -> str:
+        return f"compiletui.open({str(self.path)!r})"
+
+
+def open(source: _Name = "last") -> Results:
+    """A run folder, a run's id, `last`, a trace file, or a folder of traces."""
+    return Results(open_source(os.fspath(source)))
+
+
+def run(
+    *workloads: _Name,
+    suite: str | None = None,
+    backends: str | Iterable[str] = (),
+    params: Mapping[str, object] | None = None,
+    train: bool = False,
+    device: str | None = None,
+    python: _Name | None = None,
+    out: _Name | None = None,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    profile: bool = True,
+    cold: bool = False,
+    resume: _Name | None = None,
+) -> Results:
+    """What `compiletui run` does. Returns when every cell has ended, however it ended.
+
+    A list among the values of `params` makes a sweep; a tuple of whole numbers is a shape.
+    """
+    request = Request(
+        workloads=tuple(os.fspath(workload) for workload in workloads),
+        suite=suite,
+        backends=split_values([backends] if isinstance(backends, str) else backends),
+        params=_spelled(params),
+        device=device and str(device),
+        python=os.fspath(python) if python else None,
+        out=Path(out) if out else None,
+        timeout_s=timeout,
+        jobs=jobs,
+        profile=profile,
+        cold=cold,
+    )
+    started = starting.start(request.training(train), os.fspath(resume) if resume else None)
+    starting.follow(started)
+    return Results(RunSource(started))
+
+
+def _spelled(params: Mapping[str, object] | None) -> dict[str, tuple[str, ...]]:
+    def texts(value: object) -> tuple[str, ...]:
+        is_shape = isinstance(value, tuple) and all(type(size) is int for size in value)
+        values = value if isinstance(value, list | range | tuple) and not is_shape else [value]
+        return tuple(spell(one).removeprefix("torch.") for one in values)
+
+    return {name: texts(value) for name, value in (params or {}).items()}

@@ -1,8 +1,10 @@
 """One cell against its baseline, with everything derived from the two worked out once."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from compiletui.profiling.analysis import measures
+from compiletui.profiling.analysis.attribution.matching import Matching, is_labelled, side_of
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.trace.model import Trace
@@ -23,3 +25,24 @@ class Comparison:
     @property
     def after(self) -> Trace:
         return measures.trace_of(self.cell)
+
+    @property
+    def cells(self) -> tuple[Cell, Cell]:
+        return self.baseline, self.cell
+
+    @property
+    def labelled(self) -> bool:
+        """Whether `matching` can be had."""
+        return all(is_labelled(cell) for cell in (*self.cells, self.eager))
+
+    @cached_property
+    def matching(self) -> Matching:
+        return Matching(*(side_of(cell, self.eager) for cell in (*self.cells, self.eager)))
+
+    @property
+    def walls_us(self) -> tuple[float, float] | None:
+        """Both sides' wall times. Eager's is the one that this cell took beside its own."""
+        paired = self.baseline.plan.id == self.eager.plan.id
+        before = measures.eager_wall_us(self.cell) if paired else measures.wall_us(self.baseline)
+        after = measures.wall_us(self.cell)
+        return None if before is None or after is None else (before, after)

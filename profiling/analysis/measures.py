@@ -7,6 +7,7 @@ import statistics
 from compiletui.errors import UsageError
 from compiletui.profiling import speedup
 from compiletui.profiling.backends import EAGER
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -21,6 +22,14 @@ def trace_of(cell: Cell) -> Trace:
         why = "the run was made with --no-profile" if state.status.measured else state.error
         raise UsageError(f"{cell.title} has no profile: {why or f'it is {state.status}'}")
     return read_trace(cell.folder.trace)
+
+
+def notices(cell: Cell) -> tuple[Notice, ...]:
+    """What a reader of any of the cell's numbers must know."""
+    if cell.state.status is Status.WRONG:
+        message = f"its results differ from eager's, so no time here is a win: {cell.state.error}"
+        return (Notice("wrong", message), *cell.state.warnings)
+    return cell.state.warnings
 
 
 def wall_us(cell: Cell) -> float | None:

@@ -7,11 +7,13 @@ added without a new format version.
 import dataclasses
 import enum
 import functools
+import gzip
 import json
 import os
 import threading
 import types
 import typing
+import zlib
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,19 +45,21 @@ def decode(kind: type[T], data: bytes) -> T:
 
 
 def save(path: Path, record: Any) -> None:
-    write_atomically(path, encode(record))
+    data = encode(record)
+    write_atomically(path, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 
 
 def load(path: Path, kind: type[T]) -> T | None:
     """The record in `path`, or None when it has not been written."""
     try:
-        return decode(kind, path.read_bytes())
+        data = path.read_bytes()
+        return decode(kind, gzip.decompress(data) if path.suffix == ".gz" else data)
     except FileNotFoundError:
         return None
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
 
 
 @functools.cache

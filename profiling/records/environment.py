@@ -44,8 +44,10 @@ class Probe:
     """What only torch can tell. It answers a front end and is not kept in a run."""
 
     environment: Environment | None = None
-    error: str | None = None
+    gpu_error: str | None = None
+    """Why torch cannot use the GPUs that the driver lists."""
     gpu_uuids: dict[str, str] = field(default_factory=dict)
     backends: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """By device type, then by backend: why it cannot run there, or None when it can."""
+    inductor_options: tuple[str, ...] = ()
     signatures: dict[str, Signature] = field(default_factory=dict)

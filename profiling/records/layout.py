@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, Limits, Profile, Timing
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
@@ -34,7 +35,10 @@ class CellFolder:
         self.timing = RecordFile(path / "timing.json", Timing)
         self.profile = RecordFile(path / "profile.json", Profile)
         self.limits = RecordFile(path / "limits.json", Limits)
+        self.labels = RecordFile(path / "labels.json.gz", Labels)
+        self.texts = RecordFile(path / "texts.json.gz", Texts)
         self.trace = path / "trace.json.gz"
+        self.labelled_trace = path / "labelled.json.gz"
         self.log = path / "log.txt"
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import pynvml
-
 from compiletui.errors import UsageError
 from compiletui.profiling.records.environment import Device, Probe
 
@@ -32,6 +30,8 @@ def choose(wanted: str | None, probe: Probe) -> str:
     gpus = [(device, load) for device, load in devices if device.name != "cpu"]
     if wanted in (None, "cuda") and gpus:
         return max(gpus, key=lambda gpu: _room(gpu[1]))[0].name
+    if probe.gpu_error and wanted != "cpu":
+        raise UsageError(f"torch cannot use the GPU ({probe.gpu_error}); try --device cpu")
     if wanted is None or wanted in names:
         return wanted or "cpu"
     raise UsageError(f"torch sees no device {wanted!r} here; choose from {', '.join(names)}")
@@ -45,6 +45,8 @@ def _load(uuid: str | None) -> Load | None:
     # By UUID, since the driver's numbering ignores CUDA_VISIBLE_DEVICES.
     if uuid is None:
         return None
+    import pynvml  # Here, so that the TUI's first frame does not wait for it.
+
     try:
         pynvml.nvmlInit()
         try:

@@ -100,6 +100,7 @@ def backend_names(texts: Iterable[str], probe: Probe) -> tuple[str, ...]:
         choice = Choice.parse(text)
         if choice.name not in known and not files.is_file(choice.name):
             raise unknown_name("backend", choice.name, known)
+        choice.require_known(probe.inductor_options)
         names.append(str(choice))
     return tuple(dict.fromkeys(names))
 

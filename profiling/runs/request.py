@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compiletui.errors import UsageError
@@ -23,6 +23,11 @@ class Request:
     jobs: int | None = None
     profile: bool = True
     cold: bool = False
+
+    def training(self, train: bool) -> "Request":
+        """`--train`, which is `-p mode=train`."""
+        modes = split_values([*self.params.get("mode", ()), "train"])
+        return replace(self, params={**self.params, "mode": modes}) if train else self
 
     def command(self) -> str:
         """The command line that asks for the same."""

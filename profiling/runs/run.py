@@ -10,6 +10,7 @@ from pathlib import Path
 from compiletui.errors import InputError
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.labels import Texts
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Check, Timing
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan
@@ -39,9 +40,19 @@ class Cell:
     def timing(self) -> Timing | None:
         return self.folder.timing.read()
 
+    @cached_property
+    def texts(self) -> Texts:
+        return self.folder.texts.read() or Texts()
+
     @property
     def profiled(self) -> bool:
         return self.state.status.finished and self.folder.trace.exists()
+
+    @property
+    def spoils_run(self) -> bool:
+        """Whether it lacks a result that was asked for. `-b all` asks only for what can run."""
+        status = self.state.status
+        return status is not Status.OK and (self.plan.named or status is not Status.UNAVAILABLE)
 
     @property
     def title(self) -> str:

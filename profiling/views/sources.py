@@ -1,7 +1,7 @@
 """A SOURCE, as the command line names it, and the views that it offers."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +12,16 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.trace.select import only_steps
 from compiletui.profiling.views.cells import OF_CELL
 from compiletui.profiling.views.runs.matrix import matrix
 from compiletui.profiling.views.runs.summary import summary
 from compiletui.profiling.views.selection import Selection, sibling
+from compiletui.profiling.views.snippet import snippet
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import OF_ONE, OF_TWO
 from compiletui.profiling.views.traces.source import RanksSource, TraceSource, open_traces
+from compiletui.workloads.suites import SUITES
 
 Progress = Callable[[float], None]
 
@@ -32,31 +35,39 @@ class RunSource:
 
     @property
     def views(self) -> list[str]:
-        return list(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE]))
+        return list(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE, "snippet"]))
 
     def view(self, name: str, selection: Selection) -> View:
         if name not in self.views:
             raise unknown_name("view", name, self.views)
-        cells = self.run.cells()
+        if selection.steps and (name not in OF_ONE or name in OF_CELL):
+            raise UsageError(f"the {name} view of a run is over all steps, so takes no --step")
+        cells, plan = self.run.cells(), self.run.plan
         if selection.against:
             Selection(backends=(selection.against,)).matching(cells)
         if name == "summary":
-            return summary(cells, selection)
+            suite = SUITES.get(plan.suite or "")
+            return summary(cells, selection, suite.columns if suite else ())
         if name == "matrix":
-            return matrix(cells, selection, self.run.plan.also_against)
-        cell = selection.one(cells, compared=name not in OF_ONE)
-        return self.cell_view(name, cell, selection.baseline)
+            return matrix(cells, selection, plan.also_against)
+        cell = selection.one(cells, compared=name in OF_CELL or name not in OF_ONE)
+        return self.cell_view(name, cell, selection.baseline, selection.steps)
 
-    def cell_view(self, name: str, cell: Cell, against: str = EAGER) -> View:
+    def cell_view(
+        self, name: str, cell: Cell, against: str = EAGER, steps: Sequence[int] = ()
+    ) -> View:
         """Any view but `summary` and `matrix`, of one cell."""
+        if name == "snippet":
+            return snippet(cell.plan)
         if name in OF_CELL:
             view = OF_CELL[name](self.comparison(cell, against))
         elif name in OF_TWO:
             comparison = self.comparison(cell, against)
             view = OF_TWO[name](comparison.before, comparison.after)
         else:
-            view = OF_ONE[name](measures.trace_of(cell))
-        return replace(view, warnings=tuple(dict.fromkeys(view.warnings + cell.state.warnings)))
+            view = OF_ONE[name](only_steps(measures.trace_of(cell), steps))
+        warnings = (*measures.notices(cell), *view.warnings)
+        return replace(view, warnings=tuple(dict.fromkeys(warnings)))
 
     def comparison(self, cell: Cell, against: str = EAGER) -> Comparison:
         cells = self.run.cells()

@@ -3,6 +3,11 @@
 from collections.abc import Callable
 
 from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.views.cells import delta, places
 from compiletui.profiling.views.table import View
 
-OF_CELL: dict[str, Callable[[Comparison], View]] = {}
+OF_CELL: dict[str, Callable[[Comparison], View]] = {
+    "delta": delta.delta,
+    "layers": places.layers,
+    "lines": places.lines,
+}

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from compiletui.errors import InputError
-from compiletui.profiling.analysis import measures
+from compiletui.profiling.analysis import intervals, measures
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.notice import Notice
@@ -43,7 +44,8 @@ COLUMNS = (
 )
 
 
-def summary(cells: Sequence[Cell], selection: Selection) -> View:
+def summary(cells: Sequence[Cell], selection: Selection, featured: Sequence[str] = ()) -> View:
+    """`featured` are further columns for people to see, such as those that a suite is about."""
     shown = selection.matching(cells)
     rows = []
     warnings: list[Notice] = []
@@ -57,7 +59,8 @@ def summary(cells: Sequence[Cell], selection: Selection) -> View:
     on_cpu = all(cell.plan.device == "cpu" for cell in shown)
     busy = "busy is CPU time in operators" if on_cpu else "busy is GPU time"
     caption = f"Per step; speed-ups over {selection.baseline}; {busy}"
-    return View.of("summary", COLUMNS, rows, caption, tuple(warnings))
+    columns = tuple(replace(c, brief=c.brief or c.name in featured) for c in COLUMNS)
+    return View.of("summary", columns, rows, caption, tuple(warnings))
 
 
 def _speedup(cell: Cell, baseline: Cell | None) -> dict[str, object]:
@@ -130,4 +133,4 @@ def _profiled(cell: Cell) -> dict[str, object]:
     if not cell.profiled:
         return {}
     trace = measures.trace_of(cell)
-    return {"busy_us": measures.busy_us(trace), "kernels": len(trace.timed) / trace.step_count}
+    return {"busy_us": intervals.busy_us(trace), "kernels": len(trace.timed) / trace.step_count}

@@ -1,0 +1,3 @@
+from compiletui.cli import main
+
+main()

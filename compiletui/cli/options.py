@@ -1,0 +1,49 @@
+"""The arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from compiletui.profiling.views.selection import Selection
+
+SOURCE_HELP = "A run folder, a run's id, `last`, a trace file, or a folder of traces."
+
+Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
+Format = Annotated[
+    Literal["table", "json", "csv", "md"], Option("--format", help="How to print the table.")
+]
+ViewName = Annotated[str | None, Option("--view", metavar="VIEW", help="Which table to print.")]
+Workload = Annotated[
+    str | None, Option("-w", "--workload", metavar="WORKLOAD", help="Choose a run's workload.")
+]
+Backends = Annotated[
+    list[str] | None, Option("-b", "--backend", metavar="BACKEND", help="Choose a run's backend.")
+]
+Params = Annotated[
+    list[str] | None,
+    Option("-p", "--param", metavar="NAME=VALUE", help="Choose cells by a parameter."),
+]
+Python = Annotated[
+    str | None,
+    Option("--python", metavar="PATH", help="Use this Python's torch. Nothing is installed there."),
+]
+Device = Annotated[
+    str | None,
+    Option("--device", metavar="cpu|cuda:N", help="By default the least busy GPU, else the CPU."),
+]
+
+
+def selection(
+    workload: str | None,
+    backends: Sequence[str] | None,
+    params: Sequence[str] | None,
+    against: str | None = None,
+) -> "Selection":
+    from compiletui.profiling.runs.request import parse_assignments, split_values
+    from compiletui.profiling.views.selection import Selection
+
+    return Selection(
+        workload, split_values(backends or ()), parse_assignments(params or ()), against
+    )

@@ -1,0 +1,39 @@
+"""Data goes to stdout, and all else to stderr."""
+
+import shutil
+import sys
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from compiletui.profiling.views.table import View
+
+_MOST_WARNINGS = 20
+
+
+class Exit(IntEnum):
+    TRIPPED = 1
+    UNUSABLE = 2
+    INTERRUPTED = 130
+
+
+def say(message: str) -> None:
+    print("".join(c if c.isprintable() else " " for c in message), file=sys.stderr, flush=True)
+
+
+def complain(message: str) -> None:
+    say(f"compiletui: {message}")
+
+
+def print_view(view: "View", format_name: str) -> None:
+    from compiletui.profiling.views.formats import Format, render
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    text = render(view, Format(format_name), width)
+    encoding = sys.stdout.encoding
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+    for warning in view.warnings[:_MOST_WARNINGS]:
+        say(f"warning: {warning.message}")
+    if (more := len(view.warnings) - _MOST_WARNINGS) > 0:
+        say(f"warning: and {more} more, which --format json lists")

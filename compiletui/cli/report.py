@@ -1,0 +1,38 @@
+"""`compiletui report`"""
+
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Option
+
+from compiletui.cli import options
+from compiletui.cli.output import print_view
+from compiletui.cli.progress import progress_bar
+from compiletui.cli.steps import Steps, parse_steps
+
+
+def report(
+    source: options.Source,
+    view: options.ViewName = None,
+    workload: options.Workload = None,
+    backends: options.Backends = None,
+    params: options.Params = None,
+    against: Annotated[
+        str | None, Option("--against", metavar="BACKEND", help="The baseline, if not eager.")
+    ] = None,
+    steps: Steps = None,
+    format_name: options.Format = "table",
+) -> None:
+    """Print a view of a run or a trace: by default its summary, or a trace's kernels."""
+    from compiletui.profiling.views.sources import open_source
+
+    selection = options.selection(workload, backends, params, against)
+    selection = replace(selection, steps=parse_steps(steps))
+    with progress_bar("Reading") as progress:
+        opened = open_source(source, progress)
+        found = opened.view(view or opened.default_view, selection)
+    if found.name == "snippet" and format_name == "table":
+        # A table would run its lines together.
+        print(found.frame["code"].iloc[0], end="")
+    else:
+        print_view(found, format_name)

@@ -1,0 +1,112 @@
+"""`compiletui run`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from compiletui.cli import options
+from compiletui.cli.output import Exit, complain, print_view, say
+
+if TYPE_CHECKING:
+    from compiletui.profiling.runs.run import Cell
+
+
+def run(
+    workloads: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="WORKLOAD...",
+            help="A built-in name, torchvision:NAME, timm:NAME, hf:NAME or FILE.py[:FUNCTION].",
+        ),
+    ] = None,
+    suite: Annotated[
+        str | None, Option("--suite", metavar="NAME", help="Run a suite instead of workloads.")
+    ] = None,
+    backends: Annotated[
+        list[str] | None,
+        Option(
+            "-b",
+            "--backend",
+            metavar="BACKEND,...|all",
+            help="By default inductor. Eager is always included.",
+        ),
+    ] = None,
+    params: Annotated[
+        list[str] | None,
+        Option("-p", "--param", metavar="NAME=VALUE,...", help="Several values make a sweep."),
+    ] = None,
+    train: Annotated[bool, Option("--train", help="The same as -p mode=train.")] = False,
+    device: options.Device = None,
+    python: options.Python = None,
+    out: Annotated[
+        Path | None, Option("--out", metavar="FOLDER", help="Save the run in this new folder.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        Option("--timeout", metavar="SECONDS", help="For each cell; by default 1800."),
+    ] = None,
+    jobs: Annotated[
+        int | None, Option("--jobs", metavar="N", help="How many cells compile side by side.")
+    ] = None,
+    no_profile: Annotated[bool, Option("--no-profile", help="Only check and time.")] = False,
+    cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
+    resume: Annotated[
+        str | None, Option("--resume", metavar="RUN", help="Run the cells that have no result.")
+    ] = None,
+    format_name: options.Format = "table",
+) -> None:
+    """Compile, check, time and profile workloads, and print the summary."""
+    from compiletui.profiling.runs import starting
+    from compiletui.profiling.runs.request import Request, parse_assignments, split_values
+
+    request = Request(
+        workloads=tuple(workloads or ()),
+        suite=suite,
+        backends=split_values(backends or ()),
+        params=parse_assignments(params or ()),
+        device=device,
+        python=python,
+        out=out,
+        timeout_s=timeout,
+        jobs=jobs,
+        profile=not no_profile,
+        cold=cold,
+    )
+    started = starting.start(request.training(train), resume)
+    plan = started.plan
+    say(f"run {plan.id}: {len(plan.cells)} cells on {plan.cells[0].device}")
+    try:
+        starting.follow(started, _Reporter())
+    except KeyboardInterrupt:
+        say(f"cancelled; `compiletui run --resume {plan.id}` does the rest")
+        raise typer.Exit(Exit.INTERRUPTED) from None
+
+    from compiletui.profiling.views.selection import Selection
+    from compiletui.profiling.views.sources import RunSource
+
+    print_view(RunSource(started).view("summary", Selection()), format_name)
+    say(f"`compiletui open {plan.id}` shows why, and each cell's log")
+    if spoiled := sum(cell.spoils_run for cell in started.cells()):
+        complain(f"{spoiled} of {len(plan.cells)} cells gave no valid result")
+        raise typer.Exit(Exit.TRIPPED)
+
+
+class _Reporter:
+    """A line for each cell as it starts to compile, and as it ends."""
+
+    def __init__(self) -> None:
+        self._said: set[tuple[str, bool]] = set()
+
+    def __call__(self, cells: "list[Cell]") -> None:
+        for cell in cells:
+            state = cell.state
+            news = cell.plan.id, state.status.finished
+            compiling = state.phase == "compiling" and cell.plan.backend != "eager"
+            if news in self._said or not (state.status.finished or compiling):
+                continue
+            self._said.add(news)
+            ended = sum(finished for _, finished in self._said)
+            what = ": ".join(filter(None, (state.phase or state.status, state.error)))
+            say(f"[{ended}/{len(cells)}] {cell.title}: {what}")

@@ -1,0 +1,89 @@
+"""Taking the labelled step's units over to the profiled steps.
+
+Labelling slows the host and bypasses CUDA graphs, so its times are never used. But it launches the
+same kernels in the same order.
+"""
+
+import numpy as np
+
+from compiletui.profiling.analysis.attribution import alignment
+from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Side, Unit
+from compiletui.profiling.analysis.attribution.units import launch_order, outermost
+from compiletui.profiling.analysis.operators import host_text
+from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.records.labels import Phase, Place
+from compiletui.profiling.trace.batch import Array
+from compiletui.profiling.trace.model import NONE, HostKind, Trace
+from compiletui.profiling.trace.nesting import look_up
+
+_REPLAY = r"(cuda|cu|hip)GraphLaunch"
+_COPIES_INPUTS = r"aten::(_foreach_copy_|copy_|fill_)$"
+
+
+def replayed(trace: Trace) -> Array:
+    """Which rows of `timed` ran inside a CUDA graph."""
+    return look_up(named(trace, _REPLAY), trace.timed["launch"].to_numpy(), False)
+
+
+def steps_of(trace: Trace) -> list[Array]:
+    """For each step, its rows of `timed` in order of launching."""
+    order = launch_order(trace)
+    step = trace.timed["step"].to_numpy()[order]
+    return [order[step == index] for index in range(len(trace.steps))]
+
+
+def signatures(trace: Trace) -> Array:
+    """What tells one row of `timed` from another, from one step or process to the next."""
+    names = trace.timed["name"].astype(str)
+    if trace.on_gpu:
+        # Inside a CUDA graph, copies and fills lose their direction or become kernels.
+        plain = names.str.lower().str.extract(r"^(mem(?:cpy|set))", expand=False)
+        return plain.fillna(names).to_numpy(object)
+    shapes = np.asarray(host_text(trace, "shapes", trace.timed["operator"].to_numpy()), object)
+    return np.asarray(names.to_numpy(object) + shapes)
+
+
+def carry(labelled: Labelled, trace: Trace) -> Side:
+    copies = Unit(Kind.INPUT_COPY, "input copies", {"copy": Key(Phase.FORWARD, Place())})
+    units = [*labelled.units, copies, Unit(Kind.UNPLACED, "not in the labelled step")]
+    unit = np.full(len(trace.timed), len(units) - 1)
+    twin = np.full(len(trace.timed), NONE)
+    is_copy = _input_copies(trace)
+    unit[is_copy] = len(units) - 2
+    ours, theirs = signatures(trace), signatures(labelled.trace)
+    models = steps_of(labelled.trace)
+    for index, rows in enumerate(steps_of(trace) if models else ()):
+        rows, model = rows[~is_copy[rows]], models[index % len(models)]
+        pairs = alignment.common(ours[rows].tolist(), theirs[model].tolist())
+        if pairs:
+            here, there = np.array(pairs).T
+            twin[rows[here]] = model[there]
+            unit[rows[here]] = labelled.unit[model[there]]
+        for extra, missing in alignment.gaps(pairs, len(rows), len(model)):
+            # A library may pick other kernels while a graph is recorded. They are placed only
+            # where one unit alone can have launched them.
+            around = missing or range(max(missing.start - 1, 0), missing.start + 1)
+            candidates = set(labelled.unit[model[around.start : around.stop]].tolist())
+            if len(candidates) == 1:
+                unit[rows[extra.start : extra.stop]] = candidates.pop()
+    return Side(trace, labelled, units, unit, twin)
+
+
+def _input_copies(trace: Trace) -> Array:
+    """The copies that the code which replays a graph launches just before it does."""
+    in_graph = replayed(trace)
+    found = np.zeros(len(in_graph), bool)
+    if not in_graph.any():
+        return found
+    launch, parent = trace.timed["launch"].to_numpy(), trace.host["parent"].to_numpy()
+    operator = outermost(trace, of_kind(trace, HostKind.OPERATOR), launch)
+    copying = look_up(named(trace, _COPIES_INPUTS), operator, False)
+    replayer = None
+    for row in launch_order(trace)[::-1].tolist():
+        if in_graph[row]:
+            replayer = parent[launch[row]]
+        elif copying[row] and parent[operator[row]] == replayer:
+            found[row] = True
+        else:
+            replayer = None
+    return found

@@ -1,0 +1,37 @@
+"""Reading the marks in a labelled trace."""
+
+from functools import cached_property
+
+import numpy as np
+
+from compiletui.profiling.analysis.ranges import of_kind
+from compiletui.profiling.records.labels import MARK_PREFIX, Labels, Mark, Phase, Place
+from compiletui.profiling.trace.model import HostKind, Trace
+
+
+class Marks:
+    def __init__(self, trace: Trace, labels: Labels) -> None:
+        self._labels = labels
+        rows = trace.host[of_kind(trace, HostKind.LABEL)].sort_values("start_ns", kind="stable")
+        numbers = np.array([int(name.removeprefix(MARK_PREFIX)) for name in rows["name"]], int)
+        known = numbers < len(labels.marks)
+        self._times, self._numbers = rows["start_ns"].to_numpy()[known], numbers[known]
+
+    def at(self, time_ns: int) -> Mark | None:
+        """The mark in force at that time."""
+        position = np.searchsorted(self._times, time_ns, side="right") - 1
+        return self._labels.marks[self._numbers[position]] if position >= 0 else None
+
+    def forward_of(self, sequence: int) -> Mark | None:
+        """The mark under which autograd's node with this number was made."""
+        sequences, marks = self._forward
+        position = int(np.searchsorted(sequences, sequence, side="right")) - 1
+        return marks[position] if position >= 0 else None
+
+    def place(self, mark: Mark) -> Place:
+        return self._labels.places[mark.place]
+
+    @cached_property
+    def _forward(self) -> tuple[list[int], list[Mark]]:
+        marks = [mark for mark in self._labels.marks if mark.phase is Phase.FORWARD]
+        return [mark.sequence for mark in marks], marks

@@ -1,0 +1,102 @@
+"""From a labelled trace to units: which operator or call site launched each kernel, and where."""
+
+import numpy as np
+
+from compiletui.profiling.analysis.attribution.marks import Marks
+from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Unit, library_of
+from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.records.labels import Labels, Mark, Phase, Site
+from compiletui.profiling.trace.batch import Array
+from compiletui.profiling.trace.model import NONE, HostKind, Trace
+from compiletui.profiling.trace.nesting import look_up, nearest
+
+_BACKWARD_NODE = "autograd::engine::evaluate_function: "
+
+
+def outermost(trace: Trace, wanted: Array, rows: Array) -> Array:
+    """For each of these rows of `host`, the outermost event around it that is `wanted`."""
+    parent = trace.host["parent"].to_numpy()
+    found, above = np.full(len(rows), NONE), nearest(parent, wanted, rows)
+    while (above != NONE).any():
+        found = np.where(above == NONE, found, above)
+        above = nearest(parent, wanted, look_up(parent, above))
+    return found
+
+
+def library_calls(trace: Trace) -> Array:
+    """For each row of `timed`, the row of `host` that is the library call around it, or `NONE`."""
+    names = trace.host["name"].cat
+    is_library = np.array([library_of(name) is not None for name in names.categories], bool)
+    return outermost(trace, is_library[names.codes], trace.timed["launch"].to_numpy())
+
+
+def launch_order(trace: Trace) -> Array:
+    """The rows of `timed` as the host issued them, which streams cannot shuffle."""
+    timed = trace.timed
+    launch, start = timed["launch"].to_numpy(), timed["start_ns"].to_numpy()
+    issued = np.where(launch == NONE, start, look_up(trace.host["start_ns"].to_numpy(), launch))
+    return np.lexsort((start, issued))
+
+
+def read_units(trace: Trace, labels: Labels) -> Labelled:
+    host, launch = trace.host, trace.timed["launch"].to_numpy()
+    names, shapes = host["name"].to_numpy(object), host["shapes"].to_numpy(object)
+    start, sequence = host["start_ns"].to_numpy(), host["sequence"].to_numpy()
+    step = trace.timed["step"].to_numpy()
+    operator = outermost(trace, of_kind(trace, HostKind.OPERATOR), launch)
+    library = library_calls(trace)
+    node = nearest(host["parent"].to_numpy(), named(trace, _BACKWARD_NODE), launch)
+    marks = Marks(trace, labels)
+
+    def operator_unit(row: int, mark: Mark) -> Unit:
+        called = operator[row] if operator[row] != NONE else launch[row]
+        name = str(names[called]).removeprefix("aten::")
+        kind, source = Kind.OPERATOR, mark
+        if mark.phase is Phase.BACKWARD and node[row] != NONE:
+            if names[node[row]].endswith("AccumulateGrad"):
+                kind, name = Kind.GRADIENT, "storing gradients"
+            else:
+                source = marks.forward_of(sequence[node[row]]) or mark
+        elif mark.graph_call is not None and source.phase is Phase.BACKWARD:
+            return Unit(Kind.UNPLACED, name)
+        call = library[row]
+        key = Key(
+            mark.phase, marks.place(source), library_of(names[call]) if call != NONE else None
+        )
+        return Unit(kind, name, {f"row {row}": key}, shapes=shapes[call] if call != NONE else "")
+
+    units: dict[object, tuple[int, Unit]] = {}
+    unit = np.zeros(len(launch), np.int64)
+    for row in launch_order(trace).tolist():
+        mark = marks.at(start[launch[row]]) if launch[row] != NONE else None
+        identity: object
+        if mark is None:
+            identity = None
+        elif mark.site is not None:
+            identity = step[row], mark.graph_call, mark.site
+        else:
+            identity = operator[row] if operator[row] != NONE else launch[row], library[row]
+        if identity not in units:
+            if mark is None:
+                new = Unit(Kind.UNPLACED, "launch not recorded")
+            elif mark.site is not None:
+                new = _site_unit(labels.sites[mark.site], mark, labels, step[row])
+            else:
+                new = operator_unit(row, mark)
+            units[identity] = len(units), new
+        unit[row], found = units[identity]
+        if library[row] != NONE:
+            found.shapes = shapes[library[row]]
+    return Labelled(trace, labels, [found for _, found in units.values()], unit)
+
+
+def _site_unit(site: Site, mark: Mark, labels: Labels, step: int) -> Unit:
+    # Forward nodes that a backward kernel computes again, and the reverse, are means to its end.
+    origins = [origin for origin in site.origins if origin.phase is mark.phase] or site.origins
+    nodes = {
+        f"{step} {mark.graph_call} {origin.node}": Key(
+            mark.phase, labels.places[origin.place], library_of(origin.operator)
+        )
+        for origin in origins
+    }
+    return Unit(Kind.SITE if nodes else Kind.UNPLACED, site.name, nodes, site)

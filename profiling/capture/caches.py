@@ -1,0 +1,95 @@
+"""Our own compile cache, and mending it after a compile was killed.
+
+A killed compiler can leave half a shared library or precompiled header. Inductor takes any such
+file as finished, so every later compile that needs it would fail.
+"""
+
+import contextlib
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+_ELF_SECTIONS = struct.Struct("<40xQ10xHH")
+
+
+@dataclass
+class Use:
+    cache: Path
+    damaged: bool = False
+
+    def heal(self) -> None:
+        suspects = [
+            path
+            for folder in ("inductor", "tmp")
+            for pattern in ("*.so", "*.gch")
+            for path in (self.cache / folder).rglob(pattern)
+            if not _is_whole(path)
+        ]
+        for path in set(suspects) - (_open_files() if suspects else set()):
+            path.unlink(missing_ok=True)
+        self.damaged = False
+
+
+@contextlib.contextmanager
+def in_use(cache: Path) -> Iterator[Use]:
+    """Leaves a marker while the sweep runs. A marker whose process is gone means a hard kill."""
+    markers = cache / "sweeps" / socket.gethostname()
+    markers.mkdir(parents=True, exist_ok=True)
+    use = Use(cache)
+    if stale := [marker for marker in markers.iterdir() if not _is_running(marker.name)]:
+        use.heal()
+        for marker in stale:
+            marker.unlink(missing_ok=True)
+    own = markers / str(os.getpid())
+    own.touch()
+    yield use
+    if use.damaged:
+        use.heal()
+    own.unlink(missing_ok=True)
+
+
+def device_lock(cache: Path, device: str) -> Path | None:
+    """One file for each physical GPU, however CUDA_VISIBLE_DEVICES numbers it."""
+    if device == "cpu":
+        return None
+    index = torch.device(device).index
+    with contextlib.suppress(Exception):
+        # Asks NVML, and so leaves CUDA uninitialised. Checked on torch 2.11 to 2.14.
+        index = torch.cuda._get_nvml_device_index(index)
+    (cache / "locks").mkdir(exist_ok=True)
+    return cache / "locks" / f"{socket.gethostname()}-gpu{index}"
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            head, size = file.read(_ELF_SECTIONS.size), path.stat().st_size
+    except OSError:
+        return True
+    if head.startswith(b"\x7fELF") and len(head) == _ELF_SECTIONS.size:
+        offset, entry_size, entries = _ELF_SECTIONS.unpack(head)
+        return bool(0 < offset + entry_size * entries <= size)
+    # GCC starts a header with "gpcWrite" and corrects that last; linkers leave zeros until the end.
+    return bool(head.strip(b"\0")) and not head.startswith((b"gpcWrite", b"\x7fELF"))
+
+
+def _open_files() -> set[Path]:
+    """What any process has open, such as a compiler of another run that is still writing."""
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            found |= {link.readlink() for link in (process / "fd").iterdir()}
+    return found
+
+
+def _is_running(pid: str) -> bool:
+    try:
+        os.kill(int(pid), 0)
+    except (OSError, ValueError):
+        return False
+    return True

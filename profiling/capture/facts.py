@@ -1,0 +1,172 @@
+"""What Dynamo and Inductor did: graphs, breaks, recompiles, skipped CUDA graphs, phases.
+
+All of it comes from private names and log messages, checked on torch 2.11 to 2.14. The compile
+metrics alone will not do: they name no line for a break, and miss skips that happen at run time.
+"""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._dynamo import utils as dynamo_utils
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.records.compilation import CompileEvent, EventKind
+
+_LOGGERS = (
+    "torch._dynamo.symbolic_convert.__graph_breaks",
+    "torch._dynamo.convert_frame",
+    "torch._inductor.cudagraph_utils.__cudagraphs",
+)
+_BREAK = re.compile(r"in user code at (.+?):(\d+)\n(?:Graph Break Reason|Reason): (.*)", re.DOTALL)
+_SKIP = re.compile(r"skipping cudagraphs? (?:due to )?(.*)", re.DOTALL | re.IGNORECASE)
+_LIMIT = re.compile(
+    r"hit config\.\w+ \((\d+)\)\s+function: '.*?' \((.+?):(\d+)\)\s+last reason: (.*)"
+)
+_PREAMBLE = re.compile(
+    r"Encountered graph break|Failed to handle graph break|torch\.compile cannot properly resume"
+    r"|torch\.compile will skip|The graph break above|\*\*\*"
+)
+_GUARD_LINE = re.compile(r"# (\S+\.py):(\d+) in ")
+
+
+class Facts(logging.Handler):
+    """Listens from the moment it is made."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.DEBUG)
+        self._logged: dict[tuple[EventKind, str | None, int | None, str], CompileEvent] = {}
+        self._ignored: set[int] = set()
+        for name in _LOGGERS:
+            logging.getLogger(name).addHandler(self)
+        for module in ("symbolic_convert", "convert_frame"):
+            logging.getLogger(f"torch._dynamo.{module}.__graph_breaks").setLevel(logging.DEBUG)
+        with contextlib.suppress(AttributeError):
+            dynamo_utils.set_compilation_metrics_limit(100_000)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if found := _BREAK.search(message):
+            file, line = sources.innermost_line(message) or (found[1], int(found[2]))
+            if sources.is_model_code(found[1]):
+                file, line = found[1], int(found[2])
+            event = CompileEvent(EventKind.BREAK, _headline(found[3]), file, line, _region())
+        elif found := _SKIP.search(message):
+            reason = re.split(r"\.? ?Found from|\n", found[1])[0].strip()
+            event = CompileEvent(EventKind.SKIP, reason, region=_region())
+            if where := sources.innermost_line(message):
+                event = replace(event, file=where[0], line=where[1])
+        elif found := _LIMIT.search(message):
+            reason = (
+                f"hit the recompile limit of {found[1]}; new cases run eager: {_guard(found[4])}"
+            )
+            event = CompileEvent(EventKind.RECOMPILE, reason, found[2], int(found[3]), gave_up=True)
+        else:
+            return
+        # One break is met again by each frame between it and the top, and by each recompile.
+        reason = "" if event.kind is EventKind.BREAK else event.reason
+        self._logged.setdefault((event.kind, event.file, event.line, reason), event)
+
+    @contextlib.contextmanager
+    def ignoring(self) -> Iterator[None]:
+        """Leaves out what the check provokes: its changed weights may take other branches."""
+        logged, first = dict(self._logged), self.compiles()
+        yield
+        self._logged = logged
+        self._ignored.update(range(first, self.compiles()))
+
+    def _rows(self) -> list[Any]:
+        rows = enumerate(dynamo_utils.get_compilation_metrics())
+        return [row for index, row in rows if index not in self._ignored]
+
+    @staticmethod
+    def compiles() -> int:
+        """A count that rises with every compile and every recorded CUDA graph."""
+        return len(dynamo_utils.get_compilation_metrics())
+
+    def events(self) -> list[CompileEvent]:
+        """With whole paths as their files."""
+        frames = [row for row in self._rows() if row.co_name]
+        abandoned = {str(row.compile_id) for row in frames if not row.has_guarded_code}
+        logged = [
+            replace(event, gave_up=event.region in abandoned)
+            if event.kind is EventKind.BREAK
+            else event
+            for event in self._logged.values()
+        ]
+        return [*(event for row in frames for event in _frame_events(row)), *logged]
+
+    def phases(self, total_s: float) -> dict[str, float]:
+        """Disjoint parts of the compile time, from torch's nested ones."""
+        rows = self._rows()
+
+        def seconds(*names: str) -> float:
+            return sum(getattr(row, f"{n}_time_us", None) or 0 for row in rows for n in names) / 1e6
+
+        dynamo, backward = (
+            seconds("dynamo_cumulative_compile"),
+            seconds("backward_cumulative_compile"),
+        )
+        autograd, inductor = (
+            seconds("aot_autograd_cumulative_compile"),
+            seconds("inductor_cumulative_compile"),
+        )
+        tuning = seconds("compile_time_autotune")
+        kernels = (
+            sum(
+                min(row.triton_compile_time_us or 0, row.inductor_cumulative_compile_time_us or 0)
+                for row in rows
+            )
+            / 1e6
+        )
+        parts = {
+            "tracing (Dynamo)": dynamo - autograd,
+            "AOTAutograd and the backend": autograd + backward - inductor,
+            "lowering and code generation (Inductor)": inductor - kernels - tuning,
+            "building kernels": kernels,
+            "autotuning": tuning + seconds("runtime_triton_autotune"),
+            "recording CUDA graphs": seconds("runtime_cudagraphify"),
+        }
+        parts = {name: value for name, value in parts.items() if value > 0}
+        counted = sum(parts.values())
+        if counted > total_s:
+            return {name: value * total_s / counted for name, value in parts.items()}
+        return parts | {"first run and the rest": total_s - counted}
+
+
+def _frame_events(row: Any) -> Iterator[CompileEvent]:
+    region = str(row.compile_id)
+    function = re.sub(r"torch_dynamo_resume_in_(.+?)_at_(\d+)", r"\1, from line \2", row.co_name)
+    file, line = row.co_filename, row.co_firstlineno
+    if not sources.is_model_code(file):
+        file, line = None, None
+    seconds = (row.dynamo_cumulative_compile_time_us or 0) / 1e6
+    if row.graph_op_count:
+        reason = f"{function}: {row.graph_op_count} operators, {row.guard_count} guards"
+        yield CompileEvent(
+            EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count
+        )
+    if row.has_guarded_code and not region.endswith("/0"):
+        guard = row.recompile_reason or "a guard failed"
+        if (found := _GUARD_LINE.search(guard)) and file and file.endswith(found[1]):
+            line = int(found[2])
+        yield CompileEvent(EventKind.RECOMPILE, _guard(guard), file, line, region, seconds)
+
+
+def _guard(failure: str) -> str:
+    text = re.split(r"  #|\n|\. Guard failed", re.sub(r"^\d+/\d+: ", "", failure))[0]
+    return re.sub(r"\._(?:modules|parameters|buffers)\['([^']+)'\]", r".\1", text).strip()
+
+
+def _headline(reason: str) -> str:
+    lines = (line.strip() for line in reason.splitlines())
+    return next((line for line in lines if line and not _PREAMBLE.match(line)), "unknown")
+
+
+def _region() -> str | None:
+    compile_id = torch._guards.CompileContext.current_compile_id()
+    return str(compile_id) if compile_id else None

@@ -1,0 +1,70 @@
+"""From an exception to the one line that names its cause."""
+
+import re
+import traceback
+from pathlib import Path
+
+import torch
+
+from compiletui.errors import CompiletuiError
+from compiletui.profiling.capture import sources
+
+_LONGEST = 400
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+# The line of a compiler's or a nested traceback's output that states the error.
+_STATES_ERROR = re.compile(r"^[\w.]*(Error|Exception): \S|\berror: \S")
+
+
+class UnavailableError(CompiletuiError):
+    """A backend cannot run here. The message says why, and what to install."""
+
+
+def cause(error: BaseException) -> str:
+    """The innermost error's type and message, and the user's line that led to it."""
+    where = _user_line(error)
+    error = _innermost(error)
+    if isinstance(error, CompiletuiError):
+        return str(error)
+    if isinstance(error, SystemExit):
+        message = f"it called exit({error.code!r})"
+    elif isinstance(error, SyntaxError) and error.filename:
+        message = f"{type(error).__name__}: {error.msg}"
+        where = f"{Path(error.filename).name}:{error.lineno}"
+    else:
+        message = f"{type(error).__name__}: {_telling_line(str(error))}".rstrip(": ")
+    if len(message) > _LONGEST:
+        message = message[: _LONGEST - 3] + "..."
+    return f"{message} ({where})" if where else message
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    error = _innermost(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    """Looks through Dynamo's and Inductor's wrappers, which keep the real error this way."""
+    while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
+        error = inner
+    return error
+
+
+def _telling_line(message: str) -> str:
+    lines = [line.strip() for line in _COLOURS.sub("", message).splitlines() if line.strip()]
+    if stated := [line for line in lines[1:] if _STATES_ERROR.search(line)]:
+        return stated[-1] if "Traceback" in message else stated[0]
+    if len(lines) > 1 and lines[0].endswith(":"):
+        return f"{lines[0]} {lines[1]}"
+    return lines[0] if lines else ""
+
+
+def _user_line(error: BaseException) -> str | None:
+    # Dynamo keeps the stack of the code that it was tracing.
+    traced = getattr(error, "real_stack", None) or ()
+    frames = [*traceback.extract_tb(error.__traceback__), *traced]
+    theirs = [frame for frame in frames if sources.is_model_code(frame.filename)]
+    own = [frame for frame in theirs if not sources.is_installed(frame.filename)] or theirs
+    return f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else None

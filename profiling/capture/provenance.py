@@ -1,0 +1,174 @@
+"""Which graph nodes, and so which modules and lines, each of Inductor's call sites computes.
+
+Uses private names of torch 2.11 to 2.14. If they have moved, cells are matched by order instead.
+"""
+
+import functools
+import re
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.records.labels import Phase
+
+_HANDLE = re.compile(r"# \[Provenance debug handles\] (\S+):(\d+)$")
+_MOVE_NO_DATA = ("getitem", "aten.reshape", "aten._unsafe_view", "aten.sym_", "aten.empty")
+_PHASES = {"is_forward": Phase.FORWARD, "is_backward": Phase.BACKWARD}
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    modules: tuple[str, ...]
+    """Expressions for the modules around it, outermost first, relative to its compiled frame."""
+    source: tuple[str, int] | None
+    phase: Phase = Phase.FORWARD
+    operator: str = ""
+
+
+@dataclass(frozen=True)
+class CallSite:
+    name: str
+    line: int
+    library: bool
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    region: str
+    backward: bool
+    file: str
+    code: str
+    sites: dict[int, CallSite]
+    """By every line of the code that belongs to the site."""
+
+
+@dataclass
+class Provenance:
+    graphs: dict[int, Graph] = field(default_factory=dict)
+    """By the id of the `CompiledFxGraph`."""
+    captured: dict[str, list[Node]] = field(default_factory=dict)
+    """The operators that Dynamo captured, by region."""
+
+    def listen(self) -> None:
+        from torch._dynamo.output_graph import OutputGraph
+        from torch._inductor import config
+        from torch._inductor.output_code import CompiledFxGraph
+
+        config.trace.provenance_tracking_level = 1
+        # A cached graph never passes our hook, and keeps stale lines after its file is edited.
+        # Compiled kernels stay cached.
+        config.fx_graph_cache = False
+        config.fx_graph_remote_cache = False
+        torch._functorch.config.enable_autograd_cache = False
+        _after(CompiledFxGraph, "__init__", self._on_inductor_graph)
+        _before(OutputGraph, "call_user_compiler", self._on_dynamo_graph)
+
+    def _on_dynamo_graph(self, _: Any, module: fx.GraphModule, *__: Any, **___: Any) -> None:
+        graphs = (sub.graph for sub in module.modules() if isinstance(sub, fx.GraphModule))
+        nodes = [node for graph in graphs for node in graph.nodes if node.op.startswith("call_")]
+        self.captured[_region()] = [_describe(node, Phase.FORWARD) for node in nodes]
+
+    def _on_inductor_graph(
+        self, compiled: Any, _: Any, lowering: Any, module: fx.GraphModule, *__: Any, **___: Any
+    ) -> None:
+        from torch._inductor.debug import _inductor_triton_kernel_to_post_grad_node_info as handles
+
+        phase = Phase.BACKWARD if lowering.is_backward else Phase.FORWARD
+        by_name = {node.name: node for node in module.graph.nodes}
+        code = Path(lowering.cache_path).read_text()
+        sites: dict[int, CallSite] = {}
+        for name, handle, lines in _site_lines(code):
+            nodes = [by_name[node] for node in handles.get(handle, ()) if node in by_name]
+            library = f"\n{name} = async_compile." not in code
+            described = tuple(_describe(node, phase) for node in _computing(nodes, library))
+            sites |= dict.fromkeys(lines, CallSite(name, lines[-1], library, described))
+        name = f"{len(self.graphs)} {phase}"
+        graph = Graph(name, _region(), lowering.is_backward, lowering.cache_path, code, sites)
+        self.graphs[id(compiled)] = graph
+
+
+def _site_lines(code: str) -> list[tuple[str, str, range]]:
+    """Each site's kernel, its handle, and the lines from its comment to its call."""
+    lines = code.splitlines()
+    comments = [(n, found) for n, text in enumerate(lines, 1) if (found := _HANDLE.search(text))]
+    ends = [number for number, _ in comments[1:]] + [len(lines) + 1]
+    result = []
+    for (start, found), end in zip(comments, ends, strict=False):
+        name = found[1]
+        calls = (n for n in range(start + 1, end) if name in lines[n - 1].partition("#")[0])
+        result.append((name, f"{name}:{found[2]}", range(start, next(calls, start + 1) + 1)))
+    return result
+
+
+def _computing(nodes: list[fx.Node], library: bool) -> list[fx.Node]:
+    """Without views, which belong to whatever kernel happens to read through them."""
+    real = [
+        node
+        for node in nodes
+        if node.op == "call_function"
+        and not getattr(node.target, "is_view", False)
+        and not str(getattr(node.target, "__name__", "")).startswith(_MOVE_NO_DATA)
+        and not str(node.target).startswith(_MOVE_NO_DATA)
+    ]
+    if library and len(real) > 1:
+        # Its other origins made its inputs, and are computed by the kernels before it.
+        order = {node: index for index, node in enumerate(real[0].graph.nodes)}
+        return [max(real, key=order.__getitem__)]
+    return real or nodes
+
+
+def _describe(node: fx.Node, phase: Phase) -> Node:
+    meta = node.meta
+    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    operator = str(meta.get("original_aten") or node.target)
+    return Node(
+        name=node.name,
+        modules=tuple(entry[0] for entry in stack.values()),
+        source=sources.innermost_line(meta.get("stack_trace") or ""),
+        phase=_PHASES.get(meta.get("partitioner_tag", ""), phase),
+        operator=operator.split(".")[1] if "." in operator else operator,
+    )
+
+
+def _region() -> str:
+    return str(torch._guards.CompileContext.current_compile_id())
+
+
+def _before(owner: type, name: str, listener: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        _softly(listener, args, kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def _after(owner: type, name: str, listener: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        _softly(listener, args, kwargs)
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def _softly(listener: Callable[..., None], args: Any, kwargs: Any) -> None:
+    """Our listening must never be what fails a compile."""
+    try:
+        listener(*args, **kwargs)
+    except Exception:
+        print(f"No provenance for this graph:\n{traceback.format_exc()}")

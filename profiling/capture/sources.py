@@ -1,0 +1,73 @@
+"""Which files count as the model's code, what they are called, and what they held."""
+
+import functools
+import importlib.util
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[2]
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_MACHINERY = ("torch/", "triton/", "functorch/", "typing_extensions.py")
+_FRAME = re.compile(r'File "(.+?)", line (\d+)')
+
+
+@functools.cache
+def is_model_code(filename: str) -> bool:
+    """Everything but torch, the standard library, generated code and our own harness.
+
+    Model libraries such as torchvision count: their lines are the model's.
+    """
+    if not filename.endswith(".py") or filename.startswith("<"):
+        return False
+    name = public_name(filename)
+    if name.startswith("compiletui/"):
+        return name.startswith("compiletui/workloads/builders/")
+    if is_installed(filename):
+        return not name.startswith(_MACHINERY)
+    torch_folder = Path(sys.modules["torch"].__path__[0])
+    folders = (sysconfig.get_path("stdlib"), torch_folder, os.getenv("TORCHINDUCTOR_CACHE_DIR"))
+    return not any(Path(filename).is_relative_to(folder) for folder in folders if folder)
+
+
+def is_installed(filename: str) -> bool:
+    return _INSTALLED.match(filename) is not None
+
+
+@functools.cache
+def public_name(filename: str) -> str:
+    """A library's file from its package down; the user's own by its whole path."""
+    if Path(filename).is_relative_to(_PACKAGE):
+        return str(Path(filename).relative_to(_PACKAGE.parent))
+    return _INSTALLED.sub("", filename)
+
+
+def innermost_line(stack_trace: str) -> tuple[str, int] | None:
+    """The last frame of model code in a formatted stack."""
+    frames = [(file, int(line)) for file, line in _FRAME.findall(stack_trace)]
+    return next((frame for frame in reversed(frames) if is_model_code(frame[0])), None)
+
+
+class Sources:
+    """Made right after the workload is built, so that a later edit cannot shift the lines."""
+
+    def __init__(self) -> None:
+        loaded = (
+            vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")
+        )
+        own = (file for file in loaded if isinstance(file, str) and not is_installed(file))
+        self._early = {file: _text(file) for file in own if is_model_code(file)}
+
+    def texts(self, filenames: Iterable[str]) -> dict[str, str]:
+        found = {public_name(file): self._early.get(file) or _text(file) for file in filenames}
+        return {name: text for name, text in found.items() if text}
+
+
+def _text(filename: str) -> str:
+    try:
+        return importlib.util.decode_source(Path(filename).read_bytes())
+    except (OSError, SyntaxError, UnicodeError):
+        return ""

@@ -1,0 +1,120 @@
+"""Step 3 of the method: eager and the backend in short blocks, by turns, in random order.
+
+A host can slow down twofold within minutes. Neighbouring blocks see the same host, so their ratio
+holds when neither time does.
+"""
+
+import gc
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+from compiletui.profiling import speedup
+from compiletui.profiling.capture.step import Step
+from compiletui.profiling.records.measurements import Samples
+
+_BLOCK_S = 0.02
+_ENOUGH_ROUNDS = 20
+_FEWEST_ROUNDS = 6
+"""The fewest that give a 95% interval."""
+_TIGHT = 0.005
+_LATENCY_SAMPLES = 50
+_LONG_STEP_S = 0.05
+
+
+class Side:
+    def __init__(self, step: Step, restore: Callable[[], None], budget_s: float) -> None:
+        self._step, self._restore = step, restore
+        self._inputs = len(step.subject.calls)
+        self._count = self._inputs
+        self._step_s = math.inf
+        self.blocks_us: list[float] = []
+        self.latencies_us: list[float] = []
+        target_s = min(_BLOCK_S, budget_s / _ENOUGH_ROUNDS / 2.5)
+        for _ in range(3):
+            self._step_s = self.block() / 1e6
+            # A GPU overlaps one step's end with the next one's launches, which takes a few steps.
+            overlapping = 4 if step.subject.device.type == "cuda" and self._is_short else 1
+            steps = max(target_s / self._step_s, overlapping)
+            self._count = math.ceil(steps / self._inputs) * self._inputs
+            if not self._is_short:
+                break
+
+    @property
+    def _is_short(self) -> bool:
+        return self._step_s < _LONG_STEP_S
+
+    def block(self) -> float:
+        """Microseconds per step, back to back."""
+        self._restore()
+        if self._is_short:
+            # The other side has just had the caches.
+            self._step.run(1)
+        self._step.synchronize()
+        began = time.perf_counter_ns()
+        self._step.run(self._count)
+        self._step.synchronize()
+        return (time.perf_counter_ns() - began) / 1e3 / self._count
+
+    def take_latencies(self, budget_s: float) -> None:
+        """Adds a few passes over the inputs, each step alone on an idle device."""
+        self._restore()
+        wanted = min(_LATENCY_SAMPLES / 2, budget_s / self._step_s)
+        for index in range(max(1, round(wanted / self._inputs)) * self._inputs):
+            self.latencies_us.append(self._alone(index % self._inputs))
+
+    def samples(self) -> Samples:
+        return Samples(_rounded(self.blocks_us), self._count, _rounded(self.latencies_us))
+
+    def _alone(self, index: int) -> float:
+        step = self._step
+        step.synchronize()
+        with step.grad_mode():
+            if step.subject.device.type != "cuda":
+                began = time.perf_counter_ns()
+                step.once(index)
+                return (time.perf_counter_ns() - began) / 1e3
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            # An event is created by its first use, which must not fall inside the measurement.
+            end.record()
+            start.record()
+            step.once(index)
+            end.record()
+            end.synchronize()
+            return float(start.elapsed_time(end)) * 1e3
+
+
+def sample(sides: Sequence[Side], budget_s: float, compiles: Callable[[], int]) -> bool:
+    """Fills in the sides' samples. True if something compiled meanwhile; that round is dropped."""
+    gc.collect()
+    gc.freeze()
+    order, shuffler = list(sides), random.Random()
+    began, dropped = time.monotonic(), 0
+    while not _enough(sides, (time.monotonic() - began) / budget_s):
+        shuffler.shuffle(order)
+        before = compiles()
+        blocks = [side.block() for side in order]
+        if compiles() != before and dropped < _ENOUGH_ROUNDS:
+            dropped += 1
+            continue
+        for side, block in zip(order, blocks, strict=True):
+            side.blocks_us.append(block)
+    for side in (*order, *reversed(order)):
+        side.take_latencies(budget_s / 16)
+    return dropped > 0
+
+
+def _enough(sides: Sequence[Side], spent: float) -> bool:
+    """`spent` is the share of the budget used. Slow steps may overrun it to get enough rounds."""
+    rounds = len(sides[0].blocks_us)
+    if rounds < _ENOUGH_ROUNDS:
+        return rounds >= _FEWEST_ROUNDS and spent > 4
+    eager = sides[0].blocks_us if len(sides) > 1 else [1.0] * rounds
+    return spent > 1 or speedup.paired(eager, sides[-1].blocks_us).half_width <= _TIGHT
+
+
+def _rounded(times: list[float]) -> tuple[float, ...]:
+    return tuple(float(f"{value:.6g}") for value in times)

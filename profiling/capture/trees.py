@@ -1,0 +1,72 @@
+"""Finding the tensors and modules inside inputs, outputs and callables."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from compiletui.profiling.capture import sources
+
+_DEEPEST = 8
+
+
+def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Every tensor, module and plain value in `value`, with a path such as `output.logits[0]`."""
+    children: list[tuple[str, Any]]
+    if isinstance(value, Tensor | nn.Module) or depth > _DEEPEST:
+        yield path, value
+        return
+    if isinstance(value, Mapping):
+        children = [(f"[{key!r}]", item) for key, item in value.items()]
+    elif isinstance(value, tuple | list):
+        children = [(f"[{index}]", item) for index, item in enumerate(value)]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        children = [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    elif hasattr(value, "__dict__") and not (callable(value) or inspect.ismodule(value)):
+        children = [(f".{k}", item) for k, item in vars(value).items() if not k.startswith("_")]
+    else:
+        yield path, value
+        return
+    for step, child in children:
+        yield from leaves(child, path + step, depth + 1)
+
+
+def held_by(function: Any, depth: int = 0) -> Iterator[tuple[str, Tensor | nn.Module]]:
+    """The modules and tensors that a callable uses besides its arguments, by variable name."""
+    if isinstance(function, nn.Module):
+        yield "", function
+        return
+    if depth > _DEEPEST:
+        return
+    for name, variable in _variables(function).items():
+        for path, leaf in leaves(variable, name, _DEEPEST - 2):
+            if isinstance(leaf, Tensor | nn.Module):
+                yield path, leaf
+            elif callable(leaf) and leaf is not function and not isinstance(leaf, type):
+                for inner, held in held_by(leaf, depth + 3):
+                    yield inner or path, held
+
+
+def _variables(function: Any) -> dict[str, Any]:
+    if isinstance(function, functools.partial):
+        return {"": function.func, "args": function.args, **function.keywords}
+    if inspect.ismethod(function):
+        owner = function.__self__
+        return {"": owner} if isinstance(owner, nn.Module) else dict(getattr(owner, "__dict__", {}))
+    if not inspect.isfunction(function):
+        return dict(getattr(function, "__dict__", {}))
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    found = {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
+    if sources.is_model_code(code.co_filename):
+        names = _global_names(code)
+        found |= {name: value for name, value in function.__globals__.items() if name in names}
+    return found | {"defaults": function.__defaults__} | (function.__kwdefaults__ or {})
+
+
+def _global_names(code: Any) -> set[str]:
+    inner = (_global_names(constant) for constant in code.co_consts if inspect.iscode(constant))
+    return set(code.co_names).union(*inner)

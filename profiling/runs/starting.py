@@ -1,0 +1,43 @@
+"""Starting one run and waiting for it, for front ends that keep no runner."""
+
+import time
+from collections.abc import Callable
+
+from compiletui.errors import InputError, UsageError
+from compiletui.profiling.runs import planning, store
+from compiletui.profiling.runs.request import Request
+from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.runs.runner import Runner
+
+_POLL_S = 0.2
+
+
+def start(request: Request, resume: str | None = None) -> Run:
+    """A new run, or with `resume` the rest of an old one."""
+    if resume is None:
+        planning.check(request)
+        with Runner(request.python) as runner:
+            return runner.start(request)
+    if request != Request():
+        raise UsageError("--resume goes on with a run's own plan, so it takes no other choices")
+    run = store.find(resume)
+    if run is None:
+        raise InputError(f"no such run: {resume}")
+    if not run.live and not all(cell.state.status.measured for cell in run.cells()):
+        with Runner(run.plan.python) as runner:
+            runner.resume(run)
+    return run
+
+
+def follow(run: Run, report: Callable[[list[Cell]], None] = lambda _: None) -> None:
+    """Returns when the run has ended. Ctrl-C cancels it; a hang-up leaves it running."""
+    try:
+        while run.live:
+            report(run.cells())
+            time.sleep(_POLL_S)
+    except KeyboardInterrupt:
+        run.cancel()
+        while run.live:
+            time.sleep(_POLL_S / 4)
+        raise
+    report(run.cells())

@@ -1,0 +1,46 @@
+"""Naming groups of work for people."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from compiletui.profiling.analysis.attribution.groups import Basis, Group
+from compiletui.profiling.analysis.attribution.model import Kind, Unit
+from compiletui.profiling.records.labels import Phase, Place
+
+ROOT = "(model)"
+UNMATCHED = "(unmatched)"
+_MOST_NAMES = 4
+
+
+def listed(names: Iterable[str]) -> str:
+    """Such as "mul x2, relu, +3 more"."""
+    parts = [name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items()]
+    more = len(parts) - _MOST_NAMES
+    return ", ".join(parts if more <= 1 else [*parts[:_MOST_NAMES], f"+{more} more"])
+
+
+def location(place: Place) -> str:
+    return f"{PurePosixPath(place.file).name}:{place.line}" if place.file else ""
+
+
+def common_module(modules: Iterable[str]) -> str:
+    return ".".join(os.path.commonprefix([module.split(".") for module in modules]))
+
+
+def group_label(group: Group, units: list[Unit]) -> str:
+    """Where the work is and what it is, such as "layer1.0: batch_norm, relu_"."""
+    if units[0].kind is Kind.INPUT_COPY:
+        return "copying inputs for a CUDA graph's replay"
+    what = listed(unit.name for unit in units)
+    if not group.keys:
+        return f"{UNMATCHED} {what}"
+    first = group.keys[0]
+    modules = list(dict.fromkeys(key.place.module for key in group.keys))
+    parent = common_module(modules)
+    children = [module.removeprefix(parent).lstrip(".") for module in modules if module != parent]
+    where = " ".join(filter(None, (parent, "+".join(children[:3]) + "+..." * (len(children) > 3))))
+    phase = "" if first.phase is Phase.FORWARD else f" {first.phase}"
+    label = f"{where or location(first.place) or ROOT}{phase}: {what}"
+    return f"{UNMATCHED} {label}" if group.basis is Basis.UNMATCHED else label
