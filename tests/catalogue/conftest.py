@@ -1,0 +1,20 @@
+import pytest
+import torch
+from torch._inductor import config
+
+
+@pytest.fixture(autouse=True)
+def untouched_torch():
+    """A worker may change torch's settings for good. A test in this process may not."""
+    threads, matmul = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    torch.set_num_threads(1)
+    with config.patch(freezing=False):
+        yield
+    torch.set_num_threads(threads)
+    torch.set_float32_matmul_precision(matmul)
+    torch.compiler.reset()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
