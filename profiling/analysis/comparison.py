@@ -6,6 +6,7 @@ from functools import cached_property
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.analysis.attribution.matching import Matching, is_labelled, side_of
 from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.measurements import Limits
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.trace.model import Trace
 
@@ -38,6 +39,11 @@ class Comparison:
     @cached_property
     def matching(self) -> Matching:
         return Matching(*(side_of(cell, self.eager) for cell in (*self.cells, self.eager)))
+
+    @cached_property
+    def limits(self) -> Limits | None:
+        """The eager cell measures them, as the last thing in its turn."""
+        return self.eager.folder.limits.read()
 
     @property
     def walls_us(self) -> tuple[float, float] | None:

@@ -14,6 +14,10 @@ from compiletui.profiling.speedup import Speedup, Verdict
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.trace.reader import read_trace
 
+_WIDE = 0.05
+_DRIFT = 1.25
+_DISTURBANCES = ("gpu-shared", "throttled", "compiled-while-timing", "unpaired")
+
 
 @functools.lru_cache(maxsize=16)
 def trace_of(cell: Cell) -> Trace:
@@ -26,10 +30,27 @@ def trace_of(cell: Cell) -> Trace:
 
 def notices(cell: Cell) -> tuple[Notice, ...]:
     """What a reader of any of the cell's numbers must know."""
+    found = [*cell.state.warnings, *doubts(cell)]
     if cell.state.status is Status.WRONG:
         message = f"its results differ from eager's, so no time here is a win: {cell.state.error}"
-        return (Notice("wrong", message), *cell.state.warnings)
-    return cell.state.warnings
+        found.insert(0, Notice("wrong", message))
+    return tuple(dict.fromkeys(found))
+
+
+def doubts(cell: Cell) -> list[Notice]:
+    """Why its timing may be off: what the worker saw, and what the samples show."""
+    found = [notice for notice in cell.state.warnings if notice.code in _DISTURBANCES]
+    if cell.timing is None:
+        return found
+    if (width := speedup.of(cell.timing).half_width) > _WIDE:
+        found.append(Notice("wide-interval", f"the speed-up is known only to within {width:.0%}"))
+    blocks = cell.timing.eager.blocks_us
+    third = max(len(blocks) // 3, 1)
+    drift = statistics.median(blocks[-third:]) / statistics.median(blocks[:third])
+    if max(drift, 1 / drift) > _DRIFT:
+        message = f"eager's own time moved {drift - 1:+.0%} during timing, so trust only the ratio"
+        found.append(Notice("drift", message))
+    return found
 
 
 def wall_us(cell: Cell) -> float | None:

@@ -12,8 +12,10 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.trace.export import Part
 from compiletui.profiling.trace.select import only_steps
 from compiletui.profiling.views.cells import OF_CELL
+from compiletui.profiling.views.cells.detail import export_arguments
 from compiletui.profiling.views.runs.matrix import matrix
 from compiletui.profiling.views.runs.summary import summary
 from compiletui.profiling.views.selection import Selection, sibling
@@ -68,6 +70,17 @@ class RunSource:
             view = OF_ONE[name](only_steps(measures.trace_of(cell), steps))
         warnings = (*measures.notices(cell), *view.warnings)
         return replace(view, warnings=tuple(dict.fromkeys(warnings)))
+
+    def export_parts(self, cells: Sequence[Cell]) -> list[Part]:
+        """Their traces. Eager's kernels get the fusion groups of the first compiled cell."""
+        compiled = [cell for cell in cells if cell.plan.backend != EAGER]
+        parts = []
+        for cell in cells:
+            trace, is_eager = measures.trace_of(cell), cell.plan.backend == EAGER
+            pair = self.comparison(compiled[0] if is_eager and compiled else cell)
+            arguments = export_arguments(pair, baseline=is_eager) if pair.labelled else None
+            parts.append(Part(trace, cell.plan.backend, arguments))
+        return parts
 
     def comparison(self, cell: Cell, against: str = EAGER) -> Comparison:
         cells = self.run.cells()

@@ -50,6 +50,13 @@ def size(count: float) -> str:
     return f"{count:.1f} TiB"
 
 
+def rate(per_second: float, unit: str) -> str:
+    if is_unknown(per_second):
+        return ""
+    prefix, scale = ("T", 1e12) if per_second >= 1e12 else ("G", 1e9)
+    return f"{per_second / scale:.3g} {prefix}{unit}"
+
+
 def assignments(values: Mapping[str, object]) -> str:
     """Parameters as they are typed after `-p`."""
     return " ".join(f"{name}={spell(value)}" for name, value in values.items())

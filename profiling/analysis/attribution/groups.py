@@ -143,7 +143,7 @@ def _basis(group: Group, before: set[Place], after: set[Place]) -> Basis:
 
 
 def _split_library_calls(group: Group, sides: tuple[Side, Side]) -> list[Group]:
-    """One line can hold several library calls, as any backward product does. Pairs them by shapes."""
+    """Pairs the library calls of one line by shapes. Any backward product has two."""
     before, after = ([unit for unit in units if unit.library] for units in group.sides)
     if len(before) < 2 or sorted(u.shapes for u in before) != sorted(u.shapes for u in after):
         return [group]

@@ -1,5 +1,7 @@
 """From a labelled trace to units: which operator or call site launched each kernel, and where."""
 
+import json
+
 import numpy as np
 
 from compiletui.profiling.analysis.attribution.marks import Marks
@@ -63,7 +65,7 @@ def read_units(trace: Trace, labels: Labels) -> Labelled:
         key = Key(
             mark.phase, marks.place(source), library_of(names[call]) if call != NONE else None
         )
-        return Unit(kind, name, {f"row {row}": key}, shapes=shapes[call] if call != NONE else "")
+        return Unit(kind, name, {f"row {row}": key})
 
     units: dict[object, tuple[int, Unit]] = {}
     unit = np.zeros(len(launch), np.int64)
@@ -86,7 +88,9 @@ def read_units(trace: Trace, labels: Labels) -> Labelled:
             units[identity] = len(units), new
         unit[row], found = units[identity]
         if library[row] != NONE:
-            found.shapes = shapes[library[row]]
+            # Inductor adds an `out=` argument, and may take a bias apart.
+            operands = json.loads(shapes[library[row]] or "[]")
+            found.shapes = str(operands[1:3] if "add" in names[library[row]] else operands[:2])
     return Labelled(trace, labels, [found for _, found in units.values()], unit)
 
 

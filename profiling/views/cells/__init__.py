@@ -3,11 +3,18 @@
 from collections.abc import Callable
 
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.views.cells import delta, places
+from compiletui.profiling.views import findings
+from compiletui.profiling.views.cells import compiling, delta, headroom, places, why
 from compiletui.profiling.views.table import View
 
 OF_CELL: dict[str, Callable[[Comparison], View]] = {
+    "why": why.why,
+    "host": why.host_time,
     "delta": delta.delta,
     "layers": places.layers,
     "lines": places.lines,
+    "headroom": headroom.headroom,
+    "compile": compiling.events,
+    "phases": compiling.phases,
+    "findings": findings.of_cell,
 }

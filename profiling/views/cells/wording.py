@@ -1,6 +1,6 @@
 """Naming groups of work for people."""
 
-import os
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -26,14 +26,18 @@ def location(place: Place) -> str:
 
 
 def common_module(modules: Iterable[str]) -> str:
-    return ".".join(os.path.commonprefix([module.split(".") for module in modules]))
+    levels = zip(*(module.split(".") for module in modules), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return ".".join(names[0] for names in shared)
 
 
 def group_label(group: Group, units: list[Unit]) -> str:
     """Where the work is and what it is, such as "layer1.0: batch_norm, relu_"."""
     if units[0].kind is Kind.INPUT_COPY:
         return "copying inputs for a CUDA graph's replay"
-    what = listed(unit.name for unit in units)
+    # One `linear` is two units: its product, and the views and copies around that.
+    calls = {unit.name for unit in units if unit.library}
+    what = listed(unit.name for unit in units if unit.library or unit.name not in calls)
     if not group.keys:
         return f"{UNMATCHED} {what}"
     first = group.keys[0]

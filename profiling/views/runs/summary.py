@@ -91,6 +91,10 @@ def _cell_row(cell: Cell) -> tuple[dict[str, object], tuple[Notice, ...]]:
     for part in (_checked, _timed, _compiled, _profiled):
         try:
             row |= part(cell)
+            if part is _timed:
+                notices += tuple(measures.doubts(cell))
+            if part is _profiled and cell.profiled:
+                notices += measures.trace_of(cell).warnings
         except InputError as error:
             notices += (Notice("damaged-run", str(error)),)
     return row, tuple(dict.fromkeys(notices))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from compiletui.profiling.analysis.families import Family, classify
 from compiletui.profiling.analysis.ranges import MODULE_PREFIX, named
 from compiletui.profiling.trace.model import HostKind, Trace
+from compiletui.profiling.views import findings
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import (
     communication,
@@ -29,6 +30,7 @@ OF_ONE: dict[str, Callable[[Trace], View]] = {
     "modules": ranges.modules,
     "frames": ranges.frames,
     "memory": memory.memory,
+    "findings": findings.of_trace,
     "totals": totals.totals,
 }
 

@@ -1,7 +1,6 @@
 """What an export of a source holds."""
 
 from compiletui.errors import UsageError
-from compiletui.profiling.analysis import measures
 from compiletui.profiling.trace.export import Part
 from compiletui.profiling.views.selection import Selection
 from compiletui.profiling.views.sources import RunSource, Source
@@ -12,7 +11,7 @@ def parts_of(source: Source, selection: Selection) -> list[Part]:
     """A trace, or a run's cell on each of the chosen backends."""
     if isinstance(source, RunSource):
         cells = selection.one_work(source.run.cells())
-        return [Part(measures.trace_of(cell), cell.plan.backend) for cell in cells]
+        return source.export_parts(cells)
     if isinstance(source, RanksSource):
         raise UsageError(f"export takes one trace of a folder, such as {source.files[0]}")
     refuse_cells(selection, "a trace")

@@ -1,0 +1,24 @@
+"""Diagnoses, each with its evidence, the time at stake and a next step."""
+
+from compiletui.profiling.analysis.findings import capture, host, kernels, noise
+from compiletui.profiling.analysis.findings.finding import Evidence, Finding
+
+_RULES = (
+    host.host_bound,
+    host.host_sync,
+    capture.graph_break,
+    capture.recompile,
+    capture.eager_fallback,
+    capture.cudagraph_skipped,
+    kernels.slower_fusion,
+    kernels.layout_copies,
+    kernels.underfilled_grid,
+    kernels.tf32_off,
+    noise.noisy,
+)
+
+
+def find(evidence: Evidence) -> list[Finding]:
+    """The most time at stake first. Stakes overlap, so they do not add up."""
+    found = [finding for rule in _RULES for finding in rule(evidence)]
+    return sorted(found, key=lambda finding: -(finding.at_stake_us or 0))

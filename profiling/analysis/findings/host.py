@@ -1,0 +1,99 @@
+"""Findings about a device that waits for its host."""
+
+from collections.abc import Iterator
+
+from compiletui.profiling.analysis import host, idle, intervals
+from compiletui.profiling.analysis.attribution.marks import Marks
+from compiletui.profiling.analysis.findings.finding import Evidence, Finding
+from compiletui.profiling.analysis.host import Task
+from compiletui.profiling.records.labels import Place
+from compiletui.profiling.trace.model import Trace
+
+_BOUND = 0.25
+"""The share of a step from which its host is what limits it."""
+_MOST_SYNCS = 5
+
+
+def host_bound(evidence: Evidence) -> Iterator[Finding]:
+    trace, wall = evidence.trace, evidence.wall_us
+    if trace is None:
+        return
+    if not trace.on_gpu:
+        yield from _overhead_bound(trace, wall)
+        return
+    waiting, caveat = evidence.idle_us, ""
+    if waiting is None or wall is None:
+        causes = idle.idle_by_cause(trace)
+        waiting = trace.step_us(int(causes["total_ns"][causes["cause"] == idle.Cause.HOST].sum()))
+        wall = trace.step_us(intervals.Intervals.covering(trace.work).span)
+        caveat = " The profiler slows the host, so this is an upper bound."
+    if waiting <= _BOUND * wall:
+        return
+    message = (
+        f"The GPU idles for {waiting / wall:.0%} of the step while the host makes "
+        f"{host.launches(trace):.0f} launches.{caveat}"
+    )
+    choice = evidence.choice
+    if host.replayed_share(trace) > 0.5 or (choice and choice.cuda_graphs):
+        advice = "Give each step more work, such as a larger batch, or compile more of it at once."
+        yield Finding("host-bound", message, waiting, advice)
+        return
+    trial = "reduce-overhead" if choice else None
+    if choice and choice.options:
+        trial = evidence.with_option("triton.cudagraphs", True) or trial
+    advice = 'Replay it as a CUDA graph, with mode="reduce-overhead", or use a larger batch.'
+    yield Finding("host-bound", message, waiting, advice, try_backend=trial)
+
+
+def _overhead_bound(trace: Trace, wall_us: float | None) -> Iterator[Finding]:
+    tasks = host.host_us(trace)
+    overhead = tasks[Task.GUARDS] + tasks[Task.ENTERING] + tasks[Task.GENERATED]
+    if wall_us and (share := overhead / sum(tasks.values())) > _BOUND:
+        message = f"Guards and calls into compiled code take {share:.0%} of the profiled step."
+        advice = "Compile a larger piece of the program, or give each call more work."
+        yield Finding("host-bound", message, share * wall_us, advice)
+
+
+def host_sync(evidence: Evidence) -> Iterator[Finding]:
+    trace = evidence.trace
+    if trace is None:
+        return
+    syncs = idle.synchronizations(trace)
+    syncs = syncs[syncs["operator"] != ""]
+    places = _places(evidence)
+    by_place: dict[tuple[str, Place, str], list[int]] = {}
+    for _, in_step in syncs.groupby("step"):
+        for index, sync in enumerate(in_step.to_dict("records")):
+            place = places[index] if len(places) == len(in_step) else Place()
+            key = sync["operator"], place, sync["frame"]
+            by_place.setdefault(key, []).append(sync["idle_ns"])
+    worst = sorted(by_place.items(), key=lambda item: -sum(item[1]))[:_MOST_SYNCS]
+    scale = host.unprofiled_scale(trace, evidence.wall_us)
+    for (operator, place, frame), pauses in worst:
+        stake = trace.step_us(sum(pauses)) * scale
+        times = len(pauses) / trace.step_count
+        yield Finding(
+            "host-sync",
+            f"{operator}{f' in {frame}' if frame else ''} makes the host wait for the GPU "
+            f"{'once' if times == 1 else f'{times:.3g} times'} a step, which empties its queue.",
+            stake if evidence.idle_us is None else min(stake, evidence.idle_us),
+            "Keep the value on the GPU, with torch.where or a mask, or read it after the step.",
+            place,
+        )
+
+
+def _places(evidence: Evidence) -> list[Place]:
+    """Where each wait of the first labelled step was made."""
+    if evidence.side is None:
+        return []
+    labelled = evidence.side.labelled
+    marks, start = Marks(labelled.trace, labelled.labels), labelled.trace.host["start_ns"]
+    syncs = idle.synchronizations(labelled.trace)
+    found = []
+    for row in syncs["row"][(syncs["operator"] != "") & (syncs["step"] == 0)]:
+        mark = marks.at(int(start.iloc[row]))
+        place = marks.place(mark) if mark else Place()
+        if mark and mark.site is not None and (origins := labelled.labels.sites[mark.site].origins):
+            place = labelled.labels.places[origins[-1].place]
+        found.append(Place("", place.file, place.line))
+    return found

@@ -1,0 +1,134 @@
+"""The change in wall time, in parts that add up, and where the host's time goes."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from compiletui.errors import UsageError
+from compiletui.profiling.analysis import host, intervals, measures
+from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.traces import sides
+from compiletui.profiling.views.traces.families import families
+from compiletui.profiling.views.units import duration
+
+IDLE = "GPU idle"
+OVERLAP = "kernels overlapping"
+OUTSIDE = "outside operators"
+
+COLUMNS = (
+    *sides.COLUMNS,
+    Column(
+        "label",
+        Kind.TEXT,
+        "cause",
+        "A family of kernels, or the wall time that is left. That can dip below zero, "
+        "since kernels are timed under the profiler and the wall without it.",
+    ),
+    Column("is_family", Kind.FLAG, "family", "Whether the row is made of kernels.", brief=False),
+)
+HOST_COLUMNS = (
+    *sides.COLUMNS[:3],
+    Column("after_share", Kind.SHARE, "share", "Its part of the second side's host time."),
+    Column("label", Kind.TEXT, "host", "What the host was doing."),
+)
+
+
+@dataclass(frozen=True)
+class Balance:
+    """One cell's step."""
+
+    wall_us: float
+    busy_us: float
+    launches: float
+
+    @property
+    def idle_us(self) -> float:
+        return self.wall_us - self.busy_us
+
+
+def balance(cell: Cell, wall_us: float | None = None) -> Balance:
+    trace, wall_us = measures.trace_of(cell), wall_us or measures.wall_us(cell)
+    if wall_us is None:
+        raise UsageError(f"{cell.title} was not timed")
+    return Balance(wall_us, intervals.busy_us(trace), host.launches(trace))
+
+
+def balances(comparison: Comparison) -> tuple[Balance, Balance]:
+    before, after = comparison.walls_us or (None, None)
+    return balance(comparison.baseline, before), balance(comparison.cell, after)
+
+
+def why(comparison: Comparison) -> View:
+    """Its caption is the answer in one sentence."""
+    by_family = families(comparison.before, comparison.after)
+    rows = by_family.frame.assign(is_family=True)
+    before, after = balances(comparison)
+    rest = {
+        OVERLAP: (before.busy_us - rows["before_us"].sum(), after.busy_us - rows["after_us"].sum()),
+        IDLE if comparison.after.on_gpu else OUTSIDE: (before.idle_us, after.idle_us),
+    }
+    extra = [
+        {"label": label, "before_us": one, "after_us": other, "delta_us": other - one}
+        for label, (one, other) in rest.items()
+        if label != OVERLAP or min(one, other) < -1e-6
+    ]
+    table = pd.concat([rows, pd.DataFrame(extra).assign(is_family=False)])
+    sentence = _sentence(comparison, rows, before, after)
+    return replace(View.of("why", COLUMNS, table, sentence), warnings=by_family.warnings)
+
+
+def host_time(comparison: Comparison) -> View:
+    before, after = host.host_us(comparison.before), host.host_us(comparison.after)
+    rows: list[dict[str, object]] = [
+        {
+            "label": task.value,
+            "before_us": before[task],
+            "after_us": after[task],
+            "delta_us": after[task] - before[task],
+            "after_share": after[task] / (sum(after.values()) or 1),
+        }
+        for task in host.Task
+        if before[task] or after[task]
+    ]
+    caption = "Host time per step under the profiler, which inflates it; trust the proportions"
+    return View.of("host", HOST_COLUMNS, rows, caption)
+
+
+def _sentence(comparison: Comparison, rows: pd.DataFrame, before: Balance, after: Balance) -> str:
+    cell, clock = comparison.cell, comparison.after.clock
+    gain = measures.speedup_of(cell, comparison.baseline)
+    if gain is None:
+        spoiled = cell if cell.state.status is not Status.OK else comparison.baseline
+        return (
+            f"No verdict: {spoiled.plan.backend} is {spoiled.state.status}: {spoiled.state.error}."
+        )
+    work = f"{clock} goes from {duration(before.busy_us)} to {duration(after.busy_us)}"
+    if gain.verdict is Verdict.NOISE:
+        return f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x); {work}."
+    sign = -1 if gain.verdict is Verdict.FASTER else 1
+    headline = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
+    in_kernels, in_idle = after.busy_us - before.busy_us, after.idle_us - before.idle_us
+    if rows.empty or sign * in_idle > sign * in_kernels:
+        return f"{headline}, mostly on the host: {_host_cause(comparison, before, after)}; {work}."
+    top = rows.sort_values("delta_us", ascending=sign < 0).iloc[0]
+    noun = "kernel" if comparison.after.on_gpu else "operator"
+    count = f"{top['before_kernels']:.0f} {noun}{'' if top['before_kernels'] == 1 else 's'}"
+    return (
+        f"{headline}, mostly in {top['label']}: {count} of {duration(top['before_us'])} became "
+        f"{top['after_kernels']:.0f} of {duration(top['after_us'])}."
+    )
+
+
+def _host_cause(comparison: Comparison, before: Balance, after: Balance) -> str:
+    if after.idle_us < before.idle_us and after.launches < before.launches:
+        noun = "launches" if comparison.after.on_gpu else "operator calls"
+        return f"{before.launches:.0f} {noun} became {after.launches:.0f}"
+    first, second = host.host_us(comparison.before), host.host_us(comparison.after)
+    sign = 1 if after.idle_us > before.idle_us else -1
+    tasks = [task for task in host.Task if task is not host.Task.SYNCS]
+    task = max(tasks, key=lambda task: sign * (second[task] - first[task]))
+    return f"{'more' if sign > 0 else 'less'} time goes to {task}"

@@ -1,0 +1,42 @@
+"""What is wrong or worth trying, the most time at stake first."""
+
+from pathlib import PurePosixPath
+
+from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.analysis.findings import find
+from compiletui.profiling.analysis.findings.finding import Evidence
+from compiletui.profiling.trace.model import Trace
+from compiletui.profiling.views.table import Column, Kind, View
+
+COLUMNS = (
+    Column("at_stake_us", Kind.MICROS, "at stake", "Per step, the most that a cure could gain."),
+    Column("code", Kind.TEXT, "code", "The kind of finding."),
+    Column("where", Kind.TEXT, "where", "The line that has the most to do with it."),
+    Column("message", Kind.TEXT, "finding", "What was seen, with its evidence."),
+    Column("advice", Kind.TEXT, "next step", "What to try."),
+    Column("file", Kind.TEXT, "file", "The file.", brief=False),
+    Column("line", Kind.COUNT, "line", "The line's number.", brief=False),
+    Column("try_backend", Kind.TEXT, "try", "The backend that tests the advice.", brief=False),
+    Column("try_params", Kind.OBJECT, "with", "The parameters to change for it.", brief=False),
+)
+
+
+def of_cell(comparison: Comparison) -> View:
+    return _findings(Evidence(comparison=comparison))
+
+
+def of_trace(trace: Trace) -> View:
+    return _findings(Evidence(trace))
+
+
+def _findings(evidence: Evidence) -> View:
+    rows: list[dict[str, object]] = []
+    for finding in find(evidence):
+        file, line = finding.place.file, finding.place.line
+        where = f"{PurePosixPath(file).name}:{line}" if file else None
+        rows.append(vars(finding) | {"where": where, "file": file, "line": line})
+    trace = evidence.trace
+    caption = "Stakes overlap, so they do not add up" if rows else "Nothing stands out"
+    if trace and not trace.on_gpu:
+        caption = f"CPU time. {caption}"
+    return View.of("findings", COLUMNS, rows, caption, trace.warnings if trace else ())
