@@ -8,6 +8,7 @@ from compiletui.profiling.views.formats import records
 from compiletui.profiling.views.selection import Selection
 from compiletui.profiling.views.traces import OF_ONE, drill
 from compiletui.profiling.views.traces.detail import kernel_detail
+from compiletui.profiling.views.traces.kernels import by_family
 from compiletui.profiling.views.traces.source import open_traces
 from tests.trace.building import (
     annotation,
@@ -49,6 +50,13 @@ def test_an_operator_with_two_kernels_is_one_call(two_steps):
     assert found == [("[[4,4]]", 1, 20), ("[[2,2]]", 1, 5)]
     behind = records(drill.of_operator(two_steps, "aten::mm", "[[4,4]]"))
     assert column(behind, "name", "step_us") == {"gemm": 15, "split": 5}
+
+
+def test_one_trace_by_family():
+    trace = recorded("resnet18.eager")
+    top = records(by_family(trace))[0]
+    assert (top["name"], top["calls"], round(top["step_us"], 1)) == ("convolution", 100, 205.0)
+    assert drill.in_family(trace, "convolution").frame["share"].sum() == pytest.approx(top["share"])
 
 
 def test_one_kernel_in_detail(two_steps):

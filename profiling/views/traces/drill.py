@@ -3,6 +3,7 @@
 import numpy as np
 
 from compiletui.profiling.analysis.compare import match
+from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.analysis.kernels import family_labels
 from compiletui.profiling.analysis.operators import NO_LAUNCH, callers, host_text
 from compiletui.profiling.trace.model import Trace
@@ -16,6 +17,11 @@ def of_operator(trace: Trace, name: str, shapes: str | None) -> View:
     same_name = host_text(trace, "name", caller, NO_LAUNCH) == name
     same_shapes = host_text(trace, "shapes", caller) == (shapes or "")
     return kernels(trace, np.flatnonzero(same_name & same_shapes))
+
+
+def in_family(trace: Trace, family: str) -> View:
+    """For a row of one trace's `by_family`."""
+    return kernels(trace, np.flatnonzero(classify(trace) == family))
 
 
 def of_family(before: Trace, after: Trace, label: str) -> list[View]:

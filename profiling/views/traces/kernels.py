@@ -1,5 +1,8 @@
 """Time by kernel."""
 
+import pandas as pd
+
+from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.analysis.kernels import by_kernel
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import Trace
@@ -33,3 +36,17 @@ def kernels(trace: Trace, among: Array | slice = slice(None)) -> View:
         total_us=total / 1000,
     )
     return View.of("kernels", COLUMNS, rows, per_step(trace), trace.warnings)
+
+
+FAMILY_COLUMNS = (*COLUMNS[:3], Column("name", Kind.TEXT, "family", "The kind of work."))
+
+
+def by_family(trace: Trace) -> View:
+    durations = trace.timed["dur_ns"].groupby(classify(trace), observed=True)
+    total = durations.sum().sort_values(ascending=False)
+    rows = pd.DataFrame(
+        {"step_us": trace.step_us(total), "share": total / total.sum(), "calls": durations.size()},
+        index=total.index,
+    )
+    rows["name"] = rows.index.astype(str)
+    return View.of("families", FAMILY_COLUMNS, rows, per_step(trace), trace.warnings)
