@@ -13,6 +13,7 @@ TINY = {
     "qwen3": TINY_TEXT | {"num_key_value_heads": 2},
     "bert": TINY_TEXT,
     "t5": {"d_model": 16, "d_ff": 32, "d_kv": 8, "num_heads": 2, "vocab_size": 64},
+    "convnext": {"hidden_sizes": [4, 8, 12, 16], "image_size": 32},
     "vit": {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "image_size": 32},
 }
 
@@ -88,6 +89,11 @@ def test_hf_builds_a_model_type_with_no_network(transformers):
     model = build("hf:albert", layers=1, seq=4, dtype="bfloat16").function
     assert type(model) is transformers.AlbertForMaskedLM
     assert (model.config.num_hidden_layers, model.dtype) == (1, torch.bfloat16)
+
+
+def test_hf_shrinks_each_stage_of_a_staged_model(folder):
+    stages = build(folder("convnext"), layers=2).function.convnext.encoder.stages
+    assert [len(stage.layers) for stage in stages] == [2, 2, 2, 2]
 
 
 def test_hf_keeps_the_head_that_the_configuration_names(folder):

@@ -35,8 +35,8 @@ def model(
     config = _config(transformers, source, pretrained)
     for part in _parts(config):
         part.use_cache = False
-        if layers:
-            _shrink(part, layers)
+    if layers and not sum(_shrink(part, layers) for part in _parts(config)):
+        raise UsageError(f"{config.model_type} does not count its layers; leave `layers` at 0")
     kind = _model_class(transformers, config)
     # Built in its final type and place: a large model may fit nowhere else.
     floats = getattr(torch, dtype, None) or config.dtype or torch.float32
@@ -77,13 +77,18 @@ def _parts(config: Any) -> list[Any]:
     return [config, *(part for part in inner if part is not None)]
 
 
-def _shrink(config: Any, layers: int) -> None:
-    for name in _LAYER_COUNTS:
-        if isinstance(count := getattr(config, name, None), int):
-            setattr(config, name, min(layers, count))
+def _shrink(config: Any, layers: int) -> bool:
+    """Whether it had a count of layers. A model made of stages keeps that many in each."""
+    if isinstance(depths := getattr(config, "depths", None), list | tuple):
+        config.depths = [min(layers, depth) for depth in depths]
+        return True
+    counts = [name for name in _LAYER_COUNTS if isinstance(getattr(config, name, None), int)]
+    for name in counts:
+        setattr(config, name, min(layers, getattr(config, name)))
     for name in _PER_LAYER:
         if isinstance(values := vars(config).get(name), list):
             setattr(config, name, values[:layers])
+    return bool(counts)
 
 
 def _model_class(transformers: Any, config: Any) -> Any:
