@@ -72,6 +72,7 @@ def run(
     jobs: int | None = None,
     profile: bool = True,
     cold: bool = False,
+    launcher: str | None = None,
     resume: _Name | None = None,
 ) -> Results:
     """What `compiletui run` does. Returns when every cell has ended, however it ended.
@@ -85,6 +86,7 @@ def run(
         params=_spelled(params),
         device=device and str(device),
         python=os.fspath(python) if python else None,
+        launcher=launcher,
         out=Path(out) if out else None,
         timeout_s=timeout,
         jobs=jobs,

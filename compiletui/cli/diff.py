@@ -1,19 +1,15 @@
 """`compiletui diff`"""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument
+import typer
+from typer import Argument, Option
 
 from compiletui.cli import options
-from compiletui.cli.output import print_view
+from compiletui.cli.output import Exit, complain, print_view
 from compiletui.cli.progress import progress_bar
 from compiletui.cli.steps import Steps, parse_steps
-from compiletui.errors import UsageError
-
-if TYPE_CHECKING:
-    from compiletui.profiling.views.sources import Source
-    from compiletui.profiling.views.traces.source import PairSource
 
 
 def diff(
@@ -24,21 +20,31 @@ def diff(
     backends: options.Backends = None,
     params: options.Params = None,
     steps: Steps = None,
+    fail_slower: Annotated[
+        float | None,
+        Option(
+            "--fail-slower",
+            metavar="PERCENT",
+            min=0,
+            help="Exit with 1 if a cell regressed by more than this, beyond noise.",
+        ),
+    ] = None,
     format_name: options.Format = "table",
 ) -> None:
-    """Print what changed between two traces, per step."""
+    """Print what changed between two runs, or two traces."""
+    from compiletui.profiling.views.pairs import pair_of
     from compiletui.profiling.views.sources import open_source
 
     selection = replace(options.selection(workload, backends, params), steps=parse_steps(steps))
     with progress_bar("Reading") as progress:
-        pair = _pair(open_source(before, progress), open_source(after, progress))
+        pair = pair_of(open_source(before, progress), open_source(after, progress), fail_slower)
         found = pair.view(view or pair.default_view, selection)
     print_view(found, format_name)
-
-
-def _pair(before: "Source", after: "Source") -> "PairSource":
-    from compiletui.profiling.views.traces.source import PairSource, TraceSource
-
-    if isinstance(before, TraceSource) and isinstance(after, TraceSource):
-        return PairSource(before, after)
-    raise UsageError("diff takes two trace files; from a folder of ranks, name one file")
+    if fail_slower is None:
+        return
+    rows = (found if found.name == "changes" else pair.view("changes", selection)).frame
+    regressed = rows[rows["regressed"]]
+    for row in regressed.to_dict("records"):
+        complain(f"{row['workload']} on {row['backend']} regressed: {row['reason']}")
+    if len(regressed):
+        raise typer.Exit(Exit.TRIPPED)

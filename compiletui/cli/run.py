@@ -52,6 +52,12 @@ def run(
     ] = None,
     no_profile: Annotated[bool, Option("--no-profile", help="Only check and time.")] = False,
     cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
+    launcher: Annotated[
+        str | None,
+        Option(
+            "--launcher", metavar="COMMAND", help='Start the runner under it: "srun --gres=gpu:1".'
+        ),
+    ] = None,
     resume: Annotated[
         str | None, Option("--resume", metavar="RUN", help="Run the cells that have no result.")
     ] = None,
@@ -68,13 +74,14 @@ def run(
         params=parse_assignments(params or ()),
         device=device,
         python=python,
+        launcher=launcher,
         out=out,
         timeout_s=timeout,
         jobs=jobs,
         profile=not no_profile,
         cold=cold,
     )
-    started = starting.start(request.training(train), resume)
+    started = starting.start(request.training(train), resume, say)
     plan = started.plan
     say(f"run {plan.id}: {len(plan.cells)} cells on {plan.cells[0].device}")
     try:

@@ -19,6 +19,7 @@ from compiletui.profiling.capture import (
     inductor,
     limits,
     memory,
+    nvml,
     precision,
     profiler,
     sources,
@@ -86,6 +87,8 @@ class Method:
         inductor.stop_compile_workers()
         progress.enter("timing", Turn.ALONE)
         backend, times = self._time(backend)
+        for notice in nvml.disturbances(self._device) if self._on_gpu else ():
+            progress.warn(notice)
         self._folder.timing.write(times)
         self._record(compiled, compilation)
         if settings.profile:

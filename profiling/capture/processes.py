@@ -10,7 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+WORKER_NAME = b"compiletui-cell"
+
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 
 
 def fork(job: Callable[[], None]) -> int:
@@ -47,6 +50,12 @@ def end_group(pid: int) -> None:
 def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def name_worker() -> None:
+    """As `top` shows it, and as other workers know it from a stranger on the GPU."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, WORKER_NAME)
 
 
 def print_to(log: Path) -> None:

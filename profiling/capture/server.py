@@ -43,7 +43,10 @@ def main(cache: Path, role: str, arguments: list[str]) -> None:
     if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
         sys.exit(f"compiletui needs torch {_OLDEST_TORCH} or later; this is {torch.__version__}")
     _preload()
-    _serve(cache, socket.socket(fileno=int(arguments[0])))
+    if role == "launched":
+        _serve_one_run(cache)
+    else:
+        _serve(cache, socket.socket(fileno=int(arguments[0])))
     processes.leave(0)
 
 
@@ -61,14 +64,31 @@ def _serve(cache: Path, connection: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while received := messages.receive(connection):
         message, descriptor = received
-        processes.fork(functools.partial(_handle, cache, connection, message, descriptor))
+        processes.fork(functools.partial(_handle, cache, message, descriptor, connection))
         os.close(descriptor)
 
 
+def _serve_one_run(cache: Path) -> None:
+    """Under a launcher, the job must last as long as the sweep, and so must its output."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    for line in sys.stdin.buffer:
+        message = codec.decode(messages.Message, line)
+        if message.verb == "sweep":
+            return _handle(cache, message, output)
+        _, status = os.waitpid(
+            processes.fork(functools.partial(_handle, cache, message, output)), 0
+        )
+        if status:
+            sys.exit(f"the probe {processes.describe_end(status)}")
+    return None
+
+
 def _handle(
-    cache: Path, connection: socket.socket, message: messages.Message, descriptor: int
+    cache: Path, message: messages.Message, descriptor: int, connection: socket.socket | None = None
 ) -> None:
-    connection.close()
+    if connection:
+        connection.close()
     os.set_inheritable(descriptor, False)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if message.verb == "probe":

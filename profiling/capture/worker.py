@@ -27,6 +27,7 @@ def main(assignment: Assignment, fresh: bool = False) -> None:
     folder = RunFolder(Path(assignment.run)).cell(assignment.cell.id)
     folder.path.mkdir(parents=True, exist_ok=True)
     processes.print_to(folder.log)
+    processes.name_worker()
     faulthandler.enable()
     progress = Progress(folder, socket.socket(fileno=assignment.connection))
     scratch = Path(assignment.scratch)

@@ -48,6 +48,7 @@ class Plan:
     """Where workers run, and what relative file names start from."""
     python: str | None = None
     """The interpreter, when it is not the front end's own."""
+    launcher: str | None = None
     suite: str | None = None
     also_against: tuple[str, ...] = ()
     """Backends that get rows of their own in the matrix, as further baselines."""

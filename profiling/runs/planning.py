@@ -74,6 +74,7 @@ def make_plan(request: Request, probe: Probe) -> Plan:
         command=request.command(),
         directory=str(Path.cwd()),
         python=request.python,
+        launcher=request.launcher,
         suite=request.suite,
         also_against=tuple(experiment.also_against),
     )

@@ -18,6 +18,7 @@ class Request:
     """The values of each parameter, as typed. Several values make a sweep."""
     device: str | None = None
     python: str | None = None
+    launcher: str | None = None
     out: Path | None = None
     timeout_s: float | None = None
     jobs: int | None = None
@@ -41,6 +42,7 @@ class Request:
         options = {
             "--device": self.device,
             "--python": self.python,
+            "--launcher": self.launcher,
             "--timeout": self.timeout_s and f"{self.timeout_s:g}",
             "--jobs": self.jobs,
         }

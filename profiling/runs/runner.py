@@ -1,34 +1,28 @@
 """A front end's handle on a runner: the detached process that has torch imported."""
 
 import fcntl
-import os
 import shutil
-import socket
-import subprocess
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from compiletui.errors import CompiletuiError, InputError, UsageError
-from compiletui.folders import cache_folder
+from compiletui.errors import InputError, UsageError
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.checkup import Checkup
-from compiletui.profiling.records.environment import Probe
+from compiletui.profiling.records.environment import Environment, Probe
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import planning, store
+from compiletui.profiling.runs.links import ChildLink, LauncherLink
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.workloads.parameters import Value
 
-_BOOT = Path(__file__).parent.parent / "capture" / "boot.py"
 _LOCK_PATIENCE_S = 0.3
 
 
@@ -38,25 +32,17 @@ class Runner:
     Closing it ends an idle runner. Runs that were started go on to their end.
     """
 
-    def __init__(self, python: str | None = None) -> None:
+    def __init__(
+        self,
+        python: str | None = None,
+        launcher: str | None = None,
+        relay: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`relay` gets what a `launcher` prints."""
         self.python = python and _interpreter(python)
-        self._sending = threading.Lock()
-        self._socket, theirs = socket.socketpair()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
-        command = [self.python or sys.executable, str(_BOOT), str(cache_folder())]
-        with theirs:
-            try:
-                self._process = subprocess.Popen(
-                    [*command, "serve", str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._output,
-                    stderr=self._output,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise InputError(f"cannot start {command[0]}: {error.strerror}") from error
-        threading.Thread(target=self._process.wait, daemon=True).start()
+        self._launcher = launcher
+        program = self.python or sys.executable
+        self._link = LauncherLink(program, launcher, relay) if launcher else ChildLink(program)
 
     def __enter__(self) -> Self:
         return self
@@ -65,18 +51,17 @@ class Runner:
         self.close()
 
     def close(self) -> None:
-        self._socket.close()
-        self._output.close()
+        self._link.close()
 
     def probe(self, files: Sequence[str] = ()) -> Probe:
         """What torch can tell of this machine and of users' files. Waits for torch's import."""
         asked = messages.Message("probe", str(Path.cwd()), tuple(files))
-        return codec.decode(Probe, self._ask(asked))
+        return codec.decode(Probe, self._link.ask(asked))
 
     def examine(self, device: str, backends: Sequence[str]) -> Checkup:
         """Tries the toolchain, and each backend on `device`. This compiles, so it takes a while."""
         asked = messages.Message("doctor", "", device=device, backends=tuple(backends))
-        return codec.decode(Checkup, self._ask(asked))
+        return codec.decode(Checkup, self._link.ask(asked))
 
     def start(self, request: Request) -> Run:
         """Plans the request, makes its run folder and sets it going."""
@@ -93,6 +78,7 @@ class Runner:
 
     def resume(self, run: Run) -> None:
         """Runs again every cell that has no measurement."""
+        _require_same(run, self.probe())
         with self._taking(run):
             for cell in run.cells():
                 if not cell.state.status.measured:
@@ -109,7 +95,9 @@ class Runner:
 
         Changed parameters get an eager cell of their own.
         """
-        names = planning.backend_names([backend], self.probe())
+        probe = self.probe()
+        _require_same(run, probe)
+        names = planning.backend_names([backend], probe)
         wanted: list[CellPlan] = []
         for cell in beside:
             work = replace(cell.plan, params={**cell.plan.params, **(params or {})})
@@ -132,11 +120,14 @@ class Runner:
 
     @contextmanager
     def _taking(self, run: Run) -> Iterator[None]:
-        """Locks the run, then hands it over. The lock travels with the message, so the run is
-        live from here on, even if this process dies while the runner is still importing."""
+        """Locks the run, then hands it over. It is live from here on, even if this process dies."""
         plan = run.plan
         if not Path(plan.directory).is_dir() or not plan.directory:
             raise UsageError("this run was made on another machine or in a folder that is gone")
+        if plan.launcher and not self._launcher:
+            raise UsageError(
+                f"this run needs its launcher: use `compiletui run --resume {plan.id}`"
+            )
         if plan.python != self.python:
             raise UsageError(f"this run needs the Python at {plan.python or sys.executable}")
         try:
@@ -144,34 +135,25 @@ class Runner:
                 _acquire(lock)
                 run.folder.cancel.unlink(missing_ok=True)
                 yield
-                self._send(messages.Message("sweep", str(run.folder.path)), lock)
+                self._link.hand_over(run.folder, lock)
         except OSError as error:
             raise InputError(f"cannot write to {run.folder.path}: {error.strerror}") from error
 
-    def _ask(self, message: messages.Message) -> bytes:
-        reading, writing = os.pipe()
-        with os.fdopen(reading, "rb") as answer:
-            with os.fdopen(writing, "wb") as theirs:
-                self._send(message, theirs)
-            line = answer.readline()
-        if not line:
-            raise self._died()
-        return line
 
-    def _send(self, message: messages.Message, file: BinaryIO) -> None:
-        try:
-            with self._sending:
-                messages.send(self._socket, message, file.fileno())
-        except OSError:
-            raise self._died() from None
+def _require_same(run: Run, probe: Probe) -> None:
+    """Cells of one run are compared with each other, so they must share their torch and device."""
+    name = run.plan.cells[0].device
 
-    def _died(self) -> CompiletuiError:
-        printed = b""
-        if not self._output.closed:
-            self._output.seek(0)
-            printed = self._output.read().strip().rpartition(b"\n")[2]
-        cause = printed.decode(errors="replace") or "it printed nothing"
-        return CompiletuiError(f"the runner in {self.python or sys.executable} stopped: {cause}")
+    def describe(environment: Environment | None) -> str:
+        device = environment.device(name) if environment else None
+        return (
+            f"torch {environment.torch} on {device.model}"
+            if environment and device
+            else f"no {name}"
+        )
+
+    if (then := describe(run.environment)) != (now := describe(probe.environment)):
+        raise UsageError(f"this run was made with {then}, and here there is {now}; start a new run")
 
 
 def _acquire(lock: BinaryIO) -> None:

@@ -12,19 +12,21 @@ from compiletui.profiling.runs.runner import Runner
 _POLL_S = 0.2
 
 
-def start(request: Request, resume: str | None = None) -> Run:
-    """A new run, or with `resume` the rest of an old one."""
+def start(
+    request: Request, resume: str | None = None, relay: Callable[[str], None] = lambda _: None
+) -> Run:
+    """A new run, or with `resume` the rest of an old one. `relay` gets what a launcher prints."""
     if resume is None:
         planning.check(request)
-        with Runner(request.python) as runner:
+        with Runner(request.python, request.launcher, relay) as runner:
             return runner.start(request)
-    if request != Request():
+    if request != Request(launcher=request.launcher):
         raise UsageError("--resume goes on with a run's own plan, so it takes no other choices")
     run = store.find(resume)
     if run is None:
         raise InputError(f"no such run: {resume}")
     if not run.live and not all(cell.state.status.measured for cell in run.cells()):
-        with Runner(run.plan.python) as runner:
+        with Runner(run.plan.python, request.launcher or run.plan.launcher, relay) as runner:
             runner.resume(run)
     return run
 

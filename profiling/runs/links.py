@@ -1,0 +1,142 @@
+"""The two ways to reach a runner: as a detached child, or through a cluster's launcher."""
+
+import contextlib
+import os
+import shlex
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from compiletui.errors import CompiletuiError, InputError, UsageError
+from compiletui.folders import cache_folder
+from compiletui.profiling.records import codec, messages
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.messages import Message
+
+_BOOT = Path(__file__).parent.parent / "capture" / "boot.py"
+
+
+class ChildLink:
+    """Talks over a socket, which can carry open files. It serves any number of runs."""
+
+    def __init__(self, python: str) -> None:
+        self._python = python
+        self._sending = threading.Lock()
+        self._socket, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
+        with theirs:
+            _detach(
+                [python, str(_BOOT), str(cache_folder()), "serve", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def ask(self, message: Message) -> bytes:
+        reading, writing = os.pipe()
+        with os.fdopen(reading, "rb") as answer:
+            with os.fdopen(writing, "wb") as theirs:
+                self._send(message, theirs)
+            if line := answer.readline():
+                return line
+        raise self._died()
+
+    def hand_over(self, folder: RunFolder, lock: BinaryIO) -> None:
+        """The lock travels with the message, so it holds even while torch is still importing."""
+        self._send(Message("sweep", str(folder.path)), lock)
+
+    def close(self) -> None:
+        self._socket.close()
+        self._output.close()
+
+    def _send(self, message: Message, file: BinaryIO) -> None:
+        try:
+            with self._sending:
+                messages.send(self._socket, message, file.fileno())
+        except OSError:
+            raise self._died() from None
+
+    def _died(self) -> CompiletuiError:
+        printed = b""
+        if not self._output.closed:
+            self._output.seek(0)
+            printed = self._output.read().strip().rpartition(b"\n")[2]
+        cause = printed.decode(errors="replace") or "it printed nothing"
+        return CompiletuiError(f"the runner in {self._python} stopped: {cause}")
+
+
+class LauncherLink:
+    """Talks over standard input and output, which `srun` and its like forward. For one run."""
+
+    def __init__(self, python: str, launcher: str, relay: Callable[[str], None]) -> None:
+        """`relay` gets what the launcher says, such as that the job is waiting in a queue."""
+        try:
+            words = shlex.split(launcher)
+        except ValueError as error:
+            raise UsageError(f"--launcher cannot be read as a command: {error}") from None
+        self._launcher, self._relay = launcher, relay
+        self._handed_over = False
+        self._process = _detach(
+            [*words, python, str(_BOOT), str(cache_folder()), "launched"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+        )
+
+    def ask(self, message: Message) -> bytes:
+        assert self._process.stdout is not None
+        self._send(message)
+        said: list[str] = []
+        for line in self._process.stdout:
+            if (start := line.find(b'{"environment":')) >= 0:
+                return line[start:]
+            if text := line.decode(errors="replace").strip():
+                said.append(text)
+                self._relay(text)
+        cause = said[0] if said else "it printed nothing"
+        raise CompiletuiError(f"`{self._launcher}` did not start the runner: {cause}")
+
+    def hand_over(self, folder: RunFolder, lock: BinaryIO) -> None:
+        self._send(Message("sweep", str(folder.path)))
+        # A lock cannot cross to another machine. This holds it here until the job's output ends,
+        # and keeps the scheduler's last words, such as that the time limit was reached.
+        folder.log.write_bytes(b"")
+        with folder.log.open("ab") as log:
+            _detach(
+                ["cat"],
+                stdin=self._process.stdout,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+            )
+        self._handed_over = True
+
+    def close(self) -> None:
+        for stream in (self._process.stdin, self._process.stdout):
+            if stream:
+                stream.close()
+        if not self._handed_over:
+            # The job may still be waiting in the queue.
+            self._process.terminate()
+
+    def _send(self, message: Message) -> None:
+        assert self._process.stdin is not None
+        # If the launcher has already ended, what it printed says why.
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(codec.encode(message))
+
+
+def _detach(command: list[str], **streams: Any) -> "subprocess.Popen[bytes]":
+    """In a session of its own, where a hang-up of ours does not reach it."""
+    try:
+        process = subprocess.Popen(command, start_new_session=True, **streams)
+    except OSError as error:
+        raise InputError(f"cannot start {command[0]}: {error.strerror}") from error
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
