@@ -1,8 +1,16 @@
+import functools
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from compiletui.cli import main
+from compiletui.profiling.runs import planning
+from compiletui.profiling.runs.request import Request
+from compiletui.profiling.runs.runner import Runner
+from tests.support import until
 
 
 def pytest_configure(config):
@@ -23,3 +31,43 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("COMPILETUI_HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process, for its exit code, stdout and stderr."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["compiletui", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def runner():
+    """One import of torch for all the tests that start real workers."""
+    with Runner() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def sweep(runner):
+    """Runs cells for real, by default on one CPU thread and with brief timing."""
+
+    def sweep(*workloads, backends=("aot_eager",), wait=True, timing_s=0.05, params=None, **more):
+        more.setdefault("device", "cpu")
+        values = ({"threads": 1} if more["device"] == "cpu" else {}) | (params or {})
+        spelled = {name: tuple(str(value).split(",")) for name, value in values.items()}
+        request = Request(tuple(map(str, workloads)), None, tuple(backends), spelled, **more)
+        with pytest.MonkeyPatch.context() as patch:
+            brief = functools.partial(planning.Settings, timing_s=timing_s)
+            patch.setattr(planning, "Settings", brief)
+            run = runner.start(request)
+        if wait:
+            until(lambda: not run.live)
+        return run
+
+    return sweep
