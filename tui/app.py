@@ -33,7 +33,7 @@ class Compiletui(App[None], inherit_bindings=False):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
 
-    def __init__(self, begin: Callable[["Compiletui"], None]) -> None:
+    def __init__(self, first: Callable[[Preferences], Frame]) -> None:
         super().__init__(ansi_color=True)
         self.session = Session()
         self.jobs = Jobs()
@@ -42,15 +42,17 @@ class Compiletui(App[None], inherit_bindings=False):
         plain = self.preferences.ascii_only
         self.ascii_only = not locale_is_utf8(os.environ) if plain is None else plain
         self.inbox: asyncio.Queue[Callable[[], None]] = asyncio.Queue()
-        self._begin = begin
+        self._first = first
         self._moves: list[Awaitable[object]] = []
 
     @property
     def frame(self) -> Frame:
         return cast(Frame, self.screen)
 
+    def get_default_screen(self) -> Frame:
+        return self._first(self.preferences)
+
     def on_mount(self) -> None:
-        self._begin(self)
         self.run_worker(self._take_input())
 
     async def on_event(self, event: events.Event) -> None:
@@ -63,10 +65,8 @@ class Compiletui(App[None], inherit_bindings=False):
             await super().on_event(event)
 
     def type_key(self, key: str) -> None:
-        if key == "ctrl+c":
-            self.attempt(self.leave)
-        else:
-            self.inbox.put_nowait(partial(self.press, key))
+        # It quits from anywhere, even from a box that takes `q` for a letter.
+        self.inbox.put_nowait(self.leave if key == "ctrl+c" else partial(self.press, key))
 
     async def _take_input(self) -> None:
         """Keys arrive in bursts over a slow link. Each must meet the screen that the last one

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -11,7 +12,7 @@ from compiletui.errors import CompiletuiError
 
 T = TypeVar("T")
 
-_HOLD_S = 1.5
+HOLD_S = 1.5
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -22,6 +23,8 @@ async def in_thread(work: Callable[[], T]) -> T:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
+            except StopIteration as error:  # A future cannot hold one, and would never finish.
+                future.set_exception(RuntimeError(repr(error)))
             except Exception as error:
                 future.set_exception(error)
 
@@ -50,25 +53,21 @@ class Jobs:
         self.cancel(owner, name)
         task = self._tasks[owner, name] = asyncio.create_task(self._guarded(job, failed))
         if hold_keys:
-            self._holding[task] = task.get_loop().time() + _HOLD_S
+            self._holding[task] = time.monotonic() + HOLD_S
         task.add_done_callback(lambda _: self._forget((owner, name), task))
 
     def cancel(self, owner: object, name: str | None = None) -> None:
         for key in [key for key in self._tasks if key[0] is owner and name in (None, key[1])]:
             self._tasks.pop(key).cancel()
 
-    def running(self, owner: object, name: str) -> bool:
-        return (owner, name) in self._tasks
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._holding)
+    def holding(self) -> dict[asyncio.Task[None], float]:
+        """The jobs that keys are waiting for, and for how many seconds more at most."""
+        now = time.monotonic()
+        return {task: end - now for task, end in self._holding.items() if end > now}
 
     async def shown(self) -> None:
-        """Waits for the jobs that hold keys, but never for long."""
-        clock = asyncio.get_running_loop().time
-        while waits := {t: end for t, end in self._holding.items() if end > clock()}:
-            await asyncio.wait(waits, timeout=max(waits.values()) - clock())
+        while waits := self.holding():
+            await asyncio.wait(waits, timeout=max(waits.values()))
             await asyncio.sleep(0)
 
     def _forget(self, key: tuple[object, str], task: asyncio.Task[None]) -> None:

@@ -17,7 +17,7 @@ def launch(source: str | None = None, *, against: str | None = None, demo: bool 
     Returns the exit code.
     """
     _require_terminal()
-    app = Compiletui(navigation.beginning(source, against, demo))
+    app = Compiletui(navigation.first_page(source, against, demo))
     try:
         asyncio.run(_run(app))
     finally:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compiletui.profiling.views.table import Kind, View
+from compiletui.tui.drawing import origin
 from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import Line, line
 from compiletui.tui.state.view_rows import Look, Painter, ViewRows
@@ -16,6 +17,31 @@ KERNELS = Look(
     ("step_us", "share", "bar", "calls", "mean_us", "family", "short_name"),
     spare=("calls", "mean_us", "bar", "family"),
     bar="step_us",
+    sorted_by="step_us",
+)
+
+
+def _of_limit(rows: ViewRows, row: int, width: int) -> Line:
+    return origin.of_limit(rows.value(row, "of_limit"), rows.value(row, "bound"), min(width, 10))
+
+
+HEADROOM = Look(
+    (
+        "step_us",
+        "share",
+        "bar",
+        "calls",
+        "mean_us",
+        "achieved",
+        "of_limit",
+        "headroom_us",
+        "family",
+        "short_name",
+    ),
+    spare=("of_limit", "headroom_us", "calls", "mean_us", "achieved", "bar", "family"),
+    bar="step_us",
+    painters={"of_limit": _of_limit},
+    folded=("bytes_per_s", "flops_per_s"),
     sorted_by="step_us",
 )
 
@@ -38,7 +64,7 @@ def two_sided(subject: Subject, name: str = "label", *after: str) -> Look:
     names = subject.names
     return Look(
         (name, "before_us", "after_us", "delta_us", "bar", "before_kernels", *after),
-        spare=("bar", "before_kernels", *after) if not after else (*after, "bar", "before_kernels"),
+        spare=(*after, "bar", "before_kernels"),
         name=name,
         bar="delta_us",
         titles={
@@ -65,8 +91,12 @@ def with_painters(look: Look, **painters: Painter) -> Look:
 
 
 def kernel_counts(rows: ViewRows, row: int, width: int) -> Line:
-    before, after = rows.text(row, "before_kernels"), rows.text(row, "after_kernels")
-    return line(before, (" → ", Ink.FAINT), after.ljust(3)) if before or after else []
+    """A shared kernel counts in part, so the counts are rounded."""
+    before, after = rows.value(row, "before_kernels"), rows.value(row, "after_kernels")
+    if before is None or after is None:
+        return []
+    first, second = (f"{n:.0f}" if n >= 0.5 or n == 0 else "<1" for n in (before, after))
+    return line(first, (" → ", Ink.FAINT), second.ljust(3))
 
 
 def _short(name: str) -> str:

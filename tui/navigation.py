@@ -1,4 +1,8 @@
-"""Ways into the app. All that needs pandas is imported on a thread, after the first frame."""
+"""Ways into the app.
+
+Imports are late on purpose: the first frame waits only for its own page, and all that needs
+pandas is imported after it, on a thread.
+"""
 
 import gc
 import importlib
@@ -11,16 +15,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiletui.errors import InputError
-from compiletui.profiling.runs import store
 from compiletui.profiling.runs.request import Request
-from compiletui.profiling.runs.run import Run
 from compiletui.tui.jobs import in_thread
+from compiletui.tui.preferences import Preferences
 from compiletui.tui.screens.page import Page
 from compiletui.tui.screens.prompt import Prompt
 from compiletui.tui.screens.waiting import Progress, Waiting
 from compiletui.tui.state.editor import path_completions
 
 if TYPE_CHECKING:
+    from compiletui.profiling.runs.run import Run
     from compiletui.tui.app import Compiletui
 
 PageMaker = Callable[[], Page]
@@ -43,28 +47,33 @@ def preload(shell: "Compiletui") -> None:
     shell.spawn(shell, "import", lambda: in_thread(load_explorer))
 
 
-def beginning(
+def first_page(
     source: str | None, against: str | None, demo: bool
-) -> Callable[["Compiletui"], None]:
-    """What to show first. A name that means nothing is an error before the screen is taken."""
+) -> Callable[[Preferences], Page]:
+    """A name that means nothing is an error before the screen is taken."""
     names = [name for name in (source, against) if name is not None]
     for name in names:
         require_source(name)
 
-    def begin(shell: "Compiletui") -> None:
-        from compiletui.tui.screens.history import HistoryPage
-        from compiletui.tui.screens.picker import PickerPage
-        from compiletui.tui.screens.start import StartPage
-
+    def make(preferences: Preferences) -> Page:
         if names:
-            shell.show(StartPage(names))
-        else:
-            shell.show(HistoryPage(demo=True) if demo else PickerPage(shell.preferences.picked))
+            from compiletui.tui.screens.start import StartPage
 
-    return begin
+            return StartPage(names)
+        if demo:
+            from compiletui.tui.screens.history import HistoryPage
+
+            return HistoryPage(demo=True)
+        from compiletui.tui.screens.picker import PickerPage
+
+        return PickerPage(preferences.picked)
+
+    return make
 
 
 def require_source(name: str) -> None:
+    from compiletui.profiling.runs import store
+
     if not name:
         raise InputError("name a trace file, a folder or a run")
     if not (os.path.exists(os.path.expanduser(name)) or store.find(name)):  # noqa: PTH110, PTH111
@@ -85,7 +94,7 @@ def open_sources(shell: "Compiletui", names: list[str], in_place: bool = False) 
     shell.show(Waiting(heading, partial(read_sources, names), lambda make: show(make())))
 
 
-def open_run(shell: "Compiletui", run: Run, in_place: bool = False) -> None:
+def open_run(shell: "Compiletui", run: "Run", in_place: bool = False) -> None:
     open_sources(shell, [str(run.folder.path)], in_place)
 
 

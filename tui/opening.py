@@ -4,12 +4,14 @@ from functools import partial
 
 from compiletui.errors import UsageError
 from compiletui.profiling.trace.scan import part_of
+from compiletui.profiling.views.runs.changes import changes
 from compiletui.profiling.views.selection import Selection
 from compiletui.profiling.views.sources import RunSource, Source, open_source
 from compiletui.profiling.views.traces import views_with_rows
 from compiletui.profiling.views.traces.sides import require_one_clock
 from compiletui.profiling.views.traces.source import RanksSource, TraceSource
 from compiletui.tui.navigation import PageMaker
+from compiletui.tui.screens.changes import ChangesPage
 from compiletui.tui.screens.run import RunPage
 from compiletui.tui.screens.traces import RanksPage, TracePage
 from compiletui.tui.screens.waiting import Progress
@@ -38,4 +40,6 @@ def _two(before: Source, after: Source) -> PageMaker:
         return partial(
             TracePage, TraceSubject({Side.BEFORE: before.trace, Side.AFTER: after.trace})
         )
+    if isinstance(before, RunSource) and isinstance(after, RunSource):
+        return partial(ChangesPage, before.run, after.run, changes(before.run, after.run))
     raise UsageError("compare a trace file with a trace file, or a run with a run")

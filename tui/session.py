@@ -1,12 +1,16 @@
 """The runners that this launch has started, and the runs that it is watching."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from compiletui.profiling.records.environment import Probe
-from compiletui.profiling.runs.request import Request
-from compiletui.profiling.runs.run import Run
-from compiletui.profiling.runs.runner import Runner
+if TYPE_CHECKING:
+    from compiletui.profiling.records.environment import Probe
+    from compiletui.profiling.runs.request import Request
+    from compiletui.profiling.runs.run import Run
+    from compiletui.profiling.runs.runner import Runner
 
 
 class Session:
@@ -18,6 +22,8 @@ class Session:
         self._watched: dict[str, Run] = {}
 
     def runner(self, python: str | None = None) -> Runner:
+        from compiletui.profiling.runs.runner import Runner  # Not before the first frame.
+
         with self._starting:
             if python not in self._runners:
                 self._runners[python] = Runner(python)

@@ -63,9 +63,9 @@ class Subject(ABC):
     def compared(self) -> bool:
         return len(self.names) == 2
 
-    def part(self, side: Side) -> Part:
-        """One side, for export."""
-        return Part(self.trace(side), self.names[side])
+    @abstractmethod
+    def parts(self, sides: Sequence[Side]) -> list[Part]:
+        """For export."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class CellSubject(Subject):
 
     @property
     def views(self) -> list[str]:
-        return [name for name in self.source.views if name not in ("summary", "matrix")]
+        return [name for name in self.source.views if name not in ("summary", "matrix", "snippet")]
 
     def stem_of(self, sides: Sequence[Side]) -> str:
         workload = Path(self.cell.plan.workload).name.replace(".py", "")
@@ -104,6 +104,9 @@ class CellSubject(Subject):
 
     def trace(self, side: Side = Side.AFTER) -> Trace:
         return measures.trace_of(self.cell_of(side))
+
+    def parts(self, sides: Sequence[Side]) -> list[Part]:
+        return self.source.export_parts([self.cell_of(side) for side in sides])
 
 
 @dataclass(frozen=True)
@@ -144,8 +147,8 @@ class TraceSubject(Subject):
     def trace(self, side: Side = Side.AFTER) -> Trace:
         return self.traces[side]
 
-    def part(self, side: Side) -> Part:
-        return Part(self.whole[side], self.names[side])
+    def parts(self, sides: Sequence[Side]) -> list[Part]:
+        return [Part(self.whole[side], self.names[side]) for side in sides]
 
 
 @dataclass

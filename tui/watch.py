@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from compiletui.errors import UsageError
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.runs.runner import Runner
 from compiletui.profiling.views.sources import RunSource
@@ -75,6 +77,10 @@ class Watch:
         self._ask(lambda runner: runner.resume(self.source.run), lambda _: None)
 
     def _ask(self, request: Callable[[Runner], T], then: Callable[[T], None]) -> None:
+        plan = self.board.plan
+        if not (plan.directory and Path(plan.directory).is_dir()):
+            # The runner would say so too, but only after importing torch.
+            raise UsageError(f"This run was made elsewhere. To make it here: {plan.command}")
         session, python = self._shell.session, self.board.plan.python
 
         def work(progress: Progress) -> T:

@@ -1,5 +1,6 @@
 """The commands that start the TUI."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -9,22 +10,26 @@ from compiletui.cli.options import SOURCE_HELP
 
 def pick(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
-        from compiletui.tui.launch import launch
-
-        raise typer.Exit(launch())
+        _launch()
 
 
 def open_source(
     source: Annotated[str, typer.Argument(metavar="[SOURCE]", help=SOURCE_HELP)] = "last",
 ) -> None:
     """Explore a run or a trace in the TUI; by default the last run, even half-way."""
-    from compiletui.tui.launch import launch
-
-    raise typer.Exit(launch(source))
+    _launch(source)
 
 
 def demo() -> None:
     """Explore runs recorded on a real GPU. Needs no GPU."""
+    _launch(demo=True)
+
+
+def _launch(source: str | None = None, demo: bool = False) -> None:
+    # Imports make no garbage, and looking for some would only delay the first frame.
+    gc.disable()
     from compiletui.tui.launch import launch
 
-    raise typer.Exit(launch(demo=True))
+    gc.freeze()
+    gc.enable()
+    raise typer.Exit(launch(source, demo=demo))

@@ -1,6 +1,7 @@
 """Using the app as a person does: pressing keys and reading the screen."""
 
 import asyncio
+import os
 import time
 from contextlib import asynccontextmanager
 
@@ -9,7 +10,7 @@ from textual import events
 from compiletui.tui import navigation
 from compiletui.tui.app import Compiletui
 
-PATIENCE_S = 120
+PATIENCE_S = float(os.environ.get("TUI_TEST_PATIENCE", 120))
 
 
 class User:
@@ -48,7 +49,7 @@ class User:
 
     def _settled(self):
         return self.app.return_code is not None or not (
-            self.app.inbox._unfinished_tasks or self.app.jobs.holding
+            self.app.inbox._unfinished_tasks or self.app.jobs.holding()
         )
 
     async def until(self, condition, what="a condition"):
@@ -68,7 +69,7 @@ class User:
 @asynccontextmanager
 async def using(source=None, *, against=None, demo=False, size=(80, 24)):
     names = [name and str(name) for name in (source, against)]
-    app = Compiletui(navigation.beginning(*names, demo))
+    app = Compiletui(navigation.first_page(*names, demo))
     try:
         async with app.run_test(size=size) as pilot:
             user = User(pilot)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from compiletui.profiling.analysis import measures
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.views import units
@@ -57,6 +58,42 @@ def outcome(cell: Cell, figures: Mapping[str, Any], against: str, width: int) ->
         return line(figure(figures, "wall_us"))
     wall = [(f"  {figure(figures, 'wall_us')}", Ink.PLAIN)] if width >= 38 else []
     return [*speedup(figures, interval=width >= 26), *wall]
+
+
+def verdict(cell: Cell, figures: Mapping[str, Any], against: str) -> Line:
+    if cell.state.status is not Status.OK:
+        return status(cell.state)
+    return [("baseline", Ink.FAINT)] if cell.plan.backend == against else speedup(figures, False)
+
+
+def trial(
+    finding: Mapping[str, Any],
+    cell: Cell,
+    tried: Cell | None,
+    figures: Mapping[str, Mapping[str, Any]],
+) -> Line:
+    """What a finding's advice really gained, or the offer to find out."""
+    backend = finding["try_backend"] if finding["try_backend"] != cell.plan.backend else None
+    what = " ".join(filter(None, (backend, units.assignments(finding["try_params"] or {}))))
+    if tried is None:
+        return line(("t", Ink.KEY), (f" tries {what}", Ink.ACCENT))
+    start = (f"Tried {what}: ", Ink.ACCENT)
+    if tried.state.status is not Status.OK:
+        return line(start, *status(tried.state), f" {tried.state.error or ''}")
+    old, new = figures[cell.plan.id], figures[tried.plan.id]
+    # With other parameters it has another eager beside it, so only the times can be compared.
+    gain = measures.speedup_of(tried, cell) if tried.same_work(cell) else None
+    said = (
+        [(f"{gain.value:.2f}x {gain.verdict}", _VERDICTS[gain.verdict]), (", ", Ink.PLAIN)]
+        if gain
+        else []
+    )
+    changes = [
+        f"{label} {figure(old, name)} → {figure(new, name)}"
+        for label, name in (("wall", "wall_us"), ("busy", "busy_us"))
+        if figure(old, name) and figure(new, name)
+    ]
+    return line(start, *said, ", ".join(changes))
 
 
 def trouble(cell: Cell, width: int) -> list[Line]:

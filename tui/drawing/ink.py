@@ -38,6 +38,14 @@ class Ink(IntFlag):
     SELECTED = auto()
 
 
+def same_ground(one: Ink, other: Ink) -> bool:
+    """Whether a space looks the same in both. The inks from `BAND` on may colour one."""
+    return int(one) // _FIRST_GROUND == int(other) // _FIRST_GROUND
+
+
+_FIRST_GROUND = int(Ink.BAND)
+
+
 def of_delta(delta: float) -> Ink:
     """Less time is good."""
     return Ink.GOOD if delta < 0 else Ink.BAD if delta > 0 else Ink.FAINT

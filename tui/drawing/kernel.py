@@ -9,10 +9,10 @@ from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import Line, clip, line, spread, wrap
 from compiletui.tui.drawing.tables import first_row, small_table
 
-_NAME_LINES = 2
+_NAME_LINES = 1
 
 
-def brief(detail: KernelDetail, extra: list[Fact], width: int) -> list[Line]:
+def brief(detail: KernelDetail, extra: list[Fact], sources: list[Line], width: int) -> list[Line]:
     """What matters most comes first, since a small terminal shows only six lines of it."""
     name = wrap([(detail.name, Ink.STRONG)], width)
     long = len(name) > _NAME_LINES
@@ -20,17 +20,20 @@ def brief(detail: KernelDetail, extra: list[Fact], width: int) -> list[Line]:
     spread_of_calls = line(
         units.duration(detail.min_us), " ", *sparkline, " ", units.duration(detail.max_us)
     )
+    varies = detail.max_us > detail.min_us
     launch = [fact for fact in first_row(detail.launches) if fact[0] not in ("calls", "mean")]
     caller = dict(first_row(detail.operators))
     facts = [
         ("median", units.duration(detail.median_us)),
-        (f"{detail.calls:,} calls", spread_of_calls if detail.max_us > detail.min_us else " "),
+        ("calls", line(f"{detail.calls:,}: ", *spread_of_calls) if varies else f"{detail.calls:,}"),
         *extra,
         *launch,
-        ("by", f"{caller.get('operator', '')} {caller.get('shapes', '')}".strip()),
+        ("by", caller.get("operator", "") * (caller.get("operator") != detail.name)),
+        ("shapes", caller.get("shapes", "")),
     ]
     return [
         *([clip([(short_name(detail.name), Ink.STRONG)], width)] if long else name),
+        *sources,
         *flowed(facts, width),
         *(wrap([(detail.name, Ink.FAINT)], width) if long else []),
     ]

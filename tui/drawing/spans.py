@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.ink import Ink, same_ground
 
 Span = tuple[str, Ink]
 Line = list[Span]
@@ -25,7 +25,7 @@ def line(*parts: str | Span) -> Line:
 
 
 def text_of(spans: Iterable[Span]) -> str:
-    return "".join(text for text, _ in spans)
+    return "".join([text for text, _ in spans])
 
 
 def width_of(spans: Iterable[Span]) -> int:
@@ -45,25 +45,29 @@ def joined(parts: Iterable[Line], between: str = " · ") -> Line:
 
 def clip(spans: Iterable[Span], width: int) -> Line:
     """At most `width` cells, ending in an ellipsis if anything was cut."""
-    # A name can have thousands of characters, and no more than these can show.
-    spans = [(clean(text[: 4 * max(width, 0) + 4]), ink) for text, ink in spans]
-    if cell_len(text_of(spans)) <= width:
-        return spans
-    result: Line = []
-    room = width - 1
-    for text, ink in spans if width > 0 else ():
-        if (size := cell_len(text)) > room:
-            return [*result, (set_cell_size(text, room) + "…", ink)]
-        result.append((text, ink))
-        room -= size
-    return result
+    return _clip(list(spans), width)[0]
 
 
 def fit(spans: Iterable[Span], width: int, right: bool = False) -> Line:
     """Exactly `width` cells."""
-    kept = clip(spans, width)
-    gap = (" " * (width - cell_len(text_of(kept))), Ink.PLAIN)
+    kept, size = _clip(list(spans), width)
+    if size >= width:
+        return kept
+    gap = (" " * (width - size), Ink.PLAIN)
     return [gap, *kept] if right else [*kept, gap]
+
+
+def merged(spans: Iterable[Span]) -> Line:
+    """The same picture in as few spans as can be, since each costs bytes on the wire."""
+    result: Line = []
+    for text, ink in spans:
+        if result and (
+            ink is result[-1][1] or (text.isspace() and same_ground(ink, result[-1][1]))
+        ):
+            result[-1] = result[-1][0] + text, result[-1][1]
+        elif text:
+            result.append((text, ink))
+    return result
 
 
 def squeeze(text: str, width: int) -> str:
@@ -135,6 +139,22 @@ def beside(columns: Sequence[Sequence[Line]], width: int, gap: int = 2) -> list[
         ][:-1]
         for y in range(max(map(len, columns), default=0))
     ]
+
+
+def _clip(spans: Line, width: int) -> tuple[Line, int]:
+    whole = text_of(spans)
+    if not whole.isprintable():
+        return _clip([(clean(text), ink) for text, ink in spans], width)
+    if (size := len(whole) if whole.isascii() else cell_len(whole)) <= width:
+        return spans, size
+    result: Line = []
+    room = width - 1
+    for text, ink in spans if width > 0 else ():
+        if (size := cell_len(text)) > room:
+            return [*result, (set_cell_size(text, room) + "…", ink)], width
+        result.append((text, ink))
+        room -= size
+    return [], 0
 
 
 def _part(spans: Iterable[Span], start: int, end: int) -> Line:

@@ -10,25 +10,35 @@ from compiletui.tui.actions import action
 from compiletui.tui.drawing import cells
 from compiletui.tui.drawing.spans import Line
 from compiletui.tui.screens.explorer import Explorer
-from compiletui.tui.subject import CellSubject
+from compiletui.tui.screens.snippet import snippet_dialog
+from compiletui.tui.subject import CellScope, CellSubject
+from compiletui.tui.tabs.compiling import CompileTab
+from compiletui.tui.tabs.fusion import FusionTab
 from compiletui.tui.tabs.log import LogTab
+from compiletui.tui.tabs.places import LayersTab, SourceTab
 from compiletui.tui.tabs.tab import Tab
+from compiletui.tui.tabs.timing import TimingTab
 from compiletui.tui.tabs.why import WhyTab
 from compiletui.tui.watch import Watch
 
 
 class CellPage(Explorer):
+    scope: CellScope
+
     def __init__(self, watched: Watch, cell: Cell) -> None:
         self.watched = watched
         self.cell = cell
         self._shown = self._situation()
-        super().__init__(self._crumb(), self._subject())
+        super().__init__(self._crumb(), CellScope(self._subject()))
         self.tab = self._natural_tab()
 
     def make_tabs(self) -> Sequence[Tab]:
         self.why = WhyTab(self.scope, self.watched)
         self.output = LogTab(lambda: self.cell.log(), self._ending)
-        return [self.why, self.kernels, self.timeline, self.output]
+        scope = self.scope
+        places = FusionTab(scope), LayersTab(scope), SourceTab(scope)
+        how = CompileTab(scope), TimingTab(scope, self.watched), self.output
+        return [self.why, self.kernels, *places, self.timeline, *how]
 
     def on_mount(self) -> None:
         self.watched.listeners.append(self._update)
@@ -95,6 +105,10 @@ class CellPage(Explorer):
     @action("b", "baseline", "Choose the backend to compare with", footer=5)
     def choose_baseline(self) -> None:
         self.watched.choose_baseline(list(self.watched.board.siblings(self.cell)))
+
+    @action("u", "use it", "Show the lines to paste into your own code", footer=3)
+    def show_snippet(self) -> None:
+        self.shell.show(snippet_dialog(self.cell))
 
     @action("]", "next backend", "The same work on the next backend", footer=4)
     def next_backend(self) -> None:

@@ -54,6 +54,9 @@ class Dialog(Frame):
         self._box.styles.width, self._box.styles.height = width_of(lines[0]), len(lines)
         super().redraw()
 
+    def on_mount(self) -> None:
+        self.redraw()
+
     def on_resize(self) -> None:
         self.redraw()
 

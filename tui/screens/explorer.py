@@ -3,36 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 
-from compiletui.tui import looks
 from compiletui.tui.actions import action
 from compiletui.tui.screens.kernel import KernelPage
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.subject import SubjectPage
-from compiletui.tui.state.view_rows import ViewRows
 from compiletui.tui.subject import Scope, Side, Subject
 from compiletui.tui.tabs.kernels import KernelsTab
+from compiletui.tui.tabs.named import NamedViewTab
 from compiletui.tui.tabs.tab import Tab
 from compiletui.tui.tabs.timeline import TimelineTab
-from compiletui.tui.tabs.view import ViewTab
-
-
-class NamedViewTab(ViewTab):
-    """Any view of the subject, laid out by its columns alone."""
-
-    def __init__(self, scope: Scope, view: str) -> None:
-        super().__init__(view.capitalize())
-        self.scope = scope
-        self._view = view
-
-    def fetch(self) -> ViewRows:
-        subject = self.scope.subject
-        view = subject.view(self._view)
-        return ViewRows(view, looks.of(view, subject))
 
 
 class Explorer(SubjectPage):
-    def __init__(self, crumb: str, subject: Subject) -> None:
-        self.scope = scope = Scope(subject)
+    def __init__(self, crumb: str, scope: Scope) -> None:
+        self.scope = scope
         self.kernels = KernelsTab(scope, self._to_timeline)
         self.timeline = TimelineTab(scope, self._open_kernel, self._to_table)
         super().__init__(crumb, scope, self.make_tabs())

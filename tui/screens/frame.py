@@ -50,9 +50,6 @@ class Frame(Screen[None], inherit_bindings=False):
             if all(node.display for node in canvas.ancestors_with_self):
                 canvas.redraw()
 
-    def on_mount(self) -> None:
-        self.redraw()
-
     def on_screen_resume(self) -> None:
         self.shell.redraw()
 

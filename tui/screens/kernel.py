@@ -1,38 +1,46 @@
-"""One kernel: its calls, how it was launched, and where it came from."""
-
-from functools import partial
+"""One kernel: its calls, where it came from, its code, and its place on the timeline."""
 
 from compiletui.profiling.analysis.names import short_name
-from compiletui.profiling.views.traces.detail import kernel_detail
 from compiletui.tui.actions import action
-from compiletui.tui.drawing import kernel
-from compiletui.tui.jobs import in_thread
 from compiletui.tui.screens.subject import SubjectPage
-from compiletui.tui.subject import Scope, Side, Subject
-from compiletui.tui.tabs.tab import Tab
+from compiletui.tui.subject import CellSubject, Scope, Side, Subject
+from compiletui.tui.tabs.kernel import CodeTab, KernelTab
 from compiletui.tui.tabs.timeline import TimelineTab
-from compiletui.tui.widgets.document import Document
-
-
-class KernelTab(Tab):
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
-        self.text = Document(f"A kernel of {subject.names[side]}")
-        super().__init__("Details", self.text)
-        self._read = lambda: kernel_detail(subject.trace(side), name)
-        self.blank("Loading…")
-
-    async def load(self) -> None:
-        detail = await in_thread(self._read)
-        self.text.show(partial(kernel.in_full, detail, []))
 
 
 class KernelPage(SubjectPage):
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
+    def __init__(self, subject: Subject, side: Side, name: str, at_code: bool = False) -> None:
         scope = Scope(subject)
+        self.details = KernelTab(subject, side, name)
+        self.code = CodeTab(subject, side, name) if isinstance(subject, CellSubject) else None
         self.timeline = TimelineTab(scope)
         self.timeline.seek(side, name)
-        super().__init__(short_name(name), scope, [KernelTab(subject, side, name), self.timeline])
+        tabs = [tab for tab in (self.details, self.code, self.timeline) if tab is not None]
+        super().__init__(short_name(name), scope, tabs)
         self._kernel = name
+        self._drilled = False
+        if at_code and self.code is not None:
+            self.tab = self.code
+
+    def _before_code(self) -> bool:
+        return self.code is not None and self.tab is self.details
+
+    @action("enter c", "code", "Show its generated code", footer=9, when=_before_code)
+    def to_code(self) -> None:
+        if self.code is not None:
+            self.show_tab(self.code)
+            self._drilled = True
+
+    @action(
+        "escape",
+        "back",
+        "Go back to the kernel's details",
+        footer=8,
+        when=lambda page: page._drilled and page.tab is page.code,
+    )
+    def from_code(self) -> None:
+        self.show_tab(self.details)
+        self._drilled = False
 
     @action(
         "t",

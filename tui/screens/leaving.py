@@ -1,15 +1,18 @@
 """The question asked on quitting while a run is going."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from compiletui.profiling.runs.run import Run
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.spans import Line, paragraphs
 from compiletui.tui.screens.dialog import Dialog
 
+if TYPE_CHECKING:
+    from compiletui.profiling.runs.run import Run
+
 
 class Leaving(Dialog):
-    def __init__(self, live: Sequence[Run]) -> None:
+    def __init__(self, live: Sequence["Run"]) -> None:
         super().__init__("A run is still going" if len(live) == 1 else "Runs are still going")
         self._live = live
 

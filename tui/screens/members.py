@@ -1,6 +1,7 @@
 """The kernels behind one row of a comparison, with the two sides next to each other."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from textual.app import ComposeResult
@@ -8,23 +9,20 @@ from textual.containers import Container
 
 from compiletui.profiling.views import formats, units
 from compiletui.profiling.views.table import View
-from compiletui.profiling.views.traces.detail import kernel_detail
 from compiletui.tui.actions import action
-from compiletui.tui.drawing import kernel
 from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.origin import source_lines
 from compiletui.tui.drawing.spans import Line, beside, line, squeeze
 from compiletui.tui.jobs import in_thread
-from compiletui.tui.screens.kernel import KernelPage
 from compiletui.tui.screens.subject import SubjectPage
 from compiletui.tui.state.view_rows import Look, ViewRows
 from compiletui.tui.subject import Scope, Side, Subject
-from compiletui.tui.tabs.view import ViewTab
+from compiletui.tui.tabs.kernel import kernel_in_brief
+from compiletui.tui.tabs.kernel_list import KernelList
+from compiletui.tui.widgets.canvas import Banner
 from compiletui.tui.widgets.document import Content
 from compiletui.tui.widgets.pane import Pane
 from compiletui.tui.widgets.table import Table
-
-Members = Callable[[], Sequence[View]]
-"""Each side's kernels, with `name`, `short_name` and `step_us`. It is called on a thread."""
 
 _MOST_LISTED = 40
 _LOOK = Look(
@@ -32,50 +30,79 @@ _LOOK = Look(
     spare=("calls", "mean_us"),
     sorted_by="step_us",
     summed=("step_us",),
+    folded=("share",),
 )
 
 
-def side_by_side(subject: Subject, views: Sequence[View], width: int) -> list[Line]:
-    """The two lists in brief, for the details under a table."""
+@dataclass(frozen=True)
+class Members:
+    kernels: Sequence[View]
+    """The `kernels` view of the row's work, before and after."""
+    sources: View | None = None
+
+    def by_side(self, subject: Subject) -> dict[Side, View]:
+        return {
+            side: view
+            for side, view in zip(Side, self.kernels, strict=True)
+            if side in subject.names
+        }
+
+
+def side_by_side(subject: Subject, members: Members, width: int) -> list[Line]:
+    """In brief, for the details of a row."""
     stacked = width < 70
     each = width if stacked else (width - 2) // 2
     blocks = []
-    for (side, name), view in zip(subject.names.items(), views[-len(subject.names) :], strict=True):
-        rows = formats.records(View(view.name, view.columns, view.frame.head(_MOST_LISTED)))
-        block = [[(name, Ink.BEFORE if side is Side.BEFORE else Ink.AFTER)]]
-        block += [
-            line(
-                (f"{units.duration(row['step_us']):>9}  ", Ink.FAINT),
-                squeeze(row["short_name"], each - 11),
-            )
-            for row in rows
-        ] or [[("  nothing", Ink.FAINT)]]
+    for side, view in members.by_side(subject).items():
+        rows = formats.records(replace(view, frame=view.frame.head(_MOST_LISTED)))
+        block = [[(subject.names[side], Ink.BEFORE if side is Side.BEFORE else Ink.AFTER)]]
+        for row in rows:
+            time = (f"{units.duration(row['step_us']):>9}  ", Ink.FAINT)
+            block.append(line(time, squeeze(row["short_name"], each - 11)))
         more = len(view.frame) - len(rows)
-        blocks.append(block + [[(f"  and {more:,} more", Ink.FAINT)]] * bool(more))
-    return [row for block in blocks for row in block] if stacked else beside(blocks, each)
+        note = f"  and {more:,} more" if more else "" if rows else "  no kernel"
+        blocks.append(block + [[(note, Ink.FAINT)]] * bool(note or stacked))
+    if stacked:
+        return [row for block in blocks for row in block] + source_lines(members.sources, width)
+    return source_lines(members.sources, width, most=1) + beside(blocks, each)
 
 
-class MembersTab(ViewTab):
+class MembersTab(KernelList):
     """`table` is whichever side has the keys, or last had them."""
 
-    def __init__(self, subject: Subject, members: Members) -> None:
-        self.tables = {side: Table(name) for side, name in subject.names.items()}
-        super().__init__("Kernels", self.tables[Side.AFTER])
+    def __init__(self, scope: Scope, find: Callable[[], Members]) -> None:
+        self.tables = {side: Table(name) for side, name in scope.subject.names.items()}
+        super().__init__(scope, Side.AFTER, self.tables[Side.AFTER])
         self.remove_class("detailed")
         self.panes = [*self.tables.values(), self.detail]
-        self.subject, self.side = subject, Side.AFTER
-        self._members = members
+        self._find = find
+        self._sources: View | None = None
         self.blank("Loading…")
 
     def compose(self) -> ComposeResult:
+        yield Banner(self._from)
         yield Container(*self.tables.values(), classes="sides")
         yield self.detail
 
+    def _from(self, width: int) -> list[Line]:
+        most = max(2, self.app.size.height // 6 - 2)
+        return [line(" ", *row) for row in source_lines(self._sources, width - 2, most)]
+
     async def load(self) -> None:
-        found = await in_thread(lambda: [ViewRows(view, _LOOK) for view in self._members()])
-        for table, rows in zip(self.tables.values(), found[-len(self.tables) :], strict=True):
-            table.when_empty = "No kernel on this side: the work was fused away, or is new."
-            table.show(rows)
+        members = await in_thread(self._find)
+        self._sources = members.sources
+        for side, view in members.by_side(self.scope.subject).items():
+            table = self.tables[side]
+            table.when_empty = "No kernel on this side: the work is gone, or new."
+            table.show(
+                await in_thread(
+                    partial(
+                        ViewRows, view, _LOOK if len(view.frame) > 1 else replace(_LOOK, summed=())
+                    )
+                )
+            )
+            # A side with one fused kernel leaves its room to the side with many.
+            table.styles.height = f"{min(max(len(view.frame), 2), 12) + 3}fr"
         if not self.table.rows.count:
             self.give_keys(self.panes[0])
 
@@ -87,13 +114,7 @@ class MembersTab(ViewTab):
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         side = next(side for side, table in self.tables.items() if table.rows is rows)
-        return partial(
-            kernel.brief, kernel_detail(self.subject.trace(side), rows.value(row, "name")), []
-        )
-
-    @action("enter", "details", "Open this kernel", footer=9, when=lambda tab: tab.here("name"))
-    def open_kernel(self) -> None:
-        self.shell.show(KernelPage(self.subject, self.side, self.here("name")))
+        return kernel_in_brief(self.scope.subject, side, rows.value(row, "name"))
 
     @action(
         "x left right h l",
@@ -106,5 +127,6 @@ class MembersTab(ViewTab):
         self.give_keys(self.tables[self.side.other])
 
 
-def members_page(crumb: str, subject: Subject, members: Members) -> SubjectPage:
-    return SubjectPage(crumb, Scope(subject), [MembersTab(subject, members)])
+def members_page(crumb: str, subject: Subject, find: Callable[[], Members]) -> SubjectPage:
+    scope = Scope(subject)
+    return SubjectPage(crumb, scope, [MembersTab(scope, find)])

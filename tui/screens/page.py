@@ -1,5 +1,6 @@
 """A full screen: breadcrumb, tabs, the current tab's panes, a status line and the keys."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -27,6 +28,9 @@ _TYPING_KEYS: list[Button] = [
 
 
 class Page(Frame):
+    in_trail = True
+    """Whether the breadcrumb names it, and Esc comes back to it."""
+
     def __init__(self, crumb: str, tabs: Sequence[Tab], about: Sequence[Line] = ()) -> None:
         super().__init__()
         self.crumb = crumb
@@ -94,12 +98,12 @@ class Page(Frame):
         elif editor.text != pane.search_text:
             pane.search(editor.text)
 
+    def _trail(self) -> list[str]:
+        below = itertools.takewhile(lambda screen: screen is not self, self.app.screen_stack)
+        return [page.crumb for page in below if isinstance(page, Page) and page.in_trail]
+
     def _header(self, width: int) -> list[Line]:
-        pages = [screen for screen in self.app.screen_stack if isinstance(screen, Page)]
-        trail = pages[: pages.index(self)] if self in pages else []
-        return [
-            breadcrumb(["compiletui", *(p.crumb for p in trail), self.crumb], self.about, width)
-        ]
+        return [breadcrumb(["compiletui", *self._trail(), self.crumb], self.about, width)]
 
     def _tab_buttons(self, width: int) -> list[Button]:
         return tab_buttons([tab.label for tab in self.tabs], self.tabs.index(self.tab), width)
@@ -119,7 +123,7 @@ class Page(Frame):
             return [spread(first, line(("!", Ink.KEY), count), width)]
         return [[]]
 
-    @action("escape", "back", "Go back", footer=8, when=lambda p: len(p.app.screen_stack) > 2)
+    @action("escape", "back", "Go back", footer=8, when=_trail)
     def go_back(self) -> None:
         self.shell.back()
 

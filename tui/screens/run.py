@@ -11,6 +11,7 @@ from compiletui.tui.screens.cell import CellPage
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.page import Page
 from compiletui.tui.screens.prompt import Prompt
+from compiletui.tui.screens.snippet import snippet_dialog
 from compiletui.tui.state.board import Board
 from compiletui.tui.subject import device_context
 from compiletui.tui.tabs.grid import GridTab
@@ -89,6 +90,17 @@ class RunPage(Page):
     @action("R", "resume", "Run the cells that have no result", footer=6, when=_unfinished)
     def resume(self) -> None:
         self.watched.resume()
+
+    @action(
+        "u",
+        "use it",
+        "Show the lines to paste into your own code",
+        footer=3,
+        when=lambda page: page.cell,
+    )
+    def show_snippet(self) -> None:
+        if self.cell:
+            self.shell.show(snippet_dialog(self.cell))
 
     @action("y", "copy", "Copy the command line that makes this run")
     def copy_command(self) -> None:

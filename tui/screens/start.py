@@ -9,17 +9,22 @@ from compiletui.tui.widgets.document import Document
 
 
 class StartPage(Page):
+    in_trail = False
+
     def __init__(self, names: list[str]) -> None:
         super().__init__("Open", [Tab("Open", Document())])
         self._names = names
 
     def on_mount(self) -> None:
+        self.shell.inbox.put_nowait(self._read)
+
+    def _read(self) -> None:
         self.tab.blank("Nothing is open. Press o to open a trace or a run, or P to start a run.")
         self.shell.show(
             Waiting(
                 f"Reading {' and '.join(self._names)}",
                 lambda progress: navigation.read_sources(self._names, progress),
-                lambda make: self.shell.replace_with(make()),
+                lambda make: self.shell.show(make()),
             )
         )
 

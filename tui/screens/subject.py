@@ -23,7 +23,7 @@ class SubjectPage(Page):
 
         def of(*sides: Side) -> None:
             stem = subject.stem_of(sides)
-            saving.export(self.shell, stem, lambda: [subject.part(side) for side in sides], steps)
+            saving.export(self.shell, stem, partial(subject.parts, sides), steps)
 
         if not subject.compared:
             of(Side.AFTER)

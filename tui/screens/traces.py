@@ -8,15 +8,25 @@ from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces.source import RanksSource
 from compiletui.tui import navigation
 from compiletui.tui.actions import action
-from compiletui.tui.screens.explorer import Explorer, NamedViewTab
+from compiletui.tui.screens.explorer import Explorer
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.page import Page
-from compiletui.tui.subject import Side, TraceSubject, file_stem
+from compiletui.tui.subject import Scope, Side, TraceSubject, clock, file_stem
 from compiletui.tui.tabs.compared import ComparedTab
+from compiletui.tui.tabs.findings import FindingsTab
+from compiletui.tui.tabs.named import NamedViewTab
 from compiletui.tui.tabs.tab import Tab
 from compiletui.tui.tabs.view import PlainViewTab
 
-_OWN_TABS = ("findings", "steps", "idle", "communication", "annotations", "modules", "memory")
+_OWN_TABS = (
+    "steps",
+    "idle",
+    "communication",
+    "annotations",
+    "modules",
+    "memory",
+    "totals",
+)
 _MOST_TABS = 9
 
 
@@ -25,7 +35,7 @@ class TracePage(Explorer):
         """`with_rows` are the views that a single trace has something to show in."""
         self.subject = subject
         self._with_rows = with_rows
-        super().__init__(" vs ".join(map(file_stem, subject.whole.values())), subject)
+        super().__init__(" vs ".join(map(file_stem, subject.whole.values())), Scope(subject))
 
     def make_tabs(self) -> Sequence[Tab]:
         scope = self.scope
@@ -33,7 +43,7 @@ class TracePage(Explorer):
             both = ComparedTab("Delta", scope, "delta"), ComparedTab("Families", scope, "families")
             return [*both, self.kernels, self.timeline]
         others = [NamedViewTab(scope, name) for name in _OWN_TABS if name in self._with_rows]
-        return [self.kernels, self.timeline, *others][:_MOST_TABS]
+        return [self.kernels, self.timeline, FindingsTab(scope), *others][:_MOST_TABS]
 
     def _step_numbers(self) -> list[int]:
         first, *others = (trace.steps["number"].tolist() for trace in self.subject.whole.values())
@@ -69,7 +79,8 @@ class TracePage(Explorer):
 class RanksPage(Page):
     def __init__(self, source: RanksSource, view: View) -> None:
         self.ranks = PlainViewTab("Ranks", lambda: view)
-        super().__init__(source.path.resolve().name, [self.ranks])
+        on_gpu = bool(view.frame["compute_us"].notna().any())
+        super().__init__(source.path.resolve().name, [self.ranks], [clock(on_gpu)])
         self._folder = source.path
         self._marked: str | None = None
 

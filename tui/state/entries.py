@@ -44,7 +44,7 @@ def rows_of(entries: list[Entry]) -> ListRows[Entry]:
         gap = " " * max(2, column - width_of(entry.look))
         return line(*entry.look, (gap + entry.about, Ink.FAINT))
 
-    column = min(30, max(width_of(entry.look) for entry in entries) + 2)
+    column = min(33, max(width_of(entry.look) for entry in entries) + 2)
     field = Field("name", "", draw, 10, 500)
     return ListRows(
         entries, [field], lambda e: (e.what, e.name, e.group), lambda e: f"{e.name} {e.group}"

@@ -77,11 +77,12 @@ class Rows:
         self.select(row)
 
     def sort_next(self, step: int) -> None:
-        sortable = [field for field in self.fields if field.sortable]
-        names = [field.name for field in sortable]
-        start = names.index(self.sorted_by) if self.sorted_by in names else -(step > 0)
-        field = sortable[(start + step) % len(sortable)]
-        self.sort(field.name, descending=field.right)
+        """Past the last column comes the view's own order."""
+        ring = [None, *(field for field in self.fields if field.sortable)]
+        names = [field and field.name for field in ring]
+        start = names.index(self.sorted_by) if self.sorted_by in names else 0
+        field = ring[(start + step) % len(ring)]
+        self.sort(field.name if field else None, descending=bool(field and field.right))
 
     def continue_from(self, old: "Rows") -> None:
         """Takes over the filter, the order and the cursor of the rows that these replace."""

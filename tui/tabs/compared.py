@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import drill
 from compiletui.tui import looks
 from compiletui.tui.actions import action
+from compiletui.tui.drawing.ink import Ink
+from compiletui.tui.drawing.spans import line, wrap
 from compiletui.tui.screens.members import Members, members_page, side_by_side
 from compiletui.tui.state.view_rows import ViewRows
 from compiletui.tui.subject import Scope, Side
@@ -27,18 +28,19 @@ class ComparedTab(ViewTab):
         return ViewRows(view, looks.of(view, subject))
 
     def members(self, rows: ViewRows, row: int) -> Members:
+        """On a thread."""
         subject, label = self.scope.subject, rows.value(row, "label")
-
-        def find() -> list[View]:
-            traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
-            if rows.view.name == "families":
-                return drill.of_family(*traces, label)
-            return drill.of_delta(*traces, label, rows.value(row, "shapes"))
-
-        return find
+        traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
+        if rows.view.name == "delta":
+            return Members(drill.of_delta(*traces, label, rows.value(row, "shapes")))
+        return Members(drill.of_family(*traces, label))
 
     def describe(self, rows: ViewRows, row: int) -> Content:
-        return partial(side_by_side, self.scope.subject, self.members(rows, row)())
+        subject, members = self.scope.subject, self.members(rows, row)
+        name = line(
+            (rows.text(row, "label"), Ink.STRONG), " ", (rows.text(row, "shapes"), Ink.FAINT)
+        )
+        return lambda width: [*wrap(name, width), *side_by_side(subject, members, width)]
 
     @action(
         "enter",
@@ -49,5 +51,5 @@ class ComparedTab(ViewTab):
     )
     def open_row(self) -> None:
         if self.rows and self.table.row is not None:
-            members = self.members(self.rows, self.table.row)
+            members = partial(self.members, self.rows, self.table.row)
             self.shell.show(members_page(self.here("label"), self.scope.subject, members))

@@ -1,55 +1,29 @@
 """Time by kernel, or grouped by family, operator or layer, for either side."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from compiletui.profiling.views.table import View
+from compiletui.profiling.views.cells import delta
 from compiletui.profiling.views.traces import drill
-from compiletui.profiling.views.traces.detail import kernel_detail
+from compiletui.profiling.views.traces.kernels import by_family
 from compiletui.tui import looks
 from compiletui.tui.actions import action
-from compiletui.tui.drawing import kernel
-from compiletui.tui.screens.kernel import KernelPage
+from compiletui.tui.origins import kernels_of
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.subject import SubjectPage
 from compiletui.tui.state.rows import Rows
-from compiletui.tui.state.view_rows import ViewRows
-from compiletui.tui.subject import Scope, Side
+from compiletui.tui.state.view_rows import Look, ViewRows
+from compiletui.tui.subject import CellSubject, Scope, Side
+from compiletui.tui.tabs.fusion import open_fusions
+from compiletui.tui.tabs.kernel_list import KernelList, SomeKernels
 from compiletui.tui.tabs.timeline import KernelAction
-from compiletui.tui.tabs.view import ViewTab
-from compiletui.tui.widgets.document import Content
 
-
-class KernelList(ViewTab):
-    """Any view with a row per kernel."""
-
-    def __init__(self, scope: Scope, side: Side, view: Callable[[], View] | None = None) -> None:
-        super().__init__("Kernels")
-        self.scope, self.side = scope, side
-        self._view = view
-
-    def fetch(self) -> ViewRows:
-        view = self._view() if self._view else self.scope.subject.view("kernels", self.side)
-        return ViewRows(view, looks.KERNELS)
-
-    def loaded(self, rows: ViewRows) -> None:
-        if self.scope.subject.compared:
-            self.table.heading = f"{self.scope.subject.names[self.side]}: {rows.view.caption}"
-
-    def describe(self, rows: ViewRows, row: int) -> Content:
-        if rows.view.name != "kernels":
-            return super().describe(rows, row)
-        detail = kernel_detail(self.scope.subject.trace(self.side), rows.value(row, "name"))
-        return partial(kernel.brief, detail, [("family", rows.text(row, "family"))])
-
-    @property
-    def kernel(self) -> str | None:
-        return self.here("name") if self.rows and self.rows.view.name == "kernels" else None
-
-    @action("enter", "details", "Open this kernel", footer=9, when=lambda tab: tab.kernel)
-    def open_kernel(self) -> None:
-        if self.kernel:
-            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel))
+_GROUPINGS = {
+    "kernel": "a row for each kernel's name",
+    "family": "convolution, pointwise, layout conversion and so on",
+    "operator": "the operator that launched it, by input shapes",
+    "layer": "each module's own time",
+}
 
 
 class KernelsTab(KernelList):
@@ -65,15 +39,35 @@ class KernelsTab(KernelList):
 
     def fetch(self) -> ViewRows:
         subject = self.scope.subject
-        if self.side not in subject.names:
-            self.side = Side.AFTER
+        side = self.side = self.side if self.side in subject.names else Side.AFTER
         if self.grouping == "kernel":
-            return super().fetch()
-        view = subject.view("operators", self.side)
-        return ViewRows(view, looks.usual(view))
+            view = kernels_of(subject, side)
+            modelled = "of_limit" in view.frame and view.frame["of_limit"].notna().any()
+            return ViewRows(view, looks.HEADROOM if modelled else looks.KERNELS)
+        if self.grouping == "layer" and isinstance(subject, CellSubject):
+            return self._layers(subject, side)
+        if self.grouping == "family":
+            view = by_family(subject.trace(side))
+        else:
+            view = subject.view("modules" if self.grouping == "layer" else "operators", side)
+        return ViewRows(view, replace(looks.usual(view), sorted_by="step_us"))
+
+    def _layers(self, subject: CellSubject, side: Side) -> ViewRows:
+        view = subject.view("layers")
+        time, count = f"{side.value}_us", f"{side.value}_kernels"
+        kept = tuple(
+            c for c in view.columns if c.name in (time, count, "shared", "label", "module")
+        )
+        caption = f"{subject.trace(side).clock} per step, in each module's own code"
+        view = view.of(view.name, kept, view.frame[view.frame[time] > 0], caption, view.warnings)
+        titles = {time: "per step", count: "kernels"}
+        return ViewRows(
+            view, Look((time, "bar", count, "label"), bar=time, titles=titles, sorted_by=time)
+        )
 
     def loaded(self, rows: ViewRows) -> None:
-        super().loaded(rows)
+        if self.scope.subject.compared:
+            self.table.heading = f"{self.scope.subject.names[self.side]}: {rows.view.caption}"
         if self._sought:
             rows.filter("")
             rows.select(rows.find("name", self._sought))
@@ -86,20 +80,33 @@ class KernelsTab(KernelList):
         self.invalidate()
 
     def _on_group(self) -> bool:
+        if self.grouping == "layer":
+            return self.here("module") is not None
         return self.grouping != "kernel" and self.table.row is not None
 
     @action("enter", "kernels", "List the kernels of this row", footer=9, when=_on_group)
     def open_group(self) -> None:
         subject, side = self.scope.subject, self.side
-        name, shapes = self.here("name"), self.here("shapes")
+        name, shapes, module = map(self.here, ("name", "shapes", "module"))
+        if module is not None and isinstance(subject, CellSubject):
+            crumb = module or self.here("label")
+            open_fusions(self.shell, crumb, subject, partial(delta.within_module, module=module))
+            return
+        by_operator = self.grouping == "operator"
+        members = (
+            partial(drill.of_operator, name=name, shapes=shapes)
+            if by_operator
+            else partial(drill.in_family, family=name)
+        )
         scope = Scope(subject)
-        tab = KernelList(scope, side, lambda: drill.of_operator(subject.trace(side), name, shapes))
+        tab = SomeKernels(scope, side, lambda: members(subject.trace(side)))
         self.shell.show(SubjectPage(name, scope, [tab]))
 
     @action("p", "group", "Time per kernel, family, operator or layer", footer=5)
     def choose_grouping(self) -> None:
         options = [
-            Option(name, partial(self._regroup, name, self.side)) for name in ("kernel", "operator")
+            Option(name, partial(self._regroup, name, self.side), about)
+            for name, about in _GROUPINGS.items()
         ]
         self.shell.show(Menu("Time per", options, start=self.grouping))
 
@@ -108,7 +115,7 @@ class KernelsTab(KernelList):
         "other side",
         "Switch between the two sides' kernels",
         footer=5,
-        when=lambda t: t.scope.subject.compared,
+        when=lambda tab: tab.scope.subject.compared,
     )
     def switch_side(self) -> None:
         self._regroup(self.grouping, self.side.other)

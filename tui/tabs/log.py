@@ -1,9 +1,10 @@
-"""What a worker or the runner printed."""
+"""What a cell's worker printed."""
 
 import re
 import sys
 from collections.abc import Callable
 
+from compiletui.tui.actions import action
 from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import Line, wrap
 from compiletui.tui.jobs import in_thread
@@ -11,6 +12,7 @@ from compiletui.tui.tabs.tab import Tab
 from compiletui.tui.widgets.document import Content, Document
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_PROFILER_STATUS = re.compile(r"^(STAGE|USDT):\d{4}-.*\n?", re.MULTILINE)
 _ERROR = re.compile(r"Traceback|[\w.]*(Error|Exception|Failed)\b")
 
 
@@ -20,11 +22,16 @@ class LogTab(Tab):
         self.text = Document("Log")
         super().__init__("Log", self.text)
         self._read = read
+        self._everything = False
         self._ending = ending
         self.blank("Loading…")
 
     async def load(self) -> None:
-        text = _COLOURS.sub("", await in_thread(self._read))
+        whole = _COLOURS.sub("", await in_thread(self._read))
+        text, hidden = (whole, 0) if self._everything else _PROFILER_STATUS.subn("", whole)
+        self.text.heading = (
+            f"Log, less {hidden} of the profiler's status lines" if hidden else "Log"
+        )
 
         def content(width: int) -> list[Line]:
             lines = [
@@ -37,3 +44,8 @@ class LogTab(Tab):
 
         following = self.text.placeholder or self.text.at_end
         self.text.show(content, text, sys.maxsize if following else self.text.top)
+
+    @action("x", "all lines", "Show or hide the profiler's status lines", footer=4)
+    def show_everything(self) -> None:
+        self._everything = not self._everything
+        self.outdate()

@@ -3,7 +3,6 @@
 from functools import partial
 
 from compiletui.profiling.backends import EAGER
-from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.views.runs.matrix import matrix
 from compiletui.profiling.views.selection import Selection
@@ -41,11 +40,7 @@ class SummaryTab(ViewTab):
 
         def gain(rows: ViewRows, row: int, width: int) -> Line:
             cell = board.cells[row]
-            if cell.state.status is not Status.OK:
-                return cells.status(cell.state)
-            if cell.plan.backend == board.against:
-                return [("baseline", Ink.FAINT)]
-            return cells.speedup(board.figures[cell.plan.id], interval=False)
+            return cells.verdict(cell, board.figures[cell.plan.id], board.against)
 
         spare = ("wall_us", "latency_us", "compile_s", "busy_us", "kernels", "graph_nodes", "bar")
         look = Look(

@@ -1,29 +1,173 @@
-"""Whether a cell is faster, and where the difference comes from."""
+"""Whether a cell is faster, where the difference comes from, and what to try next."""
+
+import itertools
+from functools import partial
 
 from textual.app import ComposeResult
+from textual.containers import Container
 
-from compiletui.tui.drawing import cells
+from compiletui.profiling.backends import Choice
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.views.cells import delta, why
+from compiletui.tui import looks
+from compiletui.tui.actions import action
+from compiletui.tui.drawing import cells, charts
+from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.race import race
-from compiletui.tui.drawing.spans import Line, line
-from compiletui.tui.subject import CellSubject, Scope
+from compiletui.tui.drawing.spans import Line, line, paragraphs
+from compiletui.tui.drawing.tables import small_table
+from compiletui.tui.jobs import in_thread
+from compiletui.tui.origins import is_labelled
+from compiletui.tui.screens.subject import SubjectPage
+from compiletui.tui.state.view_rows import ViewRows
+from compiletui.tui.subject import CellScope
 from compiletui.tui.tabs.compared import ComparedTab
+from compiletui.tui.tabs.fusion import open_fusions
+from compiletui.tui.tabs.named import NamedViewTab
 from compiletui.tui.watch import Watch
 from compiletui.tui.widgets.canvas import Banner
+from compiletui.tui.widgets.document import Content
+from compiletui.tui.widgets.findings import Finding, Findings
+
+_WATERFALL_HELP = (
+    "A waterfall: each bar starts where the one above ended, from the baseline's wall time to "
+    "this cell's. Solid bars save time, and hatched ones cost it."
+)
 
 
 class WhyTab(ComparedTab):
-    def __init__(self, scope: Scope, watched: Watch) -> None:
-        super().__init__("Why", scope, "families")
+    scope: CellScope
+
+    def __init__(self, scope: CellScope, watched: Watch) -> None:
+        super().__init__("Why", scope, "why")
+        self.findings = Findings(self._trial_result)
+        self.panes = [self.table, self.findings, self.detail]
         self.remove_class("detailed")
+        self.add_class("why")
+        self.blank("Loading…")
         self._watched = watched
+        self._labelled = False
+        self._balances: dict[str, why.Balance] = {}
 
     def compose(self) -> ComposeResult:
         yield Banner(self._headline)
-        yield from self.panes
+        yield Container(
+            Container(self.table, self.findings, classes="stack"), self.detail, classes="row"
+        )
+
+    def fetch(self) -> ViewRows:
+        subject = self.scope.subject
+        view = subject.view("why")
+        self._labelled = is_labelled(subject)
+        names = subject.against, subject.cell.plan.backend
+        self._balances = dict(zip(names, why.balances(subject.comparison), strict=True))
+        look = looks.with_painters(looks.two_sided(subject), bar=_waterfall)
+        rows = ViewRows(view, look)
+        for field in rows.fields:
+            if field.name == "bar":
+                field.most, field.help = 40, _WATERFALL_HELP
+        return rows
+
+    async def load(self) -> None:
+        subject = self.scope.subject
+        self._balances = {}
+
+        async def find() -> None:
+            self.findings.show(await in_thread(partial(subject.view, "findings")))
+
+        self.shell.spawn(self, "findings", find, self.findings.explain, hold_keys=True)
+        await super().load()
+        self.table.heading = "Wall time per step, by cause"
+        self.table.styles.height = self.table.rows.count + 3
+
+    def fail(self, cause: str) -> None:
+        self.table.explain(cause, Ink.WARN)
+        self.table.styles.height = 5
 
     def _headline(self, width: int) -> list[Line]:
-        subject, board = self.scope.subject, self._watched.board
-        assert isinstance(subject, CellSubject)
+        cell, board = self.scope.subject.cell, self._watched.board
         most = 3 if self.app.size.height < 36 else 8
-        lines = race(board, subject.cell, most, width - 2) + cells.trouble(subject.cell, width - 2)
+        lines = race(board, cell, self._balances, most, width - 2)
+        if trouble := cells.trouble(cell, width - 2):
+            lines += trouble
+        elif self.rows and self.scope.subject.compared:
+            lines += paragraphs(self.rows.view.caption, width - 2, Ink.STRONG)
         return [line(" ", *row) for row in lines]
+
+    def describe(self, rows: ViewRows, row: int) -> Content:
+        if rows.value(row, "is_family"):
+            return super().describe(rows, row)
+        view = self.scope.subject.view("host")
+        return lambda width: [
+            *paragraphs(view.caption, width, Ink.FAINT),
+            *small_table(view, width),
+        ]
+
+    @action(
+        "enter",
+        "drill in",
+        "Open what is behind this row",
+        footer=9,
+        when=lambda tab: tab.here("label"),
+    )
+    def open_row(self) -> None:
+        subject, label = self.scope.subject, self.here("label")
+        if not self.here("is_family"):
+            scope = CellScope(subject)
+            self.shell.show(SubjectPage("the host", scope, [NamedViewTab(scope, "host")]))
+        elif self._labelled:
+            open_fusions(self.shell, label, subject, partial(delta.of_family, label=label))
+        else:
+            super().open_row()
+
+    @action(
+        "tab",
+        "findings",
+        "Move to the findings",
+        footer=7,
+        when=lambda tab: tab.pane is tab.table and tab.findings.finding,
+    )
+    def to_findings(self) -> None:
+        self.give_keys(self.findings)
+
+    def _trial_cell(self, finding: Finding) -> Cell | None:
+        plan = self.scope.subject.cell.plan
+        backend = str(Choice.parse(finding["try_backend"] or plan.backend))
+        wanted = plan.workload, {**plan.params, **(finding["try_params"] or {})}, backend
+        cells = self._watched.board.cells
+        return next(
+            (c for c in cells if (c.plan.workload, c.plan.params, c.plan.backend) == wanted), None
+        )
+
+    def _trial_result(self, finding: Finding) -> Line:
+        if not (finding["try_backend"] or finding["try_params"]):
+            return []
+        return cells.trial(
+            finding, self.scope.subject.cell, self._trial_cell(finding), self._watched.board.figures
+        )
+
+    def _untried(self) -> Finding | None:
+        """The finding under the cursor, or else the first after it whose advice is a setting."""
+        pane = self.findings
+        candidates = [] if pane.placeholder else pane.items[pane.cursor :]
+        triable = (each for each in candidates if each["try_backend"] or each["try_params"])
+        return next((each for each in triable if self._trial_cell(each) is None), None)
+
+    @action("t", "try it", "Run a finding's advice as a new cell", footer=8, when=_untried)
+    def try_advice(self) -> None:
+        if finding := self._untried():
+            cell = self.scope.subject.cell
+            self.findings.cursor = self.findings.items.index(finding)
+            self._watched.add(
+                [cell], finding["try_backend"] or cell.plan.backend, finding["try_params"]
+            )
+
+
+def _waterfall(rows: ViewRows, row: int, width: int) -> Line:
+    """It follows the rows in whatever order they are shown."""
+    order = list(rows.order)
+    start = sum(rows.value(each, "before_us") or 0 for each in order)
+    changes = (rows.value(each, "delta_us") or 0 for each in order)
+    levels = list(itertools.accumulate(changes, initial=start))
+    at = order.index(row)
+    return charts.floating_bar(levels[at], levels[at + 1], max(levels), width)

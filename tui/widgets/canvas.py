@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from rich.segment import Segment
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
 from compiletui.tui.drawing.glyphs import to_ascii
-from compiletui.tui.drawing.spans import Line, fit
+from compiletui.tui.drawing.spans import Line, fit, merged
 
 if TYPE_CHECKING:
     from compiletui.tui.app import Compiletui
@@ -45,10 +45,9 @@ class Canvas(Widget):
         spans = fit(self._drawn[y] if y < len(self._drawn) else [], self.size.width)
         segments = [
             Segment(to_ascii(text) if plain else text, theme.style(ink))
-            for text, ink in spans
-            if text
+            for text, ink in merged(spans)
         ]
-        return Strip(Segment.simplify(segments), self.size.width)
+        return Strip(segments, self.size.width)
 
     def _draw(self) -> None:
         width, height = self._drawn_size = self.size
@@ -59,19 +58,21 @@ class Canvas(Widget):
 class Banner(Canvas):
     """As tall as what it has to say, up to `most` lines."""
 
+    DEFAULT_CSS = "Banner { height: auto; }"
+
     def __init__(self, content: Callable[[int], list[Line]], most: int = 99) -> None:
         super().__init__()
         self._content = content
         self._most = most
-        self.styles.height = 1
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return min(len(self._content(width)), self._most)
 
     def draw(self, width: int, height: int) -> list[Line]:
         return self._content(width)
 
     def redraw(self) -> None:
-        width = self.size.width or self.app.size.width
-        self.styles.height = min(len(self._content(width)), self._most)
+        width, height = self.size
+        if width and min(len(self._content(width)), self._most) != height:
+            self.refresh(layout=True)
         super().redraw()
-
-    def on_resize(self) -> None:
-        self.redraw()

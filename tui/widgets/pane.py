@@ -59,7 +59,7 @@ class Pane(Canvas):
     def _title(self, width: int, remark: Line) -> Line:
         rule, ink = ("━", Ink.ACCENT) if self.has_keys else ("─", Ink.RULE)
         name = (f" {self.heading} ", Ink.STRONG if self.has_keys else Ink.FAINT)
-        right = clip(line(" ", *remark, " "), width * 2 // 3) if remark else []
+        right = line(" ", *clip(remark, width * 2 // 3 - 2), " ") if remark else []
         left = clip([name] if self.heading else [], width - width_of(right) - 3)
         fill = rule * (width - width_of(left) - width_of(right) - 3)
         return [(rule, ink), *left, (fill, ink), *right, (rule, ink), (" ", Ink.PLAIN)]

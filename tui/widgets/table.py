@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.ink import Ink
-from compiletui.tui.drawing.spans import Line, fit, inked, line, text_of
+from compiletui.tui.drawing.spans import Line, fit, inked, line
 from compiletui.tui.state.rows import GAP, Field, Rows
 from compiletui.tui.widgets.pane import Scrolling
 
@@ -19,9 +19,12 @@ class Table(Scrolling):
         super().__init__(heading, classes)
         self.rows = Rows()
         self.when_empty = "Nothing to show."
+        self.marks: list[tuple[str, str]] = []
+        """Signs in its cells, and what they mean."""
         self.resting_cursor = titles
         """Whether the cursor shows while another pane has the keys."""
         self._titles = titles
+        self._room = 0
         self._lines: dict[int, Line] = {}
         self._lines_layout: Layout = []
 
@@ -51,13 +54,15 @@ class Table(Scrolling):
         self.rows.move_to(self.rows.cursor + lines)
 
     def legend(self) -> list[tuple[str, str]]:
-        return [(field.title or "bar", field.help) for field in self.rows.fields if field.help]
+        fields = [field for field in self.rows.fields if field.help]
+        return [*((field.title or "bar", field.help) for field in fields), *self.marks]
 
     def remark(self) -> Line:
         rows = self.rows
         if rows.query:
-            return line((f"/{rows.query}", Ink.KEY), f"  {rows.matched()}")
-        if len(rows.order) > self.page_lines:
+            roomy = self.size.width >= 60
+            return line((f"/{rows.query}", Ink.KEY), f"  {rows.matched()}" if roomy else "")
+        if len(rows.order) > self._room:
             return [(f"{rows.cursor + 1:,}/{len(rows.order):,}", Ink.FAINT)]
         return []
 
@@ -72,9 +77,9 @@ class Table(Scrolling):
         if layout != self._lines_layout or len(self._lines) > 1000:
             self._lines, self._lines_layout = {}, layout
         head = [self._line(layout, self._column_title)] if self._titles else []
-        totals = rows.totals() if height > 5 else {}
+        totals = rows.totals() if height > min(5, len(rows.order) + 1) else {}
         foot = [self._line(layout, lambda f, _: totals.get(f.name, []))] if totals else []
-        room = height - len(head) - len(foot)
+        room = self._room = height - len(head) - len(foot)
         lines = [
             [*self._row(int(row), layout, width - _MARGIN), (self._thumb(y, room), Ink.RULE)]
             for y, row in enumerate(rows.page(room))
@@ -160,8 +165,3 @@ class Table(Scrolling):
     def invert(self) -> None:
         self.rows.sort(self.rows.sorted_by, not self.rows.descending)
         self.forget_lines()
-
-    def row_text(self) -> str:
-        row = self.row
-        cells = [] if row is None else [f.draw(row, 10_000) for f in self.rows.fields if f.title]
-        return "\t".join(text_of(cell).strip() for cell in cells)

@@ -10,7 +10,7 @@ from compiletui.tui.state.viewport import Track, Viewport
 from compiletui.tui.subject import Side
 from compiletui.tui.widgets.pane import Pane
 
-_GUTTER = 13
+_GUTTER = 14
 _ZOOM = 1.6
 _PAN = 0.2
 

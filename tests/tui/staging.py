@@ -1,0 +1,84 @@
+"""Run folders in chosen states. Their timings are round test values; their traces are real."""
+
+import fcntl
+import shutil
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from compiletui.profiling.records.environment import Device, Environment
+from compiletui.profiling.records.measurements import Check, Outcome, Samples, Timing
+from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan
+from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.runs import planning, store
+
+TRACES = Path(__file__).parents[1] / "trace" / "data" / "h200"
+EAGER_US = 1000
+
+
+def planned(backends, name="staged", workloads=("resnet18",), device="cuda:0"):
+    wanted = [
+        CellPlan("", w, {"mode": "inference"}, b, device) for w in workloads for b in backends
+    ]
+    command = f"compiletui run {' '.join(workloads)} -b {','.join(backends)}"
+    created = f"2026-01-01T00:00:{len(store.saved()):02}+00:00"
+    run = store.create(
+        Plan(FORMAT, name, created, planning.with_cells((), wanted), command=command)
+    )
+    devices = (Device(device, "Test device", 2**34, 132),)
+    run.folder.environment.write(Environment("3.11", "2.11", "linux", devices))
+    return run
+
+
+def put(run, backend, status, wall_us=None, *, trace=None, log="", **state):
+    for plan in run.plan.cells:
+        if plan.backend != backend:
+            continue
+        folder = run.folder.cell(plan.id)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.log.write_text(log)
+        if wall_us:
+            wobble = (0.99, 1, 1.01) * 4
+            sides = (Samples(tuple(us * w for w in wobble), 10) for us in (EAGER_US, wall_us))
+            folder.timing.write(Timing(*sides))
+            folder.check.write(Check(Outcome.PASSED if status is Status.OK else Outcome.FAILED))
+        if trace:
+            shutil.copy(TRACES / f"resnet18.{trace}.json.gz", folder.trace)
+        folder.state.write(CellState(status, started=time.time(), **state))
+
+
+def finished(name="staged", inductor_us=500, **options):
+    run = planned(["eager", "inductor", "reduce-overhead"], name, **options)
+    put(run, "eager", Status.OK, EAGER_US, trace="eager")
+    put(run, "inductor", Status.OK, inductor_us, trace="inductor")
+    put(run, "reduce-overhead", Status.OK, 400, trace="reduce-overhead")
+    return run
+
+
+def troubled():
+    """One cell of every way of going wrong, and one that no runner will ever start."""
+    backends = ["eager", "inductor", "aot_eager", "tvm", "max-autotune", "cudagraphs", "fx"]
+    run = planned(backends, "troubled")
+    put(run, "eager", Status.OK, EAGER_US, trace="eager")
+    put(run, "inductor", Status.WRONG, 100, trace="inductor", error="output 0 is off by 0.3")
+    log = (
+        "\x1b[31mTraceback (most recent call last):\x1b[0m\n  deep inside [/x]\nKeyError: 'conv'\n"
+    )
+    put(run, "aot_eager", Status.FAILED, error="KeyError: 'conv'", log=log)
+    put(run, "tvm", Status.UNAVAILABLE, error="pip install apache-tvm")
+    put(run, "max-autotune", Status.TIMEOUT, error="still compiling after 1800 s")
+    put(run, "cudagraphs", Status.OK, 2000)
+    return run
+
+
+def recorded(workload):
+    """The first of the runs that `demo` shows which has this workload first."""
+    return next(run for run in store.recorded() if run.plan.cells[0].workload == workload)
+
+
+@contextmanager
+def going(run):
+    """Holds the run as a runner does."""
+    with run.folder.lock.open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,182 @@
+"""Journeys through runs: live, finished and gone wrong."""
+
+import time
+
+import pytest
+
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs import store
+from compiletui.profiling.trace.reader import read_trace
+from tests.tui import staging
+from tests.tui.driving import using
+
+TINY = """
+import torch
+
+def workload(n=64):
+    print("building the tiny workload")
+    return (lambda x: x.relu().cos()), torch.randn(n)
+"""
+
+
+async def test_from_the_picker_through_a_real_run_to_an_exported_trace(tmp_path):
+    (tmp_path / "tiny.py").write_text(TINY)
+    async with using() as user:
+        await user.type("ftiny.py")
+        await user.press("enter tab space")
+        await user.type("/aot_eager")
+        await user.press("enter space r")
+        await user.sees("2 ok", "CPU time")
+        assert "x" in user.cursor
+        await user.press("enter 2 / c o s enter enter")
+        await user.sees("aten::cos", "median", "CPU time")
+        await user.press("e enter enter")
+        await user.sees("Exported")
+        await user.press("escape escape 9")
+        await user.sees("building the tiny workload", "CPU time")
+        await user.press("escape a")
+        await user.type("dynamo-eager")
+        await user.press("enter")
+        await user.sees("3 ok", "dynamo-eager")
+    assert "aten::cos" in set(read_trace(tmp_path / "tiny-aot_eager.json.gz").timed["name"])
+
+
+async def test_the_grid_fills_in_and_a_finished_cell_opens_meanwhile():
+    run = staging.planned(["eager", "inductor", "reduce-overhead"])
+    staging.put(run, "eager", Status.OK, 1000, trace="eager")
+    staging.put(run, "inductor", Status.RUNNING, phase="compiling", phase_started=time.time() - 900)
+    with staging.going(run):
+        async with using("last") as user:
+            await user.sees("compiling 9", "queued", "x cancel")
+            staging.put(run, "inductor", Status.OK, 500, trace="inductor")
+            await user.sees("2.00x faster")
+            await user.press("enter")
+            await user.sees("inductor vs eager", "layout conversion")
+            await user.press("]")
+            await user.sees("reduce-overhead vs eager", "queued")
+            staging.put(run, "reduce-overhead", Status.OK, 400, trace="reduce-overhead")
+            await user.sees("2.50x faster", "layout conversion")
+
+
+@pytest.mark.parametrize(("answer", "stopped"), [("s", True), ("enter", False)])
+async def test_quitting_during_a_run_asks_what_to_do_with_it(answer, stopped):
+    run = staging.planned(["eager", "inductor"])
+    with staging.going(run):
+        async with using("last") as user:
+            await user.sees("2 queued")
+            await user.press("q")
+            await user.sees("A run is still going", "leave it running", "stop it")
+            await user.press("escape ctrl+c")
+            await user.sees("A run is still going")
+            await user.press(answer)
+            assert user.app.return_code == 0
+    assert run.folder.cancel.exists() is stopped
+
+
+async def test_a_cancelled_run_offers_to_finish():
+    run = staging.planned(["eager", "inductor"])
+    staging.put(run, "eager", Status.OK, 1000)
+    holding = staging.going(run)
+    holding.__enter__()
+    async with using("last") as user:
+        await user.sees("1 queued")
+        await user.press("x enter")
+        assert run.folder.cancel.exists()
+        holding.__exit__(None, None, None)
+        await user.sees("1 cancelled", "R resume")
+
+
+async def test_a_wrong_cell_is_never_a_win():
+    staging.troubled()
+    async with using("last", size=(140, 40)) as user:
+        await user.sees("WRONG results", "output 0 is off by 0.3")
+        for keys, arrived in (("2", "speed-up"), ("3", "Speed-ups"), ("1 enter", "layout conv")):
+            await user.press(keys)
+            await user.sees(arrived)
+            assert "10.00x" not in user.text
+            assert "faster" not in user.text
+        await user.sees("WRONG results")
+        await user.press("2")
+        await user.sees("warning: Its results differ from eager's")
+
+
+async def test_a_failure_shows_its_cause_with_the_rest_one_key_away():
+    staging.troubled()
+    async with using("last") as user:
+        await user.sees("timed out", "unavailable", "cancelled", "0.50x slower")
+        await user.press("down")
+        await user.sees("failed: KeyError: 'conv'")
+        await user.press("enter")
+        await user.sees("Traceback (most recent call last):", "deep inside [/x]")
+        await user.press("escape down")
+        await user.sees("unavailable: pip install apache-tvm")
+
+
+async def test_a_cell_without_a_profile_still_has_its_timings():
+    staging.troubled()
+    async with using("last") as user:
+        await user.sees("0.50x slower")
+        await user.press("/ c u d a enter enter")
+        await user.sees("0.50x slower", "has no profile")
+        await user.press("8")
+        await user.sees("12 samples")
+
+
+async def test_any_backend_can_be_the_baseline():
+    staging.finished()
+    async with using("last") as user:
+        await user.sees("2.00x faster", "2.50x faster")
+        await user.press("right enter b i n d enter")
+        await user.sees("reduce-overhead vs inductor", "1.25x faster", "262.4 us")
+        await user.press("escape")
+        await user.sees("0.50x slower", "1.25x faster")
+
+
+async def test_the_matrix_is_saved_and_opens_its_cells(tmp_path):
+    staging.finished(workloads=("resnet18", "gpt"))
+    async with using("last") as user:
+        await user.sees("6 ok")
+        await user.press("3 S enter")
+        await user.sees("Saved 2 rows", "2.00x", "2.50x")
+        await user.press("down right enter")
+        await user.sees("gpt: reduce-overhead vs eager")
+    assert (tmp_path / "matrix.csv").read_text().splitlines()[2] == "gpt,eager,2.0,2.5"
+
+
+async def test_a_cells_warning_is_seen_in_the_grid_and_in_the_cell():
+    run = staging.finished()
+    unpaired = (Notice("unpaired", "The sides were timed in turn."),)
+    staging.put(run, "inductor", Status.OK, 500, trace="inductor", warnings=unpaired)
+    async with using("last") as user:
+        await user.sees("! The sides were timed in turn.")
+        await user.press("enter 2")
+        await user.sees("conv fprop", "warning: The sides were timed in turn.")
+
+
+async def test_the_lines_to_paste_are_one_key_away():
+    staging.finished()
+    async with using("last") as user:
+        await user.sees("3 ok")
+        await user.press("right u y")
+        await user.sees('mode="reduce-overhead"', "Sent ")
+        assert "torch.compile(" in user.app.clipboard
+
+
+async def test_the_history_opens_compares_and_deletes(no_runner):
+    staging.finished("older")
+    staging.finished("newer", inductor_us=800)
+    async with using() as user:
+        await user.press("H")
+        await user.sees("Your runs", "3 ok")
+        await user.press("enter")
+        await user.sees("1.25x faster")
+        await user.press("escape down c up c")
+        await user.sees("older vs newer", "2.00x", "1.25x", "regressed")
+        await user.press("escape d enter")
+        assert len(store.saved()) == 2
+        await user.press("d down enter")
+        await user.sees("Deleted newer.")
+        assert [run.plan.id for run in store.saved()] == ["older"]
+        await user.press("d down enter")
+        await user.sees("No runs yet. Press P")

@@ -1,0 +1,17 @@
+"""The lines that a user would paste into their own code to get a cell's result."""
+
+from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.views.snippet import snippet_of
+from compiletui.tui.drawing.highlight import highlight
+from compiletui.tui.drawing.spans import wrap
+from compiletui.tui.screens.reader import Reader
+
+
+def snippet_dialog(cell: Cell) -> Reader:
+    code = snippet_of(cell.plan)
+    lines = highlight(code)
+    return Reader(
+        f"Use {cell.plan.backend} in your own code",
+        lambda width: [row for each in lines for row in wrap(each, width, 4)],
+        copies=code,
+    )

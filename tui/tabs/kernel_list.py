@@ -1,0 +1,53 @@
+"""Any table with a row per kernel, and the ways on from such a row."""
+
+from collections.abc import Callable
+
+from compiletui.profiling.views.table import View
+from compiletui.tui import looks
+from compiletui.tui.actions import action
+from compiletui.tui.screens.kernel import KernelPage
+from compiletui.tui.state.view_rows import ViewRows
+from compiletui.tui.subject import CellSubject, Scope, Side
+from compiletui.tui.tabs.kernel import kernel_in_brief
+from compiletui.tui.tabs.view import ViewTab
+from compiletui.tui.widgets.document import Content
+from compiletui.tui.widgets.table import Table
+
+
+class KernelList(ViewTab):
+    def __init__(self, scope: Scope, side: Side, table: Table | None = None) -> None:
+        super().__init__("Kernels", table)
+        self.scope, self.side = scope, side
+
+    def describe(self, rows: ViewRows, row: int) -> Content:
+        if rows.view.name != "kernels":
+            return super().describe(rows, row)
+        return kernel_in_brief(self.scope.subject, self.side, rows.value(row, "name"))
+
+    @property
+    def kernel(self) -> str | None:
+        return self.here("name") if self.rows and self.rows.view.name == "kernels" else None
+
+    def _may_have_code(self) -> bool:
+        return self.kernel is not None and isinstance(self.scope.subject, CellSubject)
+
+    @action("enter", "details", "Open this kernel", footer=9, when=lambda tab: tab.kernel)
+    def open_kernel(self) -> None:
+        if self.kernel:
+            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel))
+
+    @action("c", "code", "Show this kernel's generated code", footer=6, when=_may_have_code)
+    def open_code(self) -> None:
+        if self.kernel:
+            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel, at_code=True))
+
+
+class SomeKernels(KernelList):
+    """The kernels of one operator, family or layer."""
+
+    def __init__(self, scope: Scope, side: Side, view: Callable[[], View]) -> None:
+        super().__init__(scope, side)
+        self._view = view
+
+    def fetch(self) -> ViewRows:
+        return ViewRows(self._view(), looks.KERNELS)
