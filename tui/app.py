@@ -76,7 +76,9 @@ class Compiletui(App[None], inherit_bindings=False):
             await self._settle()
             await self.jobs.shown()
             await self._settle()
-            self.attempt(step)
+            # What is typed after `q` is meant for the shell.
+            if self.return_code is None:
+                self.attempt(step)
             self.inbox.task_done()
 
     async def _settle(self) -> None:
@@ -170,11 +172,11 @@ class Compiletui(App[None], inherit_bindings=False):
         self.remember(replace(self.preferences, theme=theme.name))
         self._restyle(theme, self.ascii_only)
 
-    @action("P", "new run", "Pick workloads and backends for a new run")
+    @action("P", "new run", "Pick workloads and backends for a new run", footer=1)
     def pick(self) -> None:
         navigation.open_picker(self)
 
-    @action("H", "history", "Open, compare or delete earlier runs")
+    @action("H", "history", "Open, compare or delete earlier runs", footer=1)
     def browse(self) -> None:
         navigation.open_history(self)
 

@@ -129,7 +129,8 @@ class TraceSubject(Subject):
     def about(self) -> list[Line]:
         trace = self.whole[Side.AFTER]
         steps = f"step {', '.join(map(str, self.steps))} only"
-        device = line((trace.device.name, Ink.FAINT)) if trace.device else []
+        models = dict.fromkeys(each.device.name for each in self.whole.values() if each.device)
+        device = [(" vs ".join(models), Ink.FAINT)] if models else []
         return [clock(trace.on_gpu), [(steps, Ink.KEY)] if self.steps else [], device]
 
     @property

@@ -23,7 +23,14 @@ def planned(backends, name="staged", workloads=("resnet18",), device="cuda:0"):
     command = f"compiletui run {' '.join(workloads)} -b {','.join(backends)}"
     created = f"2026-01-01T00:00:{len(store.saved()):02}+00:00"
     run = store.create(
-        Plan(FORMAT, name, created, planning.with_cells((), wanted), command=command)
+        Plan(
+            FORMAT,
+            name,
+            created,
+            planning.with_cells((), wanted),
+            command=command,
+            directory=str(Path.cwd()),
+        )
     )
     devices = (Device(device, "Test device", 2**34, 132),)
     run.folder.environment.write(Environment("3.11", "2.11", "linux", devices))

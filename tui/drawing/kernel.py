@@ -25,7 +25,10 @@ def brief(detail: KernelDetail, extra: list[Fact], sources: list[Line], width: i
     caller = dict(first_row(detail.operators))
     facts = [
         ("median", units.duration(detail.median_us)),
-        ("calls", line(f"{detail.calls:,}: ", *spread_of_calls) if varies else f"{detail.calls:,}"),
+        (
+            "all calls",
+            line(f"{detail.calls:,}: ", *spread_of_calls) if varies else f"{detail.calls:,}",
+        ),
         *extra,
         *launch,
         ("by", caller.get("operator", "") * (caller.get("operator") != detail.name)),

@@ -65,7 +65,7 @@ def _window(lane: Lane, start: int, span: int, width: int, outlined: bool) -> Li
     inks = (Ink.WORK_EVEN, Ink.WORK_ODD) if on_gpu else (Ink.HOST_EVEN, Ink.HOST_ODD)
     cells: Line = [(" ", Ink.PLAIN)] * width
     for each in lane.window(start, start + span, width):
-        if each.crowded or each.width < 4:
+        if each.width < 4:
             drawn = [(_LEVELS[max(0, min(7, round(each.busy * 8) - 1))], small)] * each.width
         else:
             event = each.event

@@ -216,7 +216,7 @@ class ViewRows(Rows):
 
         sides = ": time saved to the left, time lost to the right" if signed else ""
         help = f"The {self.title(name)} column, drawn to scale{sides}."
-        return [Field("bar", "", draw, 9, 21, rank=rank, help=help)]
+        return [Field("bar", "", draw, 9 if signed else 7, 21, rank=rank, help=help)]
 
 
 def _values(view: View, column: Column) -> npt.NDArray[Any]:

@@ -181,6 +181,8 @@ def _by_claim(lanes: list[Lane]) -> list[Lane]:
 
     def claim(lane: Lane) -> tuple[float, int]:
         quiet = sizes[lane.title, lane.group] * 20 < busiest[lane.group]
-        return _CLAIMS.get(lane.group, _PYTHON_CLAIM) + lane.level + 3 * quiet, -len(lane)
+        # The outermost Python frames last for the whole trace, and say nothing.
+        late = 3 * quiet + 1000 * (lane.group == "python" and len(lane) == 1)
+        return _CLAIMS.get(lane.group, _PYTHON_CLAIM) + lane.level + late, -len(lane)
 
     return sorted(lanes, key=claim)

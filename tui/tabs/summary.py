@@ -16,6 +16,9 @@ from compiletui.tui.tabs.view import ViewTab
 from compiletui.tui.watch import Watch
 from compiletui.tui.widgets.document import Content
 from compiletui.tui.widgets.grid import Grid
+from compiletui.workloads.suites import SUITES
+
+_FIGURES = ("wall_us", "busy_us", "compile_s", "kernels", "latency_us", "peak_bytes")
 
 
 class BoardRows(ViewRows):
@@ -42,10 +45,11 @@ class SummaryTab(ViewTab):
             cell = board.cells[row]
             return cells.verdict(cell, board.figures[cell.plan.id], board.against)
 
-        spare = ("wall_us", "latency_us", "compile_s", "busy_us", "kernels", "graph_nodes", "bar")
+        suite = SUITES.get(board.plan.suite or "")
+        figures = tuple(dict.fromkeys((*(suite.columns if suite else ()), *_FIGURES)))
         look = Look(
-            ("workload", "backend", "speedup", "bar", *spare[:-1]),
-            spare,
+            ("workload", "backend", "speedup", "bar", *figures),
+            spare=(*figures, "bar"),
             name="backend",
             bar="speedup",
             painters={"workload": work, "backend": backend, "speedup": gain},

@@ -3,21 +3,25 @@
 import functools
 from collections.abc import Callable
 from functools import partial
+from pathlib import PurePath
 
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis.timeline import STREAM, Event, Timeline
+from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.trace.model import HostKind, Trace
 from compiletui.profiling.views import units
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.facts import Fact, flowed
 from compiletui.tui.drawing.ink import Ink
-from compiletui.tui.drawing.spans import Line, clip, wrap
+from compiletui.tui.drawing.spans import Line, clip, line, wrap
 from compiletui.tui.jobs import in_thread
 from compiletui.tui.state.viewport import Viewport
-from compiletui.tui.subject import Scope, Side
+from compiletui.tui.subject import CellSubject, Scope, Side, Subject
 from compiletui.tui.tabs.tab import Tab
 from compiletui.tui.widgets.document import Document
 from compiletui.tui.widgets.timeline import Lanes
+
+_REGION = "Torch-Compiled Region: "
 
 KernelAction = Callable[[Side, str], None]
 
@@ -34,6 +38,7 @@ class TimelineTab(Tab):
         super().__init__("Timeline", self.lanes, self.detail)
         self.open_kernel, self.to_table = open_kernel, to_table
         self._scope = scope
+        self._regions: dict[Side, dict[str, list[Fact]]] = {}
         self._sought: tuple[Side, str] | None = None
         self._described: tuple[Event, int] | None = None
         self.blank("Loading…")
@@ -49,6 +54,9 @@ class TimelineTab(Tab):
             return Viewport({side: _timeline(subject.trace(side)) for side in subject.names})
 
         viewport = await in_thread(build)
+        self._regions = await in_thread(
+            lambda: {side: _regions(subject, side) for side in subject.names}
+        )
         if viewport.event is None:
             raise UsageError("The trace has no events to draw.")
         self.lanes.viewport, self.lanes.names, self.lanes.placeholder = (
@@ -69,9 +77,9 @@ class TimelineTab(Tab):
             self.lanes.search(name)
         if view.event and self._described != (now := (view.event, view.offset(view.event))):
             self._described = now
-            self.detail.show(
-                partial(_description, view.timelines[view.side], *now), view.event.name
-            )
+            region = self._regions[view.side].get(view.event.name.removeprefix(_REGION), [])
+            content = partial(_description, view.timelines[view.side], *now, region)
+            self.detail.show(content, view.event.name)
 
     @property
     def kernel(self) -> tuple[Side, str] | None:
@@ -105,9 +113,23 @@ def _timeline(trace: Trace) -> Timeline:
     return timeline
 
 
-def _description(timeline: Timeline, event: Event, offset: int, width: int) -> list[Line]:
+def _regions(subject: Subject, side: Side) -> dict[str, list[Fact]]:
+    """By Dynamo's id for a compiled region: the graph break that ends it."""
+    facts = subject.cell_of(side).compilation if isinstance(subject, CellSubject) else None
+    found: dict[str, list[Fact]] = {}
+    for event in facts.events if facts else ():
+        if event.kind is EventKind.BREAK and event.region:
+            where = f"{PurePath(event.file or '').name}:{event.line} " * bool(event.file)
+            found[event.region] = [("ends in a graph break", line((where, Ink.WARN), event.reason))]
+    return found
+
+
+def _description(
+    timeline: Timeline, event: Event, offset: int, region: list[Fact], width: int
+) -> list[Line]:
     facts: list[Fact] = [
         ("lasts", units.duration(event.dur_ns / 1000)),
+        *region,
         ("at", units.duration(offset / 1000)),
         ("", event.kind),
         ("on", event.lane.title),

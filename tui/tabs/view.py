@@ -76,6 +76,16 @@ class ViewTab(Tab):
 
         self.shell.spawn(self, "detail", job, partial(self.detail.explain, ink=Ink.WARN))
 
+    @action(
+        "z",
+        "details",
+        "Hide the details, or show them again",
+        when=lambda tab: tab.has_class("detailed"),
+    )
+    def toggle_details(self) -> None:
+        self.detail.display = not self.detail.display
+        self.give_keys(self.table)
+
     @action("y", "copy", "Copy this row", footer=2, when=lambda tab: tab.table.row is not None)
     def copy_row(self) -> None:
         if self.rows and self.table.row is not None:
