@@ -46,6 +46,8 @@ def open_events(blocks: Iterator[bytes]) -> tuple[bytes | None, bytes]:
             first = text.rfind(b"{", 0, phase.start())
             if first == start.start(1) or text[:first].rstrip().endswith(b"["):
                 return text[:first] or None, text[first:]
+            if PHASE.search(text, phase.end()):
+                return b"{", text  # The damage took the start of the list, and some events with it.
     if len(text) > limits.EVENT_BYTES and PHASE.search(text):
         raise limits.event_too_large()
     raise not_a_trace(text)

@@ -77,10 +77,11 @@ def test_nothing_is_lost_to_punctuation_or_encoding(read, text):
         (TEXT.replace(json.dumps(KERNELS[1]), "\0" * 50), 5),
         (TEXT.replace('"kernel", "name": "b"', '"quantum_op", "name": "b"'), 5),
         (document([KERNELS[0], span("", "b", 110, 2, args={"correlation": 2}), KERNELS[2]]), 5),
+        (TEXT[:20] + TEXT[TEXT.index('"ts": 100') :], 6),
         (TEXT[: TEXT.index('"dur": 4') + 8], 3),
         (TEXT[: TEXT.index(json.dumps(KERNELS[2]))], 3),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_lost_is_never_lost_silently(read, damaged, left):
     trace = read(damaged)
