@@ -5,7 +5,7 @@ from pathlib import Path
 from compiletui.profiling.runs import store
 from compiletui.profiling.views.sources import RunSource
 
-PATIENCE_S = 400
+PATIENCE_S = 300
 
 
 def until(condition):

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import traceback
 from collections.abc import Callable
@@ -45,6 +46,11 @@ def end_group(pid: int) -> None:
     """Ends a child of ours, with the compilers that it started."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def guard_group(pid: int, lifeline: int) -> "subprocess.Popen[bytes]":
+    """Ends a child's whole group when the pipe `lifeline` closes, as it does however we die."""
+    return subprocess.Popen(["sh", "-c", "read _; kill -9 0"], stdin=lifeline, process_group=pid)
 
 
 def die_with_parent() -> None:

@@ -10,6 +10,7 @@ import select
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 import time
 from collections import deque
@@ -36,6 +37,7 @@ class _Worker:
     connection: socket.socket
     had_company: bool
     scratch: Path
+    guard: "subprocess.Popen[bytes]"
     holds: Turn | None = None
     wants: Turn | None = None
     spent_s: float = 0.0
@@ -53,30 +55,27 @@ class Sweep:
         self._retries: deque[CellPlan] = deque()
         self._workers: list[_Worker] = []
         self._lock = DeviceLock(caches.device_lock(cache, plan.cells[0].device))
-        self._held = [*held, *self._lock.descriptors()]
+        self._lifeline, alive = os.pipe()
+        self._held = [*held, *self._lock.descriptors(), self._lifeline, alive]
         self._signalled = False
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         os.chdir(self._plan.directory)
-        try:
-            with caches.in_use(self._cache) as use:
-                while self._queue or self._retries or self._workers:
-                    if self._signalled or self._folder.cancel.exists():
-                        break
-                    if not self._workers:
-                        self._start_wave()
-                    self._grant()
-                    self._listen()
-                    use.damaged |= self._reap()
-                    if use.damaged and not self._workers:
-                        use.heal()
-                use.damaged |= bool(self._workers)
-                self._cancel()
-        finally:
-            for running in self._workers:
-                processes.end_group(running.pid)
+        with caches.in_use(self._cache) as use:
+            while self._queue or self._retries or self._workers:
+                if self._signalled or self._folder.cancel.exists():
+                    break
+                if not self._workers:
+                    self._start_wave()
+                self._grant()
+                self._listen()
+                use.damaged |= self._reap()
+                if use.damaged and not self._workers:
+                    use.heal()
+            use.damaged |= bool(self._workers)
+            self._cancel()
 
     def _on_signal(self, *_: object) -> None:
         self._signalled = True
@@ -103,12 +102,12 @@ class Sweep:
             )
             with theirs:
                 pid = processes.fork(functools.partial(self._become_worker, assignment, ours))
-            self._workers.append(_Worker(cell, pid, ours, len(cells) > 1, scratch))
+            guard = processes.guard_group(pid, self._lifeline)
+            self._workers.append(_Worker(cell, pid, ours, len(cells) > 1, scratch, guard))
 
     def _become_worker(self, assignment: Assignment, ours: socket.socket) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        processes.die_with_parent()
         for connection in (ours, *(other.connection for other in self._workers)):
             connection.close()
         for descriptor in self._held:
@@ -165,6 +164,7 @@ class Sweep:
     ) -> bool:
         """Gives the cell `status`, unless its worker has recorded a result. True if it had not."""
         processes.end_group(ended.pid)
+        ended.guard.wait()
         ended.connection.close()
         shutil.rmtree(ended.scratch, ignore_errors=True)
         self._workers.remove(ended)

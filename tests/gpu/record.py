@@ -1,0 +1,71 @@
+"""Records the runs in `traces/` on this machine's GPU: `python -m tests.gpu.record`."""
+
+import gzip
+import json
+import re
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from compiletui import traces
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.runs import starting
+from compiletui.profiling.runs.request import Request
+from compiletui.profiling.runs.runner import Runner
+
+BOTH = ("inductor", "reduce-overhead")
+RUNS = {
+    "resnet18": Request(("resnet18",), backends=(*BOTH, "aot_eager"), params={"matmul": ("high",)}),
+    "pointwise": Request(("pointwise",), backends=BOTH),
+    "gpt-train": Request(
+        ("gpt",),
+        backends=BOTH,
+        params={"mode": ("train",), "autocast": ("bfloat16",), "layers": ("2",)},
+    ),
+    "lessons": Request(
+        ("graph-break", "recompile", "host-sync"),
+        backends=BOTH,
+        params={"fixed": ("false", "true")},
+    ),
+}
+# The part of an absolute path that is the machine's, before the part that means something anywhere.
+MACHINE = re.compile(r"(?<![\w.])/(?:[\w.+-]+/)+?(?:site-packages/|(?=compiletui/|inductor/|tmp/))")
+HOST = re.compile(r'"host_name":\s*"[^"]*",?')
+
+
+def publish(source, target):
+    """Copies a run without its machine's name and paths."""
+    shutil.rmtree(target, ignore_errors=True)
+    for file in source.rglob("[!.]*.*"):
+        packed = file.suffix == ".gz"
+        text = (gzip.decompress(file.read_bytes()) if packed else file.read_bytes()).decode()
+        # Inside JSON a line break is written \n, and its letter would hide the path after it.
+        text = "\\n".join(MACHINE.sub("", part) for part in HOST.sub("", text).split("\\n"))
+        if packed:
+            text = re.sub(r"\n\s+", "", text)
+            json.loads(text)
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(gzip.compress(text.encode(), mtime=0) if packed else text.encode())
+    plan = RunFolder(target).plan
+    plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch, Runner() as runner:
+        runs = {
+            name: runner.start(replace(request, device="cuda", out=Path(scratch) / name))
+            for name, request in RUNS.items()
+        }
+        for name, run in runs.items():
+            starting.follow(run)
+            if spoiled := [cell for cell in run.cells() if cell.spoils_run]:
+                raise SystemExit(
+                    f"{spoiled[0].title}: {spoiled[0].state.error}\n{spoiled[0].log()}"
+                )
+            publish(run.folder.path, Path(traces.__file__).resolve().parent / name)
+
+
+if __name__ == "__main__":
+    main()
