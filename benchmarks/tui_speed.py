@@ -140,7 +140,7 @@ def table(folder: Path, size: tuple[int, int]) -> None:
         report_idle(terminal)
         report("cursor", terminal, ([_DOWN] * 8 + [_UP] * 8) * 3)
         report("scroll", terminal, [_PAGE_DOWN] * 20 + [_DOWN] * 16 + ["G", "g"] * 2)
-        report("sort", terminal, [">", "i"] * 10)
+        report("sort", terminal, [">", "i"] * 8 + ["<", "i"] * 8)
         terminal.press("/")
         report("filter", terminal, [*"fused_a", *"\x7f" * 7] * 2)
 

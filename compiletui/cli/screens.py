@@ -1,6 +1,8 @@
 """The commands that start the TUI."""
 
 import gc
+import os
+import sys
 from typing import Annotated
 
 import typer
@@ -10,6 +12,12 @@ from compiletui.cli.options import SOURCE_HELP
 
 def pick(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
+        _launch()
+
+
+def pick_at_once() -> None:
+    """For a bare `compiletui`. Parsing even no arguments costs a quarter of the first frame."""
+    if not sys.argv[1:] and "_COMPILETUI_COMPLETE" not in os.environ:
         _launch()
 
 
@@ -32,4 +40,4 @@ def _launch(source: str | None = None, demo: bool = False) -> None:
 
     gc.freeze()
     gc.enable()
-    raise typer.Exit(launch(source, demo=demo))
+    sys.exit(launch(source, demo=demo))
