@@ -114,7 +114,9 @@ def _culprits(before: Version, after: Version) -> str:
     if len(first) < 2 or len(second) < 2:
         first, second = _by_kernel(before.cell), _by_kernel(after.cell)
     rises = second.sub(first, fill_value=0).sort_values(ascending=False)
-    worst = rises[rises > 0.1 * rises.clip(lower=0).sum()].head(_CULPRITS)
+    # Where the host is what slowed, the kernels' small changes are not to blame.
+    lost = (measures.wall_us(after.cell) or 0) - (measures.wall_us(before.cell) or 0)
+    worst = rises[rises > 0.1 * max(rises.clip(lower=0).sum(), lost)].head(_CULPRITS)
     return ", ".join(
         f"{name or 'the root module'} (+{rise:.1f} us)" for name, rise in worst.items()
     )

@@ -17,7 +17,6 @@ def _prepare_environment(cache: Path) -> None:
     for variable, name in (("TORCHINDUCTOR_CACHE_DIR", "inductor"), ("TMPDIR", "tmp")):
         (cache / name).mkdir(parents=True, exist_ok=True, mode=0o700)
         os.environ[variable] = str(cache / name)
-    os.environ.setdefault("KINETO_LOG_LEVEL", "3")
 
 
 def _load_package() -> None:

@@ -30,7 +30,7 @@ class Use:
             for path in (self.cache / folder).rglob(pattern)
             if not _is_whole(path)
         ]
-        for path in set(suspects) - (_open_files() if suspects else set()):
+        for path in {path.resolve() for path in suspects} - (_open_files() if suspects else set()):
             path.unlink(missing_ok=True)
         self.damaged = False
 
@@ -83,7 +83,7 @@ def _open_files() -> set[Path]:
     found = set()
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            found |= {link.readlink() for link in (process / "fd").iterdir()}
+            found |= {Path(os.path.realpath(link)) for link in (process / "fd").iterdir()}
     return found
 
 

@@ -6,8 +6,10 @@ as it does when a ReLU or an argmax flips, then rounding explains the difference
 """
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from random import getstate
 from typing import Any
 
 import torch
@@ -146,7 +148,9 @@ class Checker:
         if not _same_form(first.values, second.values):
             return set(first.values)
         gaps = self._gaps(first.values, first.values, second.values)
-        return {n for n, gap in gaps.items() if gap.error > (0 if first.drew_random else gap.floor)}
+        # Atomic sums differ from run to run too, but by little, which the second hearing allows for.
+        least = 0 if first.drew_random else _HOPELESS
+        return {name for name, gap in gaps.items() if gap.error > least}
 
     def _in_float64(self, index: int, updated: bool, eager: Result) -> Result | None:
         self._reset(updated)
@@ -213,7 +217,7 @@ class Checker:
         random_state = _random_state(subject.device)
         with step.grad_mode():
             output = step.forward(subject.calls[index])
-            run = _Run({}, drew_random=not torch.equal(random_state, _random_state(subject.device)))
+            run = _Run({}, drew_random=random_state != _random_state(subject.device))
             # Copied before backward: a CUDA graph's next replay overwrites its outputs.
             for name, leaf in trees.leaves(output, "output"):
                 run.values[name] = self._keep(leaf)
@@ -267,9 +271,10 @@ def _same_form(one: Result, other: Result) -> bool:
     return all(isinstance(b, Tensor) and a.shape == b.shape for a, b in tensors)
 
 
-def _random_state(device: torch.device) -> Tensor:
-    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
-    return torch.cat([torch.get_rng_state(), *on_gpu])
+def _random_state(device: torch.device) -> object:
+    on_gpu = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+    numpy = sys.modules.get("numpy.random")
+    return torch.get_rng_state().tolist(), on_gpu, getstate(), numpy and numpy.get_state()[2]
 
 
 def _nudge(flats: list[Tensor], size: float, trial: int) -> None:

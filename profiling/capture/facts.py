@@ -73,7 +73,7 @@ class Facts(logging.Handler):
 
     @contextlib.contextmanager
     def ignoring(self) -> Iterator[None]:
-        """Leaves out what the check provokes: its changed weights may take other branches."""
+        """Leaves out what we provoke. The check's changed weights may take other branches."""
         logged, first = dict(self._logged), self.compiles()
         yield
         self._logged = logged

@@ -188,7 +188,8 @@ class Method:
             self._release_memory()
             sample(eager := side(self._eager))
             self._release_memory()
-            _, backend, _ = self._compile()
+            with self._facts.ignoring():
+                _, backend, _ = self._compile()
             sample(ours := side(backend))
         return backend, Timing(
             replace(eager.samples(), peak_bytes=self._eager_peak),

@@ -104,7 +104,8 @@ def _site_lines(code: str) -> list[tuple[str, str, range]]:
     result = []
     for (start, found), end in zip(comments, ends, strict=False):
         name = found[1]
-        calls = (n for n in range(start + 1, end) if name in lines[n - 1].partition("#")[0])
+        call = re.compile(rf"[^#]*{re.escape(name)}[.(]")
+        calls = (n for n in range(start + 1, end) if call.match(lines[n - 1]))
         result.append((name, f"{name}:{found[2]}", range(start, next(calls, start + 1) + 1)))
     return result
 
@@ -121,22 +122,52 @@ def _computing(nodes: list[fx.Node], library: bool) -> list[fx.Node]:
     ]
     if library and len(real) > 1:
         # Its other origins made its inputs, and are computed by the kernels before it.
-        order = {node: index for index, node in enumerate(real[0].graph.nodes)}
-        return [max(real, key=order.__getitem__)]
+        return [max(real)]
     return real or nodes
 
 
 def _describe(node: fx.Node, phase: Phase) -> Node:
-    meta = node.meta
-    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
-    operator = str(meta.get("original_aten") or node.target)
+    located = _located(node)
+    operator = node.meta.get("original_aten") or located.meta.get("original_aten") or node.target
+    if node.target is torch.ops.aten.addmm.default:
+        operator = node.target
     return Node(
         name=node.name,
-        modules=tuple(entry[0] for entry in stack.values()),
-        source=sources.innermost_line(meta.get("stack_trace") or ""),
-        phase=_PHASES.get(meta.get("partitioner_tag", ""), phase),
-        operator=operator.split(".")[1] if "." in operator else operator,
+        modules=tuple(entry[0] for entry in _module_stack(located).values()),
+        source=sources.innermost_line(located.meta.get("stack_trace") or ""),
+        phase=_PHASES.get(node.meta.get("partitioner_tag", ""), phase),
+        operator=str(operator).split(".")[1] if "." in str(operator) else str(operator),
     )
+
+
+def _located(node: fx.Node) -> fx.Node:
+    """The node itself or, where its own metadata will not do, the one that says where it is."""
+    meta = node.meta
+    if node.op == "placeholder":
+        # A copy of an input into another layout is made for the node that reads it.
+        return next(
+            (user for user in node.users if "convolution" in str(user.target)),
+            min(node.users, default=node),
+        )
+    is_sum = meta.get("original_aten") is torch.ops.aten.add.Tensor
+    if (
+        node.target is torch.ops.aten.addmm.default
+        and is_sum
+        and meta.get("partitioner_tag") == "is_backward"
+    ):
+        # A sum of gradients was folded into this product, and left it only the sum's metadata.
+        return max(operand for operand in node.args[1:3] if isinstance(operand, fx.Node))
+    if meta.get("is_gradient_acc") and node.all_input_nodes:
+        # It has no module. Eager adds as soon as the later gradient has been computed.
+        return _located(max(node.all_input_nodes))
+    if not (meta.get("stack_trace") or _module_stack(node)) and node.all_input_nodes:
+        # Inductor's and AOTAutograd's own nodes, such as the write back to a changed buffer.
+        return _located(max(node.all_input_nodes))
+    return node
+
+
+def _module_stack(node: fx.Node) -> dict[str, Any]:
+    return dict(node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {})
 
 
 def _region() -> str:

@@ -27,6 +27,7 @@ from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import CellState, Status
 
 _POLL_S = 0.05
+_LONGEST_MESSAGE = 1024
 _MOST_COMPILE_THREADS = 8
 
 
@@ -38,10 +39,20 @@ class _Worker:
     had_company: bool
     scratch: Path
     guard: "subprocess.Popen[bytes]"
-    holds: Turn | None = None
     wants: Turn | None = None
     spent_s: float = 0.0
     hung_up: bool = False
+    last_words: str = ""
+
+    def hear(self) -> None:
+        """Takes a request for a turn or, from a worker that is ending, whatever else it says."""
+        said = b""
+        try:
+            said = self.connection.recv(_LONGEST_MESSAGE, socket.MSG_DONTWAIT)
+            self.wants = Turn(said)
+        except (ValueError, OSError):
+            self.hung_up = True
+            self.last_words += said.decode(errors="replace")
 
 
 class Sweep:
@@ -123,7 +134,7 @@ class Sweep:
         if not self._lock.take(Turn.ALONE if alone else Turn.SHARED):
             return
         for chosen in alone[:1] or self._workers:
-            chosen.holds, chosen.wants = chosen.wants, None
+            chosen.wants = None
             with contextlib.suppress(OSError):
                 chosen.connection.sendall(GRANTED)
 
@@ -137,12 +148,7 @@ class Sweep:
             if running.wants is None:
                 running.spent_s += time.monotonic() - began
         for connection in ready:
-            asking = listening[connection]
-            try:
-                asking.wants = Turn(connection.recv(1))
-                asking.holds = None
-            except (ValueError, OSError):
-                asking.hung_up = True
+            listening[connection].hear()
 
     def _reap(self) -> bool:
         """Settles the workers that have ended. True if one ended in the middle of its work."""
@@ -151,7 +157,8 @@ class Sweep:
         for running in list(self._workers):
             pid, status = os.waitpid(running.pid, os.WNOHANG)
             if pid:
-                ending = f"the worker {processes.describe_end(status)}"
+                running.hear()
+                ending = f"the worker {running.last_words or processes.describe_end(status)}"
                 killed = os.waitstatus_to_exitcode(status) == -signal.SIGKILL
                 cut_short |= self._settle(running, Status.FAILED, ending, out_of_memory=killed)
             elif running.spent_s > limit:

@@ -24,12 +24,21 @@ _FAILED_WHILE = {"building": "the workload failed", "compiling": "compiling fail
 
 def main(assignment: Assignment, fresh: bool = False) -> None:
     """`fresh` says that this interpreter was started for the cell, and not forked."""
+    connection = socket.socket(fileno=assignment.connection)
+    try:
+        _work(assignment, connection, fresh)
+    except OSError as error:
+        # The state file is the usual way to say what went wrong, and it is what failed.
+        connection.sendall(f"could not write its results: {error.strerror}".encode())
+
+
+def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> None:
     folder = RunFolder(Path(assignment.run)).cell(assignment.cell.id)
     folder.path.mkdir(parents=True, exist_ok=True)
     processes.print_to(folder.log)
     processes.name_worker()
     faulthandler.enable()
-    progress = Progress(folder, socket.socket(fileno=assignment.connection))
+    progress = Progress(folder, connection)
     scratch = Path(assignment.scratch)
     if assignment.settings.cold:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "inductor")

@@ -64,11 +64,11 @@ def make_plan(request: Request, probe: Probe) -> Plan:
             for backend in dict.fromkeys((EAGER, *chosen, *others))
         )
         cells = with_cells(cells, wanted)
-    now = datetime.now(UTC)
+    run_id, created = _stamp()
     return Plan(
         format=FORMAT,
-        id=f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
-        created=now.isoformat(timespec="milliseconds"),
+        id=run_id,
+        created=created,
         cells=cells,
         settings=_settings(request, experiment, probe),
         command=request.command(),
@@ -78,6 +78,18 @@ def make_plan(request: Request, probe: Probe) -> Plan:
         suite=request.suite,
         also_against=tuple(experiment.also_against),
     )
+
+
+def again(plan: Plan) -> Plan:
+    """The same cells as a new run."""
+    run_id, created = _stamp()
+    return replace(plan, format=FORMAT, id=run_id, created=created)
+
+
+def _stamp() -> tuple[str, str]:
+    now = datetime.now(UTC)
+    run_id = f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return run_id, now.isoformat(timespec="milliseconds")
 
 
 def with_cells(cells: Sequence[CellPlan], more: Iterable[CellPlan]) -> tuple[CellPlan, ...]:

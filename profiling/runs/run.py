@@ -3,6 +3,7 @@
 import fcntl
 import json
 import re
+import shutil
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from compiletui.profiling.records.state import CellState, Status
 from compiletui.workloads.parameters import spell
 
 _LOG_TAIL_BYTES = 2**20
+_FULL_BYTES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +123,7 @@ class Run:
         except InputError as error:
             state = CellState(Status.FAILED, error=str(error))
         if not state.status.finished and not live:
-            cause = _tail(self.folder.log).strip().rpartition("\n")[2] or "the runner stopped"
-            state = replace(state, status=Status.CANCELLED, phase="", error=cause)
+            state = replace(state, status=Status.CANCELLED, phase="", error=self._why_stopped())
         known = self._finished.get(plan.id)
         if known and known.state == state:
             return known
@@ -130,6 +131,11 @@ class Run:
         if state.status.finished:
             self._finished[plan.id] = cell
         return cell
+
+    def _why_stopped(self) -> str:
+        if shutil.disk_usage(self.folder.path).free < _FULL_BYTES:
+            return "the runner stopped, and the disk is full"
+        return _tail(self.folder.log).strip().rpartition("\n")[2] or "the runner stopped"
 
 
 def _check_format(folder: RunFolder) -> None:

@@ -15,9 +15,9 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.checkup import Checkup
 from compiletui.profiling.records.environment import Environment, Probe
-from compiletui.profiling.records.plan import CellPlan
+from compiletui.profiling.records.plan import CellPlan, Plan
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs import planning, store
+from compiletui.profiling.runs import devices, planning, store
 from compiletui.profiling.runs.links import ChildLink, LauncherLink
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Cell, Run
@@ -70,14 +70,18 @@ class Runner:
             store.check_free(request.out)
         probe = self.probe(planning.user_files(request))
         plan = replace(planning.make_plan(request, probe), python=self.python)
-        run = store.create(plan, request.out)
-        if probe.environment:
-            run.folder.environment.write(probe.environment)
-        with self._taking(run):
-            return run
+        return self._begin(plan, probe, request.out)
+
+    def repeat(self, run: Run) -> Run:
+        """A new run of the same cells, with users' files as they are now."""
+        plan, probe = planning.again(run.plan), self.probe()
+        self._require_able(plan)
+        devices.choose(plan.cells[0].device, probe)
+        return self._begin(plan, probe)
 
     def resume(self, run: Run) -> None:
         """Runs again every cell that has no measurement."""
+        self._require_able(run.plan)
         _require_same(run, self.probe())
         with self._taking(run):
             for cell in run.cells():
@@ -95,6 +99,7 @@ class Runner:
 
         Changed parameters get an eager cell of their own.
         """
+        self._require_able(run.plan)
         probe = self.probe()
         _require_same(run, probe)
         names = planning.backend_names([backend], probe)
@@ -118,10 +123,14 @@ class Runner:
             and any(replace(w, id=cell.plan.id, named=cell.plan.named) == cell.plan for w in wanted)
         ]
 
-    @contextmanager
-    def _taking(self, run: Run) -> Iterator[None]:
-        """Locks the run, then hands it over. It is live from here on, even if this process dies."""
-        plan = run.plan
+    def _begin(self, plan: Plan, probe: Probe, out: Path | None = None) -> Run:
+        run = store.create(plan, out)
+        with self._taking(run):
+            if probe.environment:
+                run.folder.environment.write(probe.environment)
+        return run
+
+    def _require_able(self, plan: Plan) -> None:
         if not Path(plan.directory).is_dir() or not plan.directory:
             raise UsageError("this run was made on another machine or in a folder that is gone")
         if plan.launcher and not self._launcher:
@@ -130,6 +139,10 @@ class Runner:
             )
         if plan.python != self.python:
             raise UsageError(f"this run needs the Python at {plan.python or sys.executable}")
+
+    @contextmanager
+    def _taking(self, run: Run) -> Iterator[None]:
+        """Locks the run, then hands it over. It is live from here on, even if this process dies."""
         try:
             with run.folder.lock.open("ab") as lock:
                 _acquire(lock)

@@ -135,6 +135,14 @@ def test_a_hang_up_does_not_stop_the_sweep_and_ctrl_c_does(faults, tmp_path, num
     assert statuses(run) == [status]
 
 
+def test_a_run_can_be_repeated(sweep, faults, runner):
+    run = sweep(*faults("fine"), backends=["eager"], profile=False)
+    again = runner.repeat(run)
+    until(lambda: not again.live)
+    assert (statuses(again), again.plan.cells) == (["ok"], run.plan.cells)
+    assert [saved.plan.id for saved in store.saved()] == [again.plan.id, run.plan.id]
+
+
 def test_a_backend_can_be_added_to_a_finished_run(sweep, faults, runner):
     run = sweep(*faults("fine"), backends=["eager"], profile=False)
     (added,) = runner.add(run, run.cells(), "aot_eager", {"dtype": "float64"})

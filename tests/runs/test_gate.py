@@ -9,17 +9,18 @@ pytestmark = pytest.mark.xdist_group("gate")
 # The steps sleep, so that a busy machine cannot move the speed-up by much.
 MODEL = """
     import time
-    @torch.library.custom_op("test::slow", mutates_args=())
-    def slow(x: torch.Tensor) -> torch.Tensor:
+    torch.library.define("test::slow", "(Tensor x) -> Tensor")
+    @torch.library.impl("test::slow", "cpu")
+    def slow(x):
         time.sleep(0.004 + EXTRA_S * IN_GRAPH[0])
         return x.clone()
-    slow.register_fake(torch.empty_like)
+    torch.library.register_fake("test::slow", torch.empty_like)
     IN_GRAPH, EXTRA_S = [False], {extra_s}
 
     class Slow(nn.Module):
         def forward(self, x):
             {statement}
-            return slow(x)
+            return torch.ops.test.slow(x)
 
     def workload():
         return nn.Sequential(nn.Linear(4, 4), Slow()), torch.randn(2, 4)
@@ -62,7 +63,7 @@ def test_unchanged_code_passes(command, before, version):
 def test_a_new_graph_break_trips_it(command, before, version):
     code, reason = gate(command, before, version(statement="print(end='')"))
     assert code == 1
-    assert "a new graph break at m.py:12" in reason
+    assert "a new graph break at m.py:13" in reason
 
 
 def test_a_slowdown_trips_it_and_names_the_layer(command, before, version):

@@ -1,5 +1,6 @@
 """A row per cell: whether it worked, and how fast it was."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +54,9 @@ def summary(cells: Sequence[Cell], selection: Selection, featured: Sequence[str]
         row, notices = _cell_row(cell)
         baseline = sibling(cell, selection.baseline, cells)
         if baseline or selection.baseline == EAGER:
-            row = row | _speedup(cell, baseline)
+            # A damaged timing already has its warning.
+            with contextlib.suppress(InputError):
+                row = row | _speedup(cell, baseline)
         rows.append(row)
         warnings += [Notice(n.code, f"{cell.title}: {n.message}") for n in notices]
     on_cpu = all(cell.plan.device == "cpu" for cell in shown)
