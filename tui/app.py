@@ -25,6 +25,8 @@ from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.session import Session
 from compiletui.tui.widgets.canvas import Canvas
 
+_BLINK_S = 0.08
+
 
 class Compiletui(App[None], inherit_bindings=False):
     TITLE = "compiletui"
@@ -79,11 +81,17 @@ class Compiletui(App[None], inherit_bindings=False):
             # What is typed after `q` is meant for the shell.
             if self.return_code is None:
                 self.attempt(step)
+            await self._settle()
             self.inbox.task_done()
 
     async def _settle(self) -> None:
-        while self._moves:
-            await self._moves.pop(0)
+        """A new page is painted once, and full if it loads at once, instead of at each stage."""
+        if self._moves:
+            with self.batch_update():
+                while self._moves:
+                    await self._moves.pop(0)
+                    await self.jobs.shown(_BLINK_S)
+            self.screen.refresh()
 
     def press(self, key: str) -> None:
         self.frame.said = None

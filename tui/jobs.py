@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -65,9 +66,10 @@ class Jobs:
         now = time.monotonic()
         return {task: end - now for task, end in self._holding.items() if end > now}
 
-    async def shown(self) -> None:
-        while waits := self.holding():
-            await asyncio.wait(waits, timeout=max(waits.values()))
+    async def shown(self, patience_s: float = math.inf) -> None:
+        deadline = time.monotonic() + patience_s
+        while (waits := self.holding()) and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(waits, timeout=min(left, max(waits.values())))
             await asyncio.sleep(0)
 
     def _forget(self, key: tuple[object, str], task: asyncio.Task[None]) -> None:

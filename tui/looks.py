@@ -73,6 +73,11 @@ def two_sided(subject: Subject, name: str = "label", *after: str) -> Look:
             "before_kernels": "kernels",
             "after_kernels": "kernels after",
         },
+        helps={
+            "before_us": "The baseline's time per step.",
+            "after_us": "The time per step that is compared with it.",
+            "before_kernels": "Kernels per step, before → after.",
+        },
         painters={"before_kernels": kernel_counts},
         summed=_SUMMED,
         folded=("after_kernels",),

@@ -36,6 +36,7 @@ class Look:
     """The column that names a row. By default the last text column shown."""
     bar: str | None = None
     titles: Mapping[str, str] = field(default_factory=dict)
+    helps: Mapping[str, str] = field(default_factory=dict)
     painters: Mapping[str, Painter] = field(default_factory=dict)
     always: tuple[str, ...] = ()
     """Those to show even when all their values are unknown."""
@@ -195,7 +196,16 @@ class ViewRows(Rows):
             least = min(most, _NAME_WIDTH if name == self.name else 14)
         right = column.kind.numeric
         return Field(
-            name, title, draw, least, most, right, rank, column.help, True, rank == _HIDDEN
+            name,
+            title,
+            draw,
+            least,
+            most,
+            right,
+            rank,
+            self.look.helps.get(name, column.help),
+            True,
+            rank == _HIDDEN,
         )
 
     def _bar(self, rank: int) -> list[Field]:
