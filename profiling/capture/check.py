@@ -148,7 +148,7 @@ class Checker:
         if not _same_form(first.values, second.values):
             return set(first.values)
         gaps = self._gaps(first.values, first.values, second.values)
-        # Atomic sums differ from run to run too, but by little, which the second hearing allows for.
+        # Atomic sums differ between runs too, but by little, which the second hearing allows for.
         least = 0 if first.drew_random else _HOPELESS
         return {name for name, gap in gaps.items() if gap.error > least}
 

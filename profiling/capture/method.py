@@ -121,7 +121,7 @@ class Method:
             compile_s=None if is_eager else total_s,
             dynamo=compiled.dynamo,
             cache="cold" if self._assignment.settings.cold else "shared",
-            alone=self._assignment.compiles_alone or self._choice.autotunes,
+            alone=self._assignment.compiles_alone,
             tf32_matmul=precision.tf32_matmul() if self._on_gpu else None,
             tf32_convolution=precision.tf32_convolution() if self._on_gpu else None,
         )

@@ -129,15 +129,20 @@ def _computing(nodes: list[fx.Node], library: bool) -> list[fx.Node]:
 def _describe(node: fx.Node, phase: Phase) -> Node:
     located = _located(node)
     operator = node.meta.get("original_aten") or located.meta.get("original_aten") or node.target
-    if node.target is torch.ops.aten.addmm.default:
+    if _operator(node.target) == "addmm":
         operator = node.target
     return Node(
         name=node.name,
         modules=tuple(entry[0] for entry in _module_stack(located).values()),
         source=sources.innermost_line(located.meta.get("stack_trace") or ""),
         phase=_PHASES.get(node.meta.get("partitioner_tag", ""), phase),
-        operator=str(operator).split(".")[1] if "." in str(operator) else str(operator),
+        operator=_operator(operator),
     )
+
+
+def _operator(target: object) -> str:
+    """By name, since torch can hold two objects for one overload."""
+    return str(target).split(".")[1] if "." in str(target) else str(target)
 
 
 def _located(node: fx.Node) -> fx.Node:
@@ -149,10 +154,10 @@ def _located(node: fx.Node) -> fx.Node:
             (user for user in node.users if "convolution" in str(user.target)),
             min(node.users, default=node),
         )
-    is_sum = meta.get("original_aten") is torch.ops.aten.add.Tensor
+    is_sum = _operator(meta.get("original_aten")) == "add"
     if (
-        node.target is torch.ops.aten.addmm.default
-        and is_sum
+        is_sum
+        and _operator(node.target) == "addmm"
         and meta.get("partitioner_tag") == "is_backward"
     ):
         # A sum of gradients was folded into this product, and left it only the sum's metadata.

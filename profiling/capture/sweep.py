@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiletui.errors import InputError
+from compiletui.profiling.backends import EAGER, Choice
 from compiletui.profiling.capture import caches, processes, worker
 from compiletui.profiling.capture.assignment import Assignment
 from compiletui.profiling.capture.probe import usable_cores
@@ -28,7 +29,7 @@ from compiletui.profiling.records.state import CellState, Status
 
 _POLL_S = 0.05
 _LONGEST_MESSAGE = 1024
-_MOST_COMPILE_THREADS = 8
+_MOST_COMPILE_THREADS = 32
 
 
 @dataclass(eq=False)
@@ -62,8 +63,10 @@ class Sweep:
         if plan is None:
             raise InputError(f"{folder.path} has no plan")
         self._folder, self._cache, self._plan = folder, cache, plan
-        self._queue = deque(cell for cell in plan.cells if not self._state(cell).status.finished)
-        self._retries: deque[CellPlan] = deque()
+        waiting = [cell for cell in plan.cells if not self._state(cell).status.finished]
+        # Autotuning takes minutes and needs the device to itself. Last, it holds up no result.
+        self._solo = deque(cell for cell in waiting if Choice.parse(cell.backend).autotunes)
+        self._queue = deque(cell for cell in waiting if cell not in self._solo)
         self._workers: list[_Worker] = []
         self._lock = DeviceLock(caches.device_lock(cache, plan.cells[0].device))
         self._lifeline, alive = os.pipe()
@@ -75,7 +78,7 @@ class Sweep:
             signal.signal(number, self._on_signal)
         os.chdir(self._plan.directory)
         with caches.in_use(self._cache) as use:
-            while self._queue or self._retries or self._workers:
+            while self._queue or self._solo or self._workers:
                 if self._signalled or self._folder.cancel.exists():
                     break
                 if not self._workers:
@@ -92,11 +95,12 @@ class Sweep:
         self._signalled = True
 
     def _start_wave(self) -> None:
-        source, room = (
-            (self._queue, self._plan.settings.jobs) if self._queue else (self._retries, 1)
-        )
-        cells = [source.popleft() for _ in range(min(room, len(source)))]
-        compiling = max(1, sum(cell.backend != "eager" for cell in cells))
+        if self._queue:
+            room = min(self._plan.settings.jobs, len(self._queue))
+            cells = [self._queue.popleft() for _ in range(room)]
+        else:
+            cells = [self._solo.popleft()]
+        compiling = max(1, sum(cell.backend != EAGER for cell in cells))
         threads = min(_MOST_COMPILE_THREADS, -(-usable_cores() // compiling))
         for cell in cells:
             ours, theirs = socket.socketpair()
@@ -129,7 +133,6 @@ class Sweep:
         """Starts the next turns once all the present ones have ended and everyone has asked."""
         if any(w.wants is None for w in self._workers):
             return
-        self._lock.release()
         alone = [w for w in self._workers if w.wants is Turn.ALONE]
         if not self._lock.take(Turn.ALONE if alone else Turn.SHARED):
             return
@@ -183,7 +186,7 @@ class Sweep:
             self._record(ended.cell, replace(state, phase="", finished=time.time()))
         if state.out_of_memory and ended.had_company and status is Status.FAILED:
             shutil.rmtree(self._folder.cell(ended.cell.id).path, ignore_errors=True)
-            self._retries.append(ended.cell)
+            self._solo.appendleft(ended.cell)
         return cut_short
 
     def _kill(self, running: _Worker) -> None:
@@ -196,7 +199,7 @@ class Sweep:
         for running in list(self._workers):
             self._kill(running)
             self._settle(running, Status.CANCELLED, "cancelled")
-        for cell in (*self._queue, *self._retries):
+        for cell in (*self._queue, *self._solo):
             self._record(cell, CellState(Status.CANCELLED, error="cancelled before it began"))
 
     def _state(self, cell: CellPlan) -> CellState:

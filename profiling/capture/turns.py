@@ -28,20 +28,25 @@ class DeviceLock:
     """Extends turns to the other runs of this user on the same GPU."""
 
     def __init__(self, path: Path | None) -> None:
-        self._file = path.open("ab") if path else None
+        paths = [path.with_name(f"{path.name}.{part}") for part in ("next", "now")] if path else []
+        self._files = [each.open("ab") for each in paths]
 
     def descriptors(self) -> list[int]:
-        return [self._file.fileno()] if self._file else []
+        return [file.fileno() for file in self._files]
 
     def take(self, turn: Turn) -> bool:
-        mode = fcntl.LOCK_EX if turn is Turn.ALONE else fcntl.LOCK_SH
+        """Gives up the present turn, and tries for another. Call it until it succeeds."""
+        if not self._files:
+            return True
+        next_up, now = self._files
+        fcntl.flock(now, fcntl.LOCK_UN)
         try:
-            if self._file:
-                fcntl.flock(self._file, mode | fcntl.LOCK_NB)
+            # A run that waits keeps this one, so that no other can take two turns in a row.
+            fcntl.flock(next_up, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(
+                now, (fcntl.LOCK_EX if turn is Turn.ALONE else fcntl.LOCK_SH) | fcntl.LOCK_NB
+            )
         except BlockingIOError:
             return False
+        fcntl.flock(next_up, fcntl.LOCK_UN)
         return True
-
-    def release(self) -> None:
-        if self._file:
-            fcntl.flock(self._file, fcntl.LOCK_UN)

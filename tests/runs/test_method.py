@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from compiletui.profiling.analysis import measures
+from compiletui.profiling.capture.turns import DeviceLock, Turn
 from tests.support import cell_of, frame_of, write_file
 
 pytestmark = pytest.mark.xdist_group("method")
@@ -131,3 +132,22 @@ def test_breaks_in_loops_recompiles_and_the_limit_are_all_reported(sweep, tmp_pa
     assert reasons[-1].startswith("hit the recompile limit of 8")
     assert (events["kind"] == "graph").sum() == 8
     assert "recompile" in frame_of(run, "findings", "aot_eager", "limit")["code"].tolist()
+
+
+def test_runs_on_one_gpu_share_compiling_and_measure_by_turns(tmp_path):
+    one, other = (DeviceLock(tmp_path / "gpu0") for _ in range(2))
+    assert one.take(Turn.SHARED)
+    assert other.take(Turn.SHARED)
+    assert not one.take(Turn.ALONE)
+    assert not other.take(Turn.ALONE)
+    for running, waiting in [(one, other), (other, one)] * 2:
+        assert running.take(Turn.ALONE)
+        assert not waiting.take(Turn.ALONE)
+        assert not running.take(Turn.ALONE)
+
+
+def test_autotuning_comes_last_and_alone(sweep, tmp_path):
+    file = write_file(tmp_path / "m.py", "def workload(): return nn.Identity(), torch.ones(1)")
+    run = sweep(file, backends=["max-autotune", "aot_eager"], profile=False, jobs=3)
+    tuned, plain = (cell_of(run, backend).state for backend in ("max-autotune", "aot_eager"))
+    assert tuned.started > plain.finished
