@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from compiletui.errors import UsageError
-from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import Runner
 from compiletui.profiling.views.sources import RunSource
+from compiletui.tui import navigation
 from compiletui.tui.jobs import in_thread
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.waiting import Progress, Waiting
@@ -75,6 +76,13 @@ class Watch:
 
     def resume(self) -> None:
         self._ask(lambda runner: runner.resume(self.source.run), lambda _: None)
+
+    def repeat(self) -> None:
+        def begun(run: Run) -> None:
+            self._shell.session.watch(run)
+            navigation.open_run(self._shell, run, in_place=True)
+
+        self._ask(lambda runner: runner.repeat(self.source.run), begun)
 
     def _ask(self, request: Callable[[Runner], T], then: Callable[[T], None]) -> None:
         plan = self.board.plan

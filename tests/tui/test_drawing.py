@@ -31,7 +31,7 @@ def test_wrapping_loses_nothing_but_spaces(text, width, hang):
 
 
 def test_a_long_name_keeps_its_end():
-    assert squeeze("triton_poi_fused_add_mul_relu_17", 18) == "triton_poi_…elu_17"
+    assert squeeze("triton_poi_fused_add_mul_relu_17", 18) == "triton_po…_relu_17"
 
 
 def test_matches_are_marked_across_spans():

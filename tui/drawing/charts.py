@@ -19,7 +19,7 @@ def bar(fraction: float, width: int, ink: Ink = Ink.AFTER) -> Line:
 def gauge(fraction: float, width: int, ink: Ink = Ink.AFTER) -> Line:
     """A bar on a track of the whole width."""
     filled = round(max(0, min(fraction, 1)) * width)
-    return [("█" * filled, ink), ("░" * (width - filled), Ink.RULE)]
+    return [("█" * filled, ink), ("░" * (width - filled), Ink.FAINT)]
 
 
 def busy_bar(busy: float, wall: float, longest: float, width: int, ink: Ink) -> Line:

@@ -1,6 +1,7 @@
 """Where a kernel came from, and how far it is from the device's limit."""
 
 from compiletui.profiling.views import formats, units
+from compiletui.profiling.views.cells.wording import ROOT
 from compiletui.profiling.views.table import Kind, View
 from compiletui.tui.drawing.charts import gauge
 from compiletui.tui.drawing.facts import Fact, heading, listed
@@ -22,10 +23,10 @@ def source_lines(sources: View | None, width: int, most: int = 99) -> list[Line]
     for (label, text), names in list(modules.items())[:most]:
         code = [span for row in highlight(text) for span in row]
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        where = (f"  in {names[0]}{others}", Ink.FAINT)
+        where = (f"  in {names[0]}{others}" * (names != [ROOT]), Ink.FAINT)
         lines.append(clip(line((f"{label}  ", Ink.ACCENT), *code, where), width))
     if len(modules) > most:
-        more = (f"  +{len(modules) - most} lines", Ink.KEY)
+        more = (f"  +{len(modules) - most} more", Ink.KEY)
         lines[-1] = [*clip(lines[-1], width - len(more[0])), more]
     return lines
 

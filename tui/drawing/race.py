@@ -37,7 +37,7 @@ def race(
     longest = max(figures["wall_us"] or 0 for figures in shown.values())
     titles = ("CPU time", "ops") if cell.plan.device == "cpu" else ("GPU busy", "kernels")
     head = "per step".ljust(names) + _NUMBERS.format("wall", *titles) + " " * _VERDICT_WIDTH
-    key = [("█", Ink.AFTER), (" busy ", Ink.FAINT), ("░", Ink.RULE), (" idle", Ink.FAINT)]
+    key = [("█", Ink.AFTER), (" busy ", Ink.FAINT), ("░", Ink.FAINT), (" idle", Ink.FAINT)]
     lines = [[(head, Ink.FAINT), *key]]
     for name, figures in shown.items():
         here = name == cell.plan.backend

@@ -74,7 +74,7 @@ def squeeze(text: str, width: int) -> str:
     """`text` with its middle cut out, since generated names differ most at their ends."""
     if len(text) <= width or width < 12:
         return text
-    tail = width // 3
+    tail = min(width * 4 // 9, 14)
     return f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 

@@ -38,7 +38,7 @@ class RunPage(Page):
                 tab.outdate()
 
     def warnings(self) -> tuple[Notice, ...]:
-        return self.watched.board.summary.warnings
+        return self.watched.board.warnings
 
     @property
     def cell(self) -> Cell | None:
@@ -101,6 +101,10 @@ class RunPage(Page):
     def show_snippet(self) -> None:
         if self.cell:
             self.shell.show(snippet_dialog(self.cell))
+
+    @action("r", "run again", "Run all of it again, as a new run", footer=4, when=_idle)
+    def run_again(self) -> None:
+        self.watched.repeat()
 
     @action("y", "copy", "Copy the command line that makes this run")
     def copy_command(self) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from compiletui.profiling.backends import EAGER
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.views import formats, units
@@ -53,6 +54,15 @@ class Board:
         for cell in self.cells:
             found.setdefault(self.label(cell), {})[cell.plan.backend] = cell
         return found
+
+    @cached_property
+    def warnings(self) -> tuple[Notice, ...]:
+        """The summary's, with each cell named as briefly as in the grid."""
+        names = {cell.title: f"{self.label(cell)} on {cell.plan.backend}" for cell in self.cells}
+        parts = ((each.code, *each.message.partition(": ")) for each in self.summary.warnings)
+        return tuple(
+            Notice(code, names.get(who, who) + colon + rest) for code, who, colon, rest in parts
+        )
 
     def label(self, cell: Cell) -> str:
         """The workload, with the values that tell it from its neighbours."""

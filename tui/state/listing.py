@@ -51,8 +51,10 @@ class SourceRows(ViewRows):
         return bool(self._timed[row])
 
     def go_to_heaviest(self) -> None:
-        if self._timed.any():
-            self.select(int(np.nanargmax(self.view.frame["delta_us"].abs())))
+        frame = self.view.frame
+        changes = frame["delta_us"][frame["line"].notna()].dropna().abs()
+        if len(changes):
+            self.select(changes.index[int(changes.argmax())])
             self.top = max(0, self.cursor - 4)
 
     def next_with_time(self, step: int) -> None:

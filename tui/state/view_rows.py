@@ -180,17 +180,20 @@ class ViewRows(Rows):
             if column.kind.numeric:
                 return self.painted(self._values[name][row], name)
             ink = Ink.PLAIN if name == self.name else Ink.FAINT
-            return [(squeeze(self.text(row, name), width), ink)]
+            text = self.text(row, name)
+            return [(text if ": " in text or ", " in text else squeeze(text, width), ink)]
 
         cells = ("".join(text for text, _ in draw(row, 400)) for row in self._sample(name))
-        most = max(len(title) + 1, *map(cell_len, cells), 0)
+        content = max(map(cell_len, cells), default=0)
+        # A backend's name as a title may be cut; the breadcrumb has it whole.
+        most = max(content, min(len(title) + 1, 9) if name in self.look.titles else len(title) + 1)
         if column.kind.numeric:
             # The widest value need not be the largest: 9999.9 us is followed by 10.0 ms.
             if self.count > _SAMPLE and column.kind in (Kind.MICROS, Kind.DELTA_MICROS):
                 most = max(most, len("-9999.9 us") - (column.kind is Kind.MICROS))
             if name in self.look.summed:
                 most = max(most, len(units.show(self._sum(name), column.kind)))
-            least = most
+            least, most = most, max(most, len(title) + 1)
         else:
             most = max(most, len("matched") * bool(self.look.summed and name == self.name))
             least = min(most, _NAME_WIDTH if name == self.name else 14)

@@ -33,7 +33,7 @@ class GridTab(Tab):
 
     def update(self, board: Board) -> None:
         here = self.cell
-        self.board, self.warnings = board, board.summary.warnings
+        self.board = board
         # One workload on many backends reads better down the screen than across it.
         down = len(board.backends) > max(_MOST_BACKENDS_ACROSS, len(board.works))
         lines = self._lines = {}

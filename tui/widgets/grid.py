@@ -1,8 +1,8 @@
 """A table whose cursor is one cell. Columns that do not fit scroll past the first."""
 
 from compiletui.tui.actions import action
-from compiletui.tui.drawing.ink import Ink
-from compiletui.tui.drawing.spans import Line, fit, inked, line
+from compiletui.tui.drawing.ink import Ink, same_ground
+from compiletui.tui.drawing.spans import Line, fit, line
 from compiletui.tui.state.rows import GAP, Field, Rows
 from compiletui.tui.widgets.table import Layout, Table
 
@@ -47,12 +47,15 @@ class Grid(Table):
         spans: Line = []
         for field, size in layout:
             cell = fit(field.draw(row, size), size, field.right)
-            gap = " " * (GAP - 1) if spans else ""
-            spans += (
-                line(gap, *inked(line("▸", *cell), ink))
-                if field is self.field
-                else line(gap, " ", *cell)
-            )
+            spans += line(" " * (GAP - 1) if spans else "")
+            if field is not self.field:
+                spans += line(" ", *cell)
+                continue
+            # A tile of the heat map keeps its colour under the cursor.
+            spans.append(("▸", ink | Ink.KEY))
+            spans += [
+                (t, own | (ink if same_ground(own, Ink.PLAIN) else Ink.STRONG)) for t, own in cell
+            ]
         return fit(spans, width)
 
     def point(self, x: int, y: int) -> bool:
