@@ -1,4 +1,3 @@
-import functools
 import os
 import sys
 import tempfile
@@ -7,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from compiletui.cli import main
-from compiletui.profiling.runs import planning
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
 from tests.support import until
@@ -57,15 +55,12 @@ def runner():
 def sweep(runner):
     """Runs cells for real, by default on one CPU thread and with brief timing."""
 
-    def sweep(*workloads, backends=("aot_eager",), wait=True, timing_s=0.05, params=None, **more):
-        more.setdefault("device", "cpu")
+    def sweep(*workloads, backends=("aot_eager",), wait=True, params=None, **more):
+        more = {"device": "cpu", "timing_s": 0.05} | more
         values = ({"threads": 1} if more["device"] == "cpu" else {}) | (params or {})
         spelled = {name: tuple(str(value).split(",")) for name, value in values.items()}
-        request = Request(tuple(map(str, workloads)), None, tuple(backends), spelled, **more)
-        with pytest.MonkeyPatch.context() as patch:
-            brief = functools.partial(planning.Settings, timing_s=timing_s)
-            patch.setattr(planning, "Settings", brief)
-            run = runner.start(request)
+        names = tuple(map(str, workloads))
+        run = runner.start(Request(names, None, tuple(backends), spelled, **more))
         if wait:
             until(lambda: not run.live)
         return run

@@ -176,5 +176,5 @@ def _settings(request: Request, experiment: Suite, probe: Probe) -> Settings:
         jobs=request.jobs or max(1, min(cores, room, _MOST_JOBS)),
         profile=request.profile,
         cold=request.cold,
-        timing_s=experiment.timing_s or usual.timing_s,
+        timing_s=request.timing_s or experiment.timing_s or usual.timing_s,
     )

@@ -24,6 +24,8 @@ class Request:
     jobs: int | None = None
     profile: bool = True
     cold: bool = False
+    timing_s: float | None = None
+    """Each cell's sampling budget, in place of the suite's or the usual one. No flag sets it."""
 
     def training(self, train: bool) -> "Request":
         """`--train`, which is `-p mode=train`."""

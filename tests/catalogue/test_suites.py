@@ -9,7 +9,6 @@ from compiletui.profiling.backends import CATALOGUE
 from compiletui.profiling.records.checkup import Health
 from compiletui.profiling.runs import planning, starting
 from compiletui.profiling.runs.request import Request
-from compiletui.profiling.runs.runner import Runner
 from compiletui.profiling.views.selection import Selection
 from compiletui.profiling.views.sources import RunSource
 from compiletui.workloads.suites import SUITES
@@ -26,12 +25,6 @@ NODES = {
     "fcos": (8, 6),
     "fcos2": (62, 33),
 }
-
-
-@pytest.fixture(scope="module")
-def runner():
-    with Runner() as started:
-        yield started
 
 
 @pytest.fixture

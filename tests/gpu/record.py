@@ -25,8 +25,11 @@ RUNS = {
     ),
     "lessons": Request(
         ("graph-break", "recompile", "host-sync"),
-        backends=BOTH,
         params={"fixed": ("false", "true")},
+        timing_s=1,
+    ),
+    "cuda-graphs": Request(
+        ("graph-break", "ops/inplace"), backends=("reduce-overhead",), timing_s=1
     ),
 }
 # The part of an absolute path that is the machine's, before the part that means something anywhere.
