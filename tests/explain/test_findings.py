@@ -1,0 +1,95 @@
+"""Each finding has a real workload that triggers it, and one that does not.
+
+Those that need a GPU are in test_recorded.py.
+"""
+
+import pytest
+
+from tests.support import cell_of, frame_of, line_of, write_file
+
+pytestmark = pytest.mark.xdist_group("findings")
+
+CASES = """
+    import itertools, time
+
+    def chain(x):
+        return (x.sin() + 1).cos() * 2
+
+    def sound():
+        return chain, torch.randn(2**21)
+
+    def tiny():
+        return chain, torch.randn(1)
+
+    def sizes():
+        return chain, [torch.randn(2**21), torch.randn(2**20)]
+
+    @torch.compiler.disable
+    def kept_out(x):
+        return x.sin().cos().tanh()
+
+    def partly():
+        return lambda x: kept_out(x + 1) * 2, torch.randn(2**21)
+
+    def look_up(table, index):
+        return table.lgamma()[index]
+
+    def recomputed():
+        return look_up, (torch.rand(16) + 1, torch.randint(16, (2**19,)))
+
+    def slowing(graph, _):
+        calls = itertools.count()
+        def run(*inputs):
+            time.sleep(next(calls) % 5 / 100)
+            return graph(*inputs)
+        return run
+"""
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return write_file(tmp_path_factory.mktemp("findings") / "cases.py", CASES)
+
+
+@pytest.fixture(scope="module")
+def found(sweep, file):
+    names = ("sound", "tiny", "sizes", "partly", "recomputed")
+    run = sweep(*(f"{file}:{name}" for name in names), backends=["inductor"])
+
+    def found(name, code):
+        rows = frame_of(run, "findings", "inductor", name)
+        return rows[rows["code"] == code].to_dict("records")
+
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [
+        ("partly", "graph-break", "lambda x: kept_out"),
+        ("partly", "eager-fallback", "x.sin().cos().tanh()"),
+        ("sizes", "recompile", "def chain"),
+        ("recomputed", "slower-fusion", "table.lgamma()"),
+    ],
+)
+def test_a_finding_names_its_line_and_spares_a_sound_workload(found, file, name, code, words):
+    (row,) = found(name, code)
+    assert (row["file"], row["line"]) == (str(file), line_of(file, words))
+    assert found("sound", code) == []
+
+
+def test_a_tiny_step_is_bound_by_its_wrapper(found):
+    assert len(found("tiny", "host-bound")) == 1
+    assert found("sound", "host-bound") == []
+
+
+def test_changing_sizes_come_with_a_cell_to_try(found):
+    (row,) = found("sizes", "recompile")
+    assert row["try_backend"] == "inductor+dynamic=true"
+
+
+def test_an_erratic_backend_is_noisy(sweep, file):
+    backend = f"{file}:slowing"
+    run = sweep(f"{file}:tiny", backends=[backend], profile=False)
+    assert cell_of(run, backend).state.status == "ok"
+    assert "noisy" in frame_of(run, "findings", backend)["code"].tolist()
