@@ -47,11 +47,11 @@ def _disturb_timing() -> None:
     """The sweep ends these processes along with the worker that started them."""
     from compiletui.profiling.capture import timing
 
-    block, blocks = timing.Side.block, iter(range(sys.maxsize))
+    block, waiting = timing.Side.block, [True]
 
     def disturbed(side: timing.Side) -> float:
-        # Six blocks size the two sides, and the fewest rounds that follow hold forty.
-        if next(blocks) == 26:
+        # Sampling takes at least twenty rounds.
+        if len(side.blocks_us) == 10 and waiting and waiting.pop():
             for _ in range(os.cpu_count() or 1):
                 subprocess.Popen([sys.executable, "-S", "-c", _SPIN])
         return block(side)

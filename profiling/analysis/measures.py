@@ -44,6 +44,12 @@ def doubts(cell: Cell) -> list[Notice]:
         return found
     if (width := speedup.of(cell.timing).half_width) > _WIDE:
         found.append(Notice("wide-interval", f"the speed-up is known only to within {width:.0%}"))
+    if (
+        cell.plan.backend == EAGER
+        and (gain := speedup.of(cell.timing)).verdict is not Verdict.NOISE
+    ):
+        message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
+        found.append(Notice("control-failed", message))
     blocks = cell.timing.eager.blocks_us
     third = max(len(blocks) // 3, 1)
     drift = statistics.median(blocks[-third:]) / statistics.median(blocks[:third])

@@ -87,7 +87,9 @@ class Method:
         inductor.stop_compile_workers()
         progress.enter("timing", Turn.ALONE)
         backend, times = self._time(backend)
-        for notice in nvml.disturbances(self._device) if self._on_gpu else ():
+        for notice in (
+            nvml.disturbances(self._device, self._assignment.cache) if self._on_gpu else ()
+        ):
             progress.warn(notice)
         self._folder.timing.write(times)
         self._record(compiled, compilation)

@@ -31,14 +31,14 @@ class _Process(ctypes.Structure):
     )
 
 
-def disturbances(device: torch.device) -> list[Notice]:
+def disturbances(device: torch.device, cache: str) -> list[Notice]:
     """Empty too where the driver does not tell."""
     with contextlib.suppress(OSError, AttributeError):
-        return list(_ask(ctypes.CDLL("libnvidia-ml.so.1"), device))
+        return list(_ask(ctypes.CDLL("libnvidia-ml.so.1"), device, cache))
     return []
 
 
-def _ask(nvml: Any, device: torch.device) -> Iterator[Notice]:
+def _ask(nvml: Any, device: torch.device, cache: str) -> Iterator[Notice]:
     handle, uuid = ctypes.c_void_p(), f"GPU-{torch.cuda.get_device_properties(device).uuid}"
     if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(handle)):
         return
@@ -49,7 +49,7 @@ def _ask(nvml: Any, device: torch.device) -> Iterator[Notice]:
     count, found = ctypes.c_uint(_MOST_PROCESSES), (_Process * _MOST_PROCESSES)()
     if nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle, ctypes.byref(count), found):
         return
-    pids, ours = [process.pid for process in found[: count.value]], _workers()
+    pids, ours = [process.pid for process in found[: count.value]], fellow_workers(cache)
     # In a container the driver gives the host's process ids, and only their number can be used.
     others = len(set(pids) - ours) if os.getpid() in pids else len(pids) - len(ours)
     if others > 0:
@@ -57,11 +57,12 @@ def _ask(nvml: Any, device: torch.device) -> Iterator[Notice]:
         yield Notice("gpu-shared", f"{who} on the GPU during timing")
 
 
-def _workers() -> set[int]:
-    """Ours take turns, so those that hold the GPU are waiting."""
+def fellow_workers(cache: str) -> set[int]:
+    """Those that share our cache folder take turns with us, so they are waiting."""
     found = {os.getpid()}
-    for name in Path("/proc").glob("[0-9]*/comm"):
+    for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if name.read_bytes().strip() == WORKER_NAME:
-                found.add(int(name.parent.name))
+            is_worker = (process / "comm").read_bytes().strip() == WORKER_NAME
+            if is_worker and os.fsencode(cache) in (process / "cmdline").read_bytes().split(b"\0"):
+                found.add(int(process.name))
     return found

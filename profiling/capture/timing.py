@@ -23,6 +23,8 @@ _FEWEST_ROUNDS = 6
 _TIGHT = 0.005
 _LATENCY_SAMPLES = 50
 _LONG_STEP_S = 0.05
+_TOO_SHORT = 1.5
+_ALIKE = 2
 
 
 class Side:
@@ -33,15 +35,27 @@ class Side:
         self._step_s = math.inf
         self.blocks_us: list[float] = []
         self.latencies_us: list[float] = []
-        target_s = min(_BLOCK_S, budget_s / _ENOUGH_ROUNDS / 2.5)
-        for _ in range(3):
-            self._step_s = self.block() / 1e6
-            # A GPU overlaps one step's end with the next one's launches, which takes a few steps.
-            overlapping = 4 if step.subject.device.type == "cuda" and self._is_short else 1
-            steps = max(target_s / self._step_s, overlapping)
-            self._count = math.ceil(steps / self._inputs) * self._inputs
-            if not self._is_short:
-                break
+        self._target_s = min(_BLOCK_S, budget_s / _ENOUGH_ROUNDS / 2.5)
+        self.block()
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether its blocks have turned out much shorter than they should be."""
+        return self._fitting_count() > _TOO_SHORT * self._count
+
+    def size_beside(self, other: "Side") -> None:
+        """Starts sampling anew. Like sides get equal blocks, so a fixed cost favours neither."""
+        faster, slower = sorted((self, other), key=lambda side: side._step_s)
+        self._count = (
+            faster if slower._step_s < _ALIKE * faster._step_s else self
+        )._fitting_count()
+        self.blocks_us.clear()
+
+    def _fitting_count(self) -> int:
+        # A GPU overlaps one step's end with the next one's launches, which takes a few steps.
+        overlapping = 4 if self._step.subject.device.type == "cuda" and self._is_short else 1
+        steps = max(self._target_s / self._step_s, overlapping)
+        return math.ceil(steps / self._inputs) * self._inputs
 
     @property
     def _is_short(self) -> bool:
@@ -57,7 +71,10 @@ class Side:
         began = time.perf_counter_ns()
         self._step.run(self._count)
         self._step.synchronize()
-        return (time.perf_counter_ns() - began) / 1e3 / self._count
+        micros = (time.perf_counter_ns() - began) / 1e3 / self._count
+        # The least, since one stall would leave this side's blocks far shorter than the other's.
+        self._step_s = min(self._step_s, micros / 1e6)
+        return micros
 
     def take_latencies(self, budget_s: float) -> None:
         """Adds a few passes over the inputs, each step alone on an idle device."""
@@ -94,6 +111,9 @@ def sample(sides: Sequence[Side], budget_s: float, compiles: Callable[[], int]) 
     order, shuffler = list(sides), random.Random()
     began, dropped = time.monotonic(), 0
     while not _enough(sides, (time.monotonic() - began) / budget_s):
+        if len(sides[0].blocks_us) < _ENOUGH_ROUNDS and any(side.outgrown for side in sides):
+            for side, other in zip(sides, reversed(sides), strict=True):
+                side.size_beside(other)
         shuffler.shuffle(order)
         before = compiles()
         blocks = [side.block() for side in order]
