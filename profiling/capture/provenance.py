@@ -155,12 +155,9 @@ def _located(node: fx.Node) -> fx.Node:
             min(node.users, default=node),
         )
     is_sum = _operator(meta.get("original_aten")) == "add"
-    if (
-        is_sum
-        and _operator(node.target) == "addmm"
-        and meta.get("partitioner_tag") == "is_backward"
-    ):
-        # A sum of gradients was folded into this product, and left it only the sum's metadata.
+    is_gradient_sum = is_sum and meta.get("partitioner_tag") == "is_backward"
+    if _operator(node.target) == "addmm" and (is_gradient_sum or not meta.get("stack_trace")):
+        # A sum was folded into this product, and left it the sum's metadata or, in 2.11, none.
         return max(operand for operand in node.args[1:3] if isinstance(operand, fx.Node))
     if meta.get("is_gradient_acc") and node.all_input_nodes:
         # It has no module. Eager adds as soon as the later gradient has been computed.

@@ -32,7 +32,7 @@ CASES = """
         return lambda x: kept_out(x + 1) * 2, torch.randn(2**21)
 
     def look_up(table, index):
-        return table.lgamma()[index]
+        return table.lgamma().sinh().erfinv().asinh().tan().cosh().lgamma()[index]
 
     def recomputed():
         return look_up, (torch.rand(16) + 1, torch.randint(16, (2**19,)))

@@ -145,6 +145,31 @@ def test_products_have_their_flops(run):
     assert per_step[["aten::mm", "aten::addmm"]].sum() == pytest.approx(3 * forward)
 
 
+def test_a_product_that_took_in_a_sum_stays_on_its_own_line(sweep, tmp_path):
+    file = write_file(
+        tmp_path / "tied.py",
+        """
+        class Tied(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.words, self.mix = nn.Embedding(512, 64), nn.Linear(64, 64, False)
+                self.head = nn.Linear(64, 512, False)
+                self.head.weight = self.words.weight
+            def forward(self, ids):
+                x = self.words(ids)
+                mixed = self.mix(x)
+                x = x + mixed
+                return self.head(x)
+        def workload():
+            return Tied(), torch.randint(512, (128,))
+        """,
+    )
+    run = sweep(file, backends=["inductor"], params={"mode": "train"})
+    places = [(name, line_of(file, f"self.{name}(x)")) for name in ("mix", "head")]
+    for phase, each in (("forward", 1), ("backward", 2)):
+        assert products(run, "inductor", phase) == {place: [each, each] for place in places}
+
+
 def test_an_edit_moves_the_lines_and_leaves_the_old_run(run, sweep, file):
     old = line_of(file, "the first call")
     original = file.read_text()

@@ -88,6 +88,13 @@ def test_a_node_computed_again_does_not_chain_kernels_together():
     assert len(Matching(eager, fused, eager).groups) == 40
 
 
+def test_a_line_where_eager_did_nothing_does_not_chain_kernels_together():
+    eager = side([(unit(Kind.OPERATOR, {str(n): at(n)}), [1000]) for n in range(40)])
+    writing_back = [{str(n): at(n), f"copy {n}": at(99)} for n in range(40)]
+    fused = side([(unit(Kind.SITE, nodes), [1000]) for nodes in writing_back])
+    assert len(Matching(eager, fused, eager).groups) == 40
+
+
 def test_eager_work_that_no_graph_is_known_to_hold_is_unmatched():
     eager = side([(unit(Kind.OPERATOR, {str(n): at(n)}), [1000]) for n in (1, 2)])
     fused = side([(unit(Kind.SITE, {"a": at(1)}), [1000])])

@@ -78,11 +78,6 @@ def troubled():
     return run
 
 
-def recorded(workload):
-    """The first of the runs that `demo` shows which has this workload first."""
-    return next(run for run in store.recorded() if run.plan.cells[0].workload == workload)
-
-
 @contextmanager
 def going(run):
     """Holds the run as a runner does."""

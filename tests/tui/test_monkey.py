@@ -11,6 +11,7 @@ import pytest
 from compiletui.profiling.records.state import Status
 from compiletui.tui.app import Compiletui
 from compiletui.tui.screens.page import Page
+from tests.support import recorded
 from tests.tui import staging
 from tests.tui.driving import using
 
@@ -100,7 +101,7 @@ async def test_a_half_finished_run():
 
 
 async def test_a_recorded_run_and_the_pages_below_it():
-    async with using(staging.recorded("resnet18").folder.path) as user:
+    async with using(recorded("resnet18").folder.path) as user:
         await user.sees("faster")
         for way in ("enter", "enter 3 enter", "enter 2 enter"):
             await visit(user, way)

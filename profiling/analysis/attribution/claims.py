@@ -79,6 +79,8 @@ def claims(side: Side, pivot: Pivot) -> dict[Unit, Claim]:
         proper = {n: key for n, key in nodes.items() if unit.library or key not in implemented}
         fresh = [key for node, key in proper.items() if node not in seen]
         seen.update(proper)
+        # Writes back to buffers all carry the graph's last line, where eager did nothing.
+        fresh = [key for key in fresh if key in pivot.step_us] or fresh
         # A unit that only repeats or prepares work goes with the largest piece of that work.
         fallback = pivot.heaviest((proper or nodes).values())
         owned[unit] = Counter(fresh or ([fallback] if fallback else []))

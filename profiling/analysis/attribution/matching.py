@@ -13,6 +13,7 @@ from compiletui.profiling.analysis.attribution.claims import Claim, Pivot, claim
 from compiletui.profiling.analysis.attribution.groups import Group, match
 from compiletui.profiling.analysis.attribution.model import Kind, Side, Unit
 from compiletui.profiling.analysis.attribution.ordering import by_order
+from compiletui.profiling.analysis.attribution.products import put_back
 from compiletui.profiling.analysis.attribution.units import read_units
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.runs.run import Cell
@@ -30,8 +31,9 @@ def side_of(cell: Cell, eager: Cell) -> Side:
     if labels is None:
         raise UsageError(f"{cell.title} has no labels of modules and lines; its log says why")
     labelled = read_units(read_trace(cell.folder.labelled_trace), labels)
-    if cell.plan.backend != EAGER and not labels.sites:
-        labelled = by_order(labelled, side_of(eager, eager).labelled)
+    if cell.plan.backend != EAGER:
+        settle = put_back if labels.sites else by_order
+        labelled = settle(labelled, side_of(eager, eager).labelled)
     return carry(labelled, trace)
 
 

@@ -10,6 +10,7 @@ _RULES = (
     capture.recompile,
     capture.eager_fallback,
     capture.cudagraph_skipped,
+    capture.input_copies,
     kernels.slower_fusion,
     kernels.layout_copies,
     kernels.underfilled_grid,

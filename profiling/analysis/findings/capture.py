@@ -1,15 +1,23 @@
 """Findings about what the compiler did not, or could not, take over."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from compiletui.profiling.analysis import breaks, host
-from compiletui.profiling.analysis.attribution.model import Kind, Unit
+from compiletui.profiling.analysis.attribution.model import Kind, Side, Unit
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.host import Task
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.labels import Phase, Place
+from compiletui.profiling.trace.batch import Array
 
 _WELL_COVERED = 0.5
+_COSTLY_COPIES = 0.15
+_WITHOUT_GRAPHS = {
+    "reduce-overhead": "inductor",
+    "max-autotune": "max-autotune-no-cudagraphs",
+    "cudagraphs": "aot_eager",
+}
 _BREAK_ADVICE = {
     ("item", "branch", "data-dependent", "data dependent"): (
         "Keep the value in a tensor: torch.where or torch.cond can replace the branch."
@@ -95,15 +103,36 @@ def cudagraph_skipped(evidence: Evidence) -> Iterator[Finding]:
         return
     # The compiler's own count can read zero with nothing captured, so the trace has the last word.
     skips, share = evidence.events(EventKind.SKIP), host.replayed_share(trace) if trace else None
-    copies = [u for u in evidence.side.units if u.kind is Kind.INPUT_COPY] if evidence.side else []
     if evidence.side and trace and share:
-        share /= 1 - len(evidence.side.rows_of(copies)) / len(trace.timed)
+        share /= 1 - len(_input_copies(evidence.side)) / len(trace.timed)
     if skips or (share is not None and share < _WELL_COVERED):
         covered = "" if share is None else f"CUDA graphs hold {share:.0%} of the kernels. "
         reason = f"Skipped because of {skips[0].reason}." if skips else "PyTorch gave no reason."
         advice = "CUDA graphs need GPU tensors, fixed shapes, no host syncs and unchanged inputs."
         place = _place(skips[0]) if skips else Place()
         yield Finding("cudagraph-skipped", covered + reason, evidence.idle_us, advice, place)
+
+
+def input_copies(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.side is None or evidence.choice is None:
+        return
+    micros, share = evidence.weigh(_input_copies(evidence.side))
+    if share > _COSTLY_COPIES:
+        message = (
+            f"A CUDA graph reads fixed addresses, so each step first copies its inputs there: "
+            f"{share:.0%} of the GPU time."
+        )
+        advice = (
+            "Do without CUDA graphs, or fill the same tensors each step and pass them to "
+            "torch._dynamo.mark_static_address."
+        )
+        name = _WITHOUT_GRAPHS.get(evidence.choice.name)
+        trial = name and str(replace(evidence.choice, name=name))
+        yield Finding("input-copies", message, micros, advice, try_backend=trial)
+
+
+def _input_copies(side: Side) -> Array:
+    return side.rows_of([unit for unit in side.units if unit.kind is Kind.INPUT_COPY])
 
 
 def _place(event: CompileEvent) -> Place:

@@ -1,0 +1,120 @@
+"""The analysis of real GPU runs, from the recordings that ship with the package."""
+
+import gzip
+import re
+from pathlib import Path
+
+import pytest
+
+from compiletui import traces
+from compiletui.profiling.analysis import measures
+from compiletui.profiling.runs import store
+from compiletui.profiling.views.sources import RunSource
+from tests.support import cell_of, frame_of, recorded
+
+BOTH = ("inductor", "reduce-overhead")
+CASES = {
+    # name: the recording, the backend, the workload and its parameters
+    "resnet": ("resnet18", "inductor", "", {}),
+    "pointwise": ("pointwise", "inductor", "", {}),
+    "replayed pointwise": ("pointwise", "reduce-overhead", "", {}),
+    "replayed gpt": ("gpt-train", "reduce-overhead", "", {}),
+    "in place": ("cuda-graphs", "reduce-overhead", "inplace", {}),
+    **{
+        f"{lesson}{' fixed' * fixed}": ("lessons", "inductor", lesson, {"fixed": fixed})
+        for lesson in ("graph-break", "recompile", "host-sync")
+        for fixed in (False, True)
+    },
+}
+
+
+def findings(case, code):
+    name, backend, workload, params = CASES[case]
+    rows = frame_of(recorded(name), "findings", backend, workload, **params)
+    return rows[rows["code"] == code].to_dict("records")
+
+
+@pytest.mark.parametrize(
+    ("code", "triggers", "spares", "trial"),
+    [
+        ("host-bound", "resnet", "pointwise", "reduce-overhead"),
+        ("host-sync", "host-sync", "host-sync fixed", None),
+        ("graph-break", "graph-break", "graph-break fixed", None),
+        ("recompile", "recompile", "recompile fixed", None),
+        ("cudagraph-skipped", "in place", "replayed gpt", None),
+        ("input-copies", "replayed pointwise", "replayed gpt", "inductor"),
+        ("slower-fusion", "resnet", "pointwise", "inductor+coordinate_descent_tuning=true"),
+        ("layout-copies", "resnet", "pointwise", "inductor"),
+        ("underfilled-grid", "resnet", "pointwise", "inductor+max_autotune=true"),
+        ("tf32-off", "graph-break", "resnet", "inductor"),
+    ],
+)
+def test_one_workload_triggers_a_finding_and_another_does_not(code, triggers, spares, trial):
+    first, *_ = findings(triggers, code)
+    assert first["at_stake_us"] > 0
+    assert trial is None or first["try_backend"] == trial
+    assert findings(spares, code) == []
+
+
+def test_a_quiet_gpu_is_not_called_noisy():
+    assert findings("pointwise", "noisy") == []
+
+
+@pytest.mark.parametrize(("code", "words"), [("graph-break", "if "), ("host-sync", ".item()")])
+def test_a_lesson_is_taught_at_its_line(code, words):
+    (row,) = findings(code, code)
+    texts = cell_of(recorded("lessons"), "inductor", code, fixed=False).folder.texts.read()
+    assert words in texts.sources[row["file"]].splitlines()[int(row["line"]) - 1]
+
+
+def test_totals_are_pytorchs_own():
+    for cell in (cell for run in store.recorded() for cell in run.cells()):
+        work, theirs = measures.trace_of(cell).work, cell.folder.profile.read()
+        assert len(work) == theirs.device_events > 0
+        assert work["dur_ns"].sum() / 1000 == pytest.approx(theirs.device_us, abs=1e-3)
+
+
+def test_seven_kernels_become_one_near_the_memorys_limit():
+    (row,) = frame_of(recorded("pointwise"), "delta", "inductor").to_dict("records")
+    assert (row["before_kernels"], row["after_kernels"], row["matched"]) == (7, 1, True)
+    (kernel,) = frame_of(recorded("pointwise"), "headroom", "inductor").to_dict("records")
+    assert kernel["bytes"] == 5 * 2**24 * 4
+    assert 0.85 < kernel["of_limit"] < 1.1
+
+
+@pytest.mark.parametrize("backend", BOTH)
+@pytest.mark.parametrize("name", ["resnet18", "gpt-train"])
+def test_the_sides_are_matched_in_fine_rows_that_add_up(name, backend):
+    run = recorded(name)
+    rows = frame_of(run, "delta", backend)
+    for side, cell in (("before_us", "eager"), ("after_us", backend)):
+        total = frame_of(run, "kernels", cell)["step_us"].sum()
+        assert rows[side].sum() == pytest.approx(total, rel=1e-3)
+        assert rows[side][rows["matched"]].sum() >= 0.95 * total
+        assert rows[side].max() <= 0.2 * total
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_each_convolution_is_on_its_own_module(backend):
+    rows = frame_of(recorded("resnet18"), "delta", backend)
+    convolutions = rows[rows["label"].str.endswith(": conv2d")]
+    assert convolutions["module"].nunique() == len(convolutions) == 20
+    assert (convolutions[["before_kernels", "after_kernels"]] >= 1).all(axis=None)
+
+
+def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():
+    for run in store.recorded():
+        for cell in run.cells():
+            codes = {w.code for w in RunSource(run).cell_view("kernels", cell).warnings}
+            assert not codes & {"kernels-missing", "gpu-shared", "throttled"}
+
+
+def test_the_recordings_are_small_and_name_no_machine():
+    files = [
+        file for file in Path(traces.__file__).parent.glob("*/**/*.*") if file.suffix != ".pyc"
+    ]
+    assert len(files) > 100
+    assert sum(file.stat().st_size for file in files) < 3e6
+    for file in files:
+        text = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        assert not re.search(rb"host_name|site-packages|(?<![\w.])/(tmp|home|opt|usr|root)/", text)
