@@ -9,25 +9,25 @@ import re
 import tempfile
 from pathlib import Path
 
-from tests.tui import staging
+from tests.support import recorded
 from tests.tui.driving import using
 
 SIZE = (110, 30)
 PICTURES = {
-    # name: the recorded workload, the keys from its grid, and text that shows that all has loaded
+    # name: the recorded run, the keys from its grid, and text that shows that all has loaded
     "why": ("resnet18", "enter", ("by cause", "at stake")),
     "grid": ("resnet18", "", ("faster",)),
-    "kernels": ("gpt", "enter 2", ("of limit", "median")),
+    "kernels": ("gpt-train", "enter 2", ("of limit", "median")),
     "fusion": ("pointwise", "enter 3 enter", ("median",)),
     "layers": ("resnet18", "enter 4", ("layer4", "Triton")),
-    "source": ("gpt", "enter 5", ("source", "Triton")),
+    "source": ("gpt-train", "enter 5", ("source", "Triton")),
     "timeline": ("resnet18", "enter 6 w w w", (" wide", "lasts")),
     "code": ("pointwise", "enter 2 c", ("tl.load",)),
 }
 
 
-async def render(name: str, workload: str, keys: str, loaded: tuple[str, ...]) -> None:
-    async with using(staging.recorded(workload).folder.path, size=SIZE) as user:
+async def render(name: str, run: str, keys: str, loaded: tuple[str, ...]) -> None:
+    async with using(recorded(run).folder.path, size=SIZE) as user:
         await user.sees("Grid")
         await user.press(keys)
         await user.sees(*loaded)
