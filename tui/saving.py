@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiletui.errors import UsageError
+from compiletui.nouns import counted
 from compiletui.profiling.trace import share
 from compiletui.profiling.trace.export import Part, export_trace
 from compiletui.profiling.views import formats, units
@@ -50,7 +51,7 @@ def save_view(shell: "Compiletui", view: View) -> None:
     def write(path: Path, force: bool) -> None:
         async def job() -> None:
             await in_thread(lambda: formats.save(view, path, force=force))
-            shell.say(f"Saved {len(view.frame):,} rows to {path}")
+            shell.say(f"Saved {counted(len(view.frame), 'row')} to {path}")
 
         shell.spawn(path, "save", job, hold_keys=True)
 

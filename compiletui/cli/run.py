@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from compiletui.cli import options
 from compiletui.cli.output import Exit, complain, print_view, say
+from compiletui.nouns import counted
 
 if TYPE_CHECKING:
     from compiletui.profiling.runs.run import Cell
@@ -83,7 +84,7 @@ def run(
     )
     started = starting.start(request.training(train), resume, say)
     plan = started.plan
-    say(f"run {plan.id}: {len(plan.cells)} cells on {plan.cells[0].device}")
+    say(f"run {plan.id}: {counted(len(plan.cells), 'cell')} on {plan.cells[0].device}")
     try:
         starting.follow(started, _Reporter())
     except KeyboardInterrupt:
@@ -96,7 +97,7 @@ def run(
     print_view(RunSource(started).view("summary", Selection()), format_name)
     say(f"`compiletui open {plan.id}` shows why, and each cell's log")
     if spoiled := sum(cell.spoils_run for cell in started.cells()):
-        complain(f"{spoiled} of {len(plan.cells)} cells gave no valid result")
+        complain(f"{spoiled} of {counted(len(plan.cells), 'cell')} gave no valid result")
         raise typer.Exit(Exit.TRIPPED)
 
 

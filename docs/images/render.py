@@ -16,7 +16,7 @@ SIZE = (110, 30)
 PICTURES = {
     # name: the recorded run, the keys from its grid, and text that shows that all has loaded
     "why": ("resnet18", "enter", ("by cause", "at stake")),
-    "grid": ("resnet18", "", ("faster",)),
+    "grid": ("lessons", "", ("slower",)),
     "kernels": ("gpt-train", "enter 2", ("of limit", "median")),
     "fusion": ("pointwise", "enter 3 enter", ("median",)),
     "layers": ("resnet18", "enter 4", ("layer4", "Triton")),
@@ -35,6 +35,7 @@ async def render(name: str, run: str, keys: str, loaded: tuple[str, ...]) -> Non
     # The export would fetch its font from the web.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
     picture = picture.replace("Fira Code,", "Menlo, Consolas, DejaVu Sans Mono,")
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     Path(__file__).with_name(f"{name}.svg").write_text(picture)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from compiletui.profiling.analysis.fusion import Fusion, parse_fusion
 from compiletui.profiling.analysis.names import short_name
+from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace, WorkKind
 from compiletui.profiling.trace.nesting import look_up
 
@@ -93,9 +94,9 @@ _COPIES = re.compile(r"(?<![a-z])(clone|copy|cat|stack|pad)(?![a-z])")
 _ONLY_COPIES = re.compile(r"((clone|copy|to|cat|stack|slice|select|split)(_|$))*")
 
 
-def classify(trace: Trace) -> "pd.Series[str]":
-    """The family of each row of `trace.timed`."""
-    timed, host = trace.timed, trace.host
+def classify(trace: Trace, rows: Array | slice = slice(None)) -> "pd.Series[str]":
+    """The family of each of those rows of `trace.timed`."""
+    timed, host = trace.timed.iloc[rows], trace.host
     operator = timed["operator"].to_numpy()
     texts = {name: timed[name] for name in ("kind", "name", "grid")}
     codes = {name: column.cat.codes.to_numpy() for name, column in texts.items()}

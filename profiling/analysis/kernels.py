@@ -16,7 +16,7 @@ def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
     Its columns are name, short_name, family, calls, total_ns, min_ns and max_ns. A kernel that
     serves several families is filed under the one that it spent longest in.
     """
-    work = trace.timed[["name", "dur_ns"]].assign(family=classify(trace)).iloc[rows]
+    work = trace.timed[["name", "dur_ns"]].iloc[rows].assign(family=classify(trace, rows).array)
     parts = _add_up(work, ["name", "family"]).astype({"name": str, "family": str})
     kernels = (
         parts.sort_values(["total_ns", "family"], ascending=False)
@@ -30,7 +30,7 @@ def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
         )
     )
     families = zip(kernels["name"], kernels["family"], strict=True)
-    short = told_apart({name: _short_name(name, family) for name, family in families})
+    short = told_apart({name: name_as(name, family) for name, family in families})
     kernels["short_name"] = [short[name] for name in kernels["name"]]
     return kernels.sort_values(["total_ns", "name"], ascending=[False, True], ignore_index=True)
 
@@ -40,7 +40,8 @@ def _add_up(work: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return durations.agg(calls="size", total_ns="sum", min_ns="min", max_ns="max").reset_index()
 
 
-def _short_name(name: str, family: str) -> str:
+def name_as(name: str, family: str) -> str:
+    """The short name of a kernel of that family. Inductor's names hide its layout copies."""
     if family == Family.LAYOUT and (fusion := parse_fusion(name)):
         return fusion_name(fusion, doing="layout copy")
     return short_name(name)

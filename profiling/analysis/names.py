@@ -42,7 +42,9 @@ _GENERATED = re.compile(
 _ROLE = re.compile(r"(?<![a-z])(fprop|dgrad|wgrad)|(bprop)|(scudnn|hcudnn|fp16_s\d+cudnn)|gemm")
 _TILE = re.compile(r"(?:_|tilesize|MT|_t)(\d{2,}x\d+(?:x\d+)?)")
 _LAYOUT = re.compile(r"_([nt]{2}|[NT]{3})(?:_|$)")
-_TRAITS = re.compile(r"winograd|indexed|splitK|sliced|bias(?=_[NT]{3})|stridedB")
+_TRAITS = re.compile(
+    r"winograd|indexed|split_?[Kk]|segment_k(?=_on)|sliced|bias(?=_[NT]{3})|stridedB"
+)
 # ATen's launchers say nothing; the function among their template arguments does.
 _LAUNCHER = re.compile(r"elementwise|^reduce_kernel$|^multi_tensor_apply|^trampoline_kernel$")
 _PLUMBING = re.compile(

@@ -14,6 +14,7 @@ import pandas as pd
 
 from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.analysis.intervals import Intervals
+from compiletui.profiling.analysis.kernels import name_as
 from compiletui.profiling.analysis.names import short_name
 from compiletui.profiling.analysis.ranges import of_kind
 from compiletui.profiling.trace.batch import Array
@@ -94,9 +95,10 @@ class Lane:
     def __getitem__(self, index: int) -> Event:
         row, start = int(self.rows[index]), int(self._start[index])
         name = self._names[row]
-        label = short_name(name) if self.group in (STREAM, "operators") else name
+        kind = self._kinds[row]
+        label = name_as(name, kind) if self.group in (STREAM, "operators") else name
         duration = int(self._end[index]) - start
-        return Event(self, index, row, name, label, self._kinds[row], start, duration)
+        return Event(self, index, row, name, label, kind, start, duration)
 
     def nearest(self, time_ns: int) -> Event:
         """The event running at that time, or else the closest one."""

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch._dynamo import utils as dynamo_utils
 
+from compiletui.nouns import counted
 from compiletui.profiling.capture import sources
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 
@@ -146,7 +147,8 @@ def _frame_events(row: Any) -> Iterator[CompileEvent]:
         file, line = None, None
     seconds = (row.dynamo_cumulative_compile_time_us or 0) / 1e6
     if row.graph_op_count:
-        reason = f"{function}: {row.graph_op_count} operators, {row.guard_count} guards"
+        operators, guards = row.graph_op_count or 0, row.guard_count or 0
+        reason = f"{function}: {counted(operators, 'operator')}, {counted(guards, 'guard')}"
         yield CompileEvent(
             EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count
         )

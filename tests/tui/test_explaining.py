@@ -9,8 +9,66 @@ from types import SimpleNamespace
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import planning
 from compiletui.tui.session import Session
+from tests.support import recorded
 from tests.tui import staging
 from tests.tui.driving import using
+
+
+async def test_enter_drills_from_a_run_to_generated_code_and_escape_comes_back():
+    async with using(recorded("resnet18").folder.path, size=(120, 40)) as user:
+        await user.sees("faster", "GPU time")
+        await user.press("enter")
+        await user.sees("mostly on the host", "layout conversion")
+        await user.press("4")
+        await user.sees("layer4", "109 → 60")
+        await user.press("j j")
+        assert "bn1" in user.cursor
+        await user.press("enter")
+        await user.sees("(cuDNN)", "(Triton)", "median")
+        await user.press("enter")
+        await user.sees("A kernel of inductor", "self.bn1(x)")
+        await user.press("enter")
+        await user.sees("@triton.jit", "tl.load")
+        await user.press("escape escape escape")
+        await user.sees("BatchNorm2d")
+        assert "bn1" in user.cursor
+
+
+async def test_a_layout_copy_has_one_name_in_the_table_on_its_page_and_on_the_timeline():
+    async with using(recorded("resnet18").folder.path) as user:
+        await user.sees("faster")
+        await user.press("enter 2")
+        await user.sees("of limit")
+        await user.press("/")
+        await user.type("layout copy")
+        await user.press("enter enter")
+        await user.sees("Calls by duration")
+        assert "layout copy" in user.lines[0]
+        assert "layout copy" in "".join(user.lines[1:4])
+        await user.press("t")
+        await user.sees("lasts")
+        assert "layout copy" in "".join(user.lines[-7:])
+
+
+async def test_an_occupancy_that_the_profiler_could_not_estimate_is_left_out():
+    async with using(recorded("gpt-train").folder.path, size=(120, 40)) as user:
+        await user.sees("faster")
+        await user.press("enter 2")
+        await user.sees("nvjet", "registers", "shared")
+        assert "occupancy" not in user.text
+
+
+async def test_a_graph_break_is_shown_at_its_line_and_any_backend_can_be_the_baseline():
+    async with using(recorded("cuda-graphs").folder.path) as user:
+        await user.sees("4 ok")
+        await user.press("enter 7")
+        await user.sees("Data-dependent branching", "lessons.py:")
+    async with using(recorded("resnet18").folder.path) as user:
+        await user.sees("faster")
+        await user.press("enter b")
+        await user.type("reduce")
+        await user.press("enter")
+        await user.sees("inductor vs reduce-overhead", "slower")
 
 
 async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(no_runner, monkeypatch):

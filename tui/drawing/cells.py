@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from compiletui.nouns import counted
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.runs.run import Cell
@@ -123,7 +124,10 @@ def headline_facts(cell: Cell, figures: Mapping[str, Any]) -> list[Fact]:
         ("operators" if cell.plan.device == "cpu" else "kernels", shown("kernels")),
         ("latency", shown("latency_us")),
         ("compile", shown("compile_s")),
-        ("pays off after", shown("break_even_steps") and f"{figures['break_even_steps']:,} steps"),
+        (
+            "pays off after",
+            shown("break_even_steps") and counted(figures["break_even_steps"], "step"),
+        ),
         ("peak memory", against_eager("peak_bytes")),
         ("check", shown("check") and shown("check") + error),
         ("graph nodes", shown("graph_nodes")),

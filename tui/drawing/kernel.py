@@ -1,6 +1,6 @@
 """A kernel's details, in brief under a table and in full on its own page."""
 
-from compiletui.profiling.analysis.names import short_name
+from compiletui.nouns import counted
 from compiletui.profiling.views import units
 from compiletui.profiling.views.traces.detail import KernelDetail
 from compiletui.tui.drawing import charts
@@ -35,7 +35,7 @@ def brief(detail: KernelDetail, extra: list[Fact], sources: list[Line], width: i
         ("shapes", caller.get("shapes", "")),
     ]
     return [
-        *([clip([(short_name(detail.name), Ink.STRONG)], width)] if long else name),
+        *([clip([(detail.short_name, Ink.STRONG)], width)] if long else name),
         *sources,
         *flowed(facts, width),
         *(wrap([(detail.name, Ink.FAINT)], width) if long else []),
@@ -54,7 +54,7 @@ def in_full(detail: KernelDetail, middle: list[Line], width: int) -> list[Line]:
     ]
     launches = small_table(detail.launches, width) if len(detail.launches.columns) > 2 else []
     return [
-        *wrap([(short_name(detail.name), Ink.STRONG)], width),
+        *wrap([(detail.short_name, Ink.STRONG)], width),
         *flowed(times, width),
         *_histogram(detail, width),
         *middle,
@@ -75,7 +75,7 @@ def _histogram(detail: KernelDetail, width: int) -> list[Line]:
     heights = [count for count in detail.histogram for _ in range(each)]
     low, high = ([(units.duration(end), Ink.FAINT)] for end in (detail.min_us, detail.max_us))
     top, *rest = charts.columns(heights, 3)
-    tallest = (f" {max(detail.histogram):,} calls", Ink.FAINT)
+    tallest = (f" {counted(max(detail.histogram), 'call')}", Ink.FAINT)
     return [
         [],
         heading("Calls by duration"),

@@ -30,8 +30,8 @@ class Explorer(SubjectPage):
         for tab in self.tabs:
             tab.invalidate()
 
-    def _open_kernel(self, side: Side, name: str) -> None:
-        self.shell.show(KernelPage(self.scope.subject, side, name))
+    def _open_kernel(self, side: Side, name: str, title: str) -> None:
+        self.shell.show(KernelPage(self.scope.subject, side, name, title))
 
     def _to_timeline(self, side: Side, name: str) -> None:
         self.timeline.seek(side, name)

@@ -1,6 +1,5 @@
 """One kernel: its calls, where it came from, its code, and its place on the timeline."""
 
-from compiletui.profiling.analysis.names import short_name
 from compiletui.tui.actions import action
 from compiletui.tui.screens.subject import SubjectPage
 from compiletui.tui.subject import CellSubject, Scope, Side, Subject
@@ -9,14 +8,16 @@ from compiletui.tui.tabs.timeline import TimelineTab
 
 
 class KernelPage(SubjectPage):
-    def __init__(self, subject: Subject, side: Side, name: str, at_code: bool = False) -> None:
+    def __init__(
+        self, subject: Subject, side: Side, name: str, title: str, at_code: bool = False
+    ) -> None:
         scope = Scope(subject)
         self.details = KernelTab(subject, side, name)
         self.code = CodeTab(subject, side, name) if isinstance(subject, CellSubject) else None
         self.timeline = TimelineTab(scope)
         self.timeline.seek(side, name)
         tabs = [tab for tab in (self.details, self.code, self.timeline) if tab is not None]
-        super().__init__(short_name(name), scope, tabs)
+        super().__init__(title, scope, tabs)
         self._kernel = name
         self._drilled = False
         if at_code and self.code is not None:

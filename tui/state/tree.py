@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from compiletui.nouns import counted
 from compiletui.profiling.views.table import View
 from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import Line, line
@@ -14,6 +15,7 @@ from compiletui.tui.state.view_rows import Look, ViewRows
 
 OWN = "(own)"
 _TIMES = ("before_us", "after_us", "delta_us")
+_KERNELS = ["before_kernels", "after_kernels"]
 _OPEN_AT_FIRST = 16
 
 
@@ -97,7 +99,7 @@ class TreeRows(ViewRows):
         times = np.nan_to_num(self.view.frame["after_us"].to_numpy(dtype=float))
         leaves = [row for row in self.order if not self.is_branch(row)]
         whole = times[self._children.get(None, [])].sum() or 1
-        return f"{len(leaves)} layers, {times[leaves].sum() / whole:.1%} of the time"
+        return f"{counted(len(leaves), 'layer')}, {times[leaves].sum() / whole:.1%} of the time"
 
     def shown_view(self) -> View:
         """The view itself, whose rows add up, for the modules that the filter keeps."""
@@ -140,7 +142,10 @@ def _with_own_rows(frame: pd.DataFrame) -> pd.DataFrame:
     whole = frame.assign(own=False, **{name: frame[f"subtree_{name}"] for name in _TIMES})
     parents = {path.rpartition(".")[0] for path in frame["module"].dropna() if path}
     is_parent = frame["module"].isin(parents)
-    whole.loc[is_parent, ["before_kernels", "after_kernels"]] = np.nan
+    for path in frame["module"][is_parent]:
+        below = f"{path}." if path else ""
+        within = (frame["module"] + ".").str.startswith(below, na=False)
+        whole.loc[frame["module"].isin([path]), _KERNELS] = frame[within][_KERNELS].sum().to_numpy()
     own = frame[is_parent & ((frame["before_us"] > 0) | (frame["after_us"] > 0))]
     return pd.concat([whole, own.assign(own=True)], ignore_index=True)
 

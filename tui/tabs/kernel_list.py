@@ -33,13 +33,16 @@ class KernelList(ViewTab):
 
     @action("enter", "details", "Open this kernel", footer=9, when=lambda tab: tab.kernel)
     def open_kernel(self) -> None:
-        if self.kernel:
-            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel))
+        self._open(at_code=False)
 
     @action("c", "code", "Show this kernel's generated code", footer=6, when=_may_have_code)
     def open_code(self) -> None:
+        self._open(at_code=True)
+
+    def _open(self, at_code: bool) -> None:
         if self.kernel:
-            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel, at_code=True))
+            title = self.here("short_name")
+            self.shell.show(KernelPage(self.scope.subject, self.side, self.kernel, title, at_code))
 
 
 class SomeKernels(KernelList):

@@ -1,5 +1,6 @@
 """Time by kernel, or grouped by family, operator or layer, for either side."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,6 @@ from compiletui.tui.state.view_rows import Look, ViewRows
 from compiletui.tui.subject import CellSubject, Scope, Side
 from compiletui.tui.tabs.fusion import open_fusions
 from compiletui.tui.tabs.kernel_list import KernelList, SomeKernels
-from compiletui.tui.tabs.timeline import KernelAction
 
 _GROUPINGS = {
     "kernel": "a row for each kernel's name",
@@ -27,7 +27,7 @@ _GROUPINGS = {
 
 
 class KernelsTab(KernelList):
-    def __init__(self, scope: Scope, to_timeline: KernelAction) -> None:
+    def __init__(self, scope: Scope, to_timeline: Callable[[Side, str], None]) -> None:
         super().__init__(scope, Side.AFTER)
         self.grouping = "kernel"
         self._to_timeline = to_timeline

@@ -23,15 +23,13 @@ from compiletui.tui.widgets.timeline import Lanes
 
 _REGION = "Torch-Compiled Region: "
 
-KernelAction = Callable[[Side, str], None]
-
 
 class TimelineTab(Tab):
     def __init__(
         self,
         scope: Scope,
-        open_kernel: KernelAction | None = None,
-        to_table: KernelAction | None = None,
+        open_kernel: Callable[[Side, str, str], None] | None = None,
+        to_table: Callable[[Side, str], None] | None = None,
     ) -> None:
         self.lanes = Lanes()
         self.detail = Document("Event", classes="event")
@@ -94,8 +92,8 @@ class TimelineTab(Tab):
         "enter", "details", "Open this kernel", footer=9, when=lambda t: t.open_kernel and t.kernel
     )
     def drill(self) -> None:
-        if self.open_kernel and self.kernel:
-            self.open_kernel(*self.kernel)
+        if self.open_kernel and self.kernel and (event := self.lanes.viewport.event):
+            self.open_kernel(*self.kernel, event.label)
 
     @action(
         "t", "table", "Go to this kernel's row", footer=5, when=lambda t: t.to_table and t.kernel

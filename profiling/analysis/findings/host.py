@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compiletui.nouns import counted
 from compiletui.profiling.analysis import host, idle, intervals
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
@@ -31,7 +32,7 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         return
     message = (
         f"The GPU idles for {waiting / wall:.0%} of the step while the host makes "
-        f"{host.launches(trace):.0f} launches.{caveat}"
+        f"{counted(host.launches(trace), 'launch')}.{caveat}"
     )
     choice = evidence.choice
     if host.replayed_share(trace) > 0.5 or (choice and choice.cuda_graphs):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from compiletui.nouns import counted
 from compiletui.profiling.analysis.families import Family
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.kernels import by_kernel
@@ -66,8 +67,8 @@ def layout_copies(evidence: Evidence) -> Iterator[Finding]:
     if share <= WORTH_SAYING:
         return
     message = (
-        f"{len(rows) / trace.step_count:.0f} kernels a step only change a tensor's memory layout: "
-        f"{share:.0%} of the {trace.clock}."
+        f"{share:.0%} of the {trace.clock} only changes tensors' memory layout, in "
+        f"{counted(len(rows) / trace.step_count, 'kernel')} a step."
     )
     advice = "Keep weights and images in channels_last. In inference, freezing also does it once."
     backend, params = None, dict[str, Value]()
@@ -95,9 +96,9 @@ def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
     names = trace.timed["name"].to_numpy()[rows]
     worst = rows[names == names[unused.argmax()]]
     message = (
-        f"{len(rows) / trace.step_count:.0f} kernels a step leave over half of the GPU's "
-        f"{processors} multiprocessors empty. {_slowest(trace, worst)} has "
-        f"{blocks[rows[unused.argmax()]]} blocks."
+        f"Over half of the GPU's {processors} multiprocessors are empty for "
+        f"{counted(len(rows) / trace.step_count, 'kernel')} a step. {_slowest(trace, worst)} has "
+        f"{counted(blocks[rows[unused.argmax()]], 'block')}."
     )
     advice = "Give them more parallel work, such as a larger batch, or let autotuning split them."
     stake, place = trace.step_us(int(unused.sum())), evidence.place_of(worst)
@@ -126,15 +127,7 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
     advice = 'If 10 bits of mantissa will do, call torch.set_float32_matmul_precision("high").'
     backend = str(evidence.choice) if evidence.choice else None
     params: dict[str, Value] | None = {"matmul": "high"} if backend else None
-    yield Finding(
-        "tf32-off",
-        message,
-        micros,
-        advice,
-        evidence.place_of(rows),
-        backend,
-        params,
-    )
+    yield Finding("tf32-off", message, micros, advice, evidence.place_of(rows), backend, params)
 
 
 def _has_tf32(evidence: Evidence, trace: Trace) -> bool:

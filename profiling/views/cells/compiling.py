@@ -1,6 +1,7 @@
 """What the compiler did with a cell, and what that took."""
 
 from compiletui.errors import UsageError
+from compiletui.nouns import counted
 from compiletui.profiling.analysis import breaks, host, measures
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings.finding import Evidence
@@ -76,7 +77,7 @@ def _caption(cell: Cell) -> str:
     cache = "an empty" if facts.cache == "cold" else "your"
     parts = [f"Compiled in {units.seconds(facts.compile_s)} with {cache} kernel cache"]
     steps = measures.break_even_steps(cell)
-    parts.append(f"breaks even after {steps:,} steps" if steps else "no gain to repay it")
+    parts.append(f"breaks even after {counted(steps, 'step')}" if steps else "no gain to repay it")
     if cell.profiled and Choice.parse(cell.plan.backend).cuda_graphs:
         share = host.replayed_share(measures.trace_of(cell))
         parts.append(f"CUDA graphs hold {share:.0%} of the kernels")

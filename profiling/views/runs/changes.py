@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from compiletui.errors import UsageError
+from compiletui.nouns import counted
 from compiletui.profiling.analysis import gate, intervals, measures
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.notice import Notice
@@ -60,11 +61,14 @@ def changes(
         warnings += _doubts(first, second, percent, tripped=bool(reasons))
     for side, cells, others in (("first", old, new), ("second", new, old)):
         if alone := [cell for cell in cells if counterpart(cell, others) is None]:
-            message = f"{len(alone)} cells are only in the {side} run, such as {alone[0].title}"
+            message = (
+                f"only the {side} run has {counted(len(alone), 'cell')}, such as {alone[0].title}"
+            )
             warnings.append(Notice("cells-differ", message))
     tripped = sum(bool(row["regressed"]) for row in rows)
     clock = "CPU time in operators" if pairs[0][1].plan.device == "cpu" else "GPU time"
-    caption = f"{tripped} of {len(rows)} cells regressed by more than {percent:g}%; busy is {clock}"
+    compared = counted(len(rows), "cell")
+    caption = f"{tripped} of {compared} regressed by more than {percent:g}%; busy is {clock}"
     # In the caption too, so that a pull request's Markdown carries it.
     caption += "".join(f"; {w.message}" for w in warnings if w.code == "environment-differs")
     return View.of("changes", COLUMNS, rows, caption, tuple(warnings))

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from compiletui.errors import UsageError
+from compiletui.profiling.analysis.families import classify
+from compiletui.profiling.analysis.kernels import name_as
 from compiletui.profiling.analysis.operators import by_operator
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace
@@ -13,6 +15,7 @@ from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces.operators import operator_view
 
 _BINS = 16
+_DEFAULT_SHARED_BYTES = 48 * 1024
 
 LAUNCH_COLUMNS = (
     Column("calls", Kind.COUNT, "calls", "Calls launched in this way, in the whole trace."),
@@ -29,6 +32,7 @@ LAUNCH_COLUMNS = (
 @dataclass(frozen=True, eq=False)
 class KernelDetail:
     name: str
+    short_name: str
     calls: int
     """In the whole trace."""
     step_us: float
@@ -57,6 +61,7 @@ def kernel_detail(trace: Trace, name: str) -> KernelDetail:
     bins = ((micros - low) / ((high - low) or 1) * _BINS).astype(int).clip(max=_BINS - 1)
     return KernelDetail(
         name=name,
+        short_name=name_as(name, classify(trace, rows[:1]).iloc[0]),
         calls=len(rows),
         step_us=trace.step_us(int(calls["dur_ns"].sum())),
         min_us=low,
@@ -76,6 +81,9 @@ def _launches(calls: pd.DataFrame) -> View:
         calls=("dur_ns", "size"), total_ns=("dur_ns", "sum"), occupancy=("occupancy", "mean")
     )
     ways["mean_us"] = ways["total_ns"] / (1000 * ways["calls"])
+    # Kineto writes 0 for a kernel that has opted in to more shared memory than the default.
+    unknown = (ways["occupancy"] == 0) & (ways["shared_bytes"] > _DEFAULT_SHARED_BYTES)
+    ways["occupancy"] = ways["occupancy"].mask(unknown)
     ways[numbers] = ways[numbers].where(ways[numbers] != NONE)
     for column in texts:
         ways[column] = [text.strip("[]").replace(",", "x") or None for text in ways[column]]
