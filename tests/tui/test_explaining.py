@@ -24,12 +24,14 @@ async def test_enter_drills_from_a_run_to_generated_code_and_escape_comes_back()
         await user.press("j j")
         assert "bn1" in user.cursor
         await user.press("enter")
+        await user.sees("2 → 1", "became")
+        await user.press("enter")
         await user.sees("(cuDNN)", "(Triton)", "median")
         await user.press("enter")
         await user.sees("A kernel of inductor", "self.bn1(x)")
         await user.press("enter")
         await user.sees("@triton.jit", "tl.load")
-        await user.press("escape escape escape")
+        await user.press("escape escape escape escape")
         await user.sees("BatchNorm2d")
         assert "bn1" in user.cursor
 
