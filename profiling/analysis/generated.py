@@ -13,6 +13,11 @@ class Code:
     """`python` for Triton and for a library's call, or `cpp`."""
 
 
+def call_of(site: Site, texts: Texts) -> str:
+    lines = texts.code.get(site.graph, "").split("\n")
+    return "".join(lines[site.line - 1 : site.line]).strip()
+
+
 def code_of(site: Site, texts: Texts) -> Code | None:
     wrapper = texts.code.get(site.graph)
     if wrapper is None:
@@ -20,7 +25,7 @@ def code_of(site: Site, texts: Texts) -> Code | None:
     definition = rf"^{re.escape(site.name)} = async_compile\.(\w+)\(.*?'''\n?(.*?)'''"
     found = re.search(definition, wrapper, re.MULTILINE | re.DOTALL)
     if found is None:
-        return Code("".join(wrapper.split("\n")[site.line - 1 : site.line]).strip(), "python")
+        return Code(call_of(site, texts), "python")
     if found[1].startswith("cpp"):
         return Code(found[2].strip(), "cpp")
     # What precedes the kernel itself is imports and the autotuner's settings.

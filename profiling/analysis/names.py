@@ -66,6 +66,8 @@ _FILLER = re.compile(
 def short_name(name: str) -> str:
     if fusion := parse_fusion(name):
         return fusion_name(fusion)
+    if name.startswith("## Call CompiledFxGraph"):
+        return "compiled graph"
     if " " in name and not re.match(r"void |[\w:]++[<(]|[^ ]*::|\(anonymous", name):
         return _clipped(name)  # Copies and fills are named for people already.
     if re.fullmatch(r"\w+::[\w.]+", name):

@@ -43,7 +43,6 @@ def findings(case, code):
         ("recompile", "recompile", "recompile fixed", None),
         ("cudagraph-skipped", "in place", "replayed gpt", None),
         ("input-copies", "replayed pointwise", "replayed gpt", "inductor"),
-        ("slower-fusion", "resnet", "pointwise", "inductor+coordinate_descent_tuning=true"),
         ("layout-copies", "resnet", "pointwise", "inductor"),
         ("underfilled-grid", "resnet", "pointwise", "inductor+max_autotune=true"),
         ("tf32-off", "graph-break", "resnet", "inductor"),
@@ -100,6 +99,17 @@ def test_each_convolution_is_on_its_own_module(backend):
     convolutions = rows[rows["label"].str.endswith(": conv2d")]
     assert convolutions["module"].nunique() == len(convolutions) == 20
     assert (convolutions[["before_kernels", "after_kernels"]] >= 1).all(axis=None)
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_a_weights_layout_copy_is_on_its_convolution_and_not_on_the_norm_before(backend):
+    rows = frame_of(recorded("resnet18"), "delta", backend)
+    copying = rows[rows["after_names"].str.contains("layout copy")]
+    assert copying["module"].str.contains(r"conv[12]$").all()
+    assert backend != "inductor" or len(copying) == 17
+    norms = rows[rows["label"].str.contains("batch_norm")]
+    assert norms["after_kernels"].tolist() == [1] * 17
+    assert findings("resnet", "slower-fusion") == []
 
 
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():

@@ -12,6 +12,7 @@ from compiletui.profiling.analysis.attribution.carrying import carry
 from compiletui.profiling.analysis.attribution.claims import Claim, Pivot, claims
 from compiletui.profiling.analysis.attribution.groups import Group, match
 from compiletui.profiling.analysis.attribution.model import Kind, Side, Unit
+from compiletui.profiling.analysis.attribution.operands import with_copies_at_their_calls
 from compiletui.profiling.analysis.attribution.ordering import by_order
 from compiletui.profiling.analysis.attribution.products import put_back
 from compiletui.profiling.analysis.attribution.units import read_units
@@ -30,6 +31,7 @@ def side_of(cell: Cell, eager: Cell) -> Side:
     labels = cell.folder.labels.read()
     if labels is None:
         raise UsageError(f"{cell.title} has no labels of modules and lines; its log says why")
+    labels = with_copies_at_their_calls(labels, cell.texts)
     labelled = read_units(read_trace(cell.folder.labelled_trace), labels)
     if cell.plan.backend != EAGER:
         settle = put_back if labels.sites else by_order

@@ -1,6 +1,7 @@
 """Which of the baseline's kernels became which of the cell's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -82,7 +83,10 @@ def of_family(comparison: Comparison, label: str) -> View:
         for side, families in zip(matching.sides, labels, strict=True)
         for index in np.unique(side.unit[(families == label).to_numpy()]).tolist()
     }
-    return delta(comparison, lambda group: not units.isdisjoint([*group.before, *group.after]))
+    view = delta(comparison, lambda group: not units.isdisjoint([*group.before, *group.after]))
+    return replace(
+        view, caption=f"Fusions that hold such kernels, with all their {comparison.after.clock}"
+    )
 
 
 def label_of(group: Group, matching: Matching) -> str:
