@@ -1,11 +1,13 @@
 """A cell's headline figures, derived from its raw samples and its trace."""
 
+import contextlib
 import functools
 import math
 import statistics
 
-from compiletui.errors import UsageError
+from compiletui.errors import InputError, UsageError
 from compiletui.profiling import speedup
+from compiletui.profiling.analysis import intervals
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
@@ -16,6 +18,8 @@ from compiletui.profiling.trace.reader import read_trace
 
 _WIDE = 0.05
 _DRIFT = 1.25
+_SLOW_PROFILE = 1.5
+_PROFILER_US = 10  # More than the profiler itself adds to one kernel or operator.
 _DISTURBANCES = ("gpu-shared", "throttled", "compiled-while-timing", "unpaired")
 
 
@@ -31,6 +35,8 @@ def trace_of(cell: Cell) -> Trace:
 def notices(cell: Cell) -> tuple[Notice, ...]:
     """What a reader of any of the cell's numbers must know."""
     found = [*cell.state.warnings, *doubts(cell)]
+    with contextlib.suppress(InputError):  # A view that needs a damaged trace says so itself.
+        found += slow_profile(cell)
     if cell.state.status is Status.WRONG:
         message = f"its results differ from eager's, so no time here is a win: {cell.state.error}"
         found.insert(0, Notice("wrong", message))
@@ -57,6 +63,22 @@ def doubts(cell: Cell) -> list[Notice]:
         message = f"eager's own time moved {drift - 1:+.0%} during timing, so trust only the ratio"
         found.append(Notice("drift", message))
     return found
+
+
+def slow_profile(cell: Cell) -> list[Notice]:
+    """Kernel time cannot exceed wall time, unless the two were taken in different conditions."""
+    wall = wall_us(cell)
+    if not (wall and cell.profiled):
+        return []
+    trace = trace_of(cell)
+    busy = intervals.busy_us(trace)
+    if busy <= _SLOW_PROFILE * wall + _PROFILER_US * len(trace.timed) / trace.step_count:
+        return []
+    message = (
+        f"under the profiler its {trace.clock} was {busy / wall:.1f}x its wall time without it, "
+        "so kernel times are too high; something else may have been running"
+    )
+    return [Notice("slow-profile", message)]
 
 
 def wall_us(cell: Cell) -> float | None:

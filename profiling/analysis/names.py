@@ -173,7 +173,8 @@ def _generated(name: str) -> Iterable[str]:
         yield f"conv {role[1] or ''}".strip()
     else:
         yield "gemm"
-    yield "tf32" if re.search("tf32|tensorop_s1688gemm", name) else _type(name)
+    if "sdpa" not in name:  # cuDNN's attention says f16 for bfloat16 too.
+        yield "tf32" if re.search("tf32|tensorop_s1688gemm", name) else _type(name)
     for pattern in (_TILE, _LAYOUT):
         if found := pattern.search(name):
             yield found[1].lower()

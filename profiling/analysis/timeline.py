@@ -97,6 +97,8 @@ class Lane:
         name = self._names[row]
         kind = self._kinds[row]
         label = name_as(name, kind) if self.group in (STREAM, "operators") else name
+        if self.group == "python":
+            label = name.rpartition("/")[2]
         duration = int(self._end[index]) - start
         return Event(self, index, row, name, label, kind, start, duration)
 

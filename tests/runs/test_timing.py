@@ -1,6 +1,7 @@
 """Sampling, on a clock that the tests drive."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.capture import nvml, timing
 from compiletui.profiling.records.state import Status
-from tests.support import cell_of
+from tests.support import cell_of, frame_of, recorded
 from tests.tui import staging
 
 
@@ -58,6 +59,19 @@ def test_eager_that_differs_from_itself_is_reported():
         return [notice.code for notice in measures.doubts(cell_of(run, "eager"))]
 
     assert (codes(staging.EAGER_US), codes(staging.EAGER_US // 2)) == ([], ["control-failed"])
+
+
+def test_kernels_that_outlast_the_wall_time_are_reported():
+    (kernel_us,) = frame_of(recorded("pointwise"), "kernels", "inductor")["step_us"]
+
+    def codes(share):
+        run = staging.planned(["inductor"], f"profile-{share}")
+        staging.put(run, "inductor", Status.OK, kernel_us * share)
+        cell = cell_of(run, "inductor")
+        shutil.copy(cell_of(recorded("pointwise"), "inductor").folder.trace, cell.folder.trace)
+        return [notice.code for notice in measures.notices(cell)]
+
+    assert (codes(1), codes(0.5)) == ([], ["slow-profile"])
 
 
 @pytest.mark.parametrize(("cache", "is_fellow"), [("ours", True), ("theirs", False)])

@@ -58,7 +58,12 @@ def provenance(comparison: Comparison, name: str, baseline: bool = False) -> Pro
     """Of the cell's kernel with this whole name, or the baseline's."""
     cell = comparison.baseline if baseline else comparison.cell
     units = _units_running(side_of(cell, comparison.eager), name)
-    sources = _sources(comparison, [key.place for unit in units for key in unit.keys])
+    found = [key.place for unit in units for key in unit.keys]
+    # A node that Inductor rewrote may name a line where nothing runs, such as the function's `def`.
+    ran = {
+        key.place for unit in side_of(comparison.eager, comparison.eager).units for key in unit.keys
+    }
+    sources = _sources(comparison, sorted(found, key=lambda place: place not in ran))
     site = next((unit.site for unit in units if unit.site), None)
     return Provenance(sources, code_of(site, cell.texts) if site else None)
 

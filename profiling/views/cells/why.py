@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from compiletui.errors import UsageError
+from compiletui.nouns import counted
 from compiletui.profiling.analysis import host, intervals, measures
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.records.state import Status
@@ -116,9 +117,10 @@ def _sentence(comparison: Comparison, rows: pd.DataFrame, before: Balance, after
         return f"{headline}, mostly on the host: {_host_cause(comparison, before, after)}; {work}."
     top = rows.sort_values("delta_us", ascending=sign < 0).iloc[0]
     noun = "kernel" if comparison.after.on_gpu else "operator"
-    count = f"{top['before_kernels']:.0f} {noun}{'' if top['before_kernels'] == 1 else 's'}"
+    count = counted(top["before_kernels"], noun)
+    cause = "through fusion" if ", " in top["label"] and sign < 0 else f"in {top['label']}"
     return (
-        f"{headline}, mostly in {top['label']}: {count} of {duration(top['before_us'])} became "
+        f"{headline}, mostly {cause}: {count} of {duration(top['before_us'])} became "
         f"{top['after_kernels']:.0f} of {duration(top['after_us'])}."
     )
 

@@ -97,7 +97,7 @@ def _cell_row(cell: Cell) -> tuple[dict[str, object], tuple[Notice, ...]]:
             if part is _timed:
                 notices += tuple(measures.doubts(cell))
             if part is _profiled and cell.profiled:
-                notices += measures.trace_of(cell).warnings
+                notices += (*measures.trace_of(cell).warnings, *measures.slow_profile(cell))
         except InputError as error:
             notices += (Notice("damaged-run", str(error)),)
     return row, tuple(dict.fromkeys(notices))
