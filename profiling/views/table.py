@@ -62,6 +62,9 @@ class View:
     ) -> "View":
         """A view of `rows`, cut to `columns`. Columns that the rows lack are unknown."""
         frame = pd.DataFrame(rows).reindex(columns=[column.name for column in columns])
+        # pandas takes a column with no values for numbers, on which `.str` fails.
+        blank = [c.name for c in columns if c.kind is Kind.TEXT and frame[c.name].dtype == float]
+        frame = frame.astype(dict.fromkeys(blank, object)) if blank else frame
         return cls(name, columns, frame.reset_index(drop=True), caption, warnings)
 
     def column(self, name: str) -> Column:

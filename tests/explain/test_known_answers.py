@@ -170,6 +170,21 @@ def test_a_product_that_took_in_a_sum_stays_on_its_own_line(sweep, tmp_path):
         assert products(run, "inductor", phase) == {place: [each, each] for place in places}
 
 
+def test_copying_a_large_weight_is_never_blamed_on_the_layer_before(sweep, tmp_path):
+    file = write_file(
+        tmp_path / "wide.py",
+        """
+        def workload():
+            first, second = (nn.Conv2d(256, out, 3, bias=False) for out in (256, 512))
+            return nn.Sequential(first, nn.ReLU(), second), torch.randn(1, 256, 7, 7)
+        """,
+    )
+    run = sweep(file, backends=["inductor"])
+    layers = frame_of(run, "layers", "inductor").set_index("module")["after_us"]
+    assert layers["1"] < 0.05 * layers["2"]
+    assert "slower-fusion" not in set(frame_of(run, "findings", "inductor")["code"])
+
+
 def test_an_edit_moves_the_lines_and_leaves_the_old_run(run, sweep, file):
     old = line_of(file, "the first call")
     original = file.read_text()

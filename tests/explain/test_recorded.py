@@ -55,6 +55,11 @@ def test_one_workload_triggers_a_finding_and_another_does_not(code, triggers, sp
     assert findings(spares, code) == []
 
 
+def test_text_columns_stay_text_in_a_view_with_no_rows():
+    rows = frame_of(recorded("pointwise"), "findings", "inductor")
+    assert rows["message"].str.contains("idle").tolist() == []
+
+
 def test_a_quiet_gpu_is_not_called_noisy():
     assert findings("pointwise", "noisy") == []
 

@@ -81,6 +81,7 @@ def claims(side: Side, pivot: Pivot) -> dict[Unit, Claim]:
         seen.update(proper)
         # Writes back to buffers all carry the graph's last line, where eager did nothing.
         fresh = [key for key in fresh if key in pivot.step_us] or fresh
+        fresh += [pivot.translate(key) for key in unit.prepares]
         # A unit that only repeats or prepares work goes with the largest piece of that work.
         fallback = pivot.heaviest((proper or nodes).values())
         owned[unit] = Counter(fresh or ([fallback] if fallback else []))

@@ -12,7 +12,10 @@ from compiletui.profiling.analysis.attribution.carrying import carry
 from compiletui.profiling.analysis.attribution.claims import Claim, Pivot, claims
 from compiletui.profiling.analysis.attribution.groups import Group, match
 from compiletui.profiling.analysis.attribution.model import Kind, Side, Unit
-from compiletui.profiling.analysis.attribution.operands import with_copies_at_their_calls
+from compiletui.profiling.analysis.attribution.operands import (
+    with_copies_at_their_calls,
+    with_prepared_weights,
+)
 from compiletui.profiling.analysis.attribution.ordering import by_order
 from compiletui.profiling.analysis.attribution.products import put_back
 from compiletui.profiling.analysis.attribution.units import read_units
@@ -36,7 +39,7 @@ def side_of(cell: Cell, eager: Cell) -> Side:
     if cell.plan.backend != EAGER:
         settle = put_back if labels.sites else by_order
         labelled = settle(labelled, side_of(eager, eager).labelled)
-    return carry(labelled, trace)
+    return carry(with_prepared_weights(labelled, cell.texts), trace)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,8 @@ class Unit:
     site: Site | None = None
     shapes: str = ""
     """The input shapes of its library call, if it is one."""
+    prepares: list[Key] = field(default_factory=list)
+    """The convolutions whose weights it writes, beside any work of its own."""
 
     @property
     def keys(self) -> list[Key]:

@@ -1,4 +1,4 @@
-"""Kernels that only copy a weight or an input into the layout or type that a library call wants.
+"""Kernels that copy a weight or an input into the layout or type that a library call wants.
 
 Inductor gives such a kernel the origins of the call's other operand too. It would then be taken for
 the batch norm before a convolution, and make that look slower than in eager.
@@ -7,11 +7,13 @@ the batch norm before a convolution, and make that look slower than in eager.
 import re
 from dataclasses import replace
 
-from compiletui.profiling.analysis.attribution.model import library_of
+from compiletui.profiling.analysis.attribution.model import Labelled, Unit, library_of
 from compiletui.profiling.analysis.generated import call_of, code_of
 from compiletui.profiling.records.labels import Labels, Site, Texts
 
 _GRAPH_INPUT = re.compile(r"\b(?:arg\d+_\d+|primals_\d+)\b")
+_BUFFER = re.compile(r"\bbuf\d+\b")
+_WEIGHT = re.compile(r"extern_kernels\.convolution\(\w+, (buf\d+),")
 _DERIVED = re.compile(r"\btmp\d+ = (.*\btmp\d+.*)")
 _LOAD = re.compile(r"::loadu\(tmp\d+ ")
 _CAST = re.compile(r"tmp\d+\.to\(|(c10|at::vec)::convert<")
@@ -19,6 +21,19 @@ _CAST = re.compile(r"tmp\d+\.to\(|(c10|at::vec)::convert<")
 
 def with_copies_at_their_calls(labels: Labels, texts: Texts) -> Labels:
     return replace(labels, sites=tuple(_narrowed(site, texts) for site in labels.sites))
+
+
+def with_prepared_weights(labelled: Labelled, texts: Texts) -> Labelled:
+    """On the CPU, one function may hold such a copy and the loops of another layer."""
+    units = [replace(unit, prepares=[]) for unit in labelled.units]
+    last_use: dict[str, Unit] = {}
+    for unit in units:
+        call = call_of(unit.site, texts) if unit.site else ""
+        writer = last_use.get(weight[1]) if (weight := _WEIGHT.search(call)) else None
+        if writer and writer.site and not writer.site.library:
+            writer.prepares += unit.keys
+        last_use |= dict.fromkeys(_BUFFER.findall(call), unit)
+    return replace(labelled, units=units)
 
 
 def _narrowed(site: Site, texts: Texts) -> Site:

@@ -35,7 +35,7 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
         before, after = matching.micros(group)
         generated = [unit for unit in group.after if unit.site and not unit.site.library]
         # Beside a library's call, a generated kernel is a layout copy or a bias, not a fusion.
-        fused = generated and group.before and not any(unit.library for unit in group.after)
+        fused = generated and group.before and not any(u.library or u.prepares for u in group.after)
         if fused and after > _SLOWER * before and after - before > least:
             losses.append((after - before, before, group, generated))
     trial = (
