@@ -20,8 +20,6 @@ from compiletui.profiling.analysis.operators import host_text
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace
 
-KEYS = ("by", "label", "shapes")
-
 _VARYING = re.compile(
     r"0x[\da-f]{6,}"
     r"|(?<![^\W_])(?=[a-z]*\d)(?=\d*[a-z])(?!(?:b?f(?:16|32|64)){2})"  # Not a list of types.
@@ -43,7 +41,7 @@ def stable_name(name: str) -> str:
 
 
 def match(before: Trace, after: Trace) -> list[dict[str, "pd.Series[str]"]]:
-    """For each side, `KEYS` for each row of `timed`. Equal keys are the same work."""
+    """For each side, `by`, `label` and `shapes` for each row of `timed`. Equal keys are the same work."""
     traces = (before, after)
     described = [_describe(*each) for each in zip(traces, family_labels(*traces), strict=True)]
     cases = pd.concat([cases.assign(side=side) for side, (cases, _) in enumerate(described)])

@@ -9,21 +9,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from compiletui.cli import main
 from tests.trace.building import DATA
 
 EAGER, INDUCTOR = (DATA / "h200" / f"pointwise.{name}.json.gz" for name in ("eager", "inductor"))
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["compiletui", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return command
 
 
 def test_report_of_chosen_steps(command):

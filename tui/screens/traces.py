@@ -40,7 +40,7 @@ class TracePage(Explorer):
     def make_tabs(self) -> Sequence[Tab]:
         scope = self.scope
         if self.subject.compared:
-            both = ComparedTab("Delta", scope, "delta"), ComparedTab("Families", scope, "families")
+            both = ComparedTab(scope, "delta"), ComparedTab(scope, "families")
             return [*both, self.kernels, self.timeline]
         others = [NamedViewTab(scope, name) for name in _OWN_TABS if name in self._with_rows]
         return [self.kernels, self.timeline, FindingsTab(scope), *others][:_MOST_TABS]

@@ -47,9 +47,6 @@ class SourceRows(ViewRows):
             replace(look, painters={**look.painters, **painters}),
         )
 
-    def has_time(self, row: int) -> bool:
-        return bool(self._timed[row])
-
     def go_to_heaviest(self) -> None:
         frame = self.view.frame
         changes = frame["delta_us"][frame["line"].notna()].dropna().abs()

@@ -3,29 +3,18 @@
 from functools import partial
 
 from compiletui.profiling.views.traces import drill
-from compiletui.tui import looks
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.ink import Ink
 from compiletui.tui.drawing.spans import line, wrap
 from compiletui.tui.screens.members import Members, members_page, side_by_side
 from compiletui.tui.state.view_rows import ViewRows
-from compiletui.tui.subject import Scope, Side
-from compiletui.tui.tabs.view import ViewTab
+from compiletui.tui.subject import Side
+from compiletui.tui.tabs.named import NamedViewTab
 from compiletui.tui.widgets.document import Content
 
 
-class ComparedTab(ViewTab):
+class ComparedTab(NamedViewTab):
     """For `families`, and the `delta` of two traces."""
-
-    def __init__(self, label: str, scope: Scope, view: str) -> None:
-        super().__init__(label)
-        self.scope = scope
-        self._view = view
-
-    def fetch(self) -> ViewRows:
-        subject = self.scope.subject
-        view = subject.view(self._view)
-        return ViewRows(view, looks.of(view, subject))
 
     def members(self, rows: ViewRows, row: int) -> Members:
         """On a thread."""

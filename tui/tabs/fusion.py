@@ -30,7 +30,7 @@ class FusionTab(ComparedTab):
     scope: CellScope
 
     def __init__(self, scope: CellScope, narrowing: Narrowing | None = None) -> None:
-        super().__init__("Fusion", scope, "delta")
+        super().__init__(scope, "delta", label="Fusion")
         self._narrowing = narrowing
         self.table.when_empty = "No kernel ran here, on either side."
 

@@ -7,8 +7,8 @@ from compiletui.tui.tabs.view import ViewTab
 
 
 class NamedViewTab(ViewTab):
-    def __init__(self, scope: Scope, view: str) -> None:
-        super().__init__(view.capitalize())
+    def __init__(self, scope: Scope, view: str, label: str = "") -> None:
+        super().__init__(label or view.capitalize())
         self.scope = scope
         self._view = view
 

@@ -39,7 +39,7 @@ class WhyTab(ComparedTab):
     scope: CellScope
 
     def __init__(self, scope: CellScope, watched: Watch) -> None:
-        super().__init__("Why", scope, "why")
+        super().__init__(scope, "why")
         self.findings = Findings(self._trial_result)
         self.panes = [self.table, self.findings, self.detail]
         self.remove_class("detailed")

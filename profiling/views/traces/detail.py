@@ -9,7 +9,6 @@ from compiletui.errors import UsageError
 from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.analysis.kernels import name_as
 from compiletui.profiling.analysis.operators import by_operator
-from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces.operators import operator_view
@@ -40,8 +39,6 @@ class KernelDetail:
     median_us: float
     p95_us: float
     max_us: float
-    durations_us: Array
-    """Each call, in order."""
     histogram: tuple[int, ...]
     """Calls in equal bins from `min_us` to `max_us`."""
     launches: View
@@ -68,7 +65,6 @@ def kernel_detail(trace: Trace, name: str) -> KernelDetail:
         median_us=median,
         p95_us=p95,
         max_us=high,
-        durations_us=micros,
         histogram=tuple(np.bincount(bins, minlength=_BINS).tolist()),
         launches=_launches(calls),
         operators=operator_view(trace, by_operator(trace, rows)),
