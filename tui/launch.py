@@ -11,13 +11,10 @@ from compiletui.tui import navigation
 from compiletui.tui.app import Compiletui
 
 
-def launch(source: str | None = None, *, against: str | None = None, demo: bool = False) -> int:
-    """Opens the picker, a source, the difference of two, or the recorded runs.
-
-    Returns the exit code.
-    """
+def launch(source: str | None = None, *, demo: bool = False) -> int:
+    """Opens the picker, a source or the recorded runs. Returns the exit code."""
     _require_terminal()
-    app = Compiletui(navigation.first_page(source, against, demo))
+    app = Compiletui(navigation.first_page(source, None, demo))
     try:
         asyncio.run(_run(app))
     finally:

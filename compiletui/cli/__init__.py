@@ -34,6 +34,7 @@ app.command("doctor")(doctor.doctor)
 
 def main() -> None:
     try:
+        screens.pick_at_once()
         app(prog_name="compiletui")
     except CompiletuiError as error:
         complain(str(error))

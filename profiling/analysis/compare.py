@@ -41,7 +41,7 @@ def stable_name(name: str) -> str:
 
 
 def match(before: Trace, after: Trace) -> list[dict[str, "pd.Series[str]"]]:
-    """For each side, `by`, `label` and `shapes` for each row of `timed`. Equal keys are the same work."""
+    """Each side's `by`, `label` and `shapes`, by row of `timed`. Equal ones are the same work."""
     traces = (before, after)
     described = [_describe(*each) for each in zip(traces, family_labels(*traces), strict=True)]
     cases = pd.concat([cases.assign(side=side) for side, (cases, _) in enumerate(described)])

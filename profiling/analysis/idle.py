@@ -7,7 +7,7 @@ import pandas as pd
 
 from compiletui.profiling.analysis.intervals import Intervals
 from compiletui.profiling.analysis.operators import host_text
-from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.analysis.ranges import named, of_kind, outermost
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
@@ -98,11 +98,7 @@ def synchronizations(trace: Trace) -> pd.DataFrame:
     """
     rows = _blocking_calls(trace)
     parent = trace.host["parent"].to_numpy()
-    is_operator = of_kind(trace, HostKind.OPERATOR)
-    outermost, above = np.full(len(rows), NONE), nearest(parent, is_operator, rows)
-    while (above != NONE).any():
-        outermost = np.where(above == NONE, outermost, above)
-        above = nearest(parent, is_operator, look_up(parent, above))
+    operator = outermost(trace, of_kind(trace, HostKind.OPERATOR), rows)
     users = of_kind(trace, HostKind.PYTHON) & ~named(trace, _LIBRARY_FRAME)
     idle = gaps(trace).groupby("sync")[Cause.SYNC.value].sum()
     return pd.DataFrame(
@@ -110,7 +106,7 @@ def synchronizations(trace: Trace) -> pd.DataFrame:
             "row": rows,
             "name": host_text(trace, "name", rows),
             "step": trace.host["step"].to_numpy()[rows],
-            "operator": host_text(trace, "name", outermost),
+            "operator": host_text(trace, "name", operator),
             "frame": host_text(trace, "name", nearest(parent, users, rows)),
             "wait_ns": trace.host["dur_ns"].to_numpy()[rows],
             "idle_ns": idle.reindex(rows, fill_value=0).to_numpy(),

@@ -23,6 +23,16 @@ def named(trace: Trace, pattern: str) -> Array:
     return np.asarray(names.categories.str.match(pattern), bool)[names.codes.to_numpy()]
 
 
+def outermost(trace: Trace, wanted: Array, rows: Array) -> Array:
+    """For each of these rows of `host`, the outermost event around it that is `wanted`."""
+    parent = trace.host["parent"].to_numpy()
+    found, above = np.full(len(rows), NONE), nearest(parent, wanted, rows)
+    while (above != NONE).any():
+        found = np.where(above == NONE, found, above)
+        above = nearest(parent, wanted, look_up(parent, above))
+    return found
+
+
 def open_at(trace: Trace, wanted: Array, times: Array) -> Array:
     """For each time, the `wanted` row of `host` that was entered last and not yet left."""
     host = trace.host

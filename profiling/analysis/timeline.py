@@ -12,9 +12,9 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from compiletui.profiling.analysis.families import classify
+from compiletui.profiling.analysis.families import Family, classify
 from compiletui.profiling.analysis.intervals import Intervals
-from compiletui.profiling.analysis.kernels import name_as
+from compiletui.profiling.analysis.kernels import LAYOUT_COPY, name_as
 from compiletui.profiling.analysis.names import short_name
 from compiletui.profiling.analysis.ranges import of_kind
 from compiletui.profiling.trace.batch import Array
@@ -148,7 +148,10 @@ class Lane:
             wanted[code] = text in name.casefold() or (
                 self.group == STREAM and text in short_name(name).casefold()
             )
-        return np.flatnonzero(wanted[codes])
+        found = wanted[codes]
+        if self.group == STREAM and text.startswith("lay") and text in LAYOUT_COPY:
+            found |= (self._kinds.texts == Family.LAYOUT)[self._kinds.codes[self.rows]]
+        return np.flatnonzero(found)
 
     def starts(self, positions: Array) -> Array:
         return np.asarray(self._start[positions])

@@ -3,6 +3,7 @@
 from collections import Counter
 from enum import Enum, auto
 
+from compiletui.nouns import counted
 from compiletui.profiling.records.notice import Notice
 
 
@@ -44,7 +45,7 @@ _WORDING = {
 
 def describe(damage: Counter[Damage]) -> tuple[Notice, ...]:
     return tuple(
-        Notice(code, wording.format(events=f"{count:,} event{'' if count == 1 else 's'}"))
+        Notice(code, wording.format(events=counted(count, "event")))
         for kind, (code, wording) in _WORDING.items()
         if (count := damage[kind])
     )

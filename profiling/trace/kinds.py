@@ -3,6 +3,8 @@
 import re
 from enum import Enum, StrEnum, auto
 
+from compiletui.profiling.records.labels import MARK_PREFIX
+
 NONE = -1
 """In an integer column: no such row, or a value that the file does not record."""
 
@@ -31,7 +33,6 @@ class HostKind(StrEnum):
 class Other(Enum):
     """Events that are neither work nor on the host."""
 
-    MEMORY = auto()
     IGNORED = auto()
     UNKNOWN = auto()
 
@@ -64,7 +65,6 @@ _CATEGORIES: dict[str, WorkKind | HostKind | Other] = {
     "trace": Other.IGNORED,
 }
 
-LABEL_PREFIX = "compiletui::"
 STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
 _OVERHEAD = re.compile(
     r"TorchDynamo Cache Lookup|Torch-Compiled Region|Pregraph bytecode|AOTDispatcher "
@@ -82,7 +82,7 @@ def kind_of(category: str, name: str) -> WorkKind | HostKind | Other:
         kind = HostKind.OPERATOR  # The autograd profiler wrote no categories.
     if kind not in (HostKind.OPERATOR, HostKind.ANNOTATION):
         return kind
-    if name.startswith(LABEL_PREFIX):
+    if name.startswith(MARK_PREFIX):
         return HostKind.LABEL
     if STEP_NAME.match(name):
         return HostKind.STEP

@@ -96,7 +96,9 @@ def _with_dynamo(choice: Choice) -> tuple[list[str], list[str]]:
         imports.append("from runpy import run_path")
         arguments["backend"] = f"run_path({_code(path)})[{_code(function)}]"
     elif choice.name == "tvm":
-        imports.append("from compiletui.profiling.capture.compilers import tvm")
+        imports.append(
+            "from compiletui.profiling.capture.compilers import tvm  # not a stable name"
+        )
         arguments |= {"backend": "tvm.backend", "dynamic": "False"}
     elif backend.dynamo != "inductor":
         imports += [f"import {package}" for package in backend.packages]

@@ -1,7 +1,8 @@
 import pytest
 
 from compiletui.profiling.analysis.timeline import STREAM, Timeline
-from tests.trace.building import kernel, launched, operator, step
+from compiletui.profiling.trace.reader import read_trace
+from tests.trace.building import DATA, kernel, launched, operator, step
 
 
 @pytest.fixture
@@ -65,6 +66,13 @@ def test_search_goes_through_all_lanes_in_time_and_wraps(timeline, backward, exp
         found.append(event.name)
     assert found == expected
     assert timeline.search("nothing", timeline.lanes) is None
+
+
+def test_a_layout_copy_is_found_by_the_name_that_it_is_drawn_with():
+    timeline = Timeline(read_trace(DATA / "h200" / "resnet18.inductor.json.gz"))
+    found = timeline.search("layout copy", timeline.lanes)
+    assert found.label.startswith("layout copy #")
+    assert "layout" not in found.name
 
 
 def test_from_an_operator_to_its_kernel_and_back_to_the_launch(timeline):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from compiletui.errors import UsageError
+from compiletui.nouns import counted
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs import devices, planning
@@ -116,7 +117,7 @@ class PickerPage(Page):
             self.lists.outlook = [("Reading your file…", Ink.FAINT)]
         else:
             count = await in_thread(partial(count_cells, choice.request(), choice.probe))
-            self.lists.outlook = [(f"{count} cell{'s' * (count != 1)}", Ink.ACCENT)]
+            self.lists.outlook = [(counted(count, "cell"), Ink.ACCENT)]
 
     def _uncountable(self, cause: str) -> None:
         self.lists.outlook = [(cause, Ink.BAD)]

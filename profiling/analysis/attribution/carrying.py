@@ -8,9 +8,9 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution import alignment
 from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Side, Unit
-from compiletui.profiling.analysis.attribution.units import launch_order, outermost
+from compiletui.profiling.analysis.attribution.units import launch_order
 from compiletui.profiling.analysis.operators import host_text
-from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.analysis.ranges import named, of_kind, outermost
 from compiletui.profiling.records.labels import Phase, Place
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace

@@ -6,23 +6,13 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Unit, library_of
-from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.analysis.ranges import named, of_kind, outermost
 from compiletui.profiling.records.labels import Labels, Mark, Phase, Site
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
-
-
-def outermost(trace: Trace, wanted: Array, rows: Array) -> Array:
-    """For each of these rows of `host`, the outermost event around it that is `wanted`."""
-    parent = trace.host["parent"].to_numpy()
-    found, above = np.full(len(rows), NONE), nearest(parent, wanted, rows)
-    while (above != NONE).any():
-        found = np.where(above == NONE, found, above)
-        above = nearest(parent, wanted, look_up(parent, above))
-    return found
 
 
 def library_calls(trace: Trace) -> Array:
