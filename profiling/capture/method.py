@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import statistics
 import time
 import traceback
 from collections.abc import Iterator
@@ -202,8 +203,8 @@ class Method:
     def _profile(self, backend: Step, times: Timing) -> None:
         folder, scratch = self._folder, Path(self._assignment.scratch)
         self._progress.enter("profiling", Turn.ALONE)
-        self._snapshot.restore()
-        profile, steps = profiler.record_steps(backend)
+        wall_us = statistics.median(times.backend.blocks_us)
+        profile, steps = profiler.record_steps(backend, wall_us, self._snapshot.restore)
         if self._choice.name == EAGER:
             with self._optional("no-limits", "the device's limits could not be measured"):
                 folder.limits.write(limits.of(self._device, Path(self._assignment.cache)))

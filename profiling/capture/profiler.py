@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,9 @@ from compiletui.profiling.records.measurements import Profile
 
 _STEPS = 5
 _WARM_UP_STEPS = 2
+_MOST_TAKES = 4
+_SLOW_TAKE = 1.25
+_RETAKES_S = 1.0
 MOST_INPUTS = 20
 
 
@@ -40,12 +44,30 @@ def record(step: Step, run: Callable[[int], None], count: int) -> profile:
     return profiler
 
 
-def record_steps(step: Step) -> tuple[profile, int]:
-    """Whole passes over the inputs, so that the mix is the one that was timed."""
+def record_steps(step: Step, wall_us: float, restore: Callable[[], None]) -> tuple[profile, int]:
+    """Whole passes over the inputs, so that the mix is the one that was timed.
+
+    On the CPU the profiler's own allocations can move tensors to fresh pages, whose faults then
+    count as operators' time. That passes once the heap has settled, so a slow take is repeated.
+    """
     inputs = min(len(step.subject.calls), MOST_INPUTS)
     count = math.ceil(_STEPS / inputs) * inputs
-    with step.grad_mode():
-        return record(step, step.once, count), count
+    seconds: list[float] = []
+
+    def timed(index: int) -> None:
+        began = time.perf_counter()
+        step.once(index)
+        seconds[-1] += time.perf_counter() - began
+
+    takes = []
+    for _ in range(_MOST_TAKES if step.subject.device.type == "cpu" else 1):
+        restore()
+        seconds.append(0.0)
+        with step.grad_mode():
+            takes.append(record(step, timed, count))
+        if seconds[-1] * 1e6 / count <= _SLOW_TAKE * wall_us or sum(seconds) > _RETAKES_S:
+            break
+    return takes[seconds.index(min(seconds))], count
 
 
 def totals(profiler: profile, steps: int) -> Profile:
