@@ -6,15 +6,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from compiletui.cli import options
+from compiletui.cli import completing, options
 from compiletui.cli.output import Exit, complain, print_view
 from compiletui.cli.progress import progress_bar
 from compiletui.cli.steps import Steps, parse_steps
 
 
 def diff(
-    before: Annotated[str, Argument(metavar="SOURCE", help="The baseline.")],
-    after: Annotated[str, Argument(metavar="SOURCE", help="What to compare with it.")],
+    before: Annotated[
+        str, Argument(metavar="SOURCE", help="The baseline.", autocompletion=completing.runs)
+    ],
+    after: Annotated[
+        str,
+        Argument(metavar="SOURCE", help="What to compare with it.", autocompletion=completing.runs),
+    ],
     view: options.ViewName = None,
     workload: options.Workload = None,
     backends: options.Backends = None,

@@ -5,21 +5,42 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from compiletui.cli import completing
+
 if TYPE_CHECKING:
     from compiletui.profiling.views.selection import Selection
 
 SOURCE_HELP = "A run folder, a run's id, `last`, a trace file, or a folder of traces."
 
-Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
+Source = Annotated[
+    str, Argument(metavar="SOURCE", help=SOURCE_HELP, autocompletion=completing.runs)
+]
 Format = Annotated[
     Literal["table", "json", "csv", "md"], Option("--format", help="How to print the table.")
 ]
-ViewName = Annotated[str | None, Option("--view", metavar="VIEW", help="Which table to print.")]
+ViewName = Annotated[
+    str | None,
+    Option("--view", metavar="VIEW", help="Which table to print.", autocompletion=completing.views),
+]
 Workload = Annotated[
-    str | None, Option("-w", "--workload", metavar="WORKLOAD", help="Choose a run's workload.")
+    str | None,
+    Option(
+        "-w",
+        "--workload",
+        metavar="WORKLOAD",
+        help="Choose a run's workload.",
+        autocompletion=completing.workloads,
+    ),
 ]
 Backends = Annotated[
-    list[str] | None, Option("-b", "--backend", metavar="BACKEND", help="Choose a run's backend.")
+    list[str] | None,
+    Option(
+        "-b",
+        "--backend",
+        metavar="BACKEND",
+        help="Choose a run's backend.",
+        autocompletion=completing.backends,
+    ),
 ]
 Params = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from compiletui.cli import options
+from compiletui.cli import completing, options
 from compiletui.cli.output import Exit, complain, print_view, say
 from compiletui.nouns import counted
 
@@ -20,10 +20,17 @@ def run(
         Argument(
             metavar="WORKLOAD...",
             help="A built-in name, torchvision:NAME, timm:NAME, hf:NAME or FILE.py[:FUNCTION].",
+            autocompletion=completing.workloads,
         ),
     ] = None,
     suite: Annotated[
-        str | None, Option("--suite", metavar="NAME", help="Run a suite instead of workloads.")
+        str | None,
+        Option(
+            "--suite",
+            metavar="NAME",
+            help="Run a suite instead of workloads.",
+            autocompletion=completing.suites,
+        ),
     ] = None,
     backends: Annotated[
         list[str] | None,
@@ -32,6 +39,7 @@ def run(
             "--backend",
             metavar="BACKEND,...|all",
             help="By default inductor. Eager is always included.",
+            autocompletion=completing.backends,
         ),
     ] = None,
     params: Annotated[
@@ -60,7 +68,13 @@ def run(
         ),
     ] = None,
     resume: Annotated[
-        str | None, Option("--resume", metavar="RUN", help="Run the cells that have no result.")
+        str | None,
+        Option(
+            "--resume",
+            metavar="RUN",
+            help="Run the cells that have no result.",
+            autocompletion=completing.runs,
+        ),
     ] = None,
     format_name: options.Format = "table",
 ) -> None:

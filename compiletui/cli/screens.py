@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from compiletui.cli import completing
 from compiletui.cli.options import SOURCE_HELP
 
 
@@ -22,7 +23,9 @@ def pick_at_once() -> None:
 
 
 def open_source(
-    source: Annotated[str, typer.Argument(metavar="[SOURCE]", help=SOURCE_HELP)] = "last",
+    source: Annotated[
+        str, typer.Argument(metavar="[SOURCE]", help=SOURCE_HELP, autocompletion=completing.runs)
+    ] = "last",
 ) -> None:
     """Explore a run or a trace in the TUI; by default the last run, even half-way."""
     _launch(source)

@@ -26,6 +26,7 @@ from compiletui.profiling.views.traces.source import RanksSource, TraceSource, o
 from compiletui.workloads.suites import SUITES
 
 Progress = Callable[[float], None]
+RUN_VIEWS = tuple(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE, "snippet"]))
 
 
 class RunSource:
@@ -37,7 +38,7 @@ class RunSource:
 
     @property
     def views(self) -> list[str]:
-        return list(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE, "snippet"]))
+        return list(RUN_VIEWS)
 
     def view(self, name: str, selection: Selection) -> View:
         if name not in self.views:

@@ -1,0 +1,32 @@
+"""What the shell offers on Tab. Where nothing is offered, it falls back to file names."""
+
+
+def workloads(incomplete: str) -> list[str]:
+    from compiletui.workloads.catalogue import CATALOGUE
+
+    return list(CATALOGUE)
+
+
+def suites(incomplete: str) -> list[str]:
+    from compiletui.workloads.suites import SUITES
+
+    return list(SUITES)
+
+
+def backends(incomplete: str) -> list[str]:
+    from compiletui.profiling.backends import CATALOGUE
+
+    chosen, comma, _ = incomplete.rpartition(",")
+    return [chosen + comma + name for name in CATALOGUE if name not in chosen.split(",")]
+
+
+def views(incomplete: str) -> list[str]:
+    from compiletui.profiling.views.sources import RUN_VIEWS
+
+    return [*RUN_VIEWS, "changes", "ranks"]
+
+
+def runs(incomplete: str) -> list[str]:
+    from compiletui.profiling.runs import store
+
+    return [store.LAST, *(run.plan.id for run in store.saved())] if incomplete else []
