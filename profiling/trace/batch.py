@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -33,6 +33,8 @@ END, BEGIN_OTHER, BEGIN_HOST, BEGIN_WORK = range(4)
 
 _SKIP, _HOST, _WORK, _MEMORY, _UNKNOWN, _NO_PHASE = range(6)
 _KIND_CODES = {kind: code for kinds in (HostKind, WorkKind) for code, kind in enumerate(kinds)}
+_ARROWS = frozenset("stf")
+_INPUTS = ("shapes", "dtypes", "strides", "concrete")
 _LATEST_US = 4e15  # So that a difference of two times still fits in 64 bits of nanoseconds.
 _LONGEST_US = 1e12
 _EXACT_BELOW_US = 2.0**43  # From here on, a float64 cannot tell nanoseconds apart.
@@ -50,8 +52,10 @@ class Batch:
 
 def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     piece = decode_slice(text, last, can_grow)
-    events = piece.events
-    batch = Batch(len(events), piece.damage, piece.trailer)
+    batch = Batch(len(piece.events), piece.damage, piece.trailer)
+    # Arrows are a third of a GPU trace's events, and say nothing that correlation ids do not.
+    wanted = [event.ph not in _ARROWS for event in piece.events]
+    events, positions = list(compress(piece.events, wanted)), np.flatnonzero(wanted)
     if not events:
         return batch
 
@@ -59,7 +63,7 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     table, kind = np.array([_place(*each[:4]) for each in sites], np.int8).T.take(site, axis=1)
     begins, ends = (np.array([each[0] == phase for each in sites])[site] for phase in "BE")
     thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
-    start = starts_ns(piece)
+    start = starts_ns(piece, events, positions)
     duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
     duration[duration < 0] = INVALID_TIME
     duration[begins] = OPEN
@@ -85,7 +89,7 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
             "kind": kind[rows],
             "start_ns": start[rows],
             "dur_ns": duration[rows],
-            "event": rows.astype(np.int32),
+            "event": positions[rows].astype(np.int32),
         }
         more(batch, [events[row] for row in rows.tolist()])
     batch.tables["host"]["thread"] = thread[site[table == _HOST]]
@@ -114,17 +118,22 @@ def _place(phase: str, category: str, name: str, process: int | str) -> tuple[in
 
 def _host_columns(batch: Batch, events: list[Event]) -> None:
     args = list(map(attrgetter("args"), events))
-    batch.tables["host"] |= {
-        "correlation": _integers(args, "correlation"),
-        # Ids wrap round harmlessly, and these columns are the longest.
-        "external": _integers(args, "external").astype(np.int32),
-        "sequence": _integers(args, "sequence").astype(np.int32),
-        "forward_thread": _integers(args, "forward_thread").astype(np.int16),
-    }
-    for column in ("shapes", "dtypes", "strides", "concrete"):
+    host = batch.tables["host"]
+    host["correlation"] = _integers(args, "correlation")
+    # Ids wrap round harmlessly, and these columns are the longest.
+    host["external"] = _integers(args, "external").astype(np.int32)
+
+    # Runtime calls have none of the rest, so one blank stands for them all.
+    has_more = host["kind"] != _KIND_CODES[HostKind.RUNTIME]
+    args, source = [Args(), *compress(args, has_more.tolist())], has_more.cumsum() * has_more
+    host["sequence"] = _integers(args, "sequence").astype(np.int32)
+    host["forward_thread"] = _integers(args, "forward_thread").astype(np.int16)
+    for column in _INPUTS:
         _add_json(batch, "host", column, args, column)
     if batch.words["host", "shapes"] == [b""]:
         _add_json(batch, "host", "shapes", args, "old_shapes")
+    for column in ("sequence", "forward_thread", *_INPUTS):
+        host[column] = host[column][source]
 
 
 def _work_columns(batch: Batch, events: list[Event]) -> None:
@@ -216,12 +225,12 @@ class _ExactStart(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-def starts_ns(piece: Slice) -> Array:
-    """Each event's timestamp, exactly, or `INVALID_TIME`."""
-    micros = _floats(piece.events, "ts")
+def starts_ns(piece: Slice, events: list[Event], positions: Array) -> Array:
+    """The exact timestamps of the events at these positions of the slice, or `INVALID_TIME`."""
+    micros = _floats(events, "ts")
     nanos = _nanoseconds(micros, _LATEST_US)
     large = np.flatnonzero((np.abs(micros) >= _EXACT_BELOW_US) & (nanos != INVALID_TIME)).tolist()
-    if rounded := [row for row in large if isinstance(piece.events[row].ts, float)]:
+    if rounded := [row for row in large if isinstance(events[row].ts, float)]:
         exact = msgspec.json.decode(piece.text, type=list[_ExactStart])
-        nanos[rounded] = [round(exact[row].ts * 1000) for row in rounded]
+        nanos[rounded] = [round(exact[positions[row]].ts * 1000) for row in rounded]
     return nanos

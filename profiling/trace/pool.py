@@ -20,6 +20,12 @@ from compiletui.profiling.trace.repair import EndsInsideEvent
 
 _MOST_WORKERS = 8  # One process feeds them, and cannot keep more than this busy.
 _PIPE_BYTES = 1 << 20
+# Left to itself, glibc gives each slice's memory back, and the next one faults it in again.
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+}
 
 
 def usable_cores() -> int:
@@ -65,7 +71,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": _import_root(), "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"PYTHONPATH": _import_root(), **_SETTINGS},
                 start_new_session=True,  # Ctrl+C is ours to handle; a worker ends with its pipe.
             )
             if sys.platform == "linux" and self._process.stdin:

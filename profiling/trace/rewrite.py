@@ -98,7 +98,8 @@ class Rewriter:
             return piece.text[1:-1].strip()
         span = self._seen, self._seen + len(piece.events)
         self._seen = span[1]
-        columns = (starts_ns(piece).tolist(), self._work.within(*span), self._timed.within(*span))
+        starts = starts_ns(piece, piece.events, np.arange(len(piece.events)))
+        columns = (starts.tolist(), self._work.within(*span), self._timed.within(*span))
         rewritten = map(self._event, split_list(piece.text), piece.events, *columns)
         return b",\n".join(text for text in rewritten if text is not None)
 
