@@ -1,5 +1,7 @@
 """A side's own peak: its weights, its inputs, and all that one step allocates."""
 
+import contextlib
+import ctypes
 import itertools
 
 import torch
@@ -7,6 +9,9 @@ import torch
 from compiletui.profiling.capture import storages
 from compiletui.profiling.capture.step import Step
 
+_M_TRIM_THRESHOLD = -1
+_PADDING_BYTES = 2**28
+_PIECE_BYTES = 2**16
 _ROOMY = 16
 """How many times a workload's tensors must fit in free memory for copies to stay on the GPU."""
 
@@ -35,6 +40,15 @@ def gpu_peak(step: Step, harness_bytes: int) -> int:
         if segment["device"] == device.index and any(segment["segment_pool_id"])
     )
     return int(torch.cuda.max_memory_allocated(device) + pooled - harness_bytes)
+
+
+def pad_heap() -> None:
+    """Leaves glibc's heap with free pages that have been touched, so that growing costs nothing."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 * _PADDING_BYTES)
+        # In pieces, which come from the heap where one block would be mapped apart.
+        pieces = [b"\1" * _PIECE_BYTES for _ in range(_PADDING_BYTES // _PIECE_BYTES)]
+        pieces.clear()
 
 
 def cpu_peak(step: Step) -> int:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from torch.profiler import ProfilerActivity, profile, schedule
 
+from compiletui.profiling.capture import memory
 from compiletui.profiling.capture.step import Step
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.measurements import Profile
 
 _STEPS = 5
 _WARM_UP_STEPS = 2
-_MOST_TAKES = 4
 _SLOW_TAKE = 1.25
-_RETAKES_S = 1.0
+_LONGEST_RETAKE_S = 1.0
 MOST_INPUTS = 20
 
 
@@ -48,7 +48,7 @@ def record_steps(step: Step, wall_us: float, restore: Callable[[], None]) -> tup
     """Whole passes over the inputs, so that the mix is the one that was timed.
 
     On the CPU the profiler's own allocations can move tensors to fresh pages, whose faults then
-    count as operators' time. That passes once the heap has settled, so a slow take is repeated.
+    count as operators' time. So a slow take is repeated, on a heap that has room to spare.
     """
     inputs = min(len(step.subject.calls), MOST_INPUTS)
     count = math.ceil(_STEPS / inputs) * inputs
@@ -60,12 +60,15 @@ def record_steps(step: Step, wall_us: float, restore: Callable[[], None]) -> tup
         seconds[-1] += time.perf_counter() - began
 
     takes = []
-    for _ in range(_MOST_TAKES if step.subject.device.type == "cpu" else 1):
+    for again in (False, True):
+        if again:
+            memory.pad_heap()
         restore()
         seconds.append(0.0)
         with step.grad_mode():
             takes.append(record(step, timed, count))
-        if seconds[-1] * 1e6 / count <= _SLOW_TAKE * wall_us or sum(seconds) > _RETAKES_S:
+        is_slow = _LONGEST_RETAKE_S > seconds[-1] > _SLOW_TAKE * wall_us * count / 1e6
+        if not is_slow or step.subject.device.type != "cpu":
             break
     return takes[seconds.index(min(seconds))], count
 
