@@ -16,7 +16,7 @@ SIZE = (110, 30)
 PICTURES = {
     # name: the recorded run, the keys from its grid, and text that shows that all has loaded
     "why": ("resnet18", "enter", ("by cause", "at stake")),
-    "grid": ("lessons", "", ("slower",)),
+    "grid": ("lessons", "", ("faster",)),
     "kernels": ("gpt-train", "enter 2", ("of limit", "median")),
     "fusion": ("pointwise", "enter 3 enter", ("median",)),
     "layers": ("resnet18", "enter 4", ("layer4", "Triton")),
