@@ -60,6 +60,12 @@ def test_text_columns_stay_text_in_a_view_with_no_rows():
     assert rows["message"].str.contains("idle").tolist() == []
 
 
+def test_a_loss_is_not_worded_as_the_inverse_of_the_speed_up_beside_it():
+    run = recorded("resnet18")
+    sentence = RunSource(run).cell_view("why", cell_of(run, "aot_eager")).caption
+    assert re.match(r"Takes 1\.\d\dx as long, mostly on the host", sentence)
+
+
 def test_a_quiet_gpu_is_not_called_noisy():
     assert findings("pointwise", "noisy") == []
 

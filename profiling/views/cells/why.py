@@ -111,7 +111,7 @@ def _sentence(comparison: Comparison, rows: pd.DataFrame, before: Balance, after
     if gain.verdict is Verdict.NOISE:
         return f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x); {work}."
     sign = -1 if gain.verdict is Verdict.FASTER else 1
-    headline = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
+    headline = f"{gain.value:.2f}x faster" if sign < 0 else f"Takes {1 / gain.value:.2f}x as long"
     in_kernels, in_idle = after.busy_us - before.busy_us, after.idle_us - before.idle_us
     if rows.empty or sign * in_idle > sign * in_kernels:
         return f"{headline}, mostly on the host: {_host_cause(comparison, before, after)}; {work}."
