@@ -17,6 +17,7 @@ from compiletui.profiling.analysis.idle import synchronizations
 from compiletui.profiling.analysis.ranges import named
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.labels import Labels, Phase
+from compiletui.profiling.trace.kinds import GRAPH_CALL
 from compiletui.profiling.trace.model import Trace
 
 _Line = tuple[str | None, int | None]
@@ -64,7 +65,7 @@ def _pauses_us(trace: Trace, step: int, graphs: int) -> list[float]:
     """The host's time before, between and after the first `graphs` graph calls, less its waits."""
     events = trace.host
     in_step = events["step"].to_numpy() == step
-    calls = events[in_step & named(trace, host.GRAPH_CALL)].sort_values("start_ns").head(graphs)
+    calls = events[in_step & named(trace, GRAPH_CALL)].sort_values("start_ns").head(graphs)
     if len(calls) < graphs:
         return []
     start = int(trace.steps["start_ns"].iloc[step])

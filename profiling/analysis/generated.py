@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from compiletui.profiling.records.labels import Site, Texts
 
@@ -14,8 +15,13 @@ class Code:
 
 
 def call_of(site: Site, texts: Texts) -> str:
-    lines = texts.code.get(site.graph, "").split("\n")
+    lines = _lines(texts.code.get(site.graph, ""))
     return "".join(lines[site.line - 1 : site.line]).strip()
+
+
+@lru_cache(maxsize=8)
+def _lines(wrapper: str) -> list[str]:
+    return wrapper.split("\n")
 
 
 def code_of(site: Site, texts: Texts) -> Code | None:

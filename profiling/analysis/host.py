@@ -7,9 +7,8 @@ import numpy as np
 from compiletui.profiling.analysis.attribution.carrying import replayed
 from compiletui.profiling.analysis.idle import synchronizations
 from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.trace.kinds import GRAPH_CALL
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-
-GRAPH_CALL = "## Call CompiledFxGraph"
 
 
 class Task(StrEnum):

@@ -48,12 +48,10 @@ def doubts(cell: Cell) -> list[Notice]:
     found = [notice for notice in cell.state.warnings if notice.code in _DISTURBANCES]
     if cell.timing is None:
         return found
-    if (width := speedup.of(cell.timing).half_width) > _WIDE:
+    gain = speedup.of(cell.timing)
+    if (width := gain.half_width) > _WIDE:
         found.append(Notice("wide-interval", f"the speed-up is known only to within {width:.0%}"))
-    if (
-        cell.plan.backend == EAGER
-        and (gain := speedup.of(cell.timing)).verdict is not Verdict.NOISE
-    ):
+    if cell.plan.backend == EAGER and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message))
     blocks = cell.timing.eager.blocks_us

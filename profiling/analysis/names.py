@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from compiletui.profiling.analysis.fusion import Fusion, parse_fusion
+from compiletui.profiling.trace.kinds import GRAPH_CALL
 
 _LONGEST = 56
 _READ_AT_MOST = 2000
@@ -66,7 +67,7 @@ _FILLER = re.compile(
 def short_name(name: str) -> str:
     if fusion := parse_fusion(name):
         return fusion_name(fusion)
-    if name.startswith("## Call CompiledFxGraph"):
+    if name.startswith(GRAPH_CALL):
         return "compiled graph"
     if " " in name and not re.match(r"void |[\w:]++[<(]|[^ ]*::|\(anonymous", name):
         return _clipped(name)  # Copies and fills are named for people already.

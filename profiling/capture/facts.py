@@ -147,7 +147,7 @@ def _frame_events(row: Any) -> Iterator[CompileEvent]:
         file, line = None, None
     seconds = (row.dynamo_cumulative_compile_time_us or 0) / 1e6
     if row.graph_op_count:
-        operators, guards = row.graph_op_count or 0, row.guard_count or 0
+        operators, guards = row.graph_op_count, row.guard_count or 0
         reason = f"{function}: {counted(operators, 'operator')}, {counted(guards, 'guard')}"
         yield CompileEvent(
             EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count

@@ -52,25 +52,28 @@ def record_steps(step: Step, wall_us: float, restore: Callable[[], None]) -> tup
     """
     inputs = min(len(step.subject.calls), MOST_INPUTS)
     count = math.ceil(_STEPS / inputs) * inputs
-    seconds: list[float] = []
+    restore()
+    first, first_s = _take(step, count)
+    is_slow = _LONGEST_RETAKE_S > first_s > _SLOW_TAKE * wall_us * count / 1e6
+    if not is_slow or step.subject.device.type != "cpu":
+        return first, count
+    memory.pad_heap()
+    restore()
+    second, second_s = _take(step, count)
+    return (second if second_s < first_s else first), count
+
+
+def _take(step: Step, count: int) -> tuple[profile, float]:
+    """A profile, and the host's seconds in its steps."""
+    seconds = []
 
     def timed(index: int) -> None:
         began = time.perf_counter()
         step.once(index)
-        seconds[-1] += time.perf_counter() - began
+        seconds.append(time.perf_counter() - began)
 
-    takes = []
-    for again in (False, True):
-        if again:
-            memory.pad_heap()
-        restore()
-        seconds.append(0.0)
-        with step.grad_mode():
-            takes.append(record(step, timed, count))
-        is_slow = _LONGEST_RETAKE_S > seconds[-1] > _SLOW_TAKE * wall_us * count / 1e6
-        if not is_slow or step.subject.device.type != "cpu":
-            break
-    return takes[seconds.index(min(seconds))], count
+    with step.grad_mode():
+        return record(step, timed, count), sum(seconds)
 
 
 def totals(profiler: profile, steps: int) -> Profile:

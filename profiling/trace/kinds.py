@@ -65,10 +65,11 @@ _CATEGORIES: dict[str, WorkKind | HostKind | Other] = {
     "trace": Other.IGNORED,
 }
 
+GRAPH_CALL = "## Call CompiledFxGraph"
 STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
 _OVERHEAD = re.compile(
     r"TorchDynamo Cache Lookup|Torch-Compiled Region|Pregraph bytecode|AOTDispatcher "
-    r"|CompiledFunction|## Call CompiledFxGraph|autograd::engine::|torch::autograd::"
+    rf"|CompiledFunction|{GRAPH_CALL}|autograd::engine::|torch::autograd::"
     r"|CUDAGraph\w*\.|.* \(dynamo_timed\)$|\w+Backward\d*$"
 )
 # Before 2022, `record_function` ranges were filed as operators.

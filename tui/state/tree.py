@@ -142,10 +142,13 @@ def _with_own_rows(frame: pd.DataFrame) -> pd.DataFrame:
     whole = frame.assign(own=False, **{name: frame[f"subtree_{name}"] for name in _TIMES})
     parents = {path.rpartition(".")[0] for path in frame["module"].dropna() if path}
     is_parent = frame["module"].isin(parents)
-    for path in frame["module"][is_parent]:
-        below = f"{path}." if path else ""
-        within = (frame["module"] + ".").str.startswith(below, na=False)
-        whole.loc[frame["module"].isin([path]), _KERNELS] = frame[within][_KERNELS].sum().to_numpy()
+    rows = {path: row for row, path in enumerate(frame["module"]) if isinstance(path, str)}
+    kernels = frame[_KERNELS].to_numpy(dtype=float, copy=True)
+    # A module's children come after it, so from the end each is whole before it is added.
+    for path, row in reversed(rows.items()):
+        if path:
+            kernels[rows[path.rpartition(".")[0]]] += kernels[row]
+    whole[_KERNELS] = kernels
     own = frame[is_parent & ((frame["before_us"] > 0) | (frame["after_us"] > 0))]
     return pd.concat([whole, own.assign(own=True)], ignore_index=True)
 
