@@ -9,8 +9,6 @@ from compiletui.profiling.analysis.names import fusion_name, short_name, told_ap
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import Trace
 
-LAYOUT_COPY = "layout copy"
-
 
 def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
     """Rows of `timed` by name, longest first.
@@ -45,7 +43,7 @@ def _add_up(work: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def name_as(name: str, family: str) -> str:
     """The short name of a kernel of that family. Inductor's names hide its layout copies."""
     if family == Family.LAYOUT and (fusion := parse_fusion(name)):
-        return fusion_name(fusion, doing=LAYOUT_COPY)
+        return fusion_name(fusion, doing="layout copy")
     return short_name(name)
 
 

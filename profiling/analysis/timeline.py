@@ -12,10 +12,9 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from compiletui.profiling.analysis.families import Family, classify
+from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.analysis.intervals import Intervals
-from compiletui.profiling.analysis.kernels import LAYOUT_COPY, name_as
-from compiletui.profiling.analysis.names import short_name
+from compiletui.profiling.analysis.kernels import name_as
 from compiletui.profiling.analysis.ranges import of_kind
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
@@ -141,17 +140,16 @@ class Lane:
     def matching(self, text: str) -> Array:
         """The positions of the events whose name or label holds `text`, in any case."""
         text = text.casefold()
-        codes = self._names.codes[self.rows]
-        wanted = np.zeros(len(self._names.texts), bool)
-        for code in np.flatnonzero(np.bincount(codes)):
-            name = self._names.texts[code]
+        names, kinds = self._names, self._kinds
+        codes = names.codes[self.rows].astype(np.int64) * len(kinds.texts) + kinds.codes[self.rows]
+        counts = np.bincount(codes)
+        wanted = np.zeros(len(counts), bool)
+        for code in np.flatnonzero(counts):
+            name, kind = names.texts[code // len(kinds.texts)], kinds.texts[code % len(kinds.texts)]
             wanted[code] = text in name.casefold() or (
-                self.group == STREAM and text in short_name(name).casefold()
+                self.group == STREAM and text in name_as(name, kind).casefold()
             )
-        found = wanted[codes]
-        if self.group == STREAM and text.startswith("lay") and text in LAYOUT_COPY:
-            found |= (self._kinds.texts == Family.LAYOUT)[self._kinds.codes[self.rows]]
-        return np.flatnonzero(found)
+        return np.flatnonzero(wanted[codes])
 
     def starts(self, positions: Array) -> Array:
         return np.asarray(self._start[positions])

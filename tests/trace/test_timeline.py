@@ -73,6 +73,7 @@ def test_a_layout_copy_is_found_by_the_name_that_it_is_drawn_with():
     found = timeline.search("layout copy", timeline.lanes)
     assert found.label.startswith("layout copy #")
     assert "layout" not in found.name
+    assert timeline.search(found.label, timeline.lanes).label == found.label
 
 
 def test_from_an_operator_to_its_kernel_and_back_to_the_launch(timeline):
