@@ -123,6 +123,21 @@ def test_a_weights_layout_copy_is_on_its_convolution_and_not_on_the_norm_before(
     assert findings("resnet", "slower-fusion") == []
 
 
+def test_convolutions_that_autotuning_made_slower_are_one_finding():
+    """In this recording, max-autotune's GPU time is 518 us, and reduce-overhead's was 278."""
+    run = store.find(str(Path(__file__).with_name("autotuned")))
+    rows = frame_of(run, "findings", "max-autotune").set_index("code")
+    (finding,) = rows.loc[["slower-fusion"]].to_dict("records")
+    delta = frame_of(run, "delta", "max-autotune")
+    chosen = delta[delta["after_names"].str.contains(r"convolution #\d+ \(Triton\)")]
+    lost = chosen[chosen["after_us"] > 1.1 * chosen["before_us"]]
+    assert (len(chosen), len(lost)) == (8, 7)
+    assert finding["message"].startswith("Autotuning chose a slower kernel for 7 convolutions")
+    assert finding["at_stake_us"] == pytest.approx(lost["delta_us"].sum())
+    assert finding["try_backend"] == "max-autotune+max_autotune_conv_backends=ATEN"
+    assert "autotuning" not in rows.loc["underfilled-grid", "advice"]
+
+
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():
     for run in store.recorded():
         for cell in run.cells():

@@ -70,9 +70,14 @@ class Unit:
         return list(dict.fromkeys(self.nodes.values()))
 
     @property
+    def template(self) -> bool:
+        """Whether it is Inductor's own kernel for a library's work."""
+        return self.site is not None and "_tem_" in self.name
+
+    @property
     def library(self) -> bool:
         """Whether it does a library's work itself, and does not just prepare for that."""
-        generated = self.site is not None and not self.site.library and "_tem_" not in self.name
+        generated = self.site is not None and not self.site.library and not self.template
         return not generated and any(key.library for key in self.nodes.values())
 
 

@@ -12,6 +12,7 @@ _RULES = (
     capture.cudagraph_skipped,
     capture.input_copies,
     kernels.slower_fusion,
+    kernels.slower_template,
     kernels.layout_copies,
     kernels.underfilled_grid,
     kernels.tf32_off,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from compiletui.nouns import counted
+from compiletui.profiling.analysis.attribution.groups import Group
 from compiletui.profiling.analysis.families import Family
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.kernels import by_kernel
@@ -20,6 +21,11 @@ _NOTICEABLE = 0.01
 _MOST_FUSIONS = 3
 _FLOOR_NS = 4000
 """A kernel this short is all start-up, however many blocks it has."""
+_CANDIDATES = {
+    Family.CONVOLUTION: "max_autotune_conv_backends",
+    Family.MATMUL: "max_autotune_gemm_backends",
+}
+"""Inductor's option for where autotuning takes each kind of kernel from."""
 _PLAIN_FLOAT32 = r"sgemm|f32f32_f32f32_f32.*ffma"
 _HAS_TF32 = r"\b(A\d{1,3}G?|A\d000|[HB]\d{2,3}|G[HB]\d00|L40?S?|RTX (PRO|[345]0\d0|\d+ Ada))\b"
 
@@ -56,6 +62,40 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
         if trial:
             advice = f"Tune it with coordinate_descent_tuning. If that fails: {advice.lower()}"
         yield Finding("slower-fusion", message, loss, advice, key.place, trial)
+
+
+def slower_template(evidence: Evidence) -> Iterator[Finding]:
+    """Autotuning times a library's call with its host overhead, so can prefer a slower kernel."""
+    comparison = evidence.comparison
+    if comparison is None or not comparison.labelled:
+        return
+    matching = comparison.matching
+    for family, option in _CANDIDATES.items():
+        lost = {
+            group: (before, after)
+            for group in matching.groups
+            for before, after in [matching.micros(group)]
+            if _has_template(group, family) and after > _SLOWER * before > 0
+        }
+        before, after = (sum(pair[side] for pair in lost.values()) for side in (0, 1))
+        if after - before <= _NOTICEABLE * sum(matching.after.step_us.values()):
+            continue
+        worst = max(lost, key=lambda group: lost[group][1] - lost[group][0])
+        key = matching.pivot.heaviest(worst.keys)
+        assert key is not None
+        message = (
+            f"Autotuning chose a slower kernel for {counted(len(lost), family.value)}: "
+            f"{after:.1f} us, where {comparison.baseline.plan.backend} takes {before:.1f} us."
+        )
+        if key.place.module:
+            message += f" The largest loss is in {key.place.module}."
+        advice = f'Leave these to the library, with {option}="ATEN".'
+        trial = evidence.with_option(option, "ATEN")
+        yield Finding("slower-fusion", message, after - before, advice, key.place, trial)
+
+
+def _has_template(group: Group, family: Family) -> bool:
+    return any(key.library is family for unit in group.after if unit.template for key in unit.keys)
 
 
 def layout_copies(evidence: Evidence) -> Iterator[Finding]:
@@ -100,11 +140,12 @@ def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
         f"{counted(len(rows) / trace.step_count, 'kernel')} a step. {_slowest(trace, worst)} has "
         f"{counted(blocks[rows[unused.argmax()]], 'block')}."
     )
-    advice = "Give them more parallel work, such as a larger batch, or let autotuning split them."
+    advice, trial = "Give them more parallel work, such as a larger batch", None
+    if not (evidence.choice and evidence.choice.autotunes):
+        advice += ", or let autotuning split them"
+        trial = evidence.with_option("max_autotune", True)
     stake, place = trace.step_us(int(unused.sum())), evidence.place_of(worst)
-    trial = evidence.with_option("max_autotune", True)
-    autotuned = evidence.choice and evidence.choice.autotunes
-    yield Finding("underfilled-grid", message, stake, advice, place, None if autotuned else trial)
+    yield Finding("underfilled-grid", message, stake, f"{advice}.", place, trial)
 
 
 def tf32_off(evidence: Evidence) -> Iterator[Finding]:
