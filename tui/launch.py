@@ -14,7 +14,7 @@ from compiletui.tui.app import Compiletui
 def launch(source: str | None = None, *, demo: bool = False) -> int:
     """Opens the picker, a source or the recorded runs. Returns the exit code."""
     _require_terminal()
-    app = Compiletui(navigation.first_page(source, None, demo))
+    app = Compiletui(navigation.first_page([] if source is None else [source], demo))
     try:
         asyncio.run(_run(app))
     finally:

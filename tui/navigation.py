@@ -47,11 +47,8 @@ def preload(shell: "Compiletui") -> None:
     shell.spawn(shell, "import", lambda: in_thread(load_explorer))
 
 
-def first_page(
-    source: str | None, against: str | None, demo: bool
-) -> Callable[[Preferences], Page]:
+def first_page(names: list[str], demo: bool) -> Callable[[Preferences], Page]:
     """A name that means nothing is an error before the screen is taken."""
-    names = [name for name in (source, against) if name is not None]
     for name in names:
         require_source(name)
 

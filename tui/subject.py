@@ -121,9 +121,16 @@ class TraceSubject(Subject):
 
     @property
     def names(self) -> dict[Side, str]:
-        if len(self.whole) == 2:
-            return {side: side.value for side in Side}
-        return {Side.AFTER: file_stem(self.whole[Side.AFTER])}
+        return {side: side.value for side in Side} if len(self.whole) == 2 else self.stems
+
+    @property
+    def stems(self) -> dict[Side, str]:
+        """The files' names or, where those are the same, the folders that tell them apart."""
+        paths = [(trace.path or Path("trace")).absolute() for trace in self.whole.values()]
+        stems = [path.name.removesuffix(".gz").removesuffix(".json") for path in paths]
+        folders = zip(*(reversed(path.parent.parts) for path in paths), strict=False)
+        apart = (names for names in (stems, *folders) if len(set(names)) == len(names))
+        return dict(zip(self.whole, next(apart, stems), strict=True))
 
     @property
     def about(self) -> list[Line]:
@@ -138,7 +145,7 @@ class TraceSubject(Subject):
         return [*(OF_TWO if self.compared else ()), *OF_ONE]
 
     def stem_of(self, sides: Sequence[Side]) -> str:
-        return "-vs-".join(file_stem(self.whole[side]) for side in sides) + "-export"
+        return "-vs-".join(self.stems[side] for side in sides) + "-export"
 
     def view(self, name: str, side: Side = Side.AFTER) -> View:
         if name in OF_TWO and self.compared:
@@ -162,10 +169,6 @@ class Scope:
 @dataclass
 class CellScope(Scope):
     subject: CellSubject
-
-
-def file_stem(trace: Trace) -> str:
-    return trace.path.name.removesuffix(".gz").removesuffix(".json") if trace.path else "trace"
 
 
 def clock(on_gpu: bool) -> Line:

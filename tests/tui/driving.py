@@ -68,8 +68,8 @@ class User:
 
 @asynccontextmanager
 async def using(source=None, *, against=None, demo=False, size=(80, 24)):
-    names = [name and str(name) for name in (source, against)]
-    app = Compiletui(navigation.first_page(*names, demo))
+    names = [str(name) for name in (source, against) if name is not None]
+    app = Compiletui(navigation.first_page(names, demo))
     try:
         async with app.run_test(size=size) as pilot:
             user = User(pilot)

@@ -125,6 +125,15 @@ async def test_one_step_can_be_chosen():
         assert "over 5 steps" not in user.text
 
 
+async def test_two_files_of_one_name_are_known_by_their_folders(tmp_path):
+    files = [tmp_path / run / "cell" / "trace.json.gz" for run in ("monday", "friday")]
+    for file, original in zip(files, (EAGER, INDUCTOR), strict=True):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(original.read_bytes())
+    async with using(files[0], against=files[1]) as user:
+        await user.sees("monday vs friday", "-161.5 us")
+
+
 async def test_both_sides_are_exported_and_served(tmp_path):
     async with using(EAGER, against=INDUCTOR) as user:
         await user.sees("-161.5 us")

@@ -11,7 +11,7 @@ from compiletui.tui.actions import action
 from compiletui.tui.screens.explorer import Explorer
 from compiletui.tui.screens.menu import Menu, Option
 from compiletui.tui.screens.page import Page
-from compiletui.tui.subject import Scope, Side, TraceSubject, clock, file_stem
+from compiletui.tui.subject import Scope, Side, TraceSubject, clock
 from compiletui.tui.tabs.compared import ComparedTab
 from compiletui.tui.tabs.findings import FindingsTab
 from compiletui.tui.tabs.named import NamedViewTab
@@ -35,7 +35,7 @@ class TracePage(Explorer):
         """`with_rows` are the views that a single trace has something to show in."""
         self.subject = subject
         self._with_rows = with_rows
-        super().__init__(" vs ".join(map(file_stem, subject.whole.values())), Scope(subject))
+        super().__init__(" vs ".join(subject.stems.values()), Scope(subject))
 
     def make_tabs(self) -> Sequence[Tab]:
         scope = self.scope
