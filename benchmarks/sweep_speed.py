@@ -2,8 +2,8 @@
 
     python benchmarks/sweep_speed.py
 
-Needs a GPU. The script takes as many timing samples as the sweep did. The sweep is timed from the
-start of its command, and from the request to a runner that has torch imported, as the TUI's has.
+Needs a GPU. One sweep is timed from the request to a runner that has torch imported, as the TUI's
+has, and one from the start of its command. After each, the script takes as many timing samples.
 """
 
 import json
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 BACKENDS = ("aot_eager", "cudagraphs", "inductor", "reduce-overhead")
 BATCH, SIZE = 16, 128
@@ -58,24 +59,37 @@ def main() -> None:
     request = Request(("resnet18",), backends=BACKENDS, params=params, device="cuda:0")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["COMPILETUI_HOME"] = scratch
-        os.environ["COMPILETUI_CACHE"] = f"{scratch}/open"
+        _empty_caches(f"{scratch}/open")
         with Runner() as runner:
             runner.probe()
             began = time.perf_counter()
-            starting.follow(runner.start(request))
+            starting.follow(run := runner.start(request))
             from_key = time.perf_counter() - began
-        os.environ["COMPILETUI_CACHE"] = f"{scratch}/command"
+        _compare("from an open TUI", from_key, run, f"{scratch}/first", target=0.5)
+        _empty_caches(f"{scratch}/command")
         command = _seconds([sys.executable, "-m", *request.command().split()])
-        samples = {}
-        for cell in store.find("last").cells():
-            sides = cell.timing.eager, cell.timing.backend
-            steps = [len(side.blocks_us) * side.steps_per_block for side in sides]
-            samples[cell.plan.backend] = (*steps, len(sides[1].latencies_us))
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/plain"
-        serial = _seconds([sys.executable, __file__, json.dumps(samples), scratch])
-    print(f"plain script        {serial:5.1f} s")
-    print(f"compiletui run      {command:5.1f} s  {command / serial:.2f} of it (target 0.8)")
-    print(f"from an open TUI    {from_key:5.1f} s  {from_key / serial:.2f} of it (target 0.5)")
+        _compare("compiletui run", command, store.find("last"), f"{scratch}/second", target=0.8)
+
+
+def _compare(title: str, seconds: float, run: Any, folder: str, target: float) -> None:
+    samples, sampling_us = {}, 0.0
+    for cell in run.cells():
+        sides = cell.timing.eager, cell.timing.backend
+        steps = [len(side.blocks_us) * side.steps_per_block for side in sides]
+        samples[cell.plan.backend] = (*steps, len(sides[1].latencies_us))
+        sampling_us += sum(sum(side.blocks_us) * side.steps_per_block for side in sides)
+    _empty_caches(folder)
+    Path(folder).mkdir()
+    serial = _seconds([sys.executable, __file__, json.dumps(samples), folder])
+    print(
+        f"{title}: {seconds:.1f} s, of which {sampling_us / 1e6:.1f} s are samples; "
+        f"the script: {serial:.1f} s; ratio {seconds / serial:.2f} (target {target})"
+    )
+
+
+def _empty_caches(folder: str) -> None:
+    for name in ("COMPILETUI_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[name] = f"{folder}/{name.lower()}"
 
 
 def _seconds(command: list[str]) -> float:

@@ -150,6 +150,11 @@ class Choice:
         return self.backend.dynamo == "inductor" and self.options.get("freezing") is True
 
     @property
+    def builds_kernels(self) -> bool:
+        """Whether it may keep several cores busy, as Inductor does and a user's own backend can."""
+        return self.backend.dynamo == "inductor" or self.name not in CATALOGUE
+
+    @property
     def cuda_graphs(self) -> bool:
         return bool(self.options.get("triton.cudagraphs", self.backend.cuda_graphs))
 

@@ -37,14 +37,21 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - the user's Python may be older than ours
         sys.exit("compiletui needs Python 3.11 or later; this is " + sys.version.split()[0])
     cache, role, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    # Ours may be on a network's file system, where thousands of small files are slow.
+    local_scratch = Path(os.environ.get("TMPDIR") or "/tmp")
     if role != "worker":
         _prepare_environment(cache)
     _load_package()
     if importlib.util.find_spec("torch") is None:
         sys.exit("torch is not installed there")
 
-    from compiletui.profiling.capture import server
+    from compiletui.profiling.capture import bytecode
 
+    with bytecode.compiled_ahead(bytecode.PACKAGES, bytecode.helpers_for("torch"), local_scratch):
+        from compiletui.profiling.capture import server
+
+        if role != "worker":
+            server.preload()
     server.main(cache, role, arguments)
 
 

@@ -6,11 +6,10 @@ import os
 import platform
 import select
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
-from compiletui.profiling.capture import compilers, failures, processes
+from compiletui.profiling.capture import compilers, failures, host, processes
 from compiletui.profiling.capture.compilers import dynamo
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.environment import Device, Environment, Probe, Signature
@@ -41,20 +40,13 @@ def probe(files: Sequence[str], answer: int) -> Probe:
     ]
     kinds = ("cuda", "cpu") if gpus else ("cpu",)
     return Probe(
-        environment=_environment((*devices, _cpu())),
+        environment=_environment((*devices, host.describe())),
         gpu_error=problem,
         gpu_uuids={f"cuda:{index}": f"GPU-{gpu.uuid}" for index, gpu in enumerate(gpus)},
         backends={kind: compilers.availability(kind) for kind in kinds},
         inductor_options=dynamo.inductor_options(),
         signatures=signatures,
     )
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    allowed = -(-int(quota) // int(period)) if quota.isdigit() else None
-    return min(filter(None, (cores, allowed)), default=1)
 
 
 def _environment(devices: tuple[Device, ...]) -> Environment:
@@ -68,22 +60,6 @@ def _environment(devices: tuple[Device, ...]) -> Environment:
         cudnn=str(torch.backends.cudnn.version()) if has_cudnn else None,
         triton=next((d.version for d in importlib.metadata.distributions(name="triton")), None),
     )
-
-
-def _cpu() -> Device:
-    lines = _read("/proc/cpuinfo").splitlines()
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if (limit := _read("/sys/fs/cgroup/memory.max")).isdigit():
-        memory = min(memory, int(limit))
-    return Device("cpu", next(models, platform.machine()), memory, usable_cores())
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""
 
 
 def _signature_apart(name: str, answer: int) -> Signature:

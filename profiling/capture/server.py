@@ -32,6 +32,8 @@ _PRELOADED = (
     "torch._inductor.cudagraph_trees",
     "torch._dynamo.backends.debugging",
     "torch.profiler",
+    "sympy.tensor.tensor",
+    "triton.compiler.code_generator",
     "torchvision",
 )
 
@@ -40,9 +42,6 @@ def main(cache: Path, role: str, arguments: list[str]) -> None:
     if role == "worker":
         worker.main(codec.decode(Assignment, arguments[0].encode()), fresh=True)
         processes.leave(0)
-    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
-        sys.exit(f"compiletui needs torch {_OLDEST_TORCH} or later; this is {torch.__version__}")
-    _preload()
     if role == "launched":
         _serve_one_run(cache)
     else:
@@ -50,13 +49,17 @@ def main(cache: Path, role: str, arguments: list[str]) -> None:
     processes.leave(0)
 
 
-def _preload() -> None:
+def preload() -> None:
+    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
+        sys.exit(f"compiletui needs torch {_OLDEST_TORCH} or later; this is {torch.__version__}")
     for name in _PRELOADED:
         # A worker that needs one of these imports it again, and reports why that fails.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
     with contextlib.suppress(Exception):
+        # Each hashes its whole package, and keeps the result.
         torch._inductor.codecache.torch_key()
+        torch._inductor.runtime.triton_compat.triton_key()
     gc.freeze()
 
 

@@ -19,9 +19,9 @@ from pathlib import Path
 
 from compiletui.errors import InputError
 from compiletui.profiling.backends import EAGER, Choice
-from compiletui.profiling.capture import caches, processes, worker
+from compiletui.profiling.capture import caches, compilers, processes, worker
 from compiletui.profiling.capture.assignment import Assignment
-from compiletui.profiling.capture.probe import usable_cores
+from compiletui.profiling.capture.host import usable_cores
 from compiletui.profiling.capture.turns import GRANTED, DeviceLock, Turn
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import CellPlan
@@ -56,6 +56,11 @@ class _Worker:
             self.last_words += said.decode(errors="replace")
 
 
+def _will_autotune(cell: CellPlan) -> bool:
+    choice = Choice.parse(cell.backend)
+    return choice.autotunes and not compilers.missing_packages(choice)
+
+
 class Sweep:
     def __init__(self, folder: RunFolder, cache: Path, held: list[int]) -> None:
         """`held` are open files that workers must not keep, such as the run's lock."""
@@ -65,7 +70,7 @@ class Sweep:
         self._folder, self._cache, self._plan = folder, cache, plan
         waiting = [cell for cell in plan.cells if not self._state(cell).status.finished]
         # Autotuning takes minutes and needs the device to itself. Last, it holds up no result.
-        self._solo = deque(cell for cell in waiting if Choice.parse(cell.backend).autotunes)
+        self._solo = deque(cell for cell in waiting if _will_autotune(cell))
         self._queue = deque(cell for cell in waiting if cell not in self._solo)
         self._workers: list[_Worker] = []
         self._lock = DeviceLock(caches.device_lock(cache, plan.cells[0].device))
@@ -100,8 +105,9 @@ class Sweep:
             cells = [self._queue.popleft() for _ in range(room)]
         else:
             cells = [self._solo.popleft()]
-        compiling = max(1, sum(cell.backend != EAGER for cell in cells))
-        threads = min(_MOST_COMPILE_THREADS, -(-usable_cores() // compiling))
+        compiling = sum(cell.backend != EAGER for cell in cells)
+        building = sum(Choice.parse(cell.backend).builds_kernels for cell in cells)
+        threads = min(_MOST_COMPILE_THREADS, -(-usable_cores() // max(1, building)))
         for cell in cells:
             ours, theirs = socket.socketpair()
             scratch = Path(tempfile.mkdtemp(prefix="cell-"))
@@ -113,7 +119,7 @@ class Sweep:
                 scratch=str(scratch),
                 connection=theirs.fileno(),
                 compile_threads=threads,
-                compiles_alone=compiling == 1,
+                compiles_alone=compiling <= 1,
             )
             with theirs:
                 pid = processes.fork(functools.partial(self._become_worker, assignment, ours))

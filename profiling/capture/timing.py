@@ -20,7 +20,8 @@ _BLOCK_S = 0.02
 _ENOUGH_ROUNDS = 20
 _FEWEST_ROUNDS = 6
 """The fewest that give a 95% interval."""
-_TIGHT = 0.005
+_TIGHT = speedup.NOISE_FLOOR / 2
+"""An interval tighter than this would only hide how far the next process will differ."""
 _LATENCY_SAMPLES = 50
 _LONG_STEP_S = 0.05
 _TOO_SHORT = 1.5

@@ -41,6 +41,7 @@ class Runner:
         """`relay` gets what a `launcher` prints."""
         self.python = python and _interpreter(python)
         self._launcher = launcher
+        self._known: Probe | None = None
         program = self.python or sys.executable
         self._link = LauncherLink(program, launcher, relay) if launcher else ChildLink(program)
 
@@ -56,7 +57,8 @@ class Runner:
     def probe(self, files: Sequence[str] = ()) -> Probe:
         """What torch can tell of this machine and of users' files. Waits for torch's import."""
         asked = messages.Message("probe", str(Path.cwd()), tuple(files))
-        return codec.decode(Probe, self._link.ask(asked))
+        self._known = probe = codec.decode(Probe, self._link.ask(asked))
+        return probe
 
     def examine(self, device: str, backends: Sequence[str]) -> Checkup:
         """Tries the toolchain, and each backend on `device`. This compiles, so it takes a while."""
@@ -68,7 +70,10 @@ class Runner:
         planning.check(request)
         if request.out:
             store.check_free(request.out)
-        probe = self.probe(planning.user_files(request))
+        # A probe initialises CUDA, which takes a while. Only users' files change between runs.
+        files, probe = planning.user_files(request), self._known
+        if files or probe is None or probe.gpu_error:
+            probe = self.probe(files)
         plan = replace(planning.make_plan(request, probe), python=self.python)
         return self._begin(plan, probe, request.out)
 

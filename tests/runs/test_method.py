@@ -148,6 +148,9 @@ def test_runs_on_one_gpu_share_compiling_and_measure_by_turns(tmp_path):
 
 def test_autotuning_comes_last_and_alone(sweep, tmp_path):
     file = write_file(tmp_path / "m.py", "def workload(): return nn.Identity(), torch.ones(1)")
-    run = sweep(file, backends=["max-autotune", "aot_eager"], profile=False, jobs=3)
-    tuned, plain = (cell_of(run, backend).state for backend in ("max-autotune", "aot_eager"))
+    backends = ["max-autotune", "aot_eager", "tensorrt"]
+    run = sweep(file, backends=backends, profile=False, jobs=3)
+    tuned, plain, missing = (cell_of(run, backend).state for backend in backends)
     assert tuned.started > plain.finished
+    assert missing.status == "unavailable"
+    assert missing.finished < tuned.started

@@ -48,12 +48,17 @@ def apply(choice: Choice, subject: Subject) -> Compiled:
     return _WITHOUT_DYNAMO[choice.name](subject)
 
 
+def missing_packages(choice: Choice) -> list[str]:
+    """As pip calls them. It imports nothing, so a process that will fork may ask."""
+    packages = choice.backend.packages
+    return [pip for name, pip in packages.items() if not importlib.util.find_spec(name)]
+
+
 def _obstacle(choice: Choice, device_type: str) -> str | None:
     backend = choice.backend
     if backend.gpu_only and device_type != "cuda":
         return f"{backend.name} needs a GPU"
-    missing = [pip for name, pip in backend.packages.items() if not importlib.util.find_spec(name)]
-    if missing:
+    if missing := missing_packages(choice):
         if device_type == "cuda":
             missing = [onnx.GPU_BUILD if pip == "onnxruntime" else pip for pip in missing]
         return f"not installed: pip install {' '.join(missing)}"
