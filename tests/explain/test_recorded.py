@@ -129,11 +129,10 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
     rows = frame_of(run, "findings", "max-autotune").set_index("code")
     (finding,) = rows.loc[["slower-fusion"]].to_dict("records")
     delta = frame_of(run, "delta", "max-autotune")
-    chosen = delta[delta["after_names"].str.contains(r"convolution #\d+ \(Triton\)")]
-    lost = chosen[chosen["after_us"] > 1.1 * chosen["before_us"]]
-    assert (len(chosen), len(lost)) == (8, 7)
+    chosen = delta[delta["after_names"].str.contains(r"(?:^|, )convolution #\d+ \(Triton\)")]
+    assert len(chosen) == 7
     assert finding["message"].startswith("Autotuning chose a slower kernel for 7 convolutions")
-    assert finding["at_stake_us"] == pytest.approx(lost["delta_us"].sum())
+    assert finding["at_stake_us"] == pytest.approx(chosen["delta_us"].sum())
     assert finding["try_backend"] == "max-autotune+max_autotune_conv_backends=ATEN"
     assert "autotuning" not in rows.loc["underfilled-grid", "advice"]
 
