@@ -97,6 +97,22 @@ def test_a_backend_without_provenance_is_matched_by_order_and_says_so(run, file)
     assert "matched-by-order" in [warning.code for warning in view.warnings]
 
 
+def test_a_scripted_function_is_matched_by_its_operators_and_counted_per_step(sweep, tmp_path):
+    file = write_file(
+        tmp_path / "m.py",
+        """
+        def workload():
+            layers = nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64), nn.Sigmoid()
+            return nn.Sequential(*layers), [torch.randn(256, 64) for _ in range(3)]
+        """,
+    )
+    rows = frame_of(sweep(file, backends=["torchscript"]), "delta", "torchscript")
+    rows = rows[rows["matched"]].set_index("module")
+    for module, name in (("1", "tanh"), ("3", "sigmoid")):
+        row = rows.loc[module, ["label", "before_names", "after_names"]]
+        assert row.tolist() == [f"{module}: {name}", f"aten::{name}", f"aten::{name}"]
+
+
 @pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
 def test_the_heavy_block_has_the_time(run, backend):
     layers = frame_of(run, "layers", backend).set_index("module")

@@ -35,9 +35,11 @@ def side_of(cell: Cell, eager: Cell) -> Side:
     if labels is None:
         raise UsageError(f"{cell.title} has no labels of modules and lines; its log says why")
     labels = with_copies_at_their_calls(labels, cell.texts)
-    labelled = read_units(read_trace(cell.folder.labelled_trace), labels)
-    if cell.plan.backend != EAGER:
-        settle = put_back if labels.sites else by_order
+    compiled = cell.plan.backend != EAGER
+    unlabelled = compiled and not labels.sites
+    labelled = read_units(read_trace(cell.folder.labelled_trace), labels, unlabelled)
+    if compiled:
+        settle = by_order if unlabelled else put_back
         labelled = settle(labelled, side_of(eager, eager).labelled)
     return carry(with_prepared_weights(labelled, cell.texts), trace)
 

@@ -30,12 +30,22 @@ def launch_order(trace: Trace) -> Array:
     return np.lexsort((start, issued))
 
 
-def read_units(trace: Trace, labels: Labels) -> Labelled:
+def _operator_calls(trace: Trace, inside_functions: bool) -> Array:
+    """For each row of `timed`, the row of `host` that is the operator called for it, or `NONE`."""
+    launch, is_operator = trace.timed["launch"].to_numpy(), of_kind(trace, HostKind.OPERATOR)
+    if not inside_functions:
+        return outermost(trace, is_operator, launch)
+    found = outermost(trace, is_operator & named(trace, r"\w+::\w+$"), launch)
+    return np.where(found == NONE, trace.timed["operator"].to_numpy(), found)
+
+
+def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> Labelled:
+    """TorchScript records a whole function as one operator, so it needs `inside_functions`."""
     host, launch = trace.host, trace.timed["launch"].to_numpy()
     names, shapes = host["name"].to_numpy(object), host["shapes"].to_numpy(object)
     start, sequence = host["start_ns"].to_numpy(), host["sequence"].to_numpy()
     step = trace.timed["step"].to_numpy()
-    operator = outermost(trace, of_kind(trace, HostKind.OPERATOR), launch)
+    operator = _operator_calls(trace, inside_functions)
     library = library_calls(trace)
     node = nearest(host["parent"].to_numpy(), named(trace, _BACKWARD_NODE), launch)
     marks = Marks(trace, labels)

@@ -94,7 +94,7 @@ def label_of(group: Group, matching: Matching) -> str:
     side, units = (matching.before, group.before) if group.before else (matching.after, group.after)
     if not side.trace.on_gpu:
         units = sorted(units, key=lambda unit: -side.step_us[unit])
-    return wording.group_label(group, units)
+    return wording.group_label(group, units, side.labelled.trace.step_count)
 
 
 def notices(comparison: Comparison) -> tuple[Notice, ...]:
@@ -113,15 +113,12 @@ def notices(comparison: Comparison) -> tuple[Notice, ...]:
 
 
 def _short_names(side: Side) -> dict[Unit, list[str]]:
-    """The kernels of each unit in one step."""
+    """The kernels of each unit, over all steps."""
     kernels = by_kernel(side.trace)
     short = dict(zip(kernels["name"], kernels["short_name"], strict=True))
-    timed = side.trace.timed
     found: dict[Unit, list[str]] = {}
-    step_of: dict[int, int] = {}
-    for index, name, step in zip(side.unit.tolist(), timed["name"], timed["step"], strict=True):
-        if step_of.setdefault(index, step) == step:
-            found.setdefault(side.units[index], []).append(short[name])
+    for index, name in zip(side.unit.tolist(), side.trace.timed["name"], strict=True):
+        found.setdefault(side.units[index], []).append(short[name])
     return found
 
 
@@ -142,7 +139,8 @@ def _row(
     for index, name in enumerate(("before", "after")):
         units, side = group.sides[index], matching.sides[index]
         row[f"{name}_kernels"] = sum(side.kernels[unit] for unit in units)
-        row[f"{name}_names"] = wording.listed(n for unit in units for n in names[index][unit])
+        kernels = (kernel for unit in units for kernel in names[index][unit])
+        row[f"{name}_names"] = wording.listed(kernels, side.trace.step_count)
     if key := matching.pivot.heaviest(group.keys):
         module = wording.common_module(key.place.module for key in group.keys)
         row |= {"phase": key.phase.value, "module": module}

@@ -1,6 +1,7 @@
 """Naming groups of work for people."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -14,9 +15,10 @@ UNMATCHED = "(unmatched)"
 _MOST_NAMES = 4
 
 
-def listed(names: Iterable[str]) -> str:
-    """Such as "mul x2, relu, +3 more"."""
-    parts = [name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items()]
+def listed(names: Iterable[str], steps: int) -> str:
+    """The calls of `steps` steps as those of one, such as "mul x2, relu, +3 more"."""
+    counts = {name: math.ceil(count / steps) for name, count in Counter(names).items()}
+    parts = [name if n == 1 else f"{name} x{n}" for name, n in counts.items()]
     more = len(parts) - _MOST_NAMES
     return ", ".join(parts if more <= 1 else [*parts[:_MOST_NAMES], f"+{more} more"])
 
@@ -31,13 +33,13 @@ def common_module(modules: Iterable[str]) -> str:
     return ".".join(names[0] for names in shared)
 
 
-def group_label(group: Group, units: list[Unit]) -> str:
+def group_label(group: Group, units: list[Unit], steps: int) -> str:
     """Where the work is and what it is, such as "layer1.0: batch_norm, relu_"."""
     if units[0].kind is Kind.INPUT_COPY:
         return "copying inputs for a CUDA graph's replay"
     # One `linear` is two units: its product, and the views and copies around that.
     calls = {unit.name for unit in units if unit.library}
-    what = listed(unit.name for unit in units if unit.library or unit.name not in calls)
+    what = listed((unit.name for unit in units if unit.library or unit.name not in calls), steps)
     if not group.keys:
         return f"{UNMATCHED} {what}"
     first = group.keys[0]
