@@ -14,19 +14,22 @@ pytestmark = pytest.mark.gpu
 
 BACKENDS = ("inductor", "reduce-overhead")
 BARE_LOOP = """
-import time, torch
+import statistics, time, torch
 def chain(a, b, c, d):
     return (a.relu() * b.tanh() + (c + 2).cos()) * d
 inputs = [torch.randn(2**24, device="cuda") for _ in range(4)]
 for step in (chain, torch.compile(chain)):
-    for count in (100, 2000):
+    # The median of several loops: a stall of the host spoils a single one.
+    loops, count = [], 500
+    for _ in range(21):
         torch.cuda.synchronize()
         began = time.perf_counter()
         with torch.no_grad():
             for _ in range(count):
                 step(*inputs)
         torch.cuda.synchronize()
-    print((time.perf_counter() - began) / count * 1e6)
+        loops.append((time.perf_counter() - began) / count * 1e6)
+    print(statistics.median(loops))
 """
 
 
