@@ -63,6 +63,18 @@ def doubts(cell: Cell) -> list[Notice]:
     return found
 
 
+def host_shift(cell: Cell, baseline: Cell) -> list[Notice]:
+    """Two cells of one work each timed eager. If those times differ, the machine changed."""
+    ours, theirs = eager_wall_us(cell), eager_wall_us(baseline)
+    if not (ours and theirs) or max(ours / theirs, theirs / ours) <= _DRIFT:
+        return []
+    message = (
+        f"eager took {ours / theirs:.2f}x as long beside it as in the {baseline.plan.backend} "
+        "cell, so compare speed-ups and not wall times"
+    )
+    return [Notice("drift-between-cells", message)]
+
+
 def slow_profile(cell: Cell) -> list[Notice]:
     """Kernel time cannot exceed wall time, unless the two were taken in different conditions."""
     wall = wall_us(cell)

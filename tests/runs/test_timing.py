@@ -12,6 +12,8 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.capture import nvml, timing
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.views.selection import Selection
+from compiletui.profiling.views.sources import RunSource
 from tests.support import cell_of, frame_of, recorded
 from tests.tui import staging
 
@@ -59,6 +61,21 @@ def test_eager_that_differs_from_itself_is_reported():
         return [notice.code for notice in measures.doubts(cell_of(run, "eager"))]
 
     assert (codes(staging.EAGER_US), codes(staging.EAGER_US // 2)) == ([], ["control-failed"])
+
+
+@pytest.mark.parametrize(("factor", "shifted"), [(0.5, True), (1.1, False), (2, True)])
+def test_a_host_that_changed_speed_between_cells_is_reported(factor, shifted):
+    run = staging.finished()
+    slowed = {"eager_us": staging.EAGER_US * factor, "trace": "reduce-overhead"}
+    staging.put(run, "reduce-overhead", Status.OK, 400, **slowed)
+
+    def is_warned(view, against):
+        chosen = Selection(backends=("reduce-overhead",), against=against)
+        warnings = RunSource(run).view(view, chosen).warnings
+        return "drift-between-cells" in [warning.code for warning in warnings]
+
+    assert is_warned("summary", "eager") == is_warned("why", "inductor") == shifted
+    assert not is_warned("why", "eager")
 
 
 def test_kernels_that_outlast_the_wall_time_are_reported():

@@ -37,7 +37,7 @@ def planned(backends, name="staged", workloads=("resnet18",), device="cuda:0"):
     return run
 
 
-def put(run, backend, status, wall_us=None, *, trace=None, log="", **state):
+def put(run, backend, status, wall_us=None, *, trace=None, log="", eager_us=EAGER_US, **state):
     for plan in run.plan.cells:
         if plan.backend != backend:
             continue
@@ -46,7 +46,7 @@ def put(run, backend, status, wall_us=None, *, trace=None, log="", **state):
         folder.log.write_text(log)
         if wall_us:
             wobble = (0.99, 1, 1.01) * 4
-            sides = (Samples(tuple(us * w for w in wobble), 10) for us in (EAGER_US, wall_us))
+            sides = (Samples(tuple(us * w for w in wobble), 10) for us in (eager_us, wall_us))
             folder.timing.write(Timing(*sides))
             folder.check.write(Check(Outcome.PASSED if status is Status.OK else Outcome.FAILED))
         if trace:

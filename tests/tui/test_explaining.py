@@ -6,6 +6,8 @@ They are recorded again from time to time, so these journeys rely on no exact ti
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pytest
+
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import planning
 from compiletui.tui.session import Session
@@ -73,14 +75,21 @@ async def test_a_graph_break_is_shown_at_its_line_and_any_backend_can_be_the_bas
         await user.sees("inductor vs reduce-overhead", "slower")
 
 
-async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(no_runner, monkeypatch):
+@pytest.mark.parametrize(
+    ("eager_us", "gained"),
+    [(1000, "2.00x faster, wall 800.0 us → 400.0 us"), (2000, "4.00x faster, busy ")],
+    ids=["a steady host", "a host that slowed"],
+)
+async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(
+    no_runner, monkeypatch, eager_us, gained
+):
     def add(run, beside, backend, params):
         (cell,) = beside
         wanted = replace(cell.plan, backend=backend, params={**cell.plan.params, **(params or {})})
         run.folder.plan.write(
             replace(run.plan, cells=planning.with_cells(run.plan.cells, [wanted]))
         )
-        staging.put(run, backend, Status.OK, 400, trace="reduce-overhead")
+        staging.put(run, backend, Status.OK, 400, trace="reduce-overhead", eager_us=eager_us)
 
     run = staging.planned(["eager", "inductor"])
     staging.put(run, "eager", Status.OK, 1000, trace="eager")
@@ -91,6 +100,6 @@ async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(no_runner, m
         await user.press("enter")
         await user.sees("host-bound", "t tries reduce-overhead", "t try it")
         await user.press("t")
-        await user.sees("Tried reduce-overhead: 2.00x faster, wall 800.0 us → 400.0 us")
+        await user.sees(f"Tried reduce-overhead: {gained}")
         await user.press("escape")
-        await user.sees("3 ok", "2.50x faster")
+        await user.sees("3 ok", f"{eager_us / 400:.2f}x faster")

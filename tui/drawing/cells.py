@@ -89,9 +89,12 @@ def trial(
         if gain
         else []
     )
+    shown = {"wall": "wall_us", "busy": "busy_us"}
+    if gain and measures.host_shift(tried, cell):
+        del shown["wall"]
     changes = [
         f"{label} {figure(old, name)} → {figure(new, name)}"
-        for label, name in (("wall", "wall_us"), ("busy", "busy_us"))
+        for label, name in shown.items()
         if figure(old, name) and figure(new, name)
     ]
     return line(start, *said, ", ".join(changes))

@@ -57,6 +57,7 @@ def summary(cells: Sequence[Cell], selection: Selection, featured: Sequence[str]
             # A damaged timing already has its warning.
             with contextlib.suppress(InputError):
                 row = row | _speedup(cell, baseline)
+                notices += tuple(measures.host_shift(cell, baseline) if baseline else ())
         rows.append(row)
         warnings += [Notice(n.code, f"{cell.title}: {n.message}") for n in notices]
     on_cpu = all(cell.plan.device == "cpu" for cell in shown)
