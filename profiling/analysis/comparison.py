@@ -46,9 +46,15 @@ class Comparison:
         return self.eager.folder.limits.read()
 
     @property
+    def paired(self) -> bool:
+        """Whether the baseline is eager, which the cell timed beside itself."""
+        return self.baseline.plan.id == self.eager.plan.id
+
+    @property
     def walls_us(self) -> tuple[float, float] | None:
         """Both sides' wall times. Eager's is the one that this cell took beside its own."""
-        paired = self.baseline.plan.id == self.eager.plan.id
-        before = measures.eager_wall_us(self.cell) if paired else measures.wall_us(self.baseline)
+        before = (
+            measures.eager_wall_us(self.cell) if self.paired else measures.wall_us(self.baseline)
+        )
         after = measures.wall_us(self.cell)
         return None if before is None or after is None else (before, after)

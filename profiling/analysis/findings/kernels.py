@@ -71,11 +71,9 @@ def slower_template(evidence: Evidence) -> Iterator[Finding]:
         return
     matching = comparison.matching
     for family, option in _CANDIDATES.items():
+        chosen = {g: matching.micros(g) for g in matching.groups if _has_template(g, family)}
         lost = {
-            group: (before, after)
-            for group in matching.groups
-            for before, after in [matching.micros(group)]
-            if _has_template(group, family) and after > _SLOWER * before > 0
+            group: (old, new) for group, (old, new) in chosen.items() if new > _SLOWER * old > 0
         }
         before, after = (sum(pair[side] for pair in lost.values()) for side in (0, 1))
         if after - before <= _NOTICEABLE * sum(matching.after.step_us.values()):

@@ -8,7 +8,6 @@ from compiletui.errors import UsageError
 from compiletui.nouns import counted
 from compiletui.profiling.analysis import host, intervals, measures
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Verdict
@@ -80,9 +79,7 @@ def why(comparison: Comparison) -> View:
     ]
     table = pd.concat([rows, pd.DataFrame(extra).assign(is_family=False)])
     sentence = _sentence(comparison, rows, before, after)
-    # Against eager, both wall times are this cell's own.
-    paired = comparison.baseline.plan.backend == EAGER
-    shift = [] if paired else measures.host_shift(comparison.cell, comparison.baseline)
+    shift = [] if comparison.paired else measures.host_shift(comparison.cell, comparison.baseline)
     return View.of("why", COLUMNS, table, sentence, (*by_family.warnings, *shift))
 
 
