@@ -63,6 +63,7 @@ def main() -> None:
         with Runner() as runner:
             runner.probe()
             began = time.perf_counter()
+            runner.probe()  # As the TUI does on the key, to learn that its runner still lives.
             starting.follow(run := runner.start(request))
             from_key = time.perf_counter() - began
         _compare("from an open TUI", from_key, run, f"{scratch}/first", target=0.5)
