@@ -14,7 +14,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiletui.profiling.capture import host, processes
+from compiletui.profiling import machine
+from compiletui.profiling.capture import processes
 
 PACKAGES = ("numpy", "torch", "sympy", "mpmath", "networkx", "triton", "torchvision")
 """In the order of their import."""
@@ -29,7 +30,7 @@ def helpers_for(package: str) -> int:
         return 0
     if not sys.dont_write_bytecode and os.access(Path(spec.origin).parent, os.W_OK):
         return 0
-    helpers = min(_MOST_HELPERS, host.usable_cores() // 2)
+    helpers = min(_MOST_HELPERS, machine.usable_cores() // 2)
     return helpers if helpers > 1 else 0
 
 

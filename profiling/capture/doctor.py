@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import torch
 
+from compiletui.profiling import machine
 from compiletui.profiling.backends import Choice
 from compiletui.profiling.capture import (
     compilers,
     failures,
-    host,
     inductor,
     processes,
     subject,
@@ -50,7 +50,7 @@ class _Child:
 def examine(device: str, backends: Iterable[str], answer: int) -> Checkup:
     """`answer` is a descriptor that the children must not keep open."""
     trials = _TOOLCHAIN | {name: functools.partial(_backend, name) for name in backends}
-    at_once = min(host.usable_cores(), _MOST_AT_ONCE)
+    at_once = min(machine.usable_cores(), _MOST_AT_ONCE)
     running: deque[_Child] = deque()
     results = {}
     for name, trial in trials.items():

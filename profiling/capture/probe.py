@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import torch
 
-from compiletui.profiling.capture import compilers, failures, host, processes
+from compiletui.profiling import machine
+from compiletui.profiling.capture import compilers, failures, processes
 from compiletui.profiling.capture.compilers import dynamo
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.environment import Device, Environment, Probe, Signature
@@ -40,7 +41,7 @@ def probe(files: Sequence[str], answer: int) -> Probe:
     ]
     kinds = ("cuda", "cpu") if gpus else ("cpu",)
     return Probe(
-        environment=_environment((*devices, host.describe())),
+        environment=_environment((*devices, machine.describe())),
         gpu_error=problem,
         gpu_uuids={f"cuda:{index}": f"GPU-{gpu.uuid}" for index, gpu in enumerate(gpus)},
         backends={kind: compilers.availability(kind) for kind in kinds},

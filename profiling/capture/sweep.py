@@ -21,8 +21,8 @@ from compiletui.errors import InputError
 from compiletui.profiling.backends import EAGER, Choice
 from compiletui.profiling.capture import caches, compilers, processes, worker
 from compiletui.profiling.capture.assignment import Assignment
-from compiletui.profiling.capture.host import usable_cores
 from compiletui.profiling.capture.turns import GRANTED, DeviceLock, Turn
+from compiletui.profiling.machine import usable_cores
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import CellState, Status

@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from typing import Self
 
 from compiletui.errors import InputError
+from compiletui.profiling import machine
 from compiletui.profiling.trace.batch import Batch, read_batch
 from compiletui.profiling.trace.repair import EndsInsideEvent
 
@@ -28,9 +29,8 @@ _SETTINGS = {
 }
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(cores, _MOST_WORKERS)
+def useful_size() -> int:
+    return min(machine.usable_cores(), _MOST_WORKERS)
 
 
 class Pool:

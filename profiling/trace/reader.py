@@ -11,7 +11,7 @@ from compiletui.profiling.trace.damage import describe
 from compiletui.profiling.trace.fingerprint import fingerprint
 from compiletui.profiling.trace.gather import Gathered
 from compiletui.profiling.trace.model import Trace
-from compiletui.profiling.trace.pool import Pool, usable_cores
+from compiletui.profiling.trace.pool import Pool, useful_size
 from compiletui.profiling.trace.scan import SLICE_BYTES, Progress, scanning
 
 # Below this, starting workers takes longer than they save.
@@ -48,7 +48,7 @@ def decode_trace(
     with scanning(path, progress, slice_bytes) as scan, ExitStack() as stack:
         if workers is None:
             expanded = path.stat().st_size * (_USUAL_EXPANSION if scan.compressed else 1)
-            workers = usable_cores() if expanded > _PARALLEL_BYTES else 1
+            workers = useful_size() if expanded > _PARALLEL_BYTES else 1
         submit = stack.enter_context(Pool(workers)).submit if workers > 1 else None
         for batch in scan.results(read_batch, submit, ahead=(workers - 1) * 2 * _SLICES_PER_WORKER):
             gathered.add(batch)

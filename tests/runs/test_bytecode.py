@@ -22,8 +22,9 @@ children = Path(f"/proc/self/task/{os.getpid()}/children").read_text()
 print(big.part.answer, sys.pycache_prefix, children)
 """
 COUNTING = """
-from compiletui.profiling.capture import bytecode, host
-host.usable_cores = lambda: {cores}
+from compiletui.profiling import machine
+from compiletui.profiling.capture import bytecode
+machine.usable_cores = lambda: {cores}
 print(bytecode.helpers_for("big"))
 """
 
