@@ -6,6 +6,7 @@ Needs a GPU. One sweep is timed from the request to a runner that has torch impo
 has, and one from the start of its command. After each, the script takes as many timing samples.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -53,18 +54,18 @@ def plain(samples: dict[str, tuple[int, int, int]], folder: Path) -> None:
 def main() -> None:
     from compiletui.profiling.runs import starting, store
     from compiletui.profiling.runs.request import Request
-    from compiletui.profiling.runs.runner import Runner
+    from compiletui.tui.session import Session
 
     params = {"batch": (str(BATCH),), "size": (str(SIZE),)}
     request = Request(("resnet18",), backends=BACKENDS, params=params, device="cuda:0")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["COMPILETUI_HOME"] = scratch
         _empty_caches(f"{scratch}/open")
-        with Runner() as runner:
-            runner.probe()
+        with contextlib.closing(Session()) as session:
+            session.probe(None, ())
             began = time.perf_counter()
-            runner.probe()  # As the TUI does on the key, to learn that its runner still lives.
-            starting.follow(run := runner.start(request))
+            session.wait_for_torch(None)
+            starting.follow(run := session.start(request))
             from_key = time.perf_counter() - began
         _compare("from an open TUI", from_key, run, f"{scratch}/first", target=0.5)
         _empty_caches(f"{scratch}/command")

@@ -97,7 +97,7 @@ def open_run(shell: "Compiletui", run: "Run", in_place: bool = False) -> None:
 
 def start_run(shell: "Compiletui", request: Request) -> None:
     def work(progress: Progress) -> PageMaker:
-        shell.session.probe(request.python, ())
+        shell.session.wait_for_torch(request.python)
         progress(0)  # Raises if the user gave up meanwhile, so that no unseen run starts.
         return read_sources([str(shell.session.start(request).folder.path)], progress)
 

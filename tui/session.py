@@ -25,6 +25,8 @@ class Session:
         from compiletui.profiling.runs.runner import Runner  # Not before the first frame.
 
         with self._starting:
+            if python in self._runners and self._runners[python].ended:
+                self._discard(python)
             if python not in self._runners:
                 self._runners[python] = Runner(python)
             return self._runners[python]
@@ -36,6 +38,10 @@ class Session:
             # The runner may have died. The next attempt gets a new one.
             self._discard(python)
             raise
+
+    def wait_for_torch(self, python: str | None) -> None:
+        if not self.runner(python).ready:
+            self.probe(python, ())
 
     def start(self, request: Request) -> Run:
         run = self.runner(request.python).start(request)

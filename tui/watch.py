@@ -92,7 +92,7 @@ class Watch:
         session, python = self._shell.session, self.board.plan.python
 
         def work(progress: Progress) -> T:
-            session.probe(python, ())
+            session.wait_for_torch(python)
             progress(0)  # Raises if the user gave up meanwhile.
             return request(session.runner(python))
 

@@ -29,13 +29,17 @@ class ChildLink:
         self._socket, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         with theirs:
-            _detach(
+            self._process = _detach(
                 [python, str(_BOOT), str(cache_folder()), "serve", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
             )
+
+    @property
+    def ended(self) -> bool:
+        return self._process.returncode is not None
 
     def ask(self, message: Message) -> bytes:
         reading, writing = os.pipe()
@@ -88,6 +92,10 @@ class LauncherLink:
             stderr=subprocess.STDOUT,
             bufsize=0,
         )
+
+    @property
+    def ended(self) -> bool:
+        return self._process.returncode is not None
 
     def ask(self, message: Message) -> bytes:
         assert self._process.stdout is not None

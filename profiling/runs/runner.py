@@ -54,6 +54,16 @@ class Runner:
     def close(self) -> None:
         self._link.close()
 
+    @property
+    def ended(self) -> bool:
+        """Whether its process has gone, so that it can answer nothing more."""
+        return self._link.ended
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has imported torch, as far as its answers have shown."""
+        return self._known is not None
+
     def probe(self, files: Sequence[str] = ()) -> Probe:
         """What torch can tell of this machine and of users' files. Waits for torch's import."""
         asked = messages.Message("probe", str(Path.cwd()), tuple(files))

@@ -1,5 +1,6 @@
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -128,6 +129,7 @@ async def test_gpus_show_their_free_memory_and_who_is_using_them(no_runner, monk
 async def test_running_waits_for_torch_and_giving_up_starts_nothing(no_runner, monkeypatch):
     imported, started = threading.Event(), []
     monkeypatch.setattr(Session, "probe", lambda *_: imported.wait() and no_runner[0])
+    monkeypatch.setattr(Session, "runner", lambda *_: SimpleNamespace(ready=False))
     monkeypatch.setattr(Session, "start", lambda _, request: started.append(request))
     threads = set(threading.enumerate())
     async with using() as user:
