@@ -26,6 +26,7 @@ from compiletui.tui.session import Session
 from compiletui.tui.widgets.canvas import Canvas
 
 _BLINK_S = 0.08
+_TALL_LINES = 36
 
 
 class Compiletui(App[None], inherit_bindings=False):
@@ -33,7 +34,7 @@ class Compiletui(App[None], inherit_bindings=False):
     CSS_PATH = "layout.tcss"
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]  # noqa: RUF012
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (_TALL_LINES, "-tall")]  # noqa: RUF012
 
     def __init__(self, first: Callable[[Preferences], Frame]) -> None:
         super().__init__(ansi_color=True)
@@ -50,6 +51,10 @@ class Compiletui(App[None], inherit_bindings=False):
     @property
     def frame(self) -> Frame:
         return cast(Frame, self.screen)
+
+    @property
+    def is_short(self) -> bool:
+        return self.size.height < _TALL_LINES
 
     def get_default_screen(self) -> Frame:
         return self._first(self.preferences)

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from compiletui.profiling.analysis.attribution.carrying import replayed
 from compiletui.profiling.analysis.idle import synchronizations
 from compiletui.profiling.analysis.ranges import named, of_kind
+from compiletui.profiling.analysis.replays import replayed
 from compiletui.profiling.trace.kinds import GRAPH_CALL
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 

@@ -6,8 +6,11 @@ import pandas as pd
 from compiletui.profiling.analysis.families import Family, classify, families_fused_in
 from compiletui.profiling.analysis.fusion import parse_fusion
 from compiletui.profiling.analysis.names import fusion_name, short_name, told_apart
+from compiletui.profiling.analysis.replays import input_copies
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import Trace
+
+INPUT_COPIES = "CUDA graph input copies"
 
 
 def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
@@ -64,4 +67,12 @@ def family_labels(*traces: Trace) -> list["pd.Series[str]"]:
     return [
         pd.Series(pd.Categorical.from_codes(codes[family.cat.codes], pd.Index(distinct)))
         for family in families
+    ]
+
+
+def cause_labels(*traces: Trace) -> list["pd.Series[str]"]:
+    """As `family_labels`, but the copies that feed a CUDA graph stand apart from the model's."""
+    return [
+        labels.cat.add_categories(INPUT_COPIES).mask(input_copies(trace), INPUT_COPIES)
+        for trace, labels in zip(traces, family_labels(*traces), strict=True)
     ]

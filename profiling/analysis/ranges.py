@@ -12,6 +12,14 @@ MODULE_PREFIX = "nn.Module: "
 _AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 
 
+def launch_order(trace: Trace) -> Array:
+    """The rows of `timed` as the host issued them, which streams cannot shuffle."""
+    timed = trace.timed
+    launch, start = timed["launch"].to_numpy(), timed["start_ns"].to_numpy()
+    issued = np.where(launch == NONE, start, look_up(trace.host["start_ns"].to_numpy(), launch))
+    return np.lexsort((start, issued))
+
+
 def of_kind(trace: Trace, *kinds: HostKind) -> Array:
     """A mask over `host`."""
     return trace.host["kind"].isin(kinds).to_numpy(bool)

@@ -66,6 +66,23 @@ def test_a_loss_is_not_worded_as_the_inverse_of_the_speed_up_beside_it():
     assert re.match(r"Takes 1\.\d\dx as long, mostly on the host", sentence)
 
 
+def test_why_names_a_cuda_graphs_input_copies_and_what_they_take_from_the_gain():
+    run = recorded("pointwise")
+    view = RunSource(run).cell_view("why", cell_of(run, "reduce-overhead"))
+    copies = view.frame.set_index("label").loc["CUDA graph input copies"]
+    (finding,) = findings("replayed pointwise", "input-copies")
+    assert (copies["before_kernels"], copies["after_kernels"]) == (0, 4)
+    assert copies["after_us"] == pytest.approx(finding["at_stake_us"])
+    assert view.caption.endswith(f"; CUDA graph input copies added {copies['after_us']:.1f} us.")
+    assert ";" not in RunSource(run).cell_view("why", cell_of(run, "inductor")).caption
+
+
+def test_input_copies_do_not_count_against_the_fusions():
+    causes = (frame_of(recorded("gpt-train"), "why", backend) for backend in BOTH)
+    plain, replayed = (rows[rows["label"].str.contains("pointwise")] for rows in causes)
+    assert plain["after_kernels"].tolist() == replayed["after_kernels"].tolist()
+
+
 def test_a_quiet_gpu_is_not_called_noisy():
     assert findings("pointwise", "noisy") == []
 

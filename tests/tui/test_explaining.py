@@ -16,6 +16,17 @@ from tests.tui import staging
 from tests.tui.driving import using
 
 
+async def test_a_short_terminal_shows_the_largest_cause_and_each_cause_opens():
+    async with using(recorded("resnet18").folder.path) as user:
+        await user.sees("faster")
+        await user.press("right enter")
+        await user.sees("by cause", "reduce-overhead vs eager")
+        assert "GPU idle" in user.cursor
+        await user.type("/input")
+        await user.press("enter enter")
+        await user.sees("CUDA graph input copies", "Fusions that hold", "0 → 1")
+
+
 async def test_enter_drills_from_a_run_to_generated_code_and_escape_comes_back():
     async with using(recorded("resnet18").folder.path, size=(120, 40)) as user:
         await user.sees("faster", "GPU time")
@@ -94,7 +105,7 @@ async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(
     run = staging.planned(["eager", "inductor"])
     staging.put(run, "eager", Status.OK, 1000, trace="eager")
     staging.put(run, "inductor", Status.OK, 800, trace="inductor")
-    monkeypatch.setattr(Session, "runner", lambda *_: SimpleNamespace(add=add))
+    monkeypatch.setattr(Session, "runner", lambda *_: SimpleNamespace(ready=True, add=add))
     async with using("last") as user:
         await user.sees("2 ok")
         await user.press("enter")

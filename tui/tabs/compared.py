@@ -14,7 +14,7 @@ from compiletui.tui.widgets.document import Content
 
 
 class ComparedTab(NamedViewTab):
-    """For `families`, and the `delta` of two traces."""
+    """For `families`, `why`, and the `delta` of two traces."""
 
     def members(self, rows: ViewRows, row: int) -> Members:
         """On a thread."""
@@ -22,7 +22,8 @@ class ComparedTab(NamedViewTab):
         traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
         if rows.view.name == "delta":
             return Members(drill.of_delta(*traces, label, rows.value(row, "shapes")))
-        return Members(drill.of_family(*traces, label))
+        behind = drill.of_cause if rows.view.name == "why" else drill.of_family
+        return Members(behind(*traces, label))
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         subject, members = self.scope.subject, self.members(rows, row)

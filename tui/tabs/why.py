@@ -58,6 +58,8 @@ class WhyTab(ComparedTab):
     def fetch(self) -> ViewRows:
         subject = self.scope.subject
         view = subject.view("why")
+        if self.shell.is_short:
+            view = why.largest_first(view)  # So that what scrolls out of sight matters least.
         self._labelled = is_labelled(subject)
         names = subject.against, subject.cell.plan.backend
         self._balances = dict(zip(names, why.balances(subject.comparison), strict=True))
@@ -86,7 +88,7 @@ class WhyTab(ComparedTab):
 
     def _headline(self, width: int) -> list[Line]:
         cell, board = self.scope.subject.cell, self._watched.board
-        most = 3 if self.app.size.height < 36 else 8
+        most = 3 if self.shell.is_short else 8
         lines = race(board, cell, self._balances, most, width - 2)
         if trouble := cells.trouble(cell, width - 2):
             lines += trouble
@@ -116,7 +118,7 @@ class WhyTab(ComparedTab):
             scope = CellScope(subject)
             self.shell.show(SubjectPage("the host", scope, [NamedViewTab(scope, "host")]))
         elif self._labelled:
-            open_fusions(self.shell, label, subject, partial(delta.of_family, label=label))
+            open_fusions(self.shell, label, subject, partial(delta.of_cause, label=label))
         else:
             super().open_row()
 

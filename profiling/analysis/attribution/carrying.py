@@ -8,21 +8,12 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution import alignment
 from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Side, Unit
-from compiletui.profiling.analysis.attribution.units import launch_order
 from compiletui.profiling.analysis.operators import host_text
-from compiletui.profiling.analysis.ranges import named, of_kind, outermost
+from compiletui.profiling.analysis.ranges import launch_order
+from compiletui.profiling.analysis.replays import input_copies
 from compiletui.profiling.records.labels import Phase, Place
 from compiletui.profiling.trace.batch import Array
-from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import look_up
-
-_REPLAY = r"(cuda|cu|hip)GraphLaunch"
-_COPIES_INPUTS = r"aten::(_foreach_copy_|copy_|fill_)$"
-
-
-def replayed(trace: Trace) -> Array:
-    """Which rows of `timed` ran inside a CUDA graph."""
-    return look_up(named(trace, _REPLAY), trace.timed["launch"].to_numpy(), False)
+from compiletui.profiling.trace.model import NONE, Trace
 
 
 def steps_of(trace: Trace) -> list[Array]:
@@ -48,7 +39,7 @@ def carry(labelled: Labelled, trace: Trace) -> Side:
     units = [*labelled.units, copies, Unit(Kind.UNPLACED, "not in the labelled step")]
     unit = np.full(len(trace.timed), len(units) - 1)
     twin = np.full(len(trace.timed), NONE)
-    is_copy = _input_copies(trace)
+    is_copy = input_copies(trace)
     unit[is_copy] = len(units) - 2
     ours, theirs = signatures(trace), signatures(labelled.trace)
     models = steps_of(labelled.trace)
@@ -67,23 +58,3 @@ def carry(labelled: Labelled, trace: Trace) -> Side:
             if len(candidates) == 1:
                 unit[rows[extra.start : extra.stop]] = candidates.pop()
     return Side(trace, labelled, units, unit, twin)
-
-
-def _input_copies(trace: Trace) -> Array:
-    """The copies that the code which replays a graph launches just before it does."""
-    in_graph = replayed(trace)
-    found = np.zeros(len(in_graph), bool)
-    if not in_graph.any():
-        return found
-    launch, parent = trace.timed["launch"].to_numpy(), trace.host["parent"].to_numpy()
-    operator = outermost(trace, of_kind(trace, HostKind.OPERATOR), launch)
-    copying = look_up(named(trace, _COPIES_INPUTS), operator, False)
-    replayer = None
-    for row in launch_order(trace)[::-1].tolist():
-        if in_graph[row]:
-            replayer = parent[launch[row]]
-        elif copying[row] and parent[operator[row]] == replayer:
-            found[row] = True
-        else:
-            replayer = None
-    return found

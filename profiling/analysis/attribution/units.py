@@ -6,11 +6,11 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Unit, library_of
-from compiletui.profiling.analysis.ranges import named, of_kind, outermost
+from compiletui.profiling.analysis.ranges import launch_order, named, of_kind, outermost
 from compiletui.profiling.records.labels import Labels, Mark, Phase, Site
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import look_up, nearest
+from compiletui.profiling.trace.nesting import nearest
 
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
 
@@ -20,14 +20,6 @@ def library_calls(trace: Trace) -> Array:
     names = trace.host["name"].cat
     is_library = np.array([library_of(name) is not None for name in names.categories], bool)
     return outermost(trace, is_library[names.codes], trace.timed["launch"].to_numpy())
-
-
-def launch_order(trace: Trace) -> Array:
-    """The rows of `timed` as the host issued them, which streams cannot shuffle."""
-    timed = trace.timed
-    launch, start = timed["launch"].to_numpy(), timed["start_ns"].to_numpy()
-    issued = np.where(launch == NONE, start, look_up(trace.host["start_ns"].to_numpy(), launch))
-    return np.lexsort((start, issued))
 
 
 def _operator_calls(trace: Trace, inside_functions: bool) -> Array:

@@ -1,6 +1,6 @@
 """The change in wall time, in parts that add up, and where the host's time goes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -8,17 +8,19 @@ from compiletui.errors import UsageError
 from compiletui.nouns import counted
 from compiletui.profiling.analysis import host, intervals, measures
 from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.analysis.kernels import cause_labels
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces import sides
-from compiletui.profiling.views.traces.families import families
 from compiletui.profiling.views.units import duration
 
 IDLE = "GPU idle"
 OVERLAP = "kernels overlapping"
 OUTSIDE = "outside operators"
+_WORTH_NAMING = 0.25
+"""The share of the main cause that a cause on the other side must undo."""
 
 COLUMNS = (
     *sides.COLUMNS,
@@ -65,8 +67,9 @@ def balances(comparison: Comparison) -> tuple[Balance, Balance]:
 
 def why(comparison: Comparison) -> View:
     """Its caption is the answer in one sentence."""
-    by_family = families(comparison.before, comparison.after)
-    rows = by_family.frame.assign(is_family=True)
+    traces = comparison.before, comparison.after
+    first, second = cause_labels(*traces)
+    rows = sides.side_by_side(*traces, {"label": first}, {"label": second}).assign(is_family=True)
     before, after = balances(comparison)
     rest = {
         OVERLAP: (before.busy_us - rows["before_us"].sum(), after.busy_us - rows["after_us"].sum()),
@@ -80,7 +83,13 @@ def why(comparison: Comparison) -> View:
     table = pd.concat([rows, pd.DataFrame(extra).assign(is_family=False)])
     sentence = _sentence(comparison, rows, before, after)
     shift = [] if comparison.paired else measures.host_shift(comparison.cell, comparison.baseline)
-    return View.of("why", COLUMNS, table, sentence, (*by_family.warnings, *shift))
+    return View.of("why", COLUMNS, table, sentence, (*sides.warnings_of(*traces), *shift))
+
+
+def largest_first(view: View) -> View:
+    """`why`, with the idle time ranked among the kernels."""
+    frame = view.frame.sort_values("delta_us", key=lambda delta: -delta.abs(), kind="stable")
+    return replace(view, frame=frame.reset_index(drop=True))
 
 
 def host_time(comparison: Comparison) -> View:
@@ -116,13 +125,18 @@ def _sentence(comparison: Comparison, rows: pd.DataFrame, before: Balance, after
     in_kernels, in_idle = after.busy_us - before.busy_us, after.idle_us - before.idle_us
     if rows.empty or sign * in_idle > sign * in_kernels:
         return f"{headline}, mostly on the host: {_host_cause(comparison, before, after)}; {work}."
-    top = rows.sort_values("delta_us", ascending=sign < 0).iloc[0]
+    ranked = rows.sort_values("delta_us", ascending=sign < 0)
+    top, last = ranked.iloc[0], ranked.iloc[-1]
     noun = "kernel" if comparison.after.on_gpu else "operator"
     count = counted(top["before_kernels"], noun)
     cause = "through fusion" if ", " in top["label"] and sign < 0 else f"in {top['label']}"
+    offset = ""
+    if -sign * last["delta_us"] > _WORTH_NAMING * abs(top["delta_us"]):
+        verb = "added" if sign < 0 else "saved"
+        offset = f"; {last['label']} {verb} {duration(abs(last['delta_us']))}"
     return (
         f"{headline}, mostly {cause}: {count} of {duration(top['before_us'])} became "
-        f"{top['after_kernels']:.0f} of {duration(top['after_us'])}."
+        f"{top['after_kernels']:.0f} of {duration(top['after_us'])}{offset}."
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from compiletui.profiling.analysis.compare import match
 from compiletui.profiling.analysis.families import classify
-from compiletui.profiling.analysis.kernels import family_labels
+from compiletui.profiling.analysis.kernels import cause_labels, family_labels
 from compiletui.profiling.analysis.operators import NO_LAUNCH, callers, host_text
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import View
@@ -27,6 +27,12 @@ def in_family(trace: Trace, family: str) -> View:
 def of_family(before: Trace, after: Trace, label: str) -> list[View]:
     """For a row of `families`: each side's kernels."""
     sides = zip((before, after), family_labels(before, after), strict=True)
+    return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
+
+
+def of_cause(before: Trace, after: Trace, label: str) -> list[View]:
+    """For a row of `why`: each side's kernels."""
+    sides = zip((before, after), cause_labels(before, after), strict=True)
     return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
 
 
