@@ -40,7 +40,8 @@ _LIBRARIES = {
 _GENERATED = re.compile(
     r"xmma_|^nvjet|^(Custom_)?Cijk_|^cutlass(3x)?_|(ampere|volta|turing|maxwell)_|sdpa_sm|^bmm_"
 )
-_ROLE = re.compile(r"(?<![a-z])(fprop|dgrad|wgrad)|(bprop)|(scudnn|hcudnn|fp16_s\d+cudnn)|gemm")
+_CONVOLUTION_PASS = re.compile(r"(?<![a-z])(?:fprop|dgrad|wgrad)")
+_OLD_CONVOLUTION = re.compile(r"scudnn|hcudnn|fp16_s\d+cudnn")
 _TILE = re.compile(r"(?:_|tilesize|MT|_t)(\d{2,}x\d+(?:x\d+)?)")
 _LAYOUT = re.compile(r"_([nt]{2}|[NT]{3})(?:_|$)")
 _TRAITS = re.compile(
@@ -167,13 +168,12 @@ def _describe(function: str, arguments: str) -> Iterable[str]:
 
 
 def _generated(name: str) -> Iterable[str]:
-    role = _ROLE.search(name.replace("implicit_gemm", "").replace("implicitgemm", ""))
     if "sdpa" in name:
         yield "attention backward" if "bprop" in name else "attention"
-    elif role and (role[1] or role[3]):
-        yield f"conv {role[1] or ''}".strip()
+    elif which := _CONVOLUTION_PASS.search(name):
+        yield f"conv {which[0]}"
     else:
-        yield "gemm"
+        yield "conv" if _OLD_CONVOLUTION.search(name) else "gemm"
     if "sdpa" not in name:  # cuDNN's attention says f16 for bfloat16 too.
         yield "tf32" if re.search("tf32|tensorop_s1688gemm", name) else _type(name)
     for pattern in (_TILE, _LAYOUT):

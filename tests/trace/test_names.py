@@ -15,6 +15,11 @@ SUM = (
     "float, at::native::sum_functor<float, float, float>::operator()>, unsigned int> >(ReduceOp)"
 )
 FPROP = "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc_tilesize64x128x32_g1_cudnn"
+WGRAD = (
+    "_ZN17cutlass__5x_cudnn6KernelINS_4conv6kernel23ImplicitGemmConvolutionINS1_11threadblock22Impl"
+    "icitGemmMultistageINS_4gemm9GemmShapeILi64ELi64ELi32EEENS4_52Conv2dWgradOutputGradientTileAcce"
+    "ssIteratorOptimizedINS_11MatrixShapeILi64ELi32EEENS_10tfloat32_tE"
+)
 GEMM = "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_bf16_256x128_64x3_tn_align2>(P)"
 
 
@@ -24,6 +29,7 @@ GEMM = "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_bf16_256x128_6
         (ADD.format("c10::BFloat16"), "add bf16 (ATen)", "pointwise"),
         (SUM.format(512), "sum f32 (ATen)", "reduction"),
         (FPROP, "conv fprop tf32 64x128x32 (cuDNN)", "convolution"),
+        (WGRAD, "conv wgrad tf32 64x64x32 (cuDNN)", "convolution"),
         (GEMM, "gemm bf16 256x128 tn (CUTLASS)", "matrix product"),
         ("ampere_sgemm_128x64_nn", "gemm f32 128x64 nn (cuBLAS)", "matrix product"),
         (
