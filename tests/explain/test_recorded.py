@@ -83,6 +83,14 @@ def test_input_copies_do_not_count_against_the_fusions():
     assert plain["after_kernels"].tolist() == replayed["after_kernels"].tolist()
 
 
+@pytest.mark.parametrize("view", ["families", "why"])
+def test_a_kernel_keeps_its_family_inside_a_cuda_graph(view):
+    frames = (frame_of(recorded("resnet18"), view, backend) for backend in BOTH)
+    plain, replayed = (rows.set_index("label")["after_kernels"] for rows in frames)
+    for family in ("layout conversion", "convolution", "matrix product"):
+        assert replayed[family] == plain[family]
+
+
 def test_a_quiet_gpu_is_not_called_noisy():
     assert findings("pointwise", "noisy") == []
 
