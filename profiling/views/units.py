@@ -12,6 +12,7 @@ from compiletui.workloads.parameters import spell
 
 # C0 and C1 controls, and the marks that reorder or break a line of text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_FINEST_US = 0.005
 
 
 def printable(text: str) -> str:
@@ -31,11 +32,11 @@ def duration(micros: float) -> str:
         return f"{micros / 1e6:.2f} s"
     if size >= 1e4:
         return f"{micros / 1e3:.1f} ms"
-    return f"{micros:.1f} us" if size >= 1 or size == 0 else f"{micros:.2f} us"
+    return f"{micros:z.1f} us" if size >= 1 or size < _FINEST_US else f"{micros:.2f} us"
 
 
 def signed_duration(micros: float) -> str:
-    return ("+" if micros > 0 else "") + duration(micros)
+    return ("+" if micros >= _FINEST_US else "") + duration(micros)
 
 
 def seconds(value: float) -> str:

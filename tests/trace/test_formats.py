@@ -9,6 +9,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views.formats import Format, render, save
 from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.units import show
 
 COLUMNS = (
     Column("delta_us", Kind.DELTA_MICROS, "delta", ""),
@@ -76,3 +77,11 @@ def test_a_view_is_saved_in_the_format_that_its_name_gives(tmp_path):
     assert (tmp_path / "view.csv").read_text() == "delta_us,calls,name,params\n-1.5,3,k,batch=8\n"
     with pytest.raises(UsageError, match="must end in"):
         save(view_of("k"), tmp_path / "view.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("micros", "shown"),
+    [(-1e-9, "0.0 us"), (0.004, "0.0 us"), (0.25, "+0.25 us"), (-0.25, "-0.25 us")],
+)
+def test_a_change_that_rounds_to_nothing_has_no_sign(micros, shown):
+    assert show(micros, Kind.DELTA_MICROS) == shown

@@ -211,3 +211,10 @@ def test_a_folder_with_one_trace_is_that_trace(write, tmp_path):
     with pytest.raises(InputError, match=r"holds no \.json"):
         open_traces(tmp_path)
     assert open_traces(write([kernel("k", 1, 1)]).parent).default_view == "kernels"
+
+
+@pytest.mark.parametrize(("launches", "advised"), [(3, False), (4, True)])
+def test_a_cuda_graph_is_advised_only_where_it_has_launches_to_save(read, launches, advised):
+    events = [e for n in range(launches) for e in launched("aten::add", "add", 100 * n + 1, 2)]
+    advice = column(rows("findings", read(document(events))), "code", "advice")
+    assert ("CUDA graph" in advice["host-bound"]) == advised

@@ -13,6 +13,8 @@ from compiletui.profiling.trace.model import Trace
 _BOUND = 0.25
 """The share of a step from which its host is what limits it."""
 _MOST_SYNCS = 5
+_FEWEST_TO_REPLAY = 4
+"""A replay is itself a launch or two, with its input copies, so fewer leave nothing to save."""
 
 
 def host_bound(evidence: Evidence) -> Iterator[Finding]:
@@ -30,12 +32,14 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         caveat = " The profiler slows the host, so this is an upper bound."
     if waiting <= _BOUND * wall:
         return
+    launches = host.launches(trace)
     message = (
         f"The GPU idles for {waiting / wall:.0%} of the step while the host makes "
-        f"{counted(host.launches(trace), 'launch')}.{caveat}"
+        f"{counted(launches, 'launch')}.{caveat}"
     )
     choice = evidence.choice
-    if host.replayed_share(trace) > 0.5 or (choice and choice.cuda_graphs):
+    has_graphs = host.replayed_share(trace) > 0.5 or (choice and choice.cuda_graphs)
+    if has_graphs or launches < _FEWEST_TO_REPLAY:
         advice = "Give each step more work, such as a larger batch, or compile more of it at once."
         yield Finding("host-bound", message, waiting, advice)
         return
