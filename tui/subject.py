@@ -10,11 +10,8 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
-
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.analysis.kernels import family_labels
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.trace.export import Part
@@ -66,10 +63,6 @@ class Subject(ABC):
     def compared(self) -> bool:
         return len(self.names) == 2
 
-    def family_labels(self) -> list["pd.Series[str]"]:
-        """What the `families` view is made from."""
-        return family_labels(self.trace(Side.BEFORE), self.trace(Side.AFTER))
-
     @abstractmethod
     def parts(self, sides: Sequence[Side]) -> list[Part]:
         """For export."""
@@ -102,9 +95,6 @@ class CellSubject(Subject):
     @property
     def comparison(self) -> Comparison:
         return self.source.comparison(self.cell, self.against)
-
-    def family_labels(self) -> list["pd.Series[str]"]:
-        return self.comparison.family_labels
 
     def cell_of(self, side: Side) -> Cell:
         return self.cell if side is Side.AFTER else self.comparison.baseline

@@ -3,17 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import pandas as pd
-
-from compiletui.profiling.analysis import kernels, measures, replays
+from compiletui.profiling.analysis import measures
 from compiletui.profiling.analysis.attribution.matching import Matching, is_labelled, side_of
-from compiletui.profiling.analysis.families import classify
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.records.measurements import Limits
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.trace.model import NONE, Trace
-
-INPUT_COPIES = "CUDA graph input copies"
+from compiletui.profiling.trace.model import Trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,33 +39,6 @@ class Comparison:
     @cached_property
     def matching(self) -> Matching:
         return Matching(*(side_of(cell, self.eager) for cell in (*self.cells, self.eager)))
-
-    @cached_property
-    def family_labels(self) -> list["pd.Series[str]"]:
-        """Each side's labels in the `families` view, by row of `timed`."""
-        families = [self._families(cell) for cell in self.cells]
-        return kernels.family_labels(self.before, self.after, families=families)
-
-    @cached_property
-    def cause_labels(self) -> list["pd.Series[str]"]:
-        """As `family_labels`, but the copies that feed a CUDA graph stand apart."""
-        return [
-            labels.cat.add_categories(INPUT_COPIES).mask(replays.input_copies(trace), INPUT_COPIES)
-            for trace, labels in zip((self.before, self.after), self.family_labels, strict=True)
-        ]
-
-    def _families(self, cell: Cell) -> "pd.Series[str]":
-        """A replayed kernel has no operator, without which many convolutions pass for products.
-
-        The labelled step launched it from one.
-        """
-        trace = measures.trace_of(cell)
-        families, replayed = classify(trace), replays.replayed(trace)
-        if replayed.any() and self.labelled:
-            side = side_of(cell, self.eager)
-            known = replayed & (side.twin != NONE)
-            families[known] = classify(side.labelled.trace).to_numpy()[side.twin[known]]
-        return families
 
     @cached_property
     def limits(self) -> Limits | None:

@@ -14,6 +14,9 @@ from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace, WorkKind
 from compiletui.profiling.trace.nesting import look_up
 
+KNOWN = "known_family"
+"""An optional column of `Trace.work` that overrides the rules: a place in `Family`, or `NONE`."""
+
 
 class Family(StrEnum):
     CONVOLUTION = "convolution"
@@ -116,7 +119,10 @@ def classify(trace: Trace, rows: Array | slice = slice(None)) -> "pd.Series[str]
     ]
     order = {family: code for code, family in enumerate(Family)}
     found = np.array([order[family_of(*case)] for case in zip(*columns, strict=True)], np.int8)
-    return pd.Series(pd.Categorical.from_codes(found[cases], pd.Index(map(str, order))))
+    found = found[cases]
+    if KNOWN in timed:
+        found = np.where(timed[KNOWN] == NONE, found, timed[KNOWN])
+    return pd.Series(pd.Categorical.from_codes(found, pd.Index(map(str, order))))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -8,6 +8,8 @@ import statistics
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis import intervals
+from compiletui.profiling.analysis.attribution.carrying import with_replayed_families
+from compiletui.profiling.analysis.replays import replayed
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
@@ -29,7 +31,12 @@ def trace_of(cell: Cell) -> Trace:
         state = cell.state
         why = "the run was made with --no-profile" if state.status.measured else state.error
         raise UsageError(f"{cell.title} has no profile: {why or f'it is {state.status}'}")
-    return read_trace(cell.folder.trace)
+    trace = read_trace(cell.folder.trace)
+    if replayed(trace).any():
+        # Without a labelled step, names must do. A view that needs one says what is wrong with it.
+        with contextlib.suppress(InputError):
+            return with_replayed_families(trace, read_trace(cell.folder.labelled_trace))
+    return trace
 
 
 def notices(cell: Cell) -> tuple[Notice, ...]:

@@ -21,12 +21,12 @@ from compiletui.profiling.views.runs.summary import summary
 from compiletui.profiling.views.selection import Selection, sibling
 from compiletui.profiling.views.snippet import snippet
 from compiletui.profiling.views.table import View
-from compiletui.profiling.views.traces import OF_ONE
+from compiletui.profiling.views.traces import OF_ONE, OF_TWO
 from compiletui.profiling.views.traces.source import RanksSource, TraceSource, open_traces
 from compiletui.workloads.suites import SUITES
 
 Progress = Callable[[float], None]
-RUN_VIEWS = tuple(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_ONE, "snippet"]))
+RUN_VIEWS = tuple(dict.fromkeys(["summary", "matrix", *OF_CELL, *OF_TWO, *OF_ONE, "snippet"]))
 
 
 class RunSource:
@@ -64,6 +64,9 @@ class RunSource:
             return snippet(cell.plan)
         if name in OF_CELL:
             view = OF_CELL[name](self.comparison(cell, against))
+        elif name in OF_TWO:
+            comparison = self.comparison(cell, against)
+            view = OF_TWO[name](comparison.before, comparison.after)
         else:
             view = OF_ONE[name](only_steps(measures.trace_of(cell), steps))
         warnings = (*measures.notices(cell), *view.warnings)

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,22 @@ def test_a_kernel_keeps_its_family_inside_a_cuda_graph(view):
     plain, replayed = (rows.set_index("label")["after_kernels"] for rows in frames)
     for family in ("layout conversion", "convolution", "matrix product"):
         assert replayed[family] == plain[family]
+
+
+def test_findings_and_kernels_see_the_same_families_inside_a_cuda_graph():
+    run = recorded("resnet18")
+    found, kernels = (frame_of(run, view, "reduce-overhead") for view in ("findings", "kernels"))
+    why = frame_of(run, "why", "reduce-overhead").set_index("label")
+    stake = found.set_index("code")["at_stake_us"]["layout-copies"]
+    listed = kernels["step_us"][kernels["family"] == "layout conversion"].sum()
+    assert stake == pytest.approx(listed) == why["after_us"]["layout conversion"]
+
+
+def test_a_cuda_graph_with_no_labelled_step_is_sorted_by_name(tmp_path):
+    copy = shutil.copytree(recorded("resnet18").folder.path, tmp_path / "run")
+    run = store.find(str(copy))
+    cell_of(run, "reduce-overhead").folder.labelled_trace.unlink()
+    assert "convolution" in frame_of(run, "families", "reduce-overhead")["label"].tolist()
 
 
 def test_a_quiet_gpu_is_not_called_noisy():

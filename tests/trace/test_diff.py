@@ -3,7 +3,6 @@
 import pytest
 
 from compiletui.errors import UsageError
-from compiletui.profiling.analysis.kernels import family_labels
 from compiletui.profiling.views.formats import records
 from compiletui.profiling.views.traces import OF_TWO, drill
 from tests.trace.building import codes, column, kernel, launched, operator, recorded, rows, step
@@ -23,7 +22,7 @@ def test_families_that_inductor_fuses_are_compared_together():
         "transfer": (5.7, 0),
         "matrix product": (4.7, 4.6),
     }
-    _, copies = drill.of_label(before, after, family_labels(before, after), "layout conversion")
+    _, copies = drill.of_family(before, after, "layout conversion")
     assert copies.frame["short_name"].str.startswith("layout copy").all()
 
 

@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import pandas as pd
-
 from compiletui.profiling.views.traces import drill
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.ink import Ink
@@ -24,10 +22,8 @@ class ComparedTab(NamedViewTab):
         traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
         if rows.view.name == "delta":
             return Members(drill.of_delta(*traces, label, rows.value(row, "shapes")))
-        return Members(drill.of_label(*traces, self.labels(), label))
-
-    def labels(self) -> list["pd.Series[str]"]:
-        return self.scope.subject.family_labels()
+        behind = drill.of_cause if rows.view.name == "why" else drill.of_family
+        return Members(behind(*traces, label))
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         subject, members = self.scope.subject, self.members(rows, row)

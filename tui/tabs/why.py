@@ -3,7 +3,6 @@
 import itertools
 from functools import partial
 
-import pandas as pd
 from textual.app import ComposeResult
 from textual.containers import Container
 
@@ -96,9 +95,6 @@ class WhyTab(ComparedTab):
         elif self.rows and self.scope.subject.compared:
             lines += paragraphs(self.rows.view.caption, width - 2, Ink.STRONG)
         return [line(" ", *row) for row in lines]
-
-    def labels(self) -> list["pd.Series[str]"]:
-        return self.scope.subject.comparison.cause_labels
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         if rows.value(row, "is_family"):

@@ -4,13 +4,17 @@ Labelling slows the host and bypasses CUDA graphs, so its times are never used. 
 same kernels in the same order.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from compiletui.profiling.analysis.attribution import alignment
 from compiletui.profiling.analysis.attribution.model import Key, Kind, Labelled, Side, Unit
+from compiletui.profiling.analysis.families import KNOWN, classify
 from compiletui.profiling.analysis.operators import host_text
 from compiletui.profiling.analysis.ranges import launch_order
-from compiletui.profiling.analysis.replays import input_copies
+from compiletui.profiling.analysis.replays import input_copies, replayed
 from compiletui.profiling.records.labels import Phase, Place
 from compiletui.profiling.trace.batch import Array
 from compiletui.profiling.trace.model import NONE, Trace
@@ -34,18 +38,36 @@ def signatures(trace: Trace) -> Array:
     return np.asarray(names.to_numpy(object) + shapes)
 
 
+def _aligned(trace: Trace, labelled: Trace) -> Iterator[tuple[Array, Array, list[tuple[int, int]]]]:
+    """For each step: its rows, the labelled step's rows, and the positions that they share."""
+    ours, theirs = signatures(trace), signatures(labelled)
+    models, is_copy = steps_of(labelled), input_copies(trace)
+    for index, rows in enumerate(steps_of(trace) if models else ()):
+        rows, model = rows[~is_copy[rows]], models[index % len(models)]
+        yield rows, model, alignment.common(ours[rows].tolist(), theirs[model].tolist())
+
+
+def with_replayed_families(trace: Trace, labelled: Trace) -> Trace:
+    """A replayed kernel has no operator, without which many convolutions pass for products.
+
+    The labelled step launched it from one.
+    """
+    theirs = classify(labelled).cat.codes.to_numpy()
+    known = np.full(len(trace.work), NONE, np.int8)
+    for rows, model, pairs in _aligned(trace, labelled):
+        here, there = np.array(pairs, int).reshape(-1, 2).T
+        known[rows[here]] = theirs[model[there]]
+    known[~replayed(trace)] = NONE
+    return replace(trace, work=trace.work.assign(**{KNOWN: known}))
+
+
 def carry(labelled: Labelled, trace: Trace) -> Side:
     copies = Unit(Kind.INPUT_COPY, "input copies", {"copy": Key(Phase.FORWARD, Place())})
     units = [*labelled.units, copies, Unit(Kind.UNPLACED, "not in the labelled step")]
     unit = np.full(len(trace.timed), len(units) - 1)
     twin = np.full(len(trace.timed), NONE)
-    is_copy = input_copies(trace)
-    unit[is_copy] = len(units) - 2
-    ours, theirs = signatures(trace), signatures(labelled.trace)
-    models = steps_of(labelled.trace)
-    for index, rows in enumerate(steps_of(trace) if models else ()):
-        rows, model = rows[~is_copy[rows]], models[index % len(models)]
-        pairs = alignment.common(ours[rows].tolist(), theirs[model].tolist())
+    unit[input_copies(trace)] = len(units) - 2
+    for rows, model, pairs in _aligned(trace, labelled.trace):
         if pairs:
             here, there = np.array(pairs).T
             twin[rows[here]] = model[there]

@@ -13,7 +13,6 @@ OF_CELL: dict[str, Callable[[Comparison], View]] = {
     "delta": delta.delta,
     "layers": places.layers,
     "lines": places.lines,
-    "families": why.by_family,
     "headroom": headroom.headroom,
     "compile": compiling.events,
     "phases": compiling.phases,

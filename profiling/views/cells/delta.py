@@ -9,7 +9,7 @@ from compiletui.profiling.analysis.attribution.groups import Basis, Group
 from compiletui.profiling.analysis.attribution.matching import Matching
 from compiletui.profiling.analysis.attribution.model import Side, Unit
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.analysis.kernels import by_kernel
+from compiletui.profiling.analysis.kernels import by_kernel, cause_labels
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views.cells import wording
 from compiletui.profiling.views.table import Column, Kind, View
@@ -77,9 +77,10 @@ def at_line(comparison: Comparison, file: str, line: int) -> View:
 def of_cause(comparison: Comparison, label: str) -> View:
     """The rows with kernels under a label of the `why` view."""
     matching = comparison.matching
+    labels = cause_labels(comparison.before, comparison.after)
     units = {
         side.units[index]
-        for side, families in zip(matching.sides, comparison.cause_labels, strict=True)
+        for side, families in zip(matching.sides, labels, strict=True)
         for index in np.unique(side.unit[(families == label).to_numpy()]).tolist()
     }
     view = delta(comparison, lambda group: not units.isdisjoint([*group.before, *group.after]))

@@ -8,12 +8,12 @@ from compiletui.errors import UsageError
 from compiletui.nouns import counted
 from compiletui.profiling.analysis import host, intervals, measures
 from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.analysis.kernels import cause_labels
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces import sides
-from compiletui.profiling.views.traces.families import families
 from compiletui.profiling.views.units import duration
 
 IDLE = "GPU idle"
@@ -65,14 +65,11 @@ def balances(comparison: Comparison) -> tuple[Balance, Balance]:
     return balance(comparison.baseline, before), balance(comparison.cell, after)
 
 
-def by_family(comparison: Comparison) -> View:
-    return families(comparison.before, comparison.after, comparison.family_labels)
-
-
 def why(comparison: Comparison) -> View:
     """Its caption is the answer in one sentence."""
-    by_cause = families(comparison.before, comparison.after, comparison.cause_labels)
-    rows = by_cause.frame.assign(is_family=True)
+    traces = comparison.before, comparison.after
+    first, second = cause_labels(*traces)
+    rows = sides.side_by_side(*traces, {"label": first}, {"label": second}).assign(is_family=True)
     before, after = balances(comparison)
     rest = {
         OVERLAP: (before.busy_us - rows["before_us"].sum(), after.busy_us - rows["after_us"].sum()),
@@ -86,7 +83,7 @@ def why(comparison: Comparison) -> View:
     table = pd.concat([rows, pd.DataFrame(extra).assign(is_family=False)])
     sentence = _sentence(comparison, rows, before, after)
     shift = [] if comparison.paired else measures.host_shift(comparison.cell, comparison.baseline)
-    return View.of("why", COLUMNS, table, sentence, (*by_cause.warnings, *shift))
+    return View.of("why", COLUMNS, table, sentence, (*sides.warnings_of(*traces), *shift))
 
 
 def largest_first(view: View) -> View:

@@ -1,12 +1,10 @@
 """From a row of a view to the kernels behind it."""
 
-from collections.abc import Sequence
-
 import numpy as np
-import pandas as pd
 
 from compiletui.profiling.analysis.compare import match
 from compiletui.profiling.analysis.families import classify
+from compiletui.profiling.analysis.kernels import cause_labels, family_labels
 from compiletui.profiling.analysis.operators import NO_LAUNCH, callers, host_text
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import View
@@ -26,12 +24,16 @@ def in_family(trace: Trace, family: str) -> View:
     return kernels(trace, np.flatnonzero(classify(trace) == family))
 
 
-def of_label(
-    before: Trace, after: Trace, labels: Sequence["pd.Series[str]"], label: str
-) -> list[View]:
-    """For a row of `families` or `why`, which was made from `labels`: each side's kernels."""
-    sides = zip((before, after), labels, strict=True)
-    return [kernels(trace, np.flatnonzero(each == label)) for trace, each in sides]
+def of_family(before: Trace, after: Trace, label: str) -> list[View]:
+    """For a row of `families`: each side's kernels."""
+    sides = zip((before, after), family_labels(before, after), strict=True)
+    return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
+
+
+def of_cause(before: Trace, after: Trace, label: str) -> list[View]:
+    """For a row of `why`: each side's kernels."""
+    sides = zip((before, after), cause_labels(before, after), strict=True)
+    return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
 
 
 def of_delta(before: Trace, after: Trace, label: str, shapes: str | None) -> list[View]:

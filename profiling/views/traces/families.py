@@ -1,9 +1,5 @@
 """Two traces by kernel family, which fusion and renaming leave comparable."""
 
-from collections.abc import Sequence
-
-import pandas as pd
-
 from compiletui.profiling.analysis.kernels import family_labels
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import Column, Kind, View
@@ -15,8 +11,8 @@ COLUMNS = (
 )
 
 
-def families(before: Trace, after: Trace, labels: Sequence["pd.Series[str]"] = ()) -> View:
-    first, second = labels or family_labels(before, after)
+def families(before: Trace, after: Trace) -> View:
+    first, second = family_labels(before, after)
     rows = sides.side_by_side(before, after, {"label": first}, {"label": second})
     caption = sides.caption(after, rows)
     return View.of("families", COLUMNS, rows, caption, sides.warnings_of(before, after))
