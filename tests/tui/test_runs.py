@@ -1,5 +1,6 @@
 """Journeys through runs: live, finished and gone wrong."""
 
+import re
 import time
 
 import pytest
@@ -40,6 +41,18 @@ async def test_from_the_picker_through_a_real_run_to_an_exported_trace(tmp_path)
         await user.press("enter")
         await user.sees("3 ok", "dynamo-eager")
     assert "aten::cos" in set(read_trace(tmp_path / "tiny-aot_eager.json.gz").timed["name"])
+
+
+async def test_the_grids_wall_times_line_up_whatever_the_verdict():
+    walls = {"eager": 1000, "inductor": 1001, "reduce-overhead": 90, "aot_eager": 2000}
+    run = staging.planned(list(walls))
+    for backend, wall_us in walls.items():
+        staging.put(run, backend, Status.OK, wall_us)
+    async with using("last", size=(160, 24)) as user:
+        await user.sees("4 ok", "noise", "11.11x faster")
+        (row,) = (line for line in user.lines if "11.11x faster" in line)
+        cells = re.findall(r"[\d.]+x \w+ \[.*?\] +[\d.]+ us", row)
+        assert [len(cell) for cell in cells] == [38] * 3
 
 
 async def test_the_grid_fills_in_and_a_finished_cell_opens_meanwhile():

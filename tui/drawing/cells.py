@@ -12,7 +12,7 @@ from compiletui.profiling.views import units
 from compiletui.profiling.views.runs.summary import COLUMNS
 from compiletui.tui.drawing.facts import Fact, flowed
 from compiletui.tui.drawing.ink import Ink
-from compiletui.tui.drawing.spans import Line, line, paragraphs, wrap
+from compiletui.tui.drawing.spans import Line, line, paragraphs, spread, width_of, wrap
 
 _KINDS = {column.name: column.kind for column in COLUMNS}
 _VERDICTS = {"faster": Ink.GOOD, "slower": Ink.BAD, "noise": Ink.FAINT}
@@ -57,8 +57,10 @@ def outcome(cell: Cell, figures: Mapping[str, Any], against: str, width: int) ->
         return status(cell.state)
     if cell.plan.backend == against or figures.get("speedup") is None:
         return line(figure(figures, "wall_us"))
-    wall = [(f"  {figure(figures, 'wall_us')}", Ink.PLAIN)] if width >= 38 else []
-    return [*speedup(figures, interval=width >= 26), *wall]
+    said = speedup(figures, interval=width >= 26)
+    wall = line(figure(figures, "wall_us"))
+    fits = width >= 38 and width_of([*said, *wall]) < width
+    return spread(said, wall, width) if fits else said
 
 
 def verdict(cell: Cell, figures: Mapping[str, Any], against: str) -> Line:
