@@ -4,6 +4,7 @@ Only what repeats from run to run may trip the gate: GPU time, the paired speed-
 compiler did. Wall time alone can double within minutes on one machine.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.trace.model import Trace
 
 _CULPRITS = 3
+_JITTER_US = 1.0
+"""A step of a few tiny kernels differs by a tenth between runs, but by less than this."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ def regressions(before: Version, after: Version, tolerance: float) -> list[str]:
     return [*slower, *_new_events(old, new)]
 
 
+def excused_fall(before: Cell, after: Cell, tolerance: float) -> str | None:
+    """In words, a fall of the speed-up that would trip the gate had eager's time not moved."""
+    fall = _fall(before, after, tolerance)
+    if not fall or any(_gains_less(before, after, tolerance)):
+        return None
+    return f"{fall}, but eager's own time moved {_eager_shift(before, after) - 1:+.0%}"
+
+
 def lost_check(before: Cell, after: Cell) -> bool:
     outcomes = [cell.check.outcome if cell.check else None for cell in (before, after)]
     return outcomes == [Outcome.PASSED, Outcome.SKIPPED]
@@ -62,7 +73,8 @@ def _busier(old: Cell, new: Cell, tolerance: float) -> Iterator[str]:
     if first.on_gpu and second.on_gpu and len(first.work):
         before, after = intervals.busy_us(first), intervals.busy_us(second)
         rise = _per_step(second).over(_per_step(first)) if len(second.work) else None
-        if rise and rise.low > 1 + tolerance and after > before * (1 + speedup.NOISE_FLOOR):
+        floor_us = max(before * speedup.NOISE_FLOOR, _JITTER_US)
+        if rise and rise.low > 1 + tolerance and after > before + floor_us:
             yield f"GPU time rose {after / before - 1:.0%}, from {before:.1f} to {after:.1f} us"
 
 
@@ -78,14 +90,43 @@ def _per_step(trace: Trace) -> Speedup:
 
 
 def _gains_less(old: Cell, new: Cell, tolerance: float) -> Iterator[str]:
+    if fall := _fall(old, new, tolerance, _kept_on_this_host(old, new)):
+        yield fall
+
+
+def _fall(old: Cell, new: Cell, tolerance: float, kept: float = 1.0) -> str | None:
+    """In words, if the speed-up is clearly below `kept` times what it was."""
     before, after = measures.speedup_of(old), measures.speedup_of(new)
-    if before and after and new.plan.backend != EAGER:
-        change = after.over(before)
-        if change.high < 1 - tolerance and change.value < 1 - speedup.NOISE_FLOOR:
-            yield (
-                f"the speed-up fell {1 - change.value:.0%}, "
-                f"from {before.value:.2f}x to {after.value:.2f}x"
-            )
+    if not (before and after) or new.plan.backend == EAGER:
+        return None
+    change = after.over(before)
+    if change.high >= kept * (1 - tolerance) or change.value >= kept * (1 - speedup.NOISE_FLOOR):
+        return None
+    return (
+        f"the speed-up fell {1 - change.value:.0%}, from {before.value:.2f}x to {after.value:.2f}x"
+    )
+
+
+def _eager_shift(old: Cell, new: Cell) -> float:
+    """Eager's time beside the new cell, over its time beside the old one."""
+    before, after = measures.eager_wall_us(old), measures.eager_wall_us(new)
+    return after / before if before and after else 1.0
+
+
+def _kept_on_this_host(old: Cell, new: Cell) -> float:
+    """The least share of its speed-up that unchanged code keeps, given how eager's time moved.
+
+    Pairing cancels the host's speed only in so far as both sides follow it.
+    """
+    shift, wall_us = _eager_shift(old, new), measures.wall_us(old)
+    # Even two sides that the host bounds were seen to part by up to the root of its change.
+    kept = math.sqrt(min(shift, 1 / shift))
+    if shift >= 1 or not wall_us or old.plan.device == "cpu":
+        return kept
+    # A quicker host shortens only the time in which the GPU was idle.
+    busy_us = intervals.busy_us(measures.trace_of(old)) if old.profiled else wall_us
+    busy = min(busy_us / wall_us, 1.0)
+    return min(kept, shift / (busy + shift * (1 - busy)))
 
 
 def _new_events(old: Cell, new: Cell) -> Iterator[str]:
@@ -115,7 +156,8 @@ def _culprits(before: Version, after: Version) -> str:
         first, second = _by_kernel(before.cell), _by_kernel(after.cell)
     rises = second.sub(first, fill_value=0).sort_values(ascending=False)
     # Where the host is what slowed, the kernels' small changes are not to blame.
-    lost = (measures.wall_us(after.cell) or 0) - (measures.wall_us(before.cell) or 0)
+    first_us, second_us = (measures.wall_us(version.cell) or 0 for version in (before, after))
+    lost = second_us - first_us * min(_eager_shift(before.cell, after.cell), 1.0)
     worst = rises[rises > 0.1 * max(rises.clip(lower=0).sum(), lost)].head(_CULPRITS)
     return ", ".join(
         f"{name or 'the root module'} (+{rise:.1f} us)" for name, rise in worst.items()

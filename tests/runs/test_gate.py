@@ -1,8 +1,12 @@
+import gzip
 import json
 
 import pytest
 
+from compiletui.profiling.records.state import Status
 from tests.support import write_file
+from tests.trace.building import document, launched, step
+from tests.tui import staging
 
 pytestmark = pytest.mark.xdist_group("gate")
 
@@ -79,3 +83,49 @@ def test_a_slowdown_trips_it_and_names_the_layer(command, before, version):
 def test_a_cell_that_no_longer_passes_trips_it(command, before, version):
     code, reason = gate(command, before, version(error=1))
     assert (code, reason.startswith("it is now wrong")) == (1, True)
+
+
+def staged(name, backend, eager_us, wall_us):
+    """The recorded kernels take 279 us under reduce-overhead, and 262 us under inductor."""
+    run = staging.planned(["eager", backend], name)
+    staging.put(run, "eager", Status.OK, eager_us, trace="eager", eager_us=eager_us)
+    staging.put(run, backend, Status.OK, wall_us, trace=backend, eager_us=eager_us)
+    return run.folder.path
+
+
+@pytest.mark.parametrize(
+    ("backend", "first", "second", "trips"),
+    [
+        pytest.param("reduce-overhead", (2400, 285), (1200, 285), False, id="quicker host"),
+        pytest.param("reduce-overhead", (2400, 285), (1200, 330), True, id="and a slower replay"),
+        pytest.param("reduce-overhead", (2400, 285), (2400, 330), True, id="same host"),
+        pytest.param("inductor", (1400, 1000), (2100, 1700), False, id="slower host, unevenly"),
+        pytest.param("inductor", (1400, 1000), (2100, 2100), True, id="and a slower wrapper"),
+        pytest.param("inductor", (2400, 1600), (1600, 1550), True, id="quicker host, no gain"),
+    ],
+)
+def test_a_change_of_the_hosts_speed_is_not_a_regression(command, backend, first, second, trips):
+    runs = staged("first", backend, *first), staged("second", backend, *second)
+    code, out, _ = command("diff", *runs, "--fail-slower", 5, "--format", "json")
+    result = json.loads(out)
+    assert code == trips
+    assert ("eager-time-moved" in [warning["code"] for warning in result["warnings"]]) != trips
+
+
+def test_a_tiny_kernels_jitter_neither_trips_it_nor_gets_the_blame(command):
+    def tiny(name, kernel_us, eager_us, wall_us):
+        run = staging.planned(["eager", "inductor"], name)
+        staging.put(run, "inductor", Status.OK, wall_us, eager_us=eager_us)
+        events = [step(0, 0, 50), *launched("aten::add", "add_kernel", 1, kernel_us)]
+        trace = run.folder.cell(run.plan.cells[1].id).trace
+        trace.write_bytes(gzip.compress(document(events).encode()))
+        return run.folder.path
+
+    def reason(*later):
+        _, out, _ = command("diff", first, tiny(*later), "--format", "json")
+        return json.loads(out)["rows"][1]["reason"]
+
+    first = tiny("first", 1.2, 100, 100)
+    assert reason("jitter", 1.5, 100, 100) is None
+    assert reason("slower", 2.4, 100, 100).startswith("GPU time rose 100%")
+    assert reason("host", 1.5, 50, 95) == "the speed-up fell 47%, from 1.00x to 0.53x"

@@ -99,6 +99,8 @@ def _doubts(first: Cell, second: Cell, percent: float, tripped: bool) -> Iterato
     if before and after and not tripped and after > before * (1 + percent / 100):
         message = f"wall time rose {after / before - 1:.0%}; alone, that may be the machine"
         yield Notice("wall-time-rose", f"{second.title}: {message}")
+    if fall := gate.excused_fall(first, second, percent / 100):
+        yield Notice("eager-time-moved", f"{second.title}: {fall}; that may be the machine")
     if gate.lost_check(first, second):
         yield Notice("check-skipped", f"{second.title}: its results can no longer be checked")
 
