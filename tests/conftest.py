@@ -20,6 +20,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="compiletui-")
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("COMPILETUI_CACHE", str(Path(folder.name) / "cache"))
+    # Many containers set it, and it would hide what a user's buffered streams do.
+    os.environ.pop("PYTHONUNBUFFERED", None)
     os.environ["COMPILETUI_HOME"] = str(Path(folder.name) / "home")
 
 

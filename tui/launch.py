@@ -45,7 +45,8 @@ async def _run(app: Compiletui) -> None:
 
 
 def _end(app: Compiletui, number: int) -> None:
-    if not sys.stderr.isatty():
+    # Not `sys.stderr`: Textual's stand-in for it always claims to be a terminal.
+    if not os.isatty(2):
         # The line has dropped. Textual's writer would die of that, and the exit wait for it.
         nowhere = os.open(os.devnull, os.O_WRONLY)
         for stream in (1, 2):
