@@ -4,8 +4,6 @@ Each command imports what it needs when it runs, so that the TUI's first frame, 
 completion never wait for pandas.
 """
 
-import os
-import signal
 import sys
 
 import typer
@@ -39,7 +37,3 @@ def main() -> None:
     except CompiletuiError as error:
         complain(str(error))
         sys.exit(Exit.UNUSABLE)
-    except BrokenPipeError:
-        # `| head` has had enough. Python must not try to flush again on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)

@@ -1,5 +1,6 @@
 """Data goes to stdout, and all else to stderr."""
 
+import os
 import shutil
 import sys
 from enum import IntEnum
@@ -25,14 +26,21 @@ def complain(message: str) -> None:
     say(f"compiletui: {message}")
 
 
+def print_data(text: str) -> None:
+    encoding = sys.stdout.encoding
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # `| head` has had enough. Typer would exit with 1, which means that a gate tripped.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def print_view(view: "View", format_name: str) -> None:
     from compiletui.profiling.views.formats import Format, render
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    text = render(view, Format(format_name), width)
-    encoding = sys.stdout.encoding
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
+    print_data(render(view, Format(format_name), width))
     for warning in view.warnings[:_MOST_WARNINGS]:
         say(f"warning: {warning.message}")
     if (more := len(view.warnings) - _MOST_WARNINGS) > 0:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from compiletui.cli import options
-from compiletui.cli.output import print_view
+from compiletui.cli.output import print_data, print_view
 from compiletui.cli.progress import progress_bar
 from compiletui.cli.steps import Steps, parse_steps
 
@@ -33,6 +33,6 @@ def report(
         found = opened.view(view or opened.default_view, selection)
     if found.name == "snippet" and format_name == "table":
         # A table would run its lines together.
-        print(found.frame["code"].iloc[0], end="")
+        print_data(found.frame["code"].iloc[0])
     else:
         print_view(found, format_name)

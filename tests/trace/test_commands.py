@@ -14,6 +14,13 @@ from tests.trace.building import DATA
 EAGER, INDUCTOR = (DATA / "h200" / f"pointwise.{name}.json.gz" for name in ("eager", "inductor"))
 
 
+def test_a_reader_that_stops_early_does_not_change_the_exit_code():
+    words = [sys.executable, "-m", "compiletui", "diff", EAGER, INDUCTOR]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
 def test_report_of_chosen_steps(command):
     _, out, _ = command("report", EAGER, "--view", "steps", "--step", "1,3-4", "--format", "json")
     assert [row["step"] for row in json.loads(out)["rows"]] == [1, 3, 4]
