@@ -46,7 +46,8 @@ def regressions(before: Version, after: Version, tolerance: float) -> list[str]:
         return []
     if new.state.status is not Status.OK:
         return [f"it is now {new.state.status}: {new.state.error or 'unfinished'}"]
-    slower = [*_busier(old, new, tolerance), *_gains_less(old, new, tolerance)]
+    kept = _kept_on_this_host(old, new)
+    slower = [*_busier(old, new, tolerance), *_gains_less(old, new, tolerance, kept)]
     if slower and (culprits := _culprits(before, after)):
         slower[-1] += f", most in {culprits}"
     return [*slower, *_new_events(old, new)]
@@ -54,10 +55,10 @@ def regressions(before: Version, after: Version, tolerance: float) -> list[str]:
 
 def excused_fall(before: Cell, after: Cell, tolerance: float) -> str | None:
     """In words, a fall of the speed-up that would trip the gate had eager's time not moved."""
-    fall = _fall(before, after, tolerance)
-    if not fall or any(_gains_less(before, after, tolerance)):
+    fall = next(_gains_less(before, after, tolerance, kept=1.0), None)
+    if not fall or any(_gains_less(before, after, tolerance, _kept_on_this_host(before, after))):
         return None
-    return f"{fall}, but eager's own time moved {_eager_shift(before, after) - 1:+.0%}"
+    return f"{fall}, but eager's own time moved {measures.eager_shift(after, before) - 1:+.0%}"
 
 
 def lost_check(before: Cell, after: Cell) -> bool:
@@ -89,28 +90,16 @@ def _per_step(trace: Trace) -> Speedup:
     return Speedup(mean, min(steps), max(steps))
 
 
-def _gains_less(old: Cell, new: Cell, tolerance: float) -> Iterator[str]:
-    if fall := _fall(old, new, tolerance, _kept_on_this_host(old, new)):
-        yield fall
-
-
-def _fall(old: Cell, new: Cell, tolerance: float, kept: float = 1.0) -> str | None:
-    """In words, if the speed-up is clearly below `kept` times what it was."""
+def _gains_less(old: Cell, new: Cell, tolerance: float, kept: float) -> Iterator[str]:
+    """If the speed-up is clearly below `kept` times what it was."""
     before, after = measures.speedup_of(old), measures.speedup_of(new)
-    if not (before and after) or new.plan.backend == EAGER:
-        return None
-    change = after.over(before)
-    if change.high >= kept * (1 - tolerance) or change.value >= kept * (1 - speedup.NOISE_FLOOR):
-        return None
-    return (
-        f"the speed-up fell {1 - change.value:.0%}, from {before.value:.2f}x to {after.value:.2f}x"
-    )
-
-
-def _eager_shift(old: Cell, new: Cell) -> float:
-    """Eager's time beside the new cell, over its time beside the old one."""
-    before, after = measures.eager_wall_us(old), measures.eager_wall_us(new)
-    return after / before if before and after else 1.0
+    if before and after and new.plan.backend != EAGER:
+        change = after.over(before)
+        if change.high < kept * (1 - tolerance) and change.value < kept * (1 - speedup.NOISE_FLOOR):
+            yield (
+                f"the speed-up fell {1 - change.value:.0%}, "
+                f"from {before.value:.2f}x to {after.value:.2f}x"
+            )
 
 
 def _kept_on_this_host(old: Cell, new: Cell) -> float:
@@ -118,7 +107,7 @@ def _kept_on_this_host(old: Cell, new: Cell) -> float:
 
     Pairing cancels the host's speed only in so far as both sides follow it.
     """
-    shift, wall_us = _eager_shift(old, new), measures.wall_us(old)
+    shift, wall_us = measures.eager_shift(new, old), measures.wall_us(old)
     # Even two sides that the host bounds were seen to part by up to the root of its change.
     kept = math.sqrt(min(shift, 1 / shift))
     if shift >= 1 or not wall_us or old.plan.device == "cpu":
@@ -157,7 +146,7 @@ def _culprits(before: Version, after: Version) -> str:
     rises = second.sub(first, fill_value=0).sort_values(ascending=False)
     # Where the host is what slowed, the kernels' small changes are not to blame.
     first_us, second_us = (measures.wall_us(version.cell) or 0 for version in (before, after))
-    lost = second_us - first_us * min(_eager_shift(before.cell, after.cell), 1.0)
+    lost = second_us - first_us * min(measures.eager_shift(after.cell, before.cell), 1.0)
     worst = rises[rises > 0.1 * max(rises.clip(lower=0).sum(), lost)].head(_CULPRITS)
     return ", ".join(
         f"{name or 'the root module'} (+{rise:.1f} us)" for name, rise in worst.items()

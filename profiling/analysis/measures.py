@@ -70,13 +70,19 @@ def doubts(cell: Cell) -> list[Notice]:
     return found
 
 
+def eager_shift(cell: Cell, other: Cell) -> float:
+    """Eager's time beside `cell` over its time beside `other`, or 1 if either is unknown."""
+    ours, theirs = eager_wall_us(cell), eager_wall_us(other)
+    return ours / theirs if ours and theirs else 1.0
+
+
 def host_shift(cell: Cell, baseline: Cell) -> list[Notice]:
     """Two cells of one work each timed eager. If those times differ, the machine changed."""
-    ours, theirs = eager_wall_us(cell), eager_wall_us(baseline)
-    if not (ours and theirs) or max(ours / theirs, theirs / ours) <= _DRIFT:
+    shift = eager_shift(cell, baseline)
+    if max(shift, 1 / shift) <= _DRIFT:
         return []
     message = (
-        f"eager took {ours / theirs:.2f}x as long beside it as in the {baseline.plan.backend} "
+        f"eager took {shift:.2f}x as long beside it as in the {baseline.plan.backend} "
         "cell, so compare speed-ups and not wall times"
     )
     return [Notice("drift-between-cells", message)]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from compiletui.profiling.analysis.kernels import cause_labels, family_labels
 from compiletui.profiling.views.traces import drill
 from compiletui.tui.actions import action
 from compiletui.tui.drawing.ink import Ink
@@ -22,8 +23,8 @@ class ComparedTab(NamedViewTab):
         traces = subject.trace(Side.BEFORE), subject.trace(Side.AFTER)
         if rows.view.name == "delta":
             return Members(drill.of_delta(*traces, label, rows.value(row, "shapes")))
-        behind = drill.of_cause if rows.view.name == "why" else drill.of_family
-        return Members(behind(*traces, label))
+        labelling = cause_labels if rows.view.name == "why" else family_labels
+        return Members(drill.of_family(*traces, label, labelling))
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         subject, members = self.scope.subject, self.members(rows, row)

@@ -51,8 +51,7 @@ def delta(comparison: Comparison, keep: Callable[[Group], bool] = lambda _: True
         for number, group in enumerate(matching.groups)
         if keep(group)
     ]
-    view = View.of("delta", COLUMNS, rows)
-    frame = view.frame.sort_values("delta_us", key=lambda d: -d.abs(), kind="stable")
+    frame = sides.largest_first(View.of("delta", COLUMNS, rows).frame)
     return View.of(
         "delta", COLUMNS, frame, sides.caption(comparison.after, frame), notices(comparison)
     )

@@ -88,8 +88,7 @@ def why(comparison: Comparison) -> View:
 
 def largest_first(view: View) -> View:
     """`why`, with the idle time ranked among the kernels."""
-    frame = view.frame.sort_values("delta_us", key=lambda delta: -delta.abs(), kind="stable")
-    return replace(view, frame=frame.reset_index(drop=True))
+    return replace(view, frame=sides.largest_first(view.frame).reset_index(drop=True))
 
 
 def host_time(comparison: Comparison) -> View:

@@ -1,10 +1,13 @@
 """From a row of a view to the kernels behind it."""
 
+from collections.abc import Callable
+
 import numpy as np
+import pandas as pd
 
 from compiletui.profiling.analysis.compare import match
 from compiletui.profiling.analysis.families import classify
-from compiletui.profiling.analysis.kernels import cause_labels, family_labels
+from compiletui.profiling.analysis.kernels import family_labels
 from compiletui.profiling.analysis.operators import NO_LAUNCH, callers, host_text
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import View
@@ -24,15 +27,14 @@ def in_family(trace: Trace, family: str) -> View:
     return kernels(trace, np.flatnonzero(classify(trace) == family))
 
 
-def of_family(before: Trace, after: Trace, label: str) -> list[View]:
-    """For a row of `families`: each side's kernels."""
-    sides = zip((before, after), family_labels(before, after), strict=True)
-    return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
-
-
-def of_cause(before: Trace, after: Trace, label: str) -> list[View]:
-    """For a row of `why`: each side's kernels."""
-    sides = zip((before, after), cause_labels(before, after), strict=True)
+def of_family(
+    before: Trace,
+    after: Trace,
+    label: str,
+    labelling: Callable[[Trace, Trace], list["pd.Series[str]"]] = family_labels,
+) -> list[View]:
+    """For a row of `families`, or of a view with another `labelling`: each side's kernels."""
+    sides = zip((before, after), labelling(before, after), strict=True)
     return [kernels(trace, np.flatnonzero(labels == label)) for trace, labels in sides]
 
 

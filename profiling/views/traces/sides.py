@@ -40,6 +40,10 @@ def side_by_side(
     )
     rows = rows.fillna({column.name: 0.0 for column in COLUMNS})
     rows["delta_us"] = rows["after_us"] - rows["before_us"]
+    return largest_first(rows)
+
+
+def largest_first(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values("delta_us", key=lambda delta: -delta.abs(), kind="stable")
 
 
