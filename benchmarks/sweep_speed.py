@@ -20,8 +20,8 @@ BACKENDS = ("aot_eager", "cudagraphs", "inductor", "reduce-overhead")
 BATCH, SIZE = 16, 128
 
 
-def plain(samples: dict[str, tuple[int, int, int]], folder: Path) -> None:
-    """`samples` has each backend's steps of eager, steps of its own, and lone steps of each."""
+def plain(samples: dict[str, list[tuple[int, int]]], folder: Path) -> None:
+    """`samples` has the steps back to back and alone, for eager and for each backend beside it."""
     import copy
 
     import torch
@@ -31,15 +31,15 @@ def plain(samples: dict[str, tuple[int, int, int]], folder: Path) -> None:
     x = torch.randn(BATCH, 3, SIZE, SIZE, device="cuda")
     torch.set_grad_enabled(False)
     exact = copy.deepcopy(model).double()(x.double())
-    for name, (eager_steps, steps, lone) in samples.items():
+    for name, counts in samples.items():
         torch.compiler.reset()
         how = {"mode": name} if name == "reduce-overhead" else {"backend": name}
         compiled = model if name == "eager" else torch.compile(model, **how)
         for _ in range(3):
             y = compiled(x)
         assert (y - exact).norm() / exact.norm() < 1e-2
-        for function, count in ((model, eager_steps), (compiled, steps)):
-            for _ in range(count):
+        for function, (steps, lone) in zip((model, compiled), counts, strict=True):
+            for _ in range(steps):
                 function(x)
             for _ in range(lone):
                 torch.cuda.synchronize()
@@ -77,9 +77,11 @@ def _compare(title: str, seconds: float, run: Any, folder: str, target: float) -
     samples, sampling_us = {}, 0.0
     for cell in run.cells():
         sides = cell.timing.eager, cell.timing.backend
-        steps = [len(side.blocks_us) * side.steps_per_block for side in sides]
-        samples[cell.plan.backend] = (*steps, len(sides[1].latencies_us))
-        sampling_us += sum(sum(side.blocks_us) * side.steps_per_block for side in sides)
+        samples[cell.plan.backend] = [
+            (len(side.blocks_us) * side.steps_per_block, len(side.latencies_us)) for side in sides
+        ]
+        for side in sides:
+            sampling_us += sum(side.blocks_us) * side.steps_per_block + sum(side.latencies_us)
     _empty_caches(folder)
     Path(folder).mkdir()
     serial = _seconds([sys.executable, __file__, json.dumps(samples), folder])

@@ -1,7 +1,7 @@
 """Step 3 of the method: eager and the backend in short blocks, by turns, in random order.
 
 A host can slow down twofold within minutes. Neighbouring blocks see the same host, so their ratio
-holds when neither time does.
+holds when neither time does. A few lone steps follow each block, so latency sees that host too.
 """
 
 import gc
@@ -22,7 +22,10 @@ _FEWEST_ROUNDS = 6
 """The fewest that give a 95% interval."""
 _TIGHT = speedup.NOISE_FLOOR / 2
 """An interval tighter than this would only hide how far the next process will differ."""
-_LATENCY_SAMPLES = 50
+_MOST_LONE_STEPS = 2.5
+"""After a block, on average: 50 in enough rounds."""
+_LONE_SHARE = 1 / (_FEWEST_ROUNDS - 1)
+"""Of a block's steps. Even the fewest rounds then make a whole pass over the inputs."""
 _LONG_STEP_S = 0.05
 _TOO_SHORT = 1.5
 _ALIKE = 2
@@ -51,6 +54,7 @@ class Side:
             faster if slower._step_s < _ALIKE * faster._step_s else self
         )._fitting_count()
         self.blocks_us.clear()
+        self.latencies_us.clear()
 
     def _fitting_count(self) -> int:
         # A GPU overlaps one step's end with the next one's launches, which takes a few steps.
@@ -77,15 +81,16 @@ class Side:
         self._step_s = min(self._step_s, micros / 1e6)
         return micros
 
-    def take_latencies(self, budget_s: float) -> None:
-        """Adds a few passes over the inputs, each step alone on an idle device."""
-        self._restore()
-        wanted = min(_LATENCY_SAMPLES / 2, budget_s / self._step_s)
-        for index in range(max(1, round(wanted / self._inputs)) * self._inputs):
-            self.latencies_us.append(self._alone(index % self._inputs))
+    def lone_steps(self) -> list[float]:
+        """Microseconds for each of this round's steps on an idle device, on the next inputs."""
+        rate = max(min(self._count * _LONE_SHARE, _MOST_LONE_STEPS), self._inputs * _LONE_SHARE)
+        due = range(len(self.latencies_us), round(rate * (len(self.blocks_us) + 1)))
+        return [self._alone(index % self._inputs) for index in due]
 
     def samples(self) -> Samples:
-        return Samples(_rounded(self.blocks_us), self._count, _rounded(self.latencies_us))
+        # Whole passes only, so that no input weighs more than another.
+        kept = len(self.latencies_us) // self._inputs * self._inputs
+        return Samples(_rounded(self.blocks_us), self._count, _rounded(self.latencies_us[:kept]))
 
     def _alone(self, index: int) -> float:
         step = self._step
@@ -117,14 +122,13 @@ def sample(sides: Sequence[Side], budget_s: float, compiles: Callable[[], int]) 
                 side.size_beside(other)
         shuffler.shuffle(order)
         before = compiles()
-        blocks = [side.block() for side in order]
+        taken = [(side, side.block(), side.lone_steps()) for side in order]
         if compiles() != before and dropped < _ENOUGH_ROUNDS:
             dropped += 1
             continue
-        for side, block in zip(order, blocks, strict=True):
+        for side, block, lone_steps in taken:
             side.blocks_us.append(block)
-    for side in (*order, *reversed(order)):
-        side.take_latencies(budget_s / 16)
+            side.latencies_us += lone_steps
     return dropped > 0
 
 

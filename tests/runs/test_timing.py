@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import statistics
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -28,30 +29,91 @@ class Clock:
         return self.ns / 1e9
 
 
-def side(clock, step_us, wait_us, stalled_blocks=()):
-    """Every block ends in a wait, as on a GPU that is shared in slices of time."""
-    waits = iter(range(sys.maxsize))
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(timing, "time", clock := Clock())
+    monkeypatch.setattr(timing.gc, "freeze", lambda: None)
+    return clock
+
+
+def side(clock, step_us, inputs=1, wait_us=lambda block: 0):
+    """`step_us` gives a step's time from its input's number, `wait_us` that of a block's end."""
+    blocks, is_queued = -1, False
+
+    def restore():
+        nonlocal blocks
+        blocks += 1
+
+    def once(index):
+        clock.ns += step_us(index) * 1000
 
     def run(count):
-        clock.ns += count * step_us * 1000
+        nonlocal is_queued
+        is_queued = True
+        for index in range(count):
+            once(index % inputs)
 
     def synchronize():
-        clock.ns += 1000 * (30_000 if next(waits) // 2 in stalled_blocks else wait_us)
+        nonlocal is_queued
+        clock.ns += 1000 * wait_us(blocks) * is_queued
+        is_queued = False
 
-    subject = SimpleNamespace(calls=[()], device=SimpleNamespace(type="cpu"))
-    step = SimpleNamespace(subject=subject, run=run, synchronize=synchronize, once=run)
+    subject = SimpleNamespace(calls=[()] * inputs, device=SimpleNamespace(type="cpu"))
+    step = SimpleNamespace(subject=subject, run=run, synchronize=synchronize, once=once)
     step.grad_mode = contextlib.nullcontext
-    return timing.Side(step, lambda: None, 3)
+    return timing.Side(step, restore, 3)
 
 
 @pytest.mark.parametrize("stalled", [(), (0,), (2,), (1, 2), (2, 3, 4), (0, 1, 2)])
 @pytest.mark.parametrize(("step_us", "verdict"), [(20, "noise"), (23, "slower"), (5, "faster")])
-def test_a_stall_while_sizing_blocks_tilts_no_verdict(monkeypatch, stalled, step_us, verdict):
-    monkeypatch.setattr(timing, "time", clock := Clock())
-    monkeypatch.setattr(timing.gc, "freeze", lambda: None)
-    sides = side(clock, 20, 1000), side(clock, step_us, 1000, stalled)
+def test_a_stall_while_sizing_blocks_tilts_no_verdict(clock, stalled, step_us, verdict):
+    """Every block ends in a wait, as on a GPU that is shared in slices of time."""
+    sides = (
+        side(clock, lambda _: 20, wait_us=lambda _: 1000),
+        side(clock, lambda _: step_us, wait_us=lambda n: 30_000 if n in stalled else 1000),
+    )
     timing.sample(sides, 3, lambda: 0)
     assert speedup.paired(*(each.blocks_us for each in sides)).verdict == verdict
+
+
+@pytest.mark.parametrize("slow_from_s", [0.1, 0.2, 0.7, 0.8, 0.9])
+def test_latency_is_taken_on_the_same_host_as_wall_time(clock, slow_from_s):
+    def step_us(_):
+        return 2000 if clock.monotonic() > slow_from_s else 1000
+
+    sides = side(clock, step_us), side(clock, step_us)
+    timing.sample(sides, 3, lambda: 0)
+    for each in sides:
+        assert statistics.median(each.latencies_us) == statistics.median(each.blocks_us)
+
+
+@pytest.mark.parametrize("inputs", [1, 3, 4, 100])
+@pytest.mark.parametrize("step_us", [20, 3000, 2_000_000])
+def test_latency_covers_every_input_as_often_and_costs_little(clock, inputs, step_us):
+    sides = [side(clock, lambda index: step_us + index, inputs) for _ in range(2)]
+    timing.sample(sides, 3, lambda: 0)
+    samples = sides[1].samples()
+    passes = len(samples.latencies_us) // inputs
+    assert passes > 0
+    assert samples.latencies_us == pytest.approx(
+        [step_us + n for n in range(inputs)] * passes, abs=5
+    )
+    assert len(samples.latencies_us) <= len(samples.blocks_us) * samples.steps_per_block / 3
+
+
+def test_a_round_that_compiled_leaves_no_sample_of_either_kind(clock):
+    def is_compiling():
+        return 0.3 < clock.monotonic() < 0.4
+
+    compiles = []
+
+    def step_us(_):
+        compiles.extend([1] * is_compiling())
+        return 5000 if is_compiling() else 1000
+
+    sides = side(clock, step_us), side(clock, step_us)
+    assert timing.sample(sides, 3, lambda: len(compiles))
+    assert {time for each in sides for time in each.blocks_us + each.latencies_us} == {1000}
 
 
 def test_eager_that_differs_from_itself_is_reported():
