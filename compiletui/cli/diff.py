@@ -39,6 +39,7 @@ def diff(
     """Print what changed between two runs, or two traces."""
     from compiletui.profiling.views.pairs import pair_of
     from compiletui.profiling.views.sources import open_source
+    from compiletui.profiling.views.units import assignments
 
     selection = replace(options.selection(workload, backends, params), steps=parse_steps(steps))
     with progress_bar("Reading") as progress:
@@ -50,6 +51,7 @@ def diff(
     rows = (found if found.name == "changes" else pair.view("changes", selection)).frame
     regressed = rows[rows["regressed"]]
     for row in regressed.to_dict("records"):
-        complain(f"{row['workload']} on {row['backend']} regressed: {row['reason']}")
+        work = f"{row['workload']} {assignments(row['params'])}"
+        complain(f"{work} on {row['backend']} regressed: {row['reason']}")
     if len(regressed):
         raise typer.Exit(Exit.TRIPPED)

@@ -88,10 +88,6 @@ class Method:
         inductor.stop_compile_workers()
         progress.enter("timing", Turn.ALONE)
         backend, times = self._time(backend)
-        for notice in (
-            nvml.disturbances(self._device, self._assignment.cache) if self._on_gpu else ()
-        ):
-            progress.warn(notice)
         self._folder.timing.write(times)
         self._record(compiled, compilation)
         if settings.profile:
@@ -167,12 +163,13 @@ class Method:
 
     def _time(self, backend: Step) -> tuple[Step, Timing]:
         budget_s = self._assignment.settings.timing_s
+        monitor = nvml.Monitor(self._device, self._assignment.cache)
 
         def side(step: Step) -> timing.Side:
             return timing.Side(step, self._snapshot.restore, budget_s)
 
         def sample(*sides: timing.Side) -> None:
-            if timing.sample(sides, budget_s, self._facts.compiles):
+            if timing.sample(sides, budget_s, self._facts.compiles, monitor.read_clock):
                 self._warn(
                     "compiled-while-timing", "it compiled during timing; those blocks were dropped"
                 )
@@ -194,6 +191,8 @@ class Method:
             with self._facts.ignoring():
                 _, backend, _ = self._compile()
             sample(ours := side(backend))
+        for notice in monitor.disturbances():
+            self._progress.warn(notice)
         return backend, Timing(
             replace(eager.samples(), peak_bytes=self._eager_peak),
             replace(ours.samples(), peak_bytes=self._gpu_peak(backend)),

@@ -110,7 +110,12 @@ class Side:
             return float(start.elapsed_time(end)) * 1e3
 
 
-def sample(sides: Sequence[Side], budget_s: float, compiles: Callable[[], int]) -> bool:
+def sample(
+    sides: Sequence[Side],
+    budget_s: float,
+    compiles: Callable[[], int],
+    after_round: Callable[[], None],
+) -> bool:
     """Fills in the sides' samples. True if something compiled meanwhile; that round is dropped."""
     gc.collect()
     gc.freeze()
@@ -123,6 +128,7 @@ def sample(sides: Sequence[Side], budget_s: float, compiles: Callable[[], int]) 
         shuffler.shuffle(order)
         before = compiles()
         taken = [(side, side.block(), side.lone_steps()) for side in order]
+        after_round()
         if compiles() != before and dropped < _ENOUGH_ROUNDS:
             dropped += 1
             continue

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from compiletui import traces
@@ -17,6 +18,7 @@ BOTH = ("inductor", "reduce-overhead")
 CASES = {
     # name: the recording, the backend, the workload and its parameters
     "resnet": ("resnet18", "inductor", "", {}),
+    "replayed resnet": ("resnet18", "reduce-overhead", "", {}),
     "pointwise": ("pointwise", "inductor", "", {}),
     "replayed pointwise": ("pointwise", "reduce-overhead", "", {}),
     "replayed gpt": ("gpt-train", "reduce-overhead", "", {}),
@@ -45,7 +47,7 @@ def findings(case, code):
         ("cudagraph-skipped", "in place", "replayed gpt", None),
         ("input-copies", "replayed pointwise", "replayed gpt", "inductor"),
         ("layout-copies", "resnet", "pointwise", "inductor"),
-        ("underfilled-grid", "resnet", "pointwise", "inductor+max_autotune=true"),
+        ("underfilled-grid", "resnet", "pointwise", None),
         ("tf32-off", "graph-break", "resnet", "inductor"),
     ],
 )
@@ -54,6 +56,14 @@ def test_one_workload_triggers_a_finding_and_another_does_not(code, triggers, sp
     assert first["at_stake_us"] > 0
     assert trial is None or first["try_backend"] == trial
     assert findings(spares, code) == []
+
+
+def test_a_cuda_graph_leaves_the_same_kernels_underfilled():
+    (plain,), (replayed,) = (findings(c, "underfilled-grid") for c in ("resnet", "replayed resnet"))
+    assert replayed["message"].split(". ")[0] == plain["message"].split(". ")[0]
+    assert "conv" in replayed["message"]
+    assert replayed["file"].endswith("resnet.py")
+    assert pd.isna([replayed["try_backend"], plain["try_backend"]]).all()
 
 
 def test_text_columns_stay_text_in_a_view_with_no_rows():
@@ -176,7 +186,6 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
     assert finding["message"].startswith("Autotuning chose a slower kernel for 7 convolutions")
     assert finding["at_stake_us"] == pytest.approx(chosen["delta_us"].sum())
     assert finding["try_backend"] == "max-autotune+max_autotune_conv_backends=ATEN"
-    assert "autotuning" not in rows.loc["underfilled-grid", "advice"]
 
 
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():

@@ -1,5 +1,6 @@
 """What only a GPU can show. `make gpu-check` runs these."""
 
+import re
 import subprocess
 import sys
 
@@ -117,6 +118,21 @@ def test_real_faults_cost_only_their_cells(on_gpu, tmp_path):
     assert "device-side assert" in cell_of(run, "inductor", "asserts").state.error
     random = cell_of(run, "inductor", "dropout")
     assert (random.state.status, random.check.outcome) == ("ok", "skipped")
+
+
+def test_a_step_at_the_power_limit_is_reported_with_its_clock(on_gpu, tmp_path):
+    file = write_file(
+        tmp_path / "m.py",
+        """
+        def workload(device, n=0):
+            return lambda x: x @ x, torch.randn(n, n, device=device, dtype=torch.bfloat16)
+        """,
+    )
+    run = on_gpu(file, backends=["eager"], params={"n": "8,8192"}, profile=False, jobs=1)
+    light, heavy = ({w.code: w.message for w in cell.state.warnings} for cell in run.cells())
+    print(f"ours {heavy}")
+    assert "throttled" not in light
+    assert re.search(r"power limit.*, to \d+ of \d+ MHz", heavy["throttled"])
 
 
 def test_a_stranger_on_the_gpu_is_reported(on_gpu, runs):

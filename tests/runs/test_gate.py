@@ -112,6 +112,12 @@ def test_a_change_of_the_hosts_speed_is_not_a_regression(command, backend, first
     assert ("eager-time-moved" in [warning["code"] for warning in result["warnings"]]) != trips
 
 
+def test_the_complaint_names_the_cell_with_its_parameters(command):
+    runs = staged("first", "inductor", 1000, 500), staged("second", "inductor", 1000, 1000)
+    _, _, complaint = command("diff", *runs, "--fail-slower", 5)
+    assert "resnet18 mode=inference on inductor regressed: the speed-up fell 50%" in complaint
+
+
 def test_a_tiny_kernels_jitter_neither_trips_it_nor_gets_the_blame(command):
     def tiny(name, kernel_us, eager_us, wall_us):
         run = staging.planned(["eager", "inductor"], name)

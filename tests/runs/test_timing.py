@@ -3,15 +3,13 @@
 import contextlib
 import shutil
 import statistics
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
 
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis import measures
-from compiletui.profiling.capture import nvml, timing
+from compiletui.profiling.capture import timing
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.views.selection import Selection
 from compiletui.profiling.views.sources import RunSource
@@ -64,6 +62,10 @@ def side(clock, step_us, inputs=1, wait_us=lambda block: 0):
     return timing.Side(step, restore, 3)
 
 
+def sample(sides, compiles=lambda: 0):
+    return timing.sample(sides, 3, compiles, lambda: None)
+
+
 @pytest.mark.parametrize("stalled", [(), (0,), (2,), (1, 2), (2, 3, 4), (0, 1, 2)])
 @pytest.mark.parametrize(("step_us", "verdict"), [(20, "noise"), (23, "slower"), (5, "faster")])
 def test_a_stall_while_sizing_blocks_tilts_no_verdict(clock, stalled, step_us, verdict):
@@ -72,7 +74,7 @@ def test_a_stall_while_sizing_blocks_tilts_no_verdict(clock, stalled, step_us, v
         side(clock, lambda _: 20, wait_us=lambda _: 1000),
         side(clock, lambda _: step_us, wait_us=lambda n: 30_000 if n in stalled else 1000),
     )
-    timing.sample(sides, 3, lambda: 0)
+    sample(sides)
     assert speedup.paired(*(each.blocks_us for each in sides)).verdict == verdict
 
 
@@ -82,7 +84,7 @@ def test_latency_is_taken_on_the_same_host_as_wall_time(clock, slow_from_s):
         return 2000 if clock.monotonic() > slow_from_s else 1000
 
     sides = side(clock, step_us), side(clock, step_us)
-    timing.sample(sides, 3, lambda: 0)
+    sample(sides)
     for each in sides:
         assert statistics.median(each.latencies_us) == statistics.median(each.blocks_us)
 
@@ -91,7 +93,7 @@ def test_latency_is_taken_on_the_same_host_as_wall_time(clock, slow_from_s):
 @pytest.mark.parametrize("step_us", [20, 3000, 2_000_000])
 def test_latency_covers_every_input_as_often_and_costs_little(clock, inputs, step_us):
     sides = [side(clock, lambda index: step_us + index, inputs) for _ in range(2)]
-    timing.sample(sides, 3, lambda: 0)
+    sample(sides)
     samples = sides[1].samples()
     passes = len(samples.latencies_us) // inputs
     assert passes > 0
@@ -112,7 +114,7 @@ def test_a_round_that_compiled_leaves_no_sample_of_either_kind(clock):
         return 5000 if is_compiling() else 1000
 
     sides = side(clock, step_us), side(clock, step_us)
-    assert timing.sample(sides, 3, lambda: len(compiles))
+    assert sample(sides, lambda: len(compiles))
     assert {time for each in sides for time in each.blocks_us + each.latencies_us} == {1000}
 
 
@@ -151,17 +153,3 @@ def test_kernels_that_outlast_the_wall_time_are_reported():
         return [notice.code for notice in measures.notices(cell)]
 
     assert (codes(1), codes(0.5)) == ([], ["slow-profile"])
-
-
-@pytest.mark.parametrize(("cache", "is_fellow"), [("ours", True), ("theirs", False)])
-def test_a_worker_that_takes_no_turns_with_us_is_a_stranger(tmp_path, cache, is_fellow):
-    program = (
-        "from compiletui.profiling.capture.processes import name_worker\n"
-        "name_worker(); print(flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", program, tmp_path / cache], **pipes) as worker:
-        worker.stdout.readline()
-        fellows = nvml.fellow_workers(str(tmp_path / "ours"))
-        worker.communicate(b"\n")
-    assert (worker.pid in fellows) == is_fellow

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from compiletui.nouns import counted
+from compiletui.profiling.analysis import replays
 from compiletui.profiling.analysis.attribution.groups import Group
 from compiletui.profiling.analysis.families import Family
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
@@ -127,7 +128,9 @@ def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
     sizes = [math.prod(json.loads(grid)) if grid else processors for grid in grids.categories]
     blocks, durations = np.array(sizes)[grids.codes], trace.timed["dur_ns"].to_numpy()
     is_few = (blocks * 2 <= processors) & (durations > _FLOOR_NS)
-    rows = np.flatnonzero(is_few & (evidence.families != Family.COMMUNICATION))
+    # Neither a collective nor the copy that feeds a CUDA graph is the model's to widen.
+    is_foreign = (evidence.families == Family.COMMUNICATION) | replays.input_copies(trace)
+    rows = np.flatnonzero(is_few & ~is_foreign)
     unused = (durations[rows] - _FLOOR_NS) * (1 - blocks[rows] / processors)
     if unused.sum() <= WORTH_SAYING * durations.sum():
         return
@@ -138,12 +141,10 @@ def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
         f"{counted(len(rows) / trace.step_count, 'kernel')} a step. {_slowest(trace, worst)} has "
         f"{counted(blocks[rows[unused.argmax()]], 'block')}."
     )
-    advice, trial = "Give them more parallel work, such as a larger batch", None
-    if not (evidence.choice and evidence.choice.autotunes):
-        advice += ", or let autotuning split them"
-        trial = evidence.with_option("max_autotune", True)
+    # Not autotuning: on such convolutions and matrix products it chose slower kernels still.
+    advice = "Give them more parallel work: a larger batch, or several small operations as one."
     stake, place = trace.step_us(int(unused.sum())), evidence.place_of(worst)
-    yield Finding("underfilled-grid", message, stake, f"{advice}.", place, trial)
+    yield Finding("underfilled-grid", message, stake, advice, place)
 
 
 def tf32_off(evidence: Evidence) -> Iterator[Finding]:
