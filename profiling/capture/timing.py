@@ -26,6 +26,8 @@ _MOST_LONE_STEPS = 2.5
 """After a block, on average: 50 in enough rounds."""
 _LONE_SHARE = 1 / (_FEWEST_ROUNDS - 1)
 """Of a block's steps. Even the fewest rounds then make a whole pass over the inputs."""
+_WARMING_SHARE = 1 / 16
+_MOST_WARMING_STEPS = 4
 _LONG_STEP_S = 0.05
 _TOO_SHORT = 1.5
 _ALIKE = 2
@@ -85,7 +87,10 @@ class Side:
         """Microseconds for each of this round's steps on an idle device, on the next inputs."""
         rate = max(min(self._count * _LONE_SHARE, _MOST_LONE_STEPS), self._inputs * _LONE_SHARE)
         due = range(len(self.latencies_us), round(rate * (len(self.blocks_us) + 1)))
-        return [self._alone(index % self._inputs) for index in due]
+        # After a block this path is cold for a few steps, which shows when a step is microseconds.
+        warming = min(int(self._count * _WARMING_SHARE), _MOST_WARMING_STEPS)
+        indices = range(due.start - warming, due.stop)
+        return [self._alone(index % self._inputs) for index in indices][warming:]
 
     def samples(self) -> Samples:
         # Whole passes only, so that no input weighs more than another.

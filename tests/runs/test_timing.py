@@ -34,22 +34,25 @@ def clock(monkeypatch):
     return clock
 
 
-def side(clock, step_us, inputs=1, wait_us=lambda block: 0):
-    """`step_us` gives a step's time from its input's number, `wait_us` that of a block's end."""
-    blocks, is_queued = -1, False
+def side(clock, step_us, inputs=1, wait_us=lambda block: 0, cold_us=()):
+    """`step_us` gives a step's time from its input's number, and `wait_us` that of a block's end.
+
+    `cold_us` is what the first lone steps after a block take on top.
+    """
+    blocks, is_queued, cold = -1, False, iter(())
 
     def restore():
         nonlocal blocks
         blocks += 1
 
     def once(index):
-        clock.ns += step_us(index) * 1000
+        clock.ns += (step_us(index) + next(cold, 0)) * 1000
 
     def run(count):
-        nonlocal is_queued
-        is_queued = True
+        nonlocal is_queued, cold
+        is_queued, cold = True, iter(cold_us)
         for index in range(count):
-            once(index % inputs)
+            clock.ns += step_us(index % inputs) * 1000
 
     def synchronize():
         nonlocal is_queued
@@ -101,6 +104,12 @@ def test_latency_covers_every_input_as_often_and_costs_little(clock, inputs, ste
         [step_us + n for n in range(inputs)] * passes, abs=5
     )
     assert len(samples.latencies_us) <= len(samples.blocks_us) * samples.steps_per_block / 3
+
+
+def test_a_short_steps_latency_is_not_that_of_cold_code(clock):
+    sides = [side(clock, lambda _: 10, cold_us=(6, 3, 1)) for _ in range(2)]
+    sample(sides)
+    assert set(sides[1].samples().latencies_us) == {10}
 
 
 def test_a_round_that_compiled_leaves_no_sample_of_either_kind(clock):
