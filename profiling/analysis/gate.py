@@ -47,7 +47,8 @@ def regressions(before: Version, after: Version, tolerance: float) -> list[str]:
     if new.state.status is not Status.OK:
         return [f"it is now {new.state.status}: {new.state.error or 'unfinished'}"]
     kept = _kept_on_this_host(old, new)
-    slower = [*_busier(old, new, tolerance), *_gains_less(old, new, tolerance, kept)]
+    busier = () if _may_be_the_clock(old, new, tolerance) else _busier(old, new, tolerance)
+    slower = [*busier, *_gains_less(old, new, tolerance, kept)]
     if slower and (culprits := _culprits(before, after)):
         slower[-1] += f", most in {culprits}"
     return [*slower, *_new_events(old, new)]
@@ -61,9 +62,24 @@ def excused_fall(before: Cell, after: Cell, tolerance: float) -> str | None:
     return f"{fall}, but eager's own time moved {measures.eager_shift(after, before) - 1:+.0%}"
 
 
+def excused_rise(before: Cell, after: Cell, tolerance: float) -> str | None:
+    """In words, a rise of GPU time that would trip the gate had the GPU not been throttled."""
+    if not _may_be_the_clock(before, after, tolerance):
+        return None
+    rise = next(_busier(before, after, tolerance), None)
+    return rise and f"{rise}, but the GPU was throttled and wall time did not follow"
+
+
 def lost_check(before: Cell, after: Cell) -> bool:
     outcomes = [cell.check.outcome if cell.check else None for cell in (before, after)]
     return outcomes == [Outcome.PASSED, Outcome.SKIPPED]
+
+
+def _may_be_the_clock(old: Cell, new: Cell, tolerance: float) -> bool:
+    """A throttled clock wanders, which a few profiled steps show and seconds of timing even out."""
+    before, after = measures.wall_us(old), measures.wall_us(new)
+    is_throttled = any(notice.code == "throttled" for notice in new.state.warnings)
+    return is_throttled and bool(before and after and after <= before * (1 + tolerance))
 
 
 def _busier(old: Cell, new: Cell, tolerance: float) -> Iterator[str]:

@@ -60,6 +60,7 @@ class Method:
         compilers.require(self._choice, device)
         if self._on_gpu:
             torch.cuda.set_device(device)
+        self._monitor = nvml.Monitor(device, assignment.cache)
         self._exact_strides = bool(builder.built_in and builder.built_in.exact_strides)
         self._build = functools.partial(subject.build, builder, cell.params, device)
         self._subject = built = self._build()
@@ -163,13 +164,12 @@ class Method:
 
     def _time(self, backend: Step) -> tuple[Step, Timing]:
         budget_s = self._assignment.settings.timing_s
-        monitor = nvml.Monitor(self._device, self._assignment.cache)
 
         def side(step: Step) -> timing.Side:
             return timing.Side(step, self._snapshot.restore, budget_s)
 
         def sample(*sides: timing.Side) -> None:
-            if timing.sample(sides, budget_s, self._facts.compiles, monitor.read_clock):
+            if timing.sample(sides, budget_s, self._facts.compiles, self._monitor.read_clock):
                 self._warn(
                     "compiled-while-timing", "it compiled during timing; those blocks were dropped"
                 )
@@ -191,7 +191,7 @@ class Method:
             with self._facts.ignoring():
                 _, backend, _ = self._compile()
             sample(ours := side(backend))
-        for notice in monitor.disturbances():
+        for notice in self._monitor.disturbances():
             self._progress.warn(notice)
         return backend, Timing(
             replace(eager.samples(), peak_bytes=self._eager_peak),
@@ -203,6 +203,7 @@ class Method:
         folder, scratch = self._folder, Path(self._assignment.scratch)
         self._progress.enter("profiling", Turn.ALONE)
         wall_us = statistics.median(times.backend.blocks_us)
+        self._monitor.rest()
         profile, steps = profiler.record_steps(backend, wall_us, self._snapshot.restore)
         if self._choice.name == EAGER:
             with self._optional("no-limits", "the device's limits could not be measured"):

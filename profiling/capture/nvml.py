@@ -4,6 +4,7 @@ may import no package but torch."""
 import contextlib
 import ctypes
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +26,7 @@ _THROTTLES = {
 _BY_HARDWARE = 0x08 | 0x40 | 0x80
 """These at least halve the clock, perhaps between two readings of it, so are always reported."""
 _SM_CLOCK = 1
+_LONGEST_REST_S = 1.0
 
 
 class _Process(ctypes.Structure):
@@ -55,13 +57,23 @@ class Monitor:
 
     def read_clock(self) -> None:
         """Takes some 30 microseconds. A power limit comes and goes, so one reading says little."""
-        reasons, clock = ctypes.c_uint64(), ctypes.c_uint()
-        self._ask("nvmlDeviceGetCurrentClocksThrottleReasons", ctypes.byref(reasons))
+        clock = ctypes.c_uint()
         self._ask("nvmlDeviceGetClockInfo", _SM_CLOCK, ctypes.byref(clock))
-        self._clocks.append((clock.value, reasons.value & sum(_THROTTLES)))
+        self._clocks.append((clock.value, self._held_back()))
+
+    def rest(self) -> None:
+        """Lets a clock that timing has brought down recover, for cells to be profiled alike."""
+        deadline = time.monotonic() + _LONGEST_REST_S
+        while self._held_back() and time.monotonic() < deadline:
+            time.sleep(_LONGEST_REST_S / 50)
 
     def disturbances(self) -> list[Notice]:
         return [*self._throttling(), *self._strangers()]
+
+    def _held_back(self) -> int:
+        reasons = ctypes.c_uint64()
+        self._ask("nvmlDeviceGetCurrentClocksThrottleReasons", ctypes.byref(reasons))
+        return reasons.value & sum(_THROTTLES)
 
     def _throttling(self) -> Iterator[Notice]:
         seen = [bit for bit in _THROTTLES if any(reasons & bit for _, reasons in self._clocks)]

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests.support import write_file
 from tests.trace.building import document, launched, step
@@ -118,20 +119,34 @@ def test_the_complaint_names_the_cell_with_its_parameters(command):
     assert "resnet18 mode=inference on inductor regressed: the speed-up fell 50%" in complaint
 
 
-def test_a_tiny_kernels_jitter_neither_trips_it_nor_gets_the_blame(command):
-    def tiny(name, kernel_us, eager_us, wall_us):
-        run = staging.planned(["eager", "inductor"], name)
-        staging.put(run, "inductor", Status.OK, wall_us, eager_us=eager_us)
-        events = [step(0, 0, 50), *launched("aten::add", "add_kernel", 1, kernel_us)]
-        trace = run.folder.cell(run.plan.cells[1].id).trace
-        trace.write_bytes(gzip.compress(document(events).encode()))
-        return run.folder.path
+def one_kernel(name, kernel_us, eager_us, wall_us, **state):
+    run = staging.planned(["eager", "inductor"], name)
+    staging.put(run, "inductor", Status.OK, wall_us, eager_us=eager_us, **state)
+    events = [step(0, 0, 50), *launched("aten::add", "add_kernel", 1, kernel_us)]
+    trace = run.folder.cell(run.plan.cells[1].id).trace
+    trace.write_bytes(gzip.compress(document(events).encode()))
+    return run.folder.path
 
+
+@pytest.mark.parametrize(
+    ("throttled", "wall_us", "trips"), [(True, 650, False), (True, 700, True), (False, 650, True)]
+)
+def test_a_throttled_gpus_time_counts_when_wall_time_follows(command, throttled, wall_us, trips):
+    warnings = (Notice("throttled", "the GPU's clock was held back"),) * throttled
+    first = one_kernel("first", 608, 654, 654)
+    second = one_kernel("second", 650, wall_us, wall_us, warnings=warnings)
+    code, out, _ = command("diff", first, second, "--fail-slower", 5, "--format", "json")
+    excuses = [w["message"] for w in json.loads(out)["warnings"] if w["code"] == "throttled"]
+    assert code == trips
+    assert ["GPU time rose 7%" in excuse for excuse in excuses] == [True] * (not trips)
+
+
+def test_a_tiny_kernels_jitter_neither_trips_it_nor_gets_the_blame(command):
     def reason(*later):
-        _, out, _ = command("diff", first, tiny(*later), "--format", "json")
+        _, out, _ = command("diff", first, one_kernel(*later), "--format", "json")
         return json.loads(out)["rows"][1]["reason"]
 
-    first = tiny("first", 1.2, 100, 100)
+    first = one_kernel("first", 1.2, 100, 100)
     assert reason("jitter", 1.5, 100, 100) is None
     assert reason("slower", 2.4, 100, 100).startswith("GPU time rose 100%")
     assert reason("host", 1.5, 50, 95) == "the speed-up fell 47%, from 1.00x to 0.53x"

@@ -13,7 +13,7 @@ IDLE, POWER, HEAT, BRAKE = 0x01, 0x04, 0x20, 0x80
 HELD = "the GPU's clock was held back by "
 
 
-def watched(monkeypatch, readings, without=""):
+def monitor_of(monkeypatch, readings, without=""):
     """`readings` has each round's clock, of at most 2000 MHz, and its reasons."""
     clocks, reasons = map(iter, zip(*readings, strict=True))
 
@@ -34,7 +34,11 @@ def watched(monkeypatch, readings, without=""):
     driver.pop(without, None)
     monkeypatch.setattr(nvml.ctypes, "CDLL", lambda _: SimpleNamespace(**driver))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="0"))
-    monitor = nvml.Monitor(torch.device("cuda:0"), "cache")
+    return nvml.Monitor(torch.device("cuda:0"), "cache")
+
+
+def watched(monkeypatch, readings, without=""):
+    monitor = monitor_of(monkeypatch, readings, without)
     for _ in readings:
         monitor.read_clock()
     return [notice.message for notice in monitor.disturbances()]
@@ -75,6 +79,15 @@ def test_throttling_is_reported_with_its_size_unless_it_is_slight(monkeypatch, r
 )
 def test_a_driver_that_lacks_a_function_says_what_it_can(monkeypatch, without, said):
     assert watched(monkeypatch, [(1990, POWER)], without) == said
+
+
+@pytest.mark.parametrize(("held_for", "rest_s"), [(0, 0), (15, 0.3), (1000, 1)])
+def test_it_rests_until_the_clock_is_free_but_not_for_ever(monkeypatch, held_for, rest_s):
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
+    monkeypatch.setattr(nvml, "time", clock)
+    monitor_of(monkeypatch, [(1800, POWER)] * held_for + [(2000, IDLE)]).rest()
+    assert sum(slept) == pytest.approx(rest_s, abs=0.021)
 
 
 @pytest.mark.parametrize(("cache", "is_fellow"), [("ours", True), ("theirs", False)])

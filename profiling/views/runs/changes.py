@@ -101,6 +101,8 @@ def _doubts(first: Cell, second: Cell, percent: float, tripped: bool) -> Iterato
         yield Notice("wall-time-rose", f"{second.title}: {message}")
     if fall := gate.excused_fall(first, second, percent / 100):
         yield Notice("eager-time-moved", f"{second.title}: {fall}; that may be the machine")
+    if rise := gate.excused_rise(first, second, percent / 100):
+        yield Notice("throttled", f"{second.title}: {rise}; that may be its clock")
     if gate.lost_check(first, second):
         yield Notice("check-skipped", f"{second.title}: its results can no longer be checked")
 
