@@ -5,7 +5,10 @@ Those that need a GPU are in test_recorded.py.
 
 import pytest
 
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.state import Status
 from tests.support import cell_of, frame_of, line_of, write_file
+from tests.tui import staging
 
 pytestmark = pytest.mark.xdist_group("findings")
 
@@ -93,3 +96,14 @@ def test_an_erratic_backend_is_noisy(sweep, file):
     run = sweep(f"{file}:tiny", backends=[backend], profile=False)
     assert cell_of(run, backend).state.status == "ok"
     assert "noisy" in frame_of(run, "findings", backend)["code"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [("throttled", "lower clock"), ("gpu-shared", "quieter")]
+)
+def test_a_quieter_machine_is_not_advised_against_throttling(code, words):
+    run = staging.planned(["eager", "inductor"])
+    staging.put(run, "eager", Status.OK, 1000)
+    staging.put(run, "inductor", Status.OK, 500, warnings=(Notice(code, "it was disturbed"),))
+    (advice,) = frame_of(run, "findings", "inductor")["advice"]
+    assert words in advice

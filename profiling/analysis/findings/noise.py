@@ -6,6 +6,9 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import measures
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 
+_QUIETER = "Run it again on a quieter machine. Kernel times are steadier than wall times."
+_THROTTLED = "A heavy step does that by itself. Go by wall time: the lower clock shows as idle."
+
 
 def noisy(evidence: Evidence) -> Iterator[Finding]:
     cell = evidence.comparison.cell if evidence.comparison else None
@@ -14,5 +17,5 @@ def noisy(evidence: Evidence) -> Iterator[Finding]:
     if doubts := measures.doubts(cell):
         stake = 2 * speedup.of(cell.timing).half_width * evidence.wall_us
         message = "; ".join(doubt.message for doubt in doubts)
-        advice = "Run it again on a quieter machine. Kernel times are steadier than wall times."
+        advice = _THROTTLED if [doubt.code for doubt in doubts] == ["throttled"] else _QUIETER
         yield Finding("noisy", f"{message[0].upper()}{message[1:]}.", stake, advice)
