@@ -43,7 +43,7 @@ CASES = """
     def slowing(graph, _):
         calls = itertools.count()
         def run(*inputs):
-            time.sleep(next(calls) % 5 / 100)
+            time.sleep(next(calls) / 1000)
             return graph(*inputs)
         return run
 """
