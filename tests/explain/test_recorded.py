@@ -186,6 +186,7 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
     assert finding["message"].startswith("Autotuning chose a slower kernel for 7 convolutions")
     assert finding["at_stake_us"] == pytest.approx(chosen["delta_us"].sum())
     assert finding["try_backend"] == "max-autotune+max_autotune_conv_backends=ATEN"
+    assert "autotuning" not in rows.loc["underfilled-grid", "advice"]
 
 
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():

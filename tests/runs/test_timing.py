@@ -95,14 +95,12 @@ def test_latency_is_taken_on_the_same_host_as_wall_time(clock, slow_from_s):
 @pytest.mark.parametrize("inputs", [1, 3, 4, 100])
 @pytest.mark.parametrize("step_us", [20, 3000, 2_000_000])
 def test_latency_covers_every_input_as_often_and_costs_little(clock, inputs, step_us):
-    sides = [side(clock, lambda index: step_us + index, inputs) for _ in range(2)]
+    sides = [side(clock, lambda index: step_us + 10 * index, inputs) for _ in range(2)]
     sample(sides)
     samples = sides[1].samples()
     passes = len(samples.latencies_us) // inputs
     assert passes > 0
-    assert samples.latencies_us == pytest.approx(
-        [step_us + n for n in range(inputs)] * passes, abs=5
-    )
+    assert list(samples.latencies_us) == [step_us + 10 * n for n in range(inputs)] * passes
     assert len(samples.latencies_us) <= len(samples.blocks_us) * samples.steps_per_block / 3
 
 
