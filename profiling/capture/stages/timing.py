@@ -190,11 +190,12 @@ def is_enough(eager_us: Sequence[float], backend_us: Sequence[float], spent: flo
     gain = speedup.paired(eager_us, backend_us)
     if gain.is_doubtful:
         return spent > _DOUBTFUL_BUDGETS
-    if len(eager_us) < _ENOUGH_ROUNDS:
-        return spent > _SLOW_STEPS_BUDGETS * (2 if gain.is_near_threshold else 1)
+    is_short_of_rounds, is_tight = len(eager_us) < _ENOUGH_ROUNDS, gain.half_width <= _TIGHT
     if gain.is_near_threshold:
-        return spent > _NEAR_THRESHOLD_BUDGETS
-    return spent > 1 or gain.half_width <= _TIGHT
+        return spent > (2 * _SLOW_STEPS_BUDGETS if is_short_of_rounds else _NEAR_THRESHOLD_BUDGETS)
+    if is_short_of_rounds:
+        return spent > (1 if is_tight else _SLOW_STEPS_BUDGETS)
+    return spent > 1 or is_tight
 
 
 def _size(sides: Sequence[TimedSide]) -> None:
