@@ -43,7 +43,7 @@ class Check:
     worst: str | None = None
     """The tensor with that error, such as `gradient of fc.weight`."""
     reference: str = "eager"
-    """`float64` if a run in that type helped to judge the errors, or else `eager`."""
+    """`float64` or `float32` if a run in that type helped to judge the errors, or else `eager`."""
     tensors: int = 0
     """How many were really compared."""
     rows: tuple[TensorCheck, ...] = ()

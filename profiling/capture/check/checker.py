@@ -31,8 +31,8 @@ _MOST_INPUTS = 16
 class CheckSettings:
     """What a caller may ask of the check. The defaults are safe on a live script's model."""
 
-    may_use_float64: bool = False
-    """Allows a float64 run. Under DDP it must not: swapping parameters' data detaches its hooks."""
+    may_widen: bool = False
+    """Allows a run in a wider type. Not under DDP: swapping parameters' data detaches its hooks."""
     exact_strides: bool = False
     """Whether outputs with other strides than eager's are wrong, and not just worth a warning."""
     is_control: bool = False
@@ -82,7 +82,7 @@ class _Checker:
         self._subject, self._settings = eager.subject, settings
         self._observer = Observer(eager, backend, State(eager.subject, contents), settings.any_rank)
         self._sensitivity = SensitivityTest(
-            eager.subject, settings.may_use_float64, settings.lower_precision
+            eager.subject, settings.may_widen, settings.lower_precision
         )
         self._random_test = RandomStepTest(self._sensitivity)
         self._report = CheckReport()
@@ -103,7 +103,7 @@ class _Checker:
                 "the step depends on something that cannot be restored, such as an iterator"
             )
             self._report.void("eager does not repeat itself")
-        record = self._report.check(self._sensitivity.used_float64, self._obstacle)
+        record = self._report.check(self._sensitivity.reference, self._obstacle)
         warnings = [*self._warnings.values(), *report.notices(record)]
         return CheckResult(record, warnings, self._mutated)
 

@@ -92,8 +92,8 @@ class Judge:
                     growth = max(spread.growth, abs(gap.growth))
                     self._spreads[name] = replace(spread, distance=distance, growth=growth)
 
-    def allow_float64(self, exact: Observation) -> None:
-        """Widens the tolerances, unless this run took another path and so has other values."""
+    def allow_reference(self, exact: Observation) -> None:
+        """Allows for a run in higher precision, unless that took another path than eager."""
         if exact.values.keys() == self.expected.values.keys():
             self.allow(exact)
             self._exact = exact
@@ -146,7 +146,7 @@ class Judge:
             reason = f"is {growth:.1%} {'larger' if gap.growth > 0 else 'smaller'} than eager's"
             return TensorCheck(name, TensorOutcome.FAILED, growth, allowed_growth, reason)
         if error > max(tolerance, _MOST_ERROR) or growth > max(tolerance, _MOST_NORM_ERROR):
-            return self._against_float64(row) or replace(
+            return self._against_reference(row) or replace(
                 row, outcome=TensorOutcome.UNCHECKED, reason="it is too sensitive to rounding"
             )
         if scale != value.norm:
@@ -155,7 +155,7 @@ class Judge:
             )
         return row
 
-    def _against_float64(self, row: TensorCheck) -> TensorCheck | None:
+    def _against_reference(self, row: TensorCheck) -> TensorCheck | None:
         """A backend that keeps more precision than eager can be far from eager, and right."""
         if self._exact is None:
             return None
@@ -163,7 +163,7 @@ class Judge:
         error = _ratio(gap.distance, self._exact.values[row.name].norm)
         if error > _MOST_NORM_ERROR:
             return None
-        reason = "eager is imprecise here, so the error is against float64"
+        reason = "eager is imprecise here, so the error is against a run in higher precision"
         return replace(row, error=error, allowed=_MOST_NORM_ERROR, reason=reason)
 
     def _scale(self, name: str) -> float:

@@ -72,10 +72,11 @@ def _with_noise(
 
 
 @contextlib.contextmanager
-def in_float64(subject: BuiltWorkload, state: State) -> Iterator[None]:
-    """Points every floating-point tensor at a float64 copy."""
-    tensors = [t for t in state.tensors.values() if t.is_floating_point() and storages.is_plain(t)]
-    copies = storages.converted(tensors, None, torch.float64, copy=True)
+def widened(subject: BuiltWorkload, state: State, dtype: torch.dtype) -> Iterator[None]:
+    """Turns autocast off, and points each narrower floating-point tensor at a copy in `dtype`."""
+    floats = (t for t in state.tensors.values() if t.is_floating_point() and storages.is_plain(t))
+    tensors = [tensor for tensor in floats if tensor.itemsize < dtype.itemsize]
+    copies = storages.converted(tensors, None, dtype, copy=True)
     for tensor in tensors:
         tensor.data = copies[id(tensor)]
     autocast, subject.autocast = subject.autocast, None

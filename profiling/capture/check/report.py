@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from compiletui.nouns import counted
 from compiletui.profiling.capture.model.state import GRADIENT
 from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
@@ -37,7 +39,7 @@ class CheckReport:
         """Withdraws all results, since they turned out to say nothing about the backend."""
         self._rows = {n: TensorCheck(n, TensorOutcome.UNCHECKED, reason=reason) for n in self._rows}
 
-    def check(self, used_float64: bool, obstacle: str | None) -> Check:
+    def check(self, reference: torch.dtype | None, obstacle: str | None) -> Check:
         """`obstacle` is a reason not to pass, such as one that kept the check from finishing."""
         outcome, reason = self._outcome(obstacle)
         compared = [r for r in self._rows.values() if r.outcome is not TensorOutcome.UNCHECKED]
@@ -48,7 +50,7 @@ class CheckReport:
             reason,
             worst.error if worst else None,
             worst.name if worst else None,
-            "float64" if used_float64 else "eager",
+            str(reference or "eager").removeprefix("torch."),
             len(compared),
             tuple(self._rows.values()),
             "; ".join(self._builds) or None,

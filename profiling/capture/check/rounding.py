@@ -2,6 +2,10 @@
 
 It can if eager moves as far when its own roundings fall otherwise. That needs no memory beyond the
 step's own, and works with dropout on, since the seed stays the same.
+
+Some of eager's errors are the same in every such run. A cuBLAS matmul that adds up its partial sums
+in bfloat16 drops small terms each time, which has put a gradient of GPT-2 3.6% off. So eager is
+also run more precisely: with those sums in float32, and then as a whole in a wider type.
 """
 
 import collections
@@ -30,7 +34,7 @@ _PATIENCE_S = 30
 """Slow steps stop after this long, once they have had the fewest trials."""
 _ATOMICS = 10
 """On a GPU, atomic sums make eager differ from itself by up to this many rounding errors."""
-_FLOAT64_GROWTH = {"cpu": 4, "cuda": 16}
+_GROWTH = {torch.float64: {"cpu": 4, "cuda": 16}, torch.float32: {"cpu": 2, "cuda": 3}}
 """How many times a step's memory must be free. A GPU has no fused attention in float64."""
 _LINALG_ERROR = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
@@ -45,13 +49,14 @@ class SensitivityTest:
     def __init__(
         self,
         subject: BuiltWorkload,
-        may_use_float64: bool,
+        may_widen: bool,
         lower_precision: torch.dtype | None = None,
     ) -> None:
-        self._subject, self._may_use_float64 = subject, may_use_float64
+        self._subject, self._may_widen = subject, may_widen
         self._lower_precision = lower_precision
         self._rounding: float | None = None
-        self.used_float64 = False
+        self.reference: torch.dtype | None = None
+        """The wider type in which eager has been run, if any."""
 
     def judge(self, expected: Observation, got: Observation) -> Judge:
         return Judge(expected, got, self._lowest, any_dtype=self._lower_precision is not None)
@@ -65,6 +70,9 @@ class SensitivityTest:
         if not has_suspects(observer, judge):
             return
         self._require_repeatable(observer, judge)
+        if self._lowest and self._subject.device.type == "cuda":
+            exact_sums = observer.under(lambda *_: precision.matmul_sums_in_float32())
+            judge.allow(exact_sums.run(observer.eager, like=judge.expected))
         for trial in trials(observer, judge):
             disturbed = observer.under(functools.partial(self._disturbed, observer, trial))
             # Changed inputs may break what the workload assumes, such as a matrix's symmetry.
@@ -72,8 +80,8 @@ class SensitivityTest:
                 judge.allow(disturbed.run(observer.eager, like=judge.expected))
         unsettled = any(row.outcome is not TensorOutcome.PASSED for row in judge.rows())
         # Another type draws other random numbers.
-        if unsettled and self._may_use_float64 and not judge.expected.drew:
-            self._try_float64(observer, judge)
+        if unsettled and self._may_widen and not judge.expected.drew:
+            self._try_wider_type(observer, judge)
 
     def _require_repeatable(self, observer: Observer, judge: Judge) -> None:
         """Eager runs twice, since state that alternates would repeat after the backend's run."""
@@ -97,21 +105,30 @@ class SensitivityTest:
         perturb.by_rounding(self._subject, observer.state, self._rounding, trial)
         yield
 
-    def _try_float64(self, observer: Observer, judge: Judge) -> None:
+    def _try_wider_type(self, observer: Observer, judge: Judge) -> None:
         """It shows the errors that a disturbance repeats, such as those of a rounded constant."""
         device = self._subject.device
-        if _FLOAT64_GROWTH[device.type] * _step_bytes(device, observer.state) > storages.free_bytes(
-            device
-        ):
-            return
-        exact = observer.under(lambda *_: perturb.in_float64(self._subject, observer.state))
-        try:
-            judge.allow_float64(exact.run(observer.eager, like=judge.expected))
-        except Exception as error:
-            # It may not fit, or may use an operator or a fixed type that rules float64 out.
-            print(f"No float64 reference: {type(error).__name__}: {error}")
-        else:
-            self.used_float64 = True
+        room = storages.free_bytes(device) / max(_step_bytes(device, observer.state), 1)
+        tensors = observer.state.tensors.values()
+        is_half = self._lowest or any(t.is_floating_point() and t.itemsize < 4 for t in tensors)
+        for dtype in (torch.float64, torch.float32) if is_half else (torch.float64,):
+            if room < _GROWTH[dtype][device.type]:
+                continue
+            widened = functools.partial(self._widened, observer, dtype)
+            try:
+                exact = observer.under(widened).run(observer.eager, like=judge.expected)
+            except Exception as error:
+                # It may not fit, or may use an operator or a fixed type that rules this one out.
+                print(f"No reference in {dtype}: {type(error).__name__}: {error}")
+            else:
+                judge.allow_reference(exact)
+                self.reference = dtype
+                return
+
+    def _widened(
+        self, observer: Observer, dtype: torch.dtype, *_: object
+    ) -> contextlib.AbstractContextManager[None]:
+        return perturb.widened(self._subject, observer.state, dtype)
 
     @functools.cached_property
     def _lowest(self) -> torch.dtype | None:

@@ -28,6 +28,19 @@ def tf32_matmul_set(allowed: bool) -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
+@contextlib.contextmanager
+def matmul_sums_in_float32() -> Iterator[None]:
+    """By default cuBLAS may add up a half-precision matmul's partial sums in half precision."""
+    matmul = torch.backends.cuda.matmul
+    flags = (f"allow_{kind}_reduced_precision_reduction" for kind in ("bf16", "fp16"))
+    with contextlib.ExitStack() as undo:
+        for flag in flags:
+            if getattr(matmul, flag):
+                setattr(matmul, flag, False)
+                undo.callback(setattr, matmul, flag, True)
+        yield
+
+
 def tf32_convolution() -> bool:
     return _allows_tf32(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
 

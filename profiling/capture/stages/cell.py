@@ -132,7 +132,7 @@ class CellMeasurement:
 
     def _check(self, backend: Step) -> Check:
         settings = checker.CheckSettings(
-            may_use_float64=True,
+            may_widen=True,
             exact_strides=self._exact_strides,
             is_control=self._choice.name == EAGER and not self._overrides.params,
             lower_precision=self._overrides.lower_precision,

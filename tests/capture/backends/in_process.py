@@ -43,7 +43,7 @@ def compile_and_check(name, backend, device="cpu", **params):
     dispatch.require(choice, built.device)
     compiled = dispatch.apply(choice, built)
     start.restore()
-    settings = checker.CheckSettings(may_use_float64=True, exact_strides=True)
+    settings = checker.CheckSettings(may_widen=True, exact_strides=True)
     check = checker.check(eager, compiled.step(built), settings, start.contents).check
     assert (check.outcome, check.reason) == (Outcome.PASSED, None)
     return compiled

@@ -26,16 +26,16 @@ class Maker:
         return function, [Call(tuple(inputs), {})]
 
 
-def started(make, **params):
+def started(make, device=CPU, **params):
     """The eager step and its starting state, as a cell has them before it compiles."""
-    built = workload.build(Maker(make), {"mode": "inference"} | params, CPU)
+    built = workload.build(Maker(make), {"mode": "inference"} | params, device)
     eager = Step(built, built.function)
     return eager, StartingState(eager, lambda: eager.run(1))
 
 
 def check(make, backend=lambda function: function, exact_strides=False, **params):
     eager, start = started(make, **params)
-    settings = checker.CheckSettings(may_use_float64=True, exact_strides=exact_strides)
+    settings = checker.CheckSettings(may_widen=True, exact_strides=exact_strides)
     step = Step(eager.subject, backend(eager.subject.function))
     result = checker.check(eager, step, settings, start.contents)
     return result.check, result

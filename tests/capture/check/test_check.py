@@ -6,9 +6,20 @@ import pytest
 import torch
 from torch import nn
 
-from compiletui.profiling.capture.check import sketch
+from compiletui.profiling.capture.check import rounding, sketch
+from compiletui.profiling.capture.check.checker import check as check_steps
 from compiletui.profiling.capture.model import storages, workload
-from tests.capture.check.checking import CPU, Maker, after, check, gradient_times, mlp, outcomes
+from compiletui.profiling.capture.model.step import Step
+from tests.capture.check.checking import (
+    CPU,
+    Maker,
+    after,
+    check,
+    gradient_times,
+    mlp,
+    outcomes,
+    started,
+)
 
 
 @pytest.mark.parametrize("mode", ["inference", "forward", "train"])
@@ -167,6 +178,51 @@ def test_a_model_in_a_closure_is_trained_restored_and_run_in_float64():
     assert models[0][1].running_var.tolist() == [1] * 4
 
 
+def biased_sum(x):
+    """In bfloat16 the small terms are rounded away, however the input is disturbed."""
+    total = x
+    for _ in range(50):
+        total = total + x / 1024
+    return total
+
+
+def test_float32_is_the_reference_where_float64_does_not_fit(monkeypatch):
+    def verdict(room, backend):
+        monkeypatch.setattr(rounding, "_step_bytes", lambda *_: storages.free_bytes(CPU) / room)
+        result, _ = check(lambda: (biased_sum, torch.rand(4096).bfloat16()), backend)
+        return result.outcome, result.reference
+
+    def precise(function):
+        return lambda x: function(x.float()).bfloat16()
+
+    assert verdict(3, precise) == ("passed", "float32")
+    assert verdict(8, precise) == ("passed", "float64")
+    assert verdict(3, after(lambda y: y * 1.3))[0] == "failed"
+
+
+@pytest.mark.gpu
+def test_eagers_own_matmul_sums_in_bfloat16_are_no_fault_of_the_backend():
+    """The gradient that GPT-2's output layer passes on: one large term among 50,257 tiny ones."""
+
+    def make():
+        gradient = torch.full((2048, 50257), 1 / 50257)
+        gradient[torch.arange(2048), torch.randint(50257, (2048,))] = -1
+        return summed_product, gradient.bfloat16(), (torch.randn(50257, 768) / 50).bfloat16()
+
+    def summed_product(a, b):
+        return (a @ b).float().sum(0)
+
+    def precise(a, b):
+        return (a.float() @ b.float()).bfloat16().float().sum(0)
+
+    eager, start = started(make, torch.device("cuda:0"), autocast="bfloat16")
+    backend = Step(dataclasses.replace(eager.subject, autocast=None), precise)
+    result = check_steps(eager, backend, contents=start.contents).check
+    assert result.outcome == "passed"
+    if result.max_error < 0.02:
+        pytest.skip("cuBLAS does not split this matmul's sums on this GPU")
+
+
 def chaotic(x):
     for _ in range(60):
         x = 3.9 * x * (1 - x)
@@ -178,14 +234,14 @@ def test_a_tensor_that_is_sensitive_to_rounding_costs_only_itself(steady, outcom
     def make():
         return lambda x: [chaotic(x), *(x * n for n in range(1, steady + 1))], torch.rand(256)
 
-    def rounding(function):
+    def rerounded(function):
         return lambda x: function(x * (1 + 2e-7))
 
-    result, checker = check(make, rounding)
+    result, checker = check(make, rerounded)
     assert list(outcomes(result).values()) == ["unchecked", *["passed"] * steady]
     assert (result.outcome, result.tensors) == (outcome, steady)
     assert "output[0]: it is too sensitive to rounding" in checker.warnings[0].message
-    spoilt, _ = check(make, lambda f: after(lambda y: [*y[:-1], y[-1] * 1.01])(rounding(f)))
+    spoilt, _ = check(make, lambda f: after(lambda y: [*y[:-1], y[-1] * 1.01])(rerounded(f)))
     assert spoilt.reason.startswith(f"output[{steady}] differs")
 
 
