@@ -109,8 +109,14 @@ class Comparison:
 
     @property
     def shared_gpu(self) -> bool:
-        """Whether other processes ran on the GPU, which stretches the kernels' times."""
-        return any(w.code == "gpu-shared" for side in self.profiles for w in side.state.warnings)
+        """Whether other processes were on the GPU. They may have been idle."""
+        return any(side.shared_gpu for side in self.profiles)
+
+    @cached_property
+    def kernels_disturbed(self) -> bool:
+        """Whether other processes on the GPU may have stretched either side's kernels."""
+        shared = (side for side in self.profiles if side.shared_gpu)
+        return not all(side.has_trace and totals.kernels_repeat(side.trace) for side in shared)
 
     @property
     def paired(self) -> bool:

@@ -145,6 +145,10 @@ class Profile(ABC):
         return self.plan is not None and self.plan.backend == EAGER
 
     @property
+    def shared_gpu(self) -> bool:
+        return any(warning.code == "gpu-shared" for warning in self.state.warnings)
+
+    @property
     def has_attribution(self) -> bool:
         """Whether its kernels can be traced to modules and source lines."""
         return self.has_labels and self.eager is not None and self.eager.has_labels

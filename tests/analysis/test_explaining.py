@@ -1,5 +1,7 @@
 """Known answers for folding, kinds of work, passes and slower calls, on a small transformer."""
 
+import gzip
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -178,15 +180,18 @@ def test_an_unfused_optimizer_is_reported_and_a_fused_one_is_not(sweep, tmp_path
         assert finding(run, "slow-optimizer", "dynamo-eager", optimizer=optimizer) == []
 
 
-def test_no_cause_is_named_when_other_processes_shared_the_gpu(tmp_path):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_another_process_on_the_gpu_hides_the_cause_only_if_it_stretched_kernels(tmp_path, is_busy):
     run = Run(shutil.copytree(Path(__file__).with_name("autotuned"), tmp_path / "run"))
-    assert len(finding(run, "slower-fusion", "max-autotune")) == 1
-    eager = cell_of(run, "eager")
-    eager.folder.state.write(
-        replace(eager.state, warnings=(Notice("gpu-shared", "it was shared"),))
-    )
-    assert finding(run, "slower-fusion", "max-autotune") == []
-    assert (
-        "for an unknown reason"
-        in RunSource(run).cell_view("why", cell_of(run, "max-autotune")).caption
-    )
+    cell = cell_of(run, "max-autotune")
+    cell.folder.state.write(replace(cell.state, warnings=(Notice("gpu-shared", "it was shared"),)))
+    trace = json.loads(gzip.decompress(cell.folder.trace.read_bytes()))
+    kernels = [event for event in trace["traceEvents"] if event.get("cat") == "kernel"]
+    kernels[-1]["dur"] += 1000 if is_busy else 0
+    cell.folder.trace.write_bytes(gzip.compress(json.dumps(trace).encode()))
+    comparison = RunSource(run).profiles().comparison(cell_of(run, "max-autotune"), "eager")
+    assert comparison.kernels_disturbed == is_busy
+    assert len(finding(run, "slower-fusion", "max-autotune")) == (0 if is_busy else 1)
+    # Here the gain is mostly launch overhead, which the wall time of a shared GPU cannot show.
+    caption = RunSource(run).cell_view("why", cell_of(run, "max-autotune")).caption
+    assert "for an unknown reason" in caption

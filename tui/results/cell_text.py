@@ -87,7 +87,7 @@ def trial(
     what = " ".join(filter(None, (backend, units.assignments(finding["try_params"] or {}))))
     if tried is None:
         return line(("t", Style.KEY), (f" tries {what}", Style.ACCENT))
-    start = (f"Tried {what}: ", Style.ACCENT)
+    start = (f"{'Tried' if tried.state.status.finished else 'Trying'} {what}: ", Style.ACCENT)
     if tried.state.status is not Status.OK:
         return line(start, *status(tried.state), f" {tried.state.error or ''}")
     old, new = figures[cell.plan.id], figures[tried.plan.id]

@@ -45,7 +45,8 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
         state = comparison.profiles[side].state
         return f"No verdict: {comparison.names[side]} is {state.status}: {state.error}."
     before, after = step_times(comparison)
-    effects = [*_kernel_effects(comparison, parts), _host_effect(comparison, before, after)]
+    host_effect = _host_effect(comparison, before, after)
+    effects = [*_kernel_effects(comparison, parts), host_effect]
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = _NOTABLE * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
@@ -56,10 +57,10 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
         work = f"from {duration(before.busy_us)} to {duration(after.busy_us)}"
         return f"{interval}; {comparison.after.trace.clock} goes {work}."
     verdict = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
-    if comparison.shared_gpu:
-        return (
-            f"{verdict}, for an unknown reason: other processes on the GPU stretched its kernels."
-        )
+    # A neighbour's turns on the GPU look like time spent waiting for the host.
+    blames_host = host_effect is main or (host_effect is opposite and bool(offset))
+    if comparison.kernels_disturbed or (comparison.shared_gpu and blames_host):
+        return f"{verdict}, for an unknown reason: other processes were using the GPU."
     if direction * main.delta_us <= 0:
         return f"{verdict}, for a reason that the profiles do not show."
     return f"{verdict}: {main}{offset}."

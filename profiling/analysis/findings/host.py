@@ -38,6 +38,8 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         caveat = " The profiler slows the host, so this is an upper bound."
     if waiting <= CPU_BOUND * wall:
         return
+    if evidence.profile.shared_gpu:
+        caveat += " Some of that may have gone to the other processes on the GPU."
     launches = host.launches(trace)
     message = (
         f"The GPU idles for {waiting / wall:.0%} of the step while the host makes "

@@ -11,6 +11,9 @@ from compiletui.profiling.analysis.kernels.names import fusion_name, make_unique
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
 
+_REPEATS_WITHIN = 1.03
+"""A GPU that nothing else uses gives 1.01 to 1.02, and a busy neighbour up to 1.8."""
+
 
 def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
     """Rows of `timed` by name, longest first.
@@ -41,6 +44,14 @@ def by_kernel(trace: Trace, rows: Array | slice = slice(None)) -> pd.DataFrame:
 def _add_up(work: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     durations = work.groupby(keys, observed=True)["dur_ns"]
     return durations.agg(calls="size", total_ns="sum", min_ns="min", max_ns="max").reset_index()
+
+
+def kernels_repeat(trace: Trace) -> bool:
+    """Whether each launch takes about as long in every step, as it does on an undisturbed GPU."""
+    work = trace.timed
+    launch = work.groupby(["step", "name"], observed=True).cumcount()
+    fastest = work.groupby([work["name"], launch], observed=True)["dur_ns"].transform("min")
+    return trace.step_count > 1 and work["dur_ns"].sum() <= _REPEATS_WITHIN * fastest.sum()
 
 
 def short_name_in_family(name: str, family: str) -> str:

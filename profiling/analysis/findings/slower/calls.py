@@ -62,7 +62,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
             continue
         difference = _difference(matching, calls.pairs)
         cause = _describe(difference)
-        is_steady = on_gpu and not comparison.shared_gpu
+        is_steady = on_gpu and not comparison.kernels_disturbed
         if cause is None and not (is_steady and after > _UNEXPLAINED * before):
             continue
         module = common_pattern(calls.modules)

@@ -17,7 +17,7 @@ _SLOWER_ON_GPU, _SLOWER_ON_CPU = 1.1, 1.5
 
 def slower_line(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
-    if not (comparison.across_runs and comparison.by_source) or comparison.shared_gpu:
+    if not (comparison.across_runs and comparison.by_source) or comparison.kernels_disturbed:
         return
     ratio = _SLOWER_ON_GPU if comparison.after.trace.on_gpu else _SLOWER_ON_CPU
     changes = line_changes(comparison)[:_MOST_LINES]

@@ -29,7 +29,7 @@ _CANDIDATES = {
 
 def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
-    if not comparison.by_source or comparison.across_runs or comparison.shared_gpu:
+    if not comparison.by_source or comparison.across_runs or comparison.kernels_disturbed:
         return
     matching = comparison.matching
     losers = (
@@ -85,7 +85,7 @@ def _fusion_finding(
 def slower_template(evidence: Evidence) -> Iterator[Finding]:
     """Autotuning counts a library call's launch overhead, so it can pick a slower Triton kernel."""
     comparison = evidence.comparison
-    if not comparison.by_source or comparison.across_runs or comparison.shared_gpu:
+    if not comparison.by_source or comparison.across_runs or comparison.kernels_disturbed:
         return
     matching = comparison.matching
     for family, option in _CANDIDATES.items():
