@@ -174,6 +174,12 @@ def test_a_verdict_near_its_threshold_earns_more_samples():
     assert verdict_and_rounds(0, 1.02, noise=0.02)[1] > 150
 
 
+def test_slow_steps_stop_at_the_budget_only_once_their_interval_is_tight():
+    eager, steady, erratic = [120.0] * 8, [100.0, 100.5] * 4, [100.0, 108.0] * 4
+    assert [timing.is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]
+    assert [timing.is_enough(eager, erratic, spent) for spent in (3.9, 4.1)] == [False, True]
+
+
 def test_on_a_noisy_host_chance_seldom_gives_a_verdict_and_a_real_loss_does():
     assert sum(verdict_and_rounds(seed, 1.0, 0.15)[0] == "noise" for seed in range(100)) >= 98
     assert sum(verdict_and_rounds(seed, 1.05, 0.05)[0] == "slower" for seed in range(20)) >= 19
