@@ -1,6 +1,8 @@
 """What the method promises about the steps that it times."""
 
 import json
+import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
@@ -155,3 +157,17 @@ def test_autotuning_comes_last_and_alone(sweep, tmp_path):
     assert tuned.started > plain.finished
     assert missing.status == "unavailable"
     assert missing.finished < tuned.started
+
+
+def test_a_cpu_steps_temporaries_are_not_faulted_in_again_on_every_step():
+    script = """
+import resource
+from compiletui.profiling.capture.stages import memory
+memory.keep_freed_pages()
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    temporaries = [b"1" * 2**22 for _ in range(8)]
+    del temporaries
+print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 100

@@ -80,6 +80,8 @@ class CellMeasurement:
         self._enter("checking", LockMode.SHARED)
         check = self._check(backend)
         inductor.stop_compile_workers()
+        if not self._on_gpu:
+            memory.keep_freed_pages()
         self._enter("timing", LockMode.EXCLUSIVE)
         backend, times = self._time(backend)
         self._folder.timing.write(times)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+from collections.abc import Iterator
 
 import torch
 
@@ -10,7 +11,9 @@ from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.records.state import GpuMemory
 
-_M_TRIM_THRESHOLD = -1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MAPPED_BYTES = 2**25
+"""glibc maps a block of this size apart from its heap, at the latest."""
 _PADDING_BYTES = 2**28
 _PIECE_BYTES = 2**16
 
@@ -51,13 +54,26 @@ def pooled_bytes(device: torch.device) -> int:
     )
 
 
-def pad_heap() -> None:
-    """Leaves glibc's heap with free pages that have been touched, so that growing costs nothing."""
+def keep_freed_pages() -> None:
+    """Stops glibc from giving freed memory back to the system.
+
+    Otherwise a step's temporaries may be page-faulted in again on every step, or may not, as the
+    heap happens to lie. That has made one eager step take 2.4 ms in one process and 6.3 in another.
+    """
     with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 * _PADDING_BYTES)
-        # In pieces, which come from the heap where one block would be mapped apart.
-        pieces = [b"\1" * _PIECE_BYTES for _ in range(_PADDING_BYTES // _PIECE_BYTES)]
-        pieces.clear()
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
+
+
+@contextlib.contextmanager
+def padded_heap() -> Iterator[None]:
+    """Leaves the heap with free pages that have been touched, so that growing costs nothing."""
+    # In pieces, which come from the heap where one block would be mapped apart.
+    pieces = [b"\1" * _PIECE_BYTES for _ in range(_PADDING_BYTES // _PIECE_BYTES)]
+    # Some stay, so that no gap is large enough for a tensor that was mapped apart while timed.
+    pieces = pieces[:: _MAPPED_BYTES // _PIECE_BYTES]
+    yield
 
 
 def cpu_peak(step: Step) -> int:

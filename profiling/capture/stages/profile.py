@@ -33,10 +33,10 @@ def profiled(
     is_slow = _LONGEST_RETAKE_S > first_s > _SLOW * wall_us * count / 1e6
     if not is_slow or device.type != "cpu":
         return first
-    memory.pad_heap()
-    restore()
-    second = recorder.profile(device, count)
-    return second if _run(step, second) < first_s else first
+    with memory.padded_heap():
+        restore()
+        second = recorder.profile(device, count)
+        return second if _run(step, second) < first_s else first
 
 
 def labelled(

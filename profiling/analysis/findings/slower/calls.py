@@ -144,14 +144,10 @@ def _advice(
         return "Look at what changed in the code or the environment that feeds this call.", None
     if _describe(difference) is None:
         return "Run it again, to see whether it lasts. Clocks and caches can do this.", None
-    changed = " ".join(difference.values)
-    if family is Family.MATMUL and "[" in changed:
-        if backend := evidence.with_option("shape_padding", False):
-            return "Inductor pads a matmul's operands; turn that off with shape_padding.", backend
-    elif family is Family.CONVOLUTION and "-> channels_last" in " ".join(difference.layouts):
+    if family is Family.CONVOLUTION and "-> channels_last" in " ".join(difference.layouts):
         if backend := evidence.with_option("layout_optimization", False):
             return "Keep eager's memory layout, with layout_optimization off.", backend
-    elif changed and "*" in module and (backend := evidence.with_scope(ScopeName.BLOCKS)):
+    elif difference.values and "*" in module and (backend := evidence.with_scope(ScopeName.BLOCKS)):
         advice = (
             "The code that prepares these arguments takes another path while it is compiled. "
             "Compile only the repeated blocks, and leave that code eager."

@@ -22,7 +22,8 @@ def in_layers(module: str, count: int) -> str:
     """Such as " in model.layers.*.mlp (22 layers)". It is empty for the root module."""
     if not module.strip("*."):  # The layers of a bare `nn.Sequential` have no name but a number.
         return f" in {count} layers" if count > 1 else ""
-    return f" in {module} ({count} layers)" if count > 1 else f" in {module}"
+    name = f"module {module}" if module[0].isdigit() else module
+    return f" in {name} ({count} layers)" if count > 1 else f" in {name}"
 
 
 def _times_ns(side: Attribution, units: list[Unit]) -> tuple[float, float]:
