@@ -25,8 +25,9 @@ def pytest_configure(config):
     os.environ.setdefault("COMPILETUI_CACHE", str(Path(folder.name) / "cache"))
     # Many containers set it, and it would hide what a user's buffered streams do.
     os.environ.pop("PYTHONUNBUFFERED", None)
-    # A shell ignores Ctrl-C in its background jobs, and the commands that tests start inherit that.
+    # Background jobs ignore Ctrl-C and nohup ignores a hang-up, which our commands would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.environ["COMPILETUI_HOME"] = str(Path(folder.name) / "home")
 
 
