@@ -1,4 +1,4 @@
-"""A GPT-style transformer. It has no dropout, so that its training step can be checked."""
+"""A GPT-style transformer. It has no dropout, whose check would take further compiles."""
 
 import torch
 from torch import Tensor, nn
