@@ -8,7 +8,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -167,11 +167,11 @@ def _markdown(view: View) -> str:
 
 def _table(view: View, width: int | None) -> str:
     shown = _shown(view)
-    widths = [max(map(_width, cells)) for _, cells in shown]
+    widths = [max(map(_measure(cells), cells)) for _, cells in shown]
     if width is not None:
         widths = _fitted(widths, [not column.kind.numeric for column, _ in shown], width)
     columns = [
-        [cell.rjust(size) if column.kind.numeric else _clipped(cell, size) for cell in cells]
+        [cell.rjust(size) for cell in cells] if column.kind.numeric else _left_aligned(cells, size)
         for (column, cells), size in zip(shown, widths, strict=True)
     ]
     lines = [_GAP.join(row).rstrip() for row in zip(*columns, strict=True)]
@@ -190,11 +190,14 @@ def _fitted(widths: list[int], can_shrink: list[bool], width: int) -> list[int]:
     return cut
 
 
-def _clipped(text: str, size: int) -> str:
-    if (width := _width(text)) > size:
-        return set_cell_size(text, size - len(_ELLIPSIS)) + _ELLIPSIS
-    return text + " " * (size - width)
+def _left_aligned(cells: list[str], size: int) -> list[str]:
+    measure, room = _measure(cells), size - len(_ELLIPSIS)
+    return [
+        cell + " " * (size - width) if width <= size else set_cell_size(cell, room) + _ELLIPSIS
+        for cell, width in zip(cells, map(measure, cells), strict=True)
+    ]
 
 
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+def _measure(cells: list[str]) -> Callable[[str], int]:
+    """The quickest function that gives each of these texts' width in a terminal."""
+    return len if all(map(str.isascii, cells)) else cell_len

@@ -64,7 +64,7 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
 
     site, sites = _intern(map(attrgetter("ph", "cat", "name", "pid", "tid"), events), len(events))
     table, kind = np.array([_classify(*each[:4]) for each in sites], np.int8).T.take(site, axis=1)
-    begins, ends = (np.array([each[0] == phase for each in sites])[site] for phase in "BE")
+    begins, ends = (np.array([each[0] == phase for each in sites]).take(site) for phase in "BE")
     thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
     start = starts_ns(piece, events, positions)
     duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
@@ -137,10 +137,9 @@ def _host_columns(batch: Batch, events: list[ChromeEvent]) -> None:
     source = np.where(has_args, has_args.cumsum(), 0)
     host["sequence"] = _integers(args, "sequence").astype(np.int32)
     host["forward_thread"] = _integers(args, "forward_thread").astype(np.int16)
-    for column in _INPUTS:
-        _add_json(batch, "host", column, args, column)
-    if batch.words["host", "shapes"] == [b""]:
-        _add_json(batch, "host", "shapes", args, "old_shapes")
+    _add_json(batch, "host", args, _INPUTS)
+    if not any(batch.words["host", "shapes"]):
+        _add_json(batch, "host", args, ["shapes"], ["old_shapes"])
     for column in ("sequence", "forward_thread", *_INPUTS):
         host[column] = host[column][source]
 
@@ -156,8 +155,7 @@ def _work_columns(batch: Batch, events: list[ChromeEvent]) -> None:
         "occupancy": _integers(args, "occupancy").astype(np.int16),
         "bytes": _integers(args, "copied"),
     }
-    for column in ("grid", "block"):
-        _add_json(batch, "work", column, args, column)
+    _add_json(batch, "work", args, ("grid", "block"))
 
 
 def _memory_columns(events: list[ChromeEvent], start: Array) -> Columns:
@@ -186,10 +184,24 @@ def _intern(keys: Iterable[_Key], length: int) -> tuple[Array, list[_Key]]:
     return np.fromiter(map(codes.__getitem__, keys), np.int32, length), list(codes)
 
 
-def _add_json(batch: Batch, table: str, column: str, args: list[Args], attribute: str) -> None:
-    # Joining and splitting is far faster than converting each to bytes. JSON never holds a NUL.
-    texts = b"\0".join(map(attrgetter(attribute), args)).split(b"\0")
-    batch.tables[table][column], batch.words[table, column] = _intern(texts, len(args))
+def _add_json(
+    batch: Batch, table: str, args: list[Args], columns: Sequence[str], fields: Sequence[str] = ()
+) -> None:
+    """Dictionary-encodes several columns of JSON at once, since they repeat together.
+
+    Joining and splitting is far faster than converting each value to bytes. JSON holds neither of
+    the two separators.
+    """
+    width = 2 * len(columns)
+    parts = [b"\1"] * (width * len(args))
+    for place, name in enumerate(fields or columns):
+        parts[2 * place :: width] = map(attrgetter(name), args)
+    parts[width - 1 :: width] = [b"\0"] * len(args)
+    codes, rows = _intern(b"".join(parts).split(b"\0")[:-1], len(args))
+    values = [row.split(b"\1") for row in rows]
+    for place, column in enumerate(columns):
+        batch.tables[table][column] = codes
+        batch.words[table, column] = [row[place] for row in values]
 
 
 def _integers(args: list[Args], attribute: str) -> Array:

@@ -21,7 +21,7 @@ from compiletui.profiling.trace.patterns import PHASE
 from compiletui.profiling.trace.repair.event_list import EndsInsideEvent
 from compiletui.profiling.trace.repair.json_object import repair_object
 
-SLICE_BYTES = limits.MIB
+SLICE_BYTES = 2 * limits.MIB
 
 Progress = Callable[[float], None]
 """Called with the fraction done, on the caller's thread. Raising from it cancels the job."""

@@ -1,7 +1,7 @@
 """Cuts a trace's text into slices of whole events, without parsing it.
 
-After about a megabyte, the cut is made at the next `}, {` that is followed by an event's key. Each
-slice is then put in brackets and decoded on its own. That guess can be wrong:
+After about 2 MB, the cut is made at the next `}, {` that is followed by an event's key. Each slice
+is then put in brackets and decoded on its own. That guess can be wrong:
 
     {"ph": "X", "args": {"in": [{"id": 1}, {"id": 2}]}}, {"ph": "X"}
                                           A             B

@@ -78,8 +78,10 @@ def assemble(builder: ColumnBuilder, damage: Counter[Damage]) -> Trace:
 
 
 def _keep(table: Columns, rows: Array) -> None:
+    # numpy would convert a mask, or narrower indices, again for each column.
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
     for name in table:
-        table[name] = table[name][rows]
+        table[name] = table[name].take(rows)
 
 
 def _narrow_codes(table: Columns, words: dict[str, list[str]]) -> None:

@@ -76,7 +76,7 @@ class ColumnBuilder:
                 columns["event"] += self._events
             for name, values in columns.items():
                 if (words := batch.words.get((table, name))) is not None:
-                    values = self._vocabularies[table, name].codes(words)[values]
+                    values = self._vocabularies[table, name].codes(words).take(values)
                 self._bytes[table, name] += values.data
         self._events += batch.count
 
