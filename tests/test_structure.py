@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -104,3 +105,17 @@ def test_every_public_class_has_a_docstring(modules):
         if not node.name.startswith("_") and not ast.get_docstring(node)
     ]
     assert not undocumented, "\n".join(undocumented)
+
+
+def test_every_link_in_the_docs_leads_to_a_file_and_a_heading():
+    root = Path(__file__).parents[1]
+    broken = []
+    for page in (root / "README.md", *root.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            text = target.read_text() if target.exists() else ""
+            headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+            if not text or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken

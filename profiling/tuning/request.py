@@ -34,7 +34,6 @@ class TuneRequest:
     python: str | None = None
     out: str | None = None
     resume: str | None = None
-    """Whether a run that is not one's own may be resumed, which executes its code."""
     compiler: str = "inductor"
     """No flag sets this or the next. They let tests avoid long compiles and long timings."""
     timing_s: float | None = None

@@ -9,9 +9,9 @@ import pytest
 
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
+from tests import staging
 from tests.support import cell_of, frame_of, line_of, write_file
 from tests.trace.building import document, operator, step
-from tests.tui import staging
 
 pytestmark = pytest.mark.xdist_group("findings")
 

@@ -5,9 +5,9 @@ import pytest
 
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
+from tests import staging
 from tests.support import write_file
 from tests.trace.building import document, launched, operator, step
-from tests.tui import staging
 
 pytestmark = pytest.mark.xdist_group("gate")
 

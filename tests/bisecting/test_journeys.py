@@ -12,7 +12,7 @@ import pytest
 
 import compiletui
 from compiletui.profiling.records.state import Status
-from tests.tui import staging
+from tests import staging
 from tests.tui.driving import using
 
 CASES = Path(__file__).with_name("cases")

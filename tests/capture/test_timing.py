@@ -21,8 +21,8 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.workloads.loader import Call
 from compiletui.workloads.parameters import Mode
+from tests import staging
 from tests.support import cell_of, frame_of, recorded
-from tests.tui import staging
 
 
 class Clock:

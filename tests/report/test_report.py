@@ -11,8 +11,8 @@ import pytest
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Run
+from tests.staging import DATA, EAGER
 from tests.support import cell_of, frame_of, recorded, write_file
-from tests.tui.staging import DATA, EAGER
 
 
 class Page(HTMLParser):

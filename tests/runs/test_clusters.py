@@ -18,7 +18,7 @@ from compiletui.profiling.capture.process import probe, server
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode, device_lock
 from compiletui.profiling.records.environment import Device, Environment, Probe
 from compiletui.profiling.runs import devices, store
-from tests.tui import staging
+from tests import staging
 
 ROOT = Path(__file__).parents[2]
 MIB = 2**20

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import store
-from tests.tui import staging
+from tests import staging
 
 
 def run_in(folder, directory):

@@ -18,8 +18,8 @@ from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.runs import jobs, store, trust
 from compiletui.profiling.runs.run import Run
+from tests import staging
 from tests.support import until
-from tests.tui import staging
 from tests.tui.driving import using
 
 

@@ -15,8 +15,8 @@ from compiletui.profiling.runs import recording
 from compiletui.profiling.tuning import starting
 from compiletui.tui.app import Compiletui
 from compiletui.tui.toolkit.page import Page
+from tests import staging
 from tests.support import recorded
-from tests.tui import staging
 from tests.tui.driving import using
 from tests.tuning.staging import StagedTuning
 

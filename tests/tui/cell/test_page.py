@@ -19,8 +19,8 @@ from compiletui.profiling.records.measurements import (
 from compiletui.profiling.records.plan import with_cells
 from compiletui.profiling.records.state import Status
 from compiletui.tui.common.session import Session
+from tests import staging
 from tests.support import recorded
-from tests.tui import staging
 from tests.tui.driving import using
 
 

@@ -4,9 +4,9 @@ import json
 import urllib.request
 
 from compiletui.profiling.trace.read.reader import read_trace
+from tests.staging import EAGER, INDUCTOR
 from tests.support import recorded
 from tests.tui.driving import using
-from tests.tui.staging import EAGER, INDUCTOR
 
 
 async def test_both_sides_are_exported_and_served(tmp_path):

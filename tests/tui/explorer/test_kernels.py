@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.staging import EAGER
 from tests.support import recorded
 from tests.tui.driving import using
-from tests.tui.staging import EAGER
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import json
 
 from compiletui.tui.explorer.timeline import lane_text
 from compiletui.tui.toolkit.drawing.spans import text_of
+from tests.staging import EAGER
 from tests.support import recorded
 from tests.trace.building import launched, operator, step
 from tests.tui.driving import using
-from tests.tui.staging import EAGER
 
 
 def test_the_ruler_has_enough_digits_to_tell_its_ticks_apart():

@@ -2,7 +2,7 @@
 
 from compiletui.profiling.views import registry
 from compiletui.profiling.views.table import Column, Kind, View
-from tests.tui import staging
+from tests import staging
 from tests.tui.driving import using
 
 

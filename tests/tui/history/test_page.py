@@ -1,8 +1,8 @@
 """The history, and the comparison of two runs."""
 
 from compiletui.profiling.runs import store
+from tests import staging
 from tests.support import recorded
-from tests.tui import staging
 from tests.tui.driving import using
 
 

@@ -8,7 +8,7 @@ import pytest
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.trace.read.reader import read_trace
-from tests.tui import staging
+from tests import staging
 from tests.tui.driving import using
 
 TINY = """

@@ -7,7 +7,7 @@ from dataclasses import replace
 from compiletui.profiling.records.plan import RecordedScript
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import recording
-from tests.tui import staging
+from tests import staging
 from tests.tui.driving import using
 
 SCRIPT = """

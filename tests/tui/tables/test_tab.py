@@ -2,8 +2,8 @@
 
 import csv
 
+from tests.staging import EAGER, INDUCTOR
 from tests.tui.driving import using
-from tests.tui.staging import EAGER, INDUCTOR
 
 
 async def test_filter_sort_open_and_come_back_to_the_same_row():

@@ -8,8 +8,8 @@ import pytest
 from compiletui.errors import InputError
 from compiletui.profiling.sources import traces
 from compiletui.profiling.trace.read.reader import read_trace
+from tests.staging import DATA, EAGER, INDUCTOR
 from tests.tui.driving import using
-from tests.tui.staging import DATA, EAGER, INDUCTOR
 
 
 async def test_two_traces_are_compared_down_to_their_kernels():

@@ -6,7 +6,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal, TuningStage
 from compiletui.profiling.tuning import starting
 from compiletui.profiling.tuning.request import TuneRequest
-from tests.tui import staging
+from tests import staging
 from tests.tui.driving import using
 from tests.tuning.staging import StagedTuning
 

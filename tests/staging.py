@@ -13,7 +13,7 @@ from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, with_cells
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.runs import store
 
-DATA = Path(__file__).parents[1] / "trace" / "data"
+DATA = Path(__file__).parent / "trace" / "data"
 TRACES = DATA / "h200"
 EAGER, INDUCTOR = (TRACES / f"resnet18.{name}.json.gz" for name in ("eager", "inductor"))
 EAGER_US = 1000
