@@ -1,5 +1,6 @@
-"""Records the runs in `traces/` on this machine's GPU: `python -m tests.gpu.record`."""
+"""Records the runs in `traces/` on this machine's GPU: `python -m tests.gpu.record [NAME...]`."""
 
+import argparse
 import gzip
 import json
 import re
@@ -13,6 +14,8 @@ from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.runs import starting
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
+from compiletui.profiling.tuning import starting as tuning
+from compiletui.profiling.tuning.request import TuneRequest
 
 BOTH = ("inductor", "reduce-overhead")
 RUNS = {
@@ -23,6 +26,9 @@ RUNS = {
         backends=BOTH,
         params={"mode": ("train",), "autocast": ("bfloat16",), "layers": ("2",)},
     ),
+    # In inference, as a training step's traces would be four times the size.
+    "gpt-deep": Request(("gpt",), params={"dtype": ("bfloat16",), "layers": ("12",)}),
+    "tuning": TuneRequest("gpt", params={"dtype": ("bfloat16",), "layers": ("2",)}, budget_s=90),
     "lessons": Request(
         ("graph-break", "recompile", "host-sync"),
         params={"fixed": ("false", "true")},
@@ -51,23 +57,34 @@ def publish(source, target):
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(gzip.compress(text.encode(), mtime=0) if packed else text.encode())
-    plan = RunFolder(target).plan
-    plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
+    # A tuning's finalists have runs of their own inside it.
+    for plan in (RunFolder(file.parent).plan for file in target.rglob("plan.json")):
+        plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
+
+
+def record(request, runner, device, out):
+    if isinstance(request, TuneRequest):
+        run = tuning.start(replace(request, device=device, out=str(out)))
+        starting.follow(run)
+        if error := run.folder.tuning.read().error:
+            raise SystemExit(error)
+        return
+    run = runner.start(replace(request, device=device, out=out))
+    starting.follow(run)
+    if spoiled := [cell for cell in run.cells() if cell.spoils_run]:
+        raise SystemExit(f"{spoiled[0].title}: {spoiled[0].state.error}\n{spoiled[0].log()}")
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(RUNS))
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--to", type=Path, default=Path(traces.__file__).parent)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Runner() as runner:
-        runs = {
-            name: runner.start(replace(request, device="cuda", out=Path(scratch) / name))
-            for name, request in RUNS.items()
-        }
-        for name, run in runs.items():
-            starting.follow(run)
-            if spoiled := [cell for cell in run.cells() if cell.spoils_run]:
-                raise SystemExit(
-                    f"{spoiled[0].title}: {spoiled[0].state.error}\n{spoiled[0].log()}"
-                )
-            publish(run.folder.path, Path(traces.__file__).parent / name)
+        for name in options.names:
+            record(RUNS[name], runner, options.device, Path(scratch) / name)
+            publish(Path(scratch) / name, options.to / name)
 
 
 if __name__ == "__main__":
