@@ -135,3 +135,13 @@ def test_training_that_follows_an_evaluation_with_a_compiled_step_function(recor
     assert_same_losses(run, "python late.py")
     assert row["graph_nodes"] > 0
     assert line_of("late.py", ".backward()") in set(view(run, "lines").frame["line"])
+
+
+def test_a_step_that_a_gradient_scaler_doubled_is_not_profiled():
+    def steps(*counts):
+        return [StepTime(n, False, 1000.0 * c, call_count=c) for n, c in enumerate(counts)]
+
+    timed = steps(1, 1, 1, 2, 1, 1, 1, 1)
+    assert pairing.are_typical(steps(1, 1, 1), timed)
+    assert not pairing.are_typical(steps(1, 1, 2), timed)
+    assert pairing.are_typical(steps(1, 1, 2), steps(1, 2, 3, 1, 2, 1))

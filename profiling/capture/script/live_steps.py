@@ -42,6 +42,7 @@ class RanStep:
     ended: _Instant = 0
     waits: list[tuple[_Instant, _Instant]] = field(default_factory=list)
     calls: set[tuple[int, bool, bool]] = field(default_factory=set)
+    call_count: int = 0
     size: int = 0
     shapes: list[torch.Size] = field(default_factory=list)
     compiles: bool = False
@@ -57,6 +58,7 @@ class RanStep:
             frozenset(self.calls),
             max(self.size, 1),
             ", ".join(str(list(shape)) for shape in self.shapes),
+            self.call_count,
         )
 
 
@@ -145,6 +147,7 @@ class LiveSteps:
             return
         mode = id(target), torch.is_grad_enabled(), bool(getattr(target, "training", False))
         self._running.calls.add(mode)
+        self._running.call_count += 1
         shapes = list(_shapes((args, kwargs))) or [
             leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
         ]

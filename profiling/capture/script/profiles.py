@@ -1,7 +1,7 @@
 """Profiling and labelling a few of a live script's steps on each side."""
 
 import statistics
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.script.live_steps import LiveSteps, Steps
@@ -13,9 +13,9 @@ _MOST_TRIES = 3
 
 
 def take(
-    steps: LiveSteps, compiled: bool, begin: Callable[[], ProfiledSteps], usual_calls: Hashable
+    steps: LiveSteps, compiled: bool, begin: Callable[[], ProfiledSteps], samples: list[StepTime]
 ) -> Steps[tuple[ProfiledSteps, list[StepTime]] | None]:
-    """Profiles one side. If a step also evaluated, saved or compiled, it tries again.
+    """Profiles one side. If a step compiled, or is unlike the timed `samples`, it tries again.
 
     None if the script runs a profiler of its own, beside which ours cannot run.
     """
@@ -26,9 +26,7 @@ def take(
         profile, times, compiles = yield from _one_try(steps, begin())
         if steps.ranks.any(steps.script_profiles):
             return None
-        is_usual = all(time.calls == usual_calls for time in times)
-        is_usual = is_usual and len(pairing.ordinary(times, compiled)) == len(times)
-        if not steps.ranks.any(compiles or not is_usual):
+        if not steps.ranks.any(compiles or not pairing.are_typical(times, samples)):
             break
     return profile, times
 

@@ -25,7 +25,6 @@ from compiletui.profiling.capture.script.live_backend import LiveBackend, eager_
 from compiletui.profiling.capture.script.live_steps import LiveSteps, Steps
 from compiletui.profiling.capture.script.ranks import RankGroup
 from compiletui.profiling.capture.script.reporter import Reporter
-from compiletui.profiling.capture.script.steps import pairing
 from compiletui.profiling.capture.script.steps.watcher import Watcher
 from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order
@@ -221,10 +220,10 @@ class Schedule:
 
     def _take(self, code: str, begin: Callable[[], ProfiledSteps]) -> Steps[list[float]]:
         """Saves a profile of each side, and returns the mean size of each side's inputs."""
-        usual, sizes = pairing.usual_calls(self._alternation.samples), []
+        samples, sizes = self._alternation.samples, []
         for compiled, folder in self._folders.items():
             with self._reporter.optional(code):
-                taken = yield from profiles.take(self.steps, compiled, begin, usual)
+                taken = yield from profiles.take(self.steps, compiled, begin, samples)
                 if taken is None:
                     self._reporter.warn("own-profiler", f"{_OWN_PROFILER}, so ours could not run")
                     break

@@ -21,6 +21,7 @@ _FURTHEST = math.log(1.9)
 """Steps whose sizes differ more than this are never paired."""
 _DISTINCT = math.log(1.1)
 """Sizes closer than this say nothing about how time grows with size."""
+_NEARLY_ALL = 0.75
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class StepTime:
     """The number of elements in the models' inputs."""
     shapes: str = ""
     """Those of the first call's tensors."""
+    call_count: float = 1
 
 
 def paired_us(steps: Sequence[StepTime]) -> tuple[list[float], list[float]]:
@@ -82,6 +84,19 @@ def usual_calls(steps: Sequence[StepTime]) -> Hashable:
     return Counter(step.calls for step in steps).most_common(1)[0][0] if steps else ()
 
 
+def are_typical(steps: Sequence[StepTime], samples: Sequence[StepTime]) -> bool:
+    """Whether these steps of one side did what the timed `samples` usually did.
+
+    When a gradient scaler skips the optimizer, two iterations run into one step. That shows in its
+    number of calls, unless this varies anyway.
+    """
+    calls = usual_calls(samples)
+    if any(step.calls != calls for step in steps) or ordinary(steps, steps[0].compiled) != [*steps]:
+        return False
+    ((count, times),) = Counter(step.call_count for step in samples).most_common(1)
+    return times < _NEARLY_ALL * len(samples) or all(step.call_count == count for step in steps)
+
+
 def growth_of(steps: Sequence[StepTime]) -> float:
     """The power of the size with which time grows: the median slope between any two steps."""
     slopes = [
@@ -102,4 +117,5 @@ def merged(steps: Sequence[StepTime]) -> StepTime:
         frozenset(step.calls for step in steps) if len(steps) > 1 else steps[0].calls,
         statistics.fmean(step.size for step in steps),
         steps[0].shapes if len({step.shapes for step in steps}) == 1 else "",
+        statistics.fmean(step.call_count for step in steps),
     )
