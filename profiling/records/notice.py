@@ -1,5 +1,6 @@
 """Warnings that are stored and shown together with the numbers they concern."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -11,3 +12,8 @@ class Notice:
     """A stable, hyphenated name that programs may match on."""
     message: str
     """One sentence: what happened and, where there is one, what to do about it."""
+
+    @property
+    def wording(self) -> str:
+        """The message without its figures, by which the same warning is known in another cell."""
+        return re.sub(r"[-+]?[\d.,]+", "", self.message)

@@ -1,6 +1,5 @@
 """What the report of a run, a trace or a comparison holds."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -180,8 +179,7 @@ def _said_once(warned: Iterable[tuple[Notice, str]]) -> list[str]:
     """Warnings that differ only in their figures are given once, with the first one's figures."""
     same: dict[str, tuple[str, dict[str, None]]] = {}
     for notice, name in warned:
-        wording = re.sub(r"[-+]?[\d.,]+", "", notice.message)
-        same.setdefault(wording, (notice.message.rstrip("."), {}))[1][name] = None
+        same.setdefault(notice.wording, (notice.message.rstrip("."), {}))[1][name] = None
     found = []
     for message, names in same.values():
         first, *others = names

@@ -167,7 +167,7 @@ def _markdown(view: View) -> str:
 
 def _table(view: View, width: int | None) -> str:
     shown = _shown(view)
-    widths = [max(map(_measure(cells), cells)) for _, cells in shown]
+    widths = [max(map(_width_function(cells), cells)) for _, cells in shown]
     if width is not None:
         widths = _fitted(widths, [not column.kind.numeric for column, _ in shown], width)
     columns = [
@@ -191,13 +191,13 @@ def _fitted(widths: list[int], can_shrink: list[bool], width: int) -> list[int]:
 
 
 def _left_aligned(cells: list[str], size: int) -> list[str]:
-    measure, room = _measure(cells), size - len(_ELLIPSIS)
+    measure, room = _width_function(cells), size - len(_ELLIPSIS)
     return [
         cell + " " * (size - width) if width <= size else set_cell_size(cell, room) + _ELLIPSIS
         for cell, width in zip(cells, map(measure, cells), strict=True)
     ]
 
 
-def _measure(cells: list[str]) -> Callable[[str], int]:
+def _width_function(cells: list[str]) -> Callable[[str], int]:
     """The quickest function that gives each of these texts' width in a terminal."""
     return len if all(map(str.isascii, cells)) else cell_len

@@ -13,7 +13,7 @@ from compiletui.profiling.records.state import GpuMemory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAPPED_BYTES = 2**25
-"""glibc maps a block of this size apart from its heap, at the latest."""
+"""The highest mmap threshold that glibc allows. Larger blocks never come from growing the heap."""
 _PADDING_BYTES = 2**28
 _PIECE_BYTES = 2**16
 

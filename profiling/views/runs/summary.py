@@ -1,7 +1,6 @@
 """A row per cell: whether it worked, and how fast it was."""
 
 import contextlib
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
@@ -91,8 +90,7 @@ def _said_once(warned: dict[Notice, list[str]]) -> tuple[Notice, ...]:
     """Warnings that differ only in their figures are given once, with the first cell's figures."""
     same: dict[tuple[str, str], tuple[Notice, list[str]]] = {}
     for notice, names in warned.items():
-        wording = notice.code, re.sub(r"[-+]?[\d.,]+", "", notice.message)
-        same.setdefault(wording, (notice, []))[1].extend(names)
+        same.setdefault((notice.code, notice.wording), (notice, []))[1].extend(names)
     found = []
     for notice, (first, *others) in same.values():
         also = f" (also {', '.join(others)})" if others else ""

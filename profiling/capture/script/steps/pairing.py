@@ -22,6 +22,7 @@ _FURTHEST = math.log(1.9)
 _DISTINCT = math.log(1.1)
 """Sizes closer than this say nothing about how time grows with size."""
 _NEARLY_ALL = 0.75
+"""The share of steps that must make one number of calls for another number to be unusual."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class StepTime:
     shapes: str = ""
     """Those of the first call's tensors."""
     call_count: float = 1
+    """How many times it called a model."""
 
 
 def paired_us(steps: Sequence[StepTime]) -> tuple[list[float], list[float]]:
@@ -93,8 +95,8 @@ def are_typical(steps: Sequence[StepTime], samples: Sequence[StepTime]) -> bool:
     calls = usual_calls(samples)
     if any(step.calls != calls for step in steps) or ordinary(steps, steps[0].compiled) != [*steps]:
         return False
-    ((count, times),) = Counter(step.call_count for step in samples).most_common(1)
-    return times < _NEARLY_ALL * len(samples) or all(step.call_count == count for step in steps)
+    ((usual, seen),) = Counter(step.call_count for step in samples).most_common(1)
+    return seen < _NEARLY_ALL * len(samples) or all(step.call_count == usual for step in steps)
 
 
 def growth_of(steps: Sequence[StepTime]) -> float:
