@@ -1,15 +1,17 @@
 """Compares `compiletui record` with separate plain runs of the same training script.
 
-    python benchmarks/record_accuracy.py [ARGUMENTS OF train.py]
+    python benchmarks/record_accuracy.py [off] [default] [reduce-overhead]
 
-It needs a GPU to itself. Every run compiles with an empty cache. The targets: both sides' step
-times within 5% of the plain runs, 95% of GPU time matched to its source, and a result at most 20 s
-later than the script's own start-up and compile.
+The arguments are values of the script's own --compile. It needs a GPU to itself. Each side's plain
+run is made before and after the recording, since the host's speed drifts. The targets: both sides'
+step times within 5% of the plain runs, 95% of GPU time matched to its source, and a result at most
+20 s later than the script's own start-up and compile, both with empty caches.
 """
 
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,32 +20,31 @@ from pathlib import Path
 
 import compiletui
 
-SCRIPT = [sys.executable, str(Path(__file__).with_name("train.py")), *sys.argv[1:]]
+SCRIPT = [sys.executable, str(Path(__file__).with_name("train.py"))]
 PLAIN_STEPS = 80
-CASES = (
-    ("off", "default", 2),
-    ("default", "default", 2),
-    ("reduce-overhead", "reduce-overhead", 1),
-)
-"""The script's own --compile, the plain mode that the compiled side equals, and --accumulate."""
+CASES = {
+    "off": ("default", 2),
+    "default": ("default", 2),
+    "reduce-overhead": ("reduce-overhead", 1),
+}
+"""For each --compile, the plain mode that the compiled side equals, and --accumulate."""
 
 
 def arguments(mode: str, accumulate: int, steps: int) -> list[str]:
     return [*SCRIPT, "--compile", mode, "--accumulate", str(accumulate), "--steps", str(steps)]
 
 
-def plain(mode: str, accumulate: int) -> tuple[float, float]:
+def plain(mode: str, accumulate: int, cache: str) -> tuple[float, float]:
     """The median step in microseconds, and the seconds of start-up and compiling."""
-    with tempfile.TemporaryDirectory() as cache:
-        cold = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"}
-        began = time.monotonic()
-        with subprocess.Popen(
-            arguments(mode, accumulate, PLAIN_STEPS),
-            env={**os.environ, **cold, "PYTHONUNBUFFERED": "1"},
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as script:
-            line, seconds = script.stdout.readline(), time.monotonic() - began
+    caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"}
+    began = time.monotonic()
+    with subprocess.Popen(
+        arguments(mode, accumulate, PLAIN_STEPS),
+        env={**os.environ, **caches, "PYTHONUNBUFFERED": "1"},
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as script:
+        line, seconds = script.stdout.readline(), time.monotonic() - began
     step_us = float(re.search(r"median step (\S+) ms", line)[1]) * 1000
     return step_us, seconds - PLAIN_STEPS * step_us / 1e6
 
@@ -64,21 +65,26 @@ def recorded(mode: str, accumulate: int) -> tuple[dict, float, float]:
     )
 
 
+def beside_plain(recorded_us: float, *plain_us: float) -> str:
+    runs = " and ".join(f"{us / 1000:.2f}" for us in plain_us)
+    ratio = recorded_us / statistics.fmean(plain_us)
+    return f"{recorded_us / 1000:.2f} ms, {ratio:.3f} of plain ({runs} ms)"
+
+
 def main() -> None:
-    known: dict[tuple[str, int], tuple[float, float]] = {}
-    for mode, equal_mode, accumulate in CASES:
-        for key in (("off", accumulate), (equal_mode, accumulate)):
-            known[key] = known.get(key) or plain(*key)
-        (eager_us, _), (compiled_us, start_s) = (
-            known["off", accumulate],
-            known[equal_mode, accumulate],
-        )
-        row, seconds, matched = recorded(mode, accumulate)
+    for mode in sys.argv[1:] or CASES:
+        equal_mode, accumulate = CASES[mode]
+        with tempfile.TemporaryDirectory() as cache:
+            eager_us, _ = plain("off", accumulate, cache)
+            compiled_us, start_s = plain(equal_mode, accumulate, cache)
+            row, seconds, matched = recorded(mode, accumulate)
+            compiled_after_us, _ = plain(equal_mode, accumulate, cache)
+            eager_after_us, _ = plain("off", accumulate, cache)
         print(
-            f"--compile {mode}: eager {row['eager_wall_us'] / 1000:.2f} ms, "
-            f"{row['eager_wall_us'] / eager_us:.3f} of plain; {row['backend']} "
-            f"{row['wall_us'] / 1000:.2f} ms, {row['wall_us'] / compiled_us:.3f} of plain; "
-            f"{matched:.1%} matched; {seconds:.1f} s, {seconds - start_s:.1f} s more than plain",
+            f"--compile {mode}\n"
+            f"  eager: {beside_plain(row['eager_wall_us'], eager_us, eager_after_us)}\n"
+            f"  {row['backend']}: {beside_plain(row['wall_us'], compiled_us, compiled_after_us)}\n"
+            f"  {matched:.1%} matched; {seconds:.1f} s, {seconds - start_s:.1f} s more than plain",
             flush=True,
         )
 
