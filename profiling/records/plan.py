@@ -58,6 +58,8 @@ class CellPlan:
     baseline: dict[str, Value] = field(default_factory=dict)
     """The values that eager's side has in place of some `params`. Only a tuning sets any, so that
     a fused optimizer, say, is checked and timed against the user's own."""
+    in_script: bool = False
+    """Whether its steps are those of a recorded script, which has a loop of its own."""
 
     @property
     def is_control(self) -> bool:

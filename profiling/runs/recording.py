@@ -167,7 +167,7 @@ def make_plan(request: RecordRequest) -> Plan:
     arguments = masking.masked(request.command)[0]
     named = () if "all" in request.backends else chosen
     wanted = (
-        CellPlan("", _script_name(arguments), {}, backend, "", backend in named)
+        CellPlan("", _script_name(arguments), {}, backend, "", backend in named, in_script=True)
         for backend in (EAGER, *(chosen or backends.DEFAULT))
     )
     defaults = Settings()

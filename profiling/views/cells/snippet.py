@@ -61,7 +61,7 @@ def snippet(plan: CellPlan, compilation: Compilation | None = None) -> View:
 
 
 def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
-    """Python that needs `model`, a module, and `inputs`, a tuple of tensors, on the device.
+    """For a script, the lines to add to it. For a workload, its set-up and one whole step.
 
     `compilation` says which modules and functions the backend's scope matched.
     """
@@ -78,28 +78,51 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
         imports, arguments = _compile_arguments(choice, compilation.added_options)
         imports = [*imports, *scope_lines.imports(scope)]
         compiling = [*_settings(choice, compilation), *scope_lines.lines(scope, arguments)]
-        if not scope.modules:
+        if plan.in_script and not (scope.modules or scope.functions):
+            compiling.append(f"model.compile({', '.join(arguments)})")
+        elif not (plan.in_script or scope.modules):
             compiling.append(f"compiled = {compile_call(entry, arguments)}")
         if choice.compiles_optimizer:
             allowed = [each for each in arguments if not each.startswith("fullgraph=")]
             optimizer.append(f"optimizer.step = {compile_call('optimizer.step', allowed)}")
-    notes = ["# Once. `model` is your module and `inputs` its arguments."]
-    if entry == "step":
-        notes.append("# `step` stands for your own code that calls the model.")
-    called = entry if scope.modules else "compiled"
-    paragraphs = (
-        ["import torch", *dict.fromkeys(imports)],
-        [
-            *notes,
-            *scope_lines.legend(scope),
-            *_own_compiles(choice, compilation),
-            *_setup(params),
-            *compiling,
-            *optimizer,
-        ],
-        ["# In each step.", *_step(called, choice, params, plan.device.partition(":")[0])],
-    )
+    device_type = plan.device.partition(":")[0]
+    marks_steps = choice.cuda_graphs and device_type == "cuda"
+    notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
+    if plan.in_script:
+        once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
+        paragraphs = _in_a_script(once, marks_steps, params)
+    else:
+        opening = ["# Once. `model` is your module and `inputs` its arguments."]
+        if entry == "step":
+            opening.append("# `step` stands for your own code that calls the model.")
+        mode = "model.eval()" if params["mode"] == Mode.INFERENCE else "model.train()"
+        step = _step(entry if scope.modules else "compiled", params, device_type)
+        paragraphs = [
+            [*opening, *notes, *_setup(params), mode, *compiling, *optimizer],
+            ["# In each step.", *(_mark(params) if marks_steps else ()), *step],
+        ]
+    paragraphs.insert(0, ["import torch", *dict.fromkeys(imports)])
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
+
+
+def _in_a_script(
+    once: list[str], marks_steps: bool, params: Mapping[str, Value]
+) -> list[list[str]]:
+    """The script keeps its own loop, with its modes and its autocast."""
+    if not once:
+        return [["# Leave your script as it is."]]
+    paragraphs = [["# Once, before your loop. `model` is your module.", *once]]
+    if marks_steps:
+        paragraphs.append(["# At the start of each step, the first one too.", *_mark(params)])
+    return paragraphs
+
+
+def _mark(params: Mapping[str, Value]) -> list[str]:
+    """A mark between accumulated batches would free the gradients of the earlier ones."""
+    mark = "torch.compiler.cudagraph_mark_step_begin()  # clone outputs that you keep"
+    if params["mode"] != Mode.TRAIN:
+        return [mark]
+    return ["# With gradient accumulation, call this only before a step's first batch.", mark]
 
 
 def _universal(params: Mapping[str, Value]) -> dict[str, Value]:
@@ -126,7 +149,7 @@ def _setup(params: Mapping[str, Value]) -> list[str]:
     for target, applies in conversions.items():
         lines.append(f"model.to({target})")
         lines.append(f"inputs = tuple(x.to({target}) if {applies} else x for x in inputs)")
-    return [*lines, "model.eval()" if params["mode"] == Mode.INFERENCE else "model.train()"]
+    return lines
 
 
 def _own_compiles(choice: BackendSpec, compilation: Compilation) -> list[str]:
@@ -195,17 +218,12 @@ def _compile_arguments(
     return imports, [f"{name}={value}" for name, value in sorted(arguments.items())]
 
 
-def _step(
-    called: str, choice: BackendSpec, params: Mapping[str, Value], device_type: str
-) -> list[str]:
-    lines = []
-    if choice.cuda_graphs and device_type == "cuda":
-        lines.append("torch.compiler.cudagraph_mark_step_begin()  # clone outputs that you keep")
+def _step(called: str, params: Mapping[str, Value], device_type: str) -> list[str]:
     contexts = ["torch.no_grad()"] if params["mode"] == Mode.INFERENCE else []
     if params["autocast"] != UNIVERSAL["autocast"].default:
         contexts.append(f"torch.autocast({code(device_type)}, torch.{params['autocast']})")
     call = f"output = {called}(*inputs)"
-    lines += [f"with {', '.join(contexts)}:", f"    {call}"] if contexts else [call]
+    lines = [f"with {', '.join(contexts)}:", f"    {call}"] if contexts else [call]
     if params["mode"] == Mode.TRAIN:
         lines.append("# Then backward and the optimizer's step, as without compiling.")
     return lines

@@ -1,3 +1,5 @@
+import copy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ from torch import nn
 
 from compiletui.profiling.backends import CATALOGUE, BackendSpec
 from compiletui.profiling.capture.backends import dispatch
+from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.views.cells.snippet import snippet, snippet_of
 from tests.capture.backends.in_process import build
@@ -44,6 +47,24 @@ with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
     ]
 
 
+def test_a_script_gets_only_the_lines_to_add():
+    plan = replace(cell("reduce-overhead", "cuda:0", mode="train"), in_script=True)
+    scope = Scope(modules=(ModuleGroup("", "Model", ("",)),))
+    assert (
+        snippet_of(plan, Compilation(0, scope=scope))
+        == """import torch
+
+# Once, before your loop. `model` is your module.
+model.compile(mode="reduce-overhead")
+
+# At the start of each step, the first one too.
+# With gradient accumulation, call this only before a step's first batch.
+torch.compiler.cudagraph_mark_step_begin()  # clone outputs that you keep
+"""
+    )
+    assert snippet_of(replace(plan, backend="eager")).endswith("# Leave your script as it is.\n")
+
+
 @pytest.mark.parametrize("backend", [*PLAIN, f"{AWKWARD}:plain_backend"])
 def test_it_runs_and_computes_what_the_model_does(backend):
     for package in BackendSpec(backend).backend.packages:
@@ -58,6 +79,27 @@ def test_it_runs_with_cuda_graphs():
     after = pasted(cell("reduce-overhead", "cuda:0", mode="train"))
     expected = after["model"](*after["inputs"])
     torch.testing.assert_close(after["output"], expected, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.gpu
+def test_a_scripts_lines_accumulate_gradients_under_cuda_graphs():
+    plan = replace(cell("reduce-overhead", "cuda:0", mode="train"), in_script=True)
+    imports, once, each_step = snippet_of(plan).split("\n\n")
+
+    class Model(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).tanh().sum()
+
+    eager, batches = Model(8, 8, device="cuda"), torch.randn(4, 2, 3, 8, device="cuda")
+    variables = {"model": copy.deepcopy(eager)}
+    exec(f"{imports}\n{once}", variables)
+    for step in batches:
+        exec(each_step, variables)
+        for model in (eager, variables["model"]):
+            model.zero_grad()
+            for batch in step:
+                model(batch).backward()
+        torch.testing.assert_close(variables["model"].weight.grad, eager.weight.grad)
 
 
 def test_it_applies_the_cells_settings():
