@@ -75,37 +75,24 @@ def tune_workload(case: str, device: str, budget: float) -> list[bool]:
     params |= {"autocast": "bfloat16"} if trains and device != "cpu" else {}
     options: dict[str, Any] = {"params": params, "train": trains, "device": device}
     winner = _winner(case, compiletui.tune(workload, budget=budget, **options))
+    is_pasted_right = _judge_pasted(case, _pasted_us(case, device, winner.code), winner.wall_us)
     if case == "llama":
         eager_us, best_us = (_pasted_us(case, device, code) for code in (EAGER_LLAMA, BEST_LLAMA))
-        best, least = eager_us / best_us, 0.96
-    else:
-        rivals = compiletui.run(workload, backends=MODES, profile=False, **options).view("summary")
-        print(rivals[["backend", "status", "speedup"]].to_string(index=False))
-        best, least = rivals["speedup"][rivals["backend"] != "eager"].max(), 0.97
-    return [
-        _judge(f"{case}: {winner.speedup:.2f}x over {best:.2f}x", winner.speedup / best, least),
-        _judge_pasted(case, _pasted_us(case, device, winner.code), winner.wall_us),
-    ]
+        title = f"llama: {winner.speedup:.2f}x over {eager_us / best_us:.2f}x"
+        return [is_pasted_right, _judge(title, winner.speedup * best_us / eager_us, 0.96)]
+    rivals = compiletui.run(workload, backends=MODES, profile=False, **options).view("summary")
+    print(rivals[["backend", "status", "speedup", "wall_us"]].to_string(index=False))
+    # Eager is CPU-bound in these cases, so speed-ups move with the host. Step times move less.
+    best_us = rivals["wall_us"][rivals["speedup"].notna()].min()
+    title = f"{case}: the best mode's {best_us:.0f} us over the winner's {winner.wall_us:.0f} us"
+    return [is_pasted_right, _judge(title, best_us / winner.wall_us, 0.97)]
 
 
 def tune_script(device: str, budget: float) -> list[bool]:
     script, arguments = HERE / "train.py", SMALL if device == "cpu" else []
     command = [sys.executable, script, *arguments, "--steps", "2000"]
     winner = _winner("script", compiletui.tune(command, budget=budget))
-    once, each_step = _parts(winner.code)
-    # The script has its own autocast and calls its model itself, so the rest is set-up.
-    once += "\nmodel = compiled" if "compiled =" in once else ""
-    once += "\nglobal cross_entropy" if "cross_entropy =" in once else ""
-    lines = [line for line in once.splitlines() if not line.startswith("import ")]
-    lines.sort(key=lambda line: not line.startswith("global "))
-    imports = [line for line in once.splitlines() if line.startswith("import ")]
-    text = script.read_text().replace("\n\nclass ", "\n".join(["", *imports, "\nclass "]), 1)
-    text = text.replace("    data = ", textwrap.indent("\n".join(lines), "    ") + "\n    data = ")
-    if "cross_entropy =" in once:
-        text = text.replace("return F.cross_entropy(", "return cross_entropy(")
-    if "cudagraph_mark_step_begin" in each_step:
-        mark = "torch.compiler.cudagraph_mark_step_begin()"
-        text = text.replace("value = loss.item()", f"value = loss.item(); {mark}")
+    text = _pasted_into(script.read_text(), winner.code)
     arguments = [*arguments, "--steps", "400" if device == "cpu" else "80"]
     pasted, default = [], []
     for _ in range(PLAIN_RUNS):
@@ -119,20 +106,30 @@ def tune_script(device: str, budget: float) -> list[bool]:
     ]
 
 
+def _pasted_into(script: str, code: str) -> str:
+    """Follows the code's comments, as a user would."""
+    imports, once, *each_step = code.split("\n\n")
+    if "cross_entropy =" in once:
+        once = f"global cross_entropy\n{once}"
+        script = script.replace("return F.cross_entropy(", "return cross_entropy(")
+    script = script.replace("\n\nclass ", f"\n{imports}\n\nclass ", 1)
+    script = script.replace("    data = ", textwrap.indent(once, " " * 4) + "\n    data = ")
+    for lines in each_step:
+        first_batch = "if (i - 1) % a.accumulate == 0:\n" + textwrap.indent(lines, " " * 4)
+        autocast = "        with torch.autocast("
+        script = script.replace(autocast, textwrap.indent(first_batch, " " * 8) + autocast)
+    return script
+
+
 def _winner(case: str, results: compiletui.Results) -> Any:
     rows = results.view("tuning")
-    shown = ["candidate", "status", "speedup", "repeats", "compile_s"]
+    shown = ["candidate", "status", "speedup", "wall_us", "repeats", "compile_s"]
     print(f"\n{case}\n{rows[shown].to_string(index=False)}\n{rows['code'][0]}", flush=True)
     return next(row for row in rows.itertuples() if row.winner)
 
 
-def _parts(code: str) -> tuple[str, str]:
-    once, _, each_step = code.partition("# In each step.\n")
-    return once, each_step
-
-
 def _pasted_us(case: str, device: str, code: str) -> float:
-    once, each_step = _parts(code)
+    once, _, each_step = code.partition("# In each step.\n")
     text = PLAIN.format(
         folder=str(HERE),
         device=device,

@@ -29,6 +29,8 @@ class Trial:
     """How long it took to time and profile, which needs the machine to itself."""
     diagnosis: str | None = None
     """What its profile shows that compiling made worse."""
+    idle_share: float | None = None
+    """The share of its step in which the GPU had nothing to do."""
 
 
 class TuningStage(StrEnum):

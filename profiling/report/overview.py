@@ -18,7 +18,7 @@ from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.column_units import column_format
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Kind, View
 
 _TONES = {"faster": "good", "passed": "good", "slower": "bad", "failed": "bad", "skipped": "warn"}
 _STATUS_TONES = dict.fromkeys((Status.WRONG, Status.FAILED, Status.TIMEOUT), "bad")
@@ -58,10 +58,6 @@ def results(
 def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
     """From the `tuning` view, whose winner comes first."""
     links = {cell.plan.id: section.id for cell, section in sections.items()}
-    # Each candidate was timed beside an eager of its own, on a machine whose speed may drift.
-    eager = Column("eager_wall_us", Kind.MICROS, "eager", _HEADINGS[3].help)
-    frame = tuning.frame.assign(eager_wall_us=tuning.frame["wall_us"] * tuning.frame["speedup"])
-    tuning = View.of(tuning.name, (*tuning.columns, eager), frame)
     names = "candidate eager_wall_us? wall_us compile_s? total_s? peak_bytes?"
     table = table_of(tuning, "Candidates", names, note="reason")
     rows = []

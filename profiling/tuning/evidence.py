@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from compiletui.profiling.analysis import findings
+from compiletui.profiling.analysis import findings, wall_time
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.findings.optimizer import optimizer_name
 from compiletui.profiling.backends import EAGER
@@ -43,6 +43,7 @@ class Diagnosis:
     hints: tuple[Move, ...] = ()
     made_worse: str | None = None
     """The costliest thing that compiling did, in a sentence."""
+    idle_share: float | None = None
 
 
 def job_of(profiles: RunProfiles, tuning: Tuning) -> Job:
@@ -79,7 +80,14 @@ def diagnose(profiles: RunProfiles, cell: Cell, job: Job) -> Diagnosis:
             why = f"{candidate.title} has the finding {finding.code}"
             hints.append(Move(change, min(stake or _UNKNOWN_STAKE, 0.9), why))
     made_worse = (finding.message for finding in found if finding.code in _MADE_WORSE)
-    return Diagnosis(tuple(hints), next(made_worse, None))
+    return Diagnosis(tuple(hints), next(made_worse, None), _idle_share(profiles.profile(cell)))
+
+
+def _idle_share(profile: CellProfile) -> float | None:
+    wall_us = wall_time.wall_us(profile)
+    if not (wall_us and profile.has_trace and profile.totals.on_gpu):
+        return None
+    return max(1 - profile.totals.busy_us / wall_us, 0.0)
 
 
 def _change(finding: Finding, candidate: Candidate, job: Job) -> Change:

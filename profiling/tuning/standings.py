@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.analysis import wall_time
@@ -14,6 +14,7 @@ from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.tuning.search import host_speed
 from compiletui.profiling.tuning.search.candidate import Candidate
 from compiletui.profiling.tuning.search.facts import Measurement, Result
 from compiletui.profiling.tuning.search.moves import AS_WRITTEN_WHY
@@ -46,9 +47,12 @@ class Standings:
             for cell in cells.values()
             if cell.plan.backend == AS_WRITTEN
         } | {trial.cell: trial for trial in tuning.trials}
-        self.entries = [
+        entries = [
             self._entry(cell, trials[name], cells) for name, cell in cells.items() if name in trials
         ]
+        idle_shares = [entry.trial.idle_share for entry in entries]
+        results = host_speed.evened_out([entry.result for entry in entries], idle_shares)
+        self.entries = [replace(e, result=r) for e, r in zip(entries, results, strict=True)]
         self.ranking = Ranking([entry.result for entry in self.entries], tuning.goal)
 
     @property
@@ -124,4 +128,5 @@ def _measurement(cell: Cell) -> Measurement:
     except InputError as error:
         return Measurement(Status.FAILED, str(error))
     compile_s = compilation.compile_s if compilation else None
-    return Measurement(state.status, state.error, gain, eager_us, compile_s)
+    steps_us = cell.timing.backend.blocks_us if cell.timing else ()
+    return Measurement(state.status, state.error, gain, eager_us, compile_s, steps_us)

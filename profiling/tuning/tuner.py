@@ -79,15 +79,18 @@ class Tuner:
         return TuningStage.STOPPED if self._is_asked_to_stop() else TuningStage.OUT_OF_TIME
 
     def _knowledge(self) -> tuple[Job, list[Result]]:
-        profiles, results = RunProfiles(self._profiles), []
+        profiles = RunProfiles(self._profiles)
         job = evidence.job_of(profiles, self._tuning)
         for entry in Standings(self._run).entries:
-            if entry.cell.state.status.finished:
-                diagnosis = self._diagnosis(profiles, entry.cell, job)
-                results.append(replace(entry.result, hints=diagnosis.hints))
-                if diagnosis.made_worse:
-                    self._note(replace(entry.trial, diagnosis=diagnosis.made_worse))
-        return job, results
+            if (found := self._diagnosis(profiles, entry.cell, job)) != Diagnosis():
+                trial = replace(entry.trial, diagnosis=found.made_worse)
+                self._note(replace(trial, idle_share=found.idle_share))
+        # The standings are read again, because they depend on what has just been noted.
+        return job, [
+            replace(entry.result, hints=self._diagnosis(profiles, entry.cell, job).hints)
+            for entry in Standings(self._run).entries
+            if entry.cell.state.status.finished
+        ]
 
     def _diagnosis(self, profiles: RunProfiles, cell: Cell, job: Job) -> Diagnosis:
         if cell not in self._diagnoses and cell.state.status is Status.OK:

@@ -18,14 +18,16 @@ PARAMS = {"mode": "train", "optimizer": "adamw"}
 class StagedTuning:
     """Hold a flock on `run.folder.tuning_lock` to make it live."""
 
-    def __init__(self, stage=TuningStage.COMPLETE, **goal):
+    def __init__(self, stage=TuningStage.COMPLETE, eager_idle=None, **goal):
         plan = Plan(FORMAT, "tuned", "2026-01-01T00:00:00+00:00", (), directory=str(Path.cwd()))
         self.run = store.create(replace(plan, command="compiletui tune mlp --train"))
         finished = time.time() if stage.has_ended else None
         self._save(Tuning(300, time.time() - 100, Goal(**goal), stage=stage, finished=finished))
-        self.add("eager", 1.0, why="it is the baseline", compile_s=None)
+        self.add("eager", 1.0, why="it is the baseline", idle=eager_idle, compile_s=None)
 
-    def add(self, backend, speedup=None, fused=False, again=None, why="it is a test", **facts):
+    def add(
+        self, backend, speedup=None, fused=False, again=None, why="it is a test", idle=None, **facts
+    ):
         """`again` is its speed-up in a fresh process. `facts` are as for `_fill`."""
         wanted = CellPlan("", "mlp", PARAMS, backend, "cuda:0")
         if fused:
@@ -39,7 +41,7 @@ class StagedTuning:
             final = self.run.folder.final(tuning.finals)
             _fill(final.cell(cell.id), again, **facts)
             final.plan.write(replace(plan, cells=(cell,)))
-        trials = (*tuning.trials, Trial(cell.id, why))
+        trials = (*tuning.trials, Trial(cell.id, why, idle_share=idle))
         self._save(replace(tuning, trials=trials, finals=tuning.finals + bool(again)))
         return self
 
@@ -48,14 +50,21 @@ class StagedTuning:
 
 
 def _fill(
-    folder, speedup, status=Status.OK, error=None, unchecked=None, peak=2**30, compile_s=10.0
+    folder,
+    speedup,
+    status=Status.OK,
+    error=None,
+    unchecked=None,
+    peak=2**30,
+    compile_s=10.0,
+    eager_us=EAGER_US,
 ):
     folder.path.mkdir(parents=True)
     folder.state.write(CellState(status, "" if status.finished else "compiling", error=error))
     if speedup:
         wobble = (0.99, 1, 1.01) * 4
-        eager = Samples(tuple(EAGER_US * w for w in wobble), 10, peak_bytes=2**30)
-        ours = Samples(tuple(EAGER_US / speedup * w for w in wobble), 10, peak_bytes=peak)
+        eager = Samples(tuple(eager_us * w for w in wobble), 10, peak_bytes=2**30)
+        ours = Samples(tuple(eager_us / speedup * w for w in wobble), 10, peak_bytes=peak)
         folder.timing.write(Timing(eager, ours))
         folder.compilation.write(Compilation(0.1, compile_s))
         outcome = Outcome.SKIPPED if unchecked else Outcome.PASSED

@@ -27,6 +27,32 @@ def report(command):
     return report
 
 
+@pytest.mark.parametrize(
+    ("eager_idle", "idle", "winner", "speedup"),
+    [
+        (0.8, 0.1, "max-autotune", 1000 / 90),
+        # Both sides wait for the host, or neither does, so alternation has cancelled the drift.
+        (0.8, 0.7, "reduce-overhead", 14),
+        (0.05, 0.01, "reduce-overhead", 14),
+        (None, None, "reduce-overhead", 14),
+    ],
+)
+def test_a_slow_host_does_not_lift_a_gpu_bound_candidate(report, eager_idle, idle, winner, speedup):
+    tuning = (
+        StagedTuning(eager_idle=eager_idle)
+        .add("reduce-overhead", 1400 / 100, idle=idle, eager_us=1400)
+        .add("max-autotune", 900 / 90, idle=idle, eager_us=900)
+    )
+    rows, _ = report(tuning)
+    assert (rows[0]["backend"], rows[0]["speedup"]) == (winner, pytest.approx(speedup))
+    steps = {row["backend"]: row["wall_us"] for row in rows}
+    assert steps == pytest.approx({"eager": 1000, "reduce-overhead": 100, "max-autotune": 90})
+    for row in rows:
+        assert row["speedup"] == pytest.approx(row["eager_wall_us"] / row["wall_us"])
+    (graphed,) = (row for row in rows if row["backend"] == "reduce-overhead")
+    assert graphed["speedup_high"] == pytest.approx(14), "the interval holds the paired figure"
+
+
 def test_each_row_says_why_it_was_tried_and_why_it_lost(report):
     tuning = (
         StagedTuning(max_memory_bytes=2 * GIB)

@@ -1,7 +1,6 @@
 """A tuning's candidates, the best first."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import TuningStage
@@ -10,7 +9,6 @@ from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.views import units
 from compiletui.profiling.views.runs.tuning import of_standings
-from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.tui.results import cell_text
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab
@@ -29,9 +27,6 @@ _STAGES = {
     TuningStage.FAILED: ("Failed", Style.BAD),
 }
 _CHECKS = {"passed": Style.FAINT, "failed": Style.BAD, "skipped": Style.WARN}
-_EAGER = Column(
-    "eager_wall_us", Kind.MICROS, "eager", "Eager's step, timed in alternation with it."
-)
 _INTERVAL = ("speedup", "speedup_low", "speedup_high")
 _FIGURES = ("wall_us", "speedup", "compile_s")
 
@@ -42,11 +37,15 @@ class CandidateRows(ViewRows):
     def __init__(self, standings: Standings) -> None:
         self.standings = standings
         self._entries = {entry.cell.plan.id: entry for entry in standings.entries}
+        view = of_standings(standings)
+        eager_us = view.frame["eager_wall_us"].dropna()
+        # Each candidate times eager itself. Where those times agree, eager's own row says enough.
+        eager_differs = len(eager_us) > 0 and not cell_text.agree(eager_us.min(), eager_us.max())
         layout = TableLayout(
             (
                 "candidate",
                 "check",
-                _EAGER.name,
+                *(["eager_wall_us"] if eager_differs else []),
                 *_FIGURES,
                 "winner",
                 "total_s",
@@ -64,9 +63,9 @@ class CandidateRows(ViewRows):
                 "winner": lambda _, row, width: self._best(row),
             },
             always=("check", "speedup"),
-            merged=(*_INTERVAL, "first_speedup", "repeats"),
+            merged=(*_INTERVAL, "eager_wall_us", "first_speedup", "repeats"),
         )
-        super().__init__(_with_eager_times(of_standings(standings)), layout)
+        super().__init__(view, layout)
 
     def entry(self, row: int) -> TriedCandidate:
         return self._entries[self.value(row, "cell")]
@@ -93,16 +92,6 @@ class CandidateRows(ViewRows):
 
     def _best(self, row: int) -> Line:
         return [("best", Style.GOOD)] if self.value(row, "winner") else []
-
-
-def _with_eager_times(view: View) -> View:
-    """Each candidate times eager itself. If those times differ, each row gets its own."""
-    eager_us = view.frame["wall_us"] * view.frame["speedup"]
-    if eager_us.isna().all() or cell_text.agree(eager_us.min(), eager_us.max()):
-        return view
-    return replace(
-        view, columns=(*view.columns, _EAGER), frame=view.frame.assign(**{_EAGER.name: eager_us})
-    )
 
 
 class TuningTab(ViewTab):

@@ -70,6 +70,10 @@ class Measurement:
     """Over eager with the user's own parameters."""
     eager_us: float | None = None
     compile_s: float | None = None
+    steps_us: tuple[float, ...] = ()
+    """The samples of its own step time."""
+    paired: Speedup | None = None
+    """Over eager in the same process, where `speedup` is over eager's usual time instead."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,14 @@ class Result:
             return None
         value = math.exp(statistics.fmean(math.log(gain.value) for gain in gains))
         return Speedup(value, min(gain.low for gain in gains), max(gain.high for gain in gains))
+
+    @property
+    def reported_speedup(self) -> Speedup | None:
+        """`speedup`, with an interval that also covers how eager's time varied beside it."""
+        if self.speedup is None:
+            return None
+        gains = [self.speedup, *(m.paired for m in self.repeats or [self.first] if m.paired)]
+        return Speedup(self.speedup.value, min(g.low for g in gains), max(g.high for g in gains))
 
     @property
     def eager_us(self) -> float | None:

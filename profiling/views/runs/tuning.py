@@ -25,6 +25,7 @@ COLUMNS = (
     Column("params", Kind.OBJECT, "parameters", "The values that it ran with.", brief=False),
     Column("status", Kind.TEXT, "status", "ok, or what became of the cell instead."),
     Column("check", Kind.TEXT, "check", "Whether its results matched eager's."),
+    Column("eager_wall_us", Kind.MICROS, "eager", "The eager step that its speed-up is over."),
     Column("wall_us", Kind.MICROS, "step", "Time per step, back to back, with no profiler."),
     Column("speedup", Kind.RATIO, "speed-up", "Over eager with your own parameters."),
     Column("speedup_low", Kind.RATIO, "low", "The lower end of its interval.", brief=False),
@@ -85,13 +86,13 @@ def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
         "code": snippet_of(cell.plan, cell.compilation) if is_winner else None,
     }
     # Eager against itself is only a control: its speed-up is 1 by definition.
-    gain = ranking.merit(result) if is_baseline else result.speedup
+    gain = ranking.merit(result) if is_baseline else result.reported_speedup
     if result.status is Status.RUNNING and not is_baseline:
         # It is known before the cell has been profiled, although the cell cannot win until then.
         gain = result.first.speedup
     if gain and result.eager_us:
         row |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
-        row["wall_us"] = result.eager_us / gain.value
+        row |= {"eager_wall_us": result.eager_us, "wall_us": result.eager_us / gain.value}
         first = result.first.speedup
         row["first_speedup"] = first.value if first and not is_baseline else None
     return row

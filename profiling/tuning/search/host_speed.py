@@ -1,0 +1,47 @@
+"""Makes candidates comparable when eager is CPU-bound and the host's speed drifts.
+
+Timing a candidate in alternation with eager cancels the drift only if both depend on the host. A
+CUDA graph does not: one took 335 us in a process where eager took 3140 us, and 331 us in another
+where eager took 3560 us. Its speed-ups of 9.4x and 10.8x would rank it 15% above itself. So such
+candidates are all compared with one time for eager, the median over every process of the tuning.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from compiletui.profiling import speedup
+from compiletui.profiling.analysis.findings.finding import CPU_BOUND
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.tuning.search.facts import Measurement, Result
+
+
+def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
+    """Eager's result comes first. `idle_shares` has the GPU's idle share of each one's step."""
+    eager_idle = idle_shares[0] if results else None
+    times = [
+        m.eager_us for result in results for m in (result.first, *result.repeats) if m.eager_us
+    ]
+    if eager_idle is None or eager_idle <= CPU_BOUND or not times:
+        return list(results)
+    eager_us = statistics.median(times)
+    eager, *others = results
+    return [
+        replace(eager, first=replace(eager.first, eager_us=eager_us)),
+        *(
+            _over(eager_us, result) if idle is not None and idle < eager_idle / 2 else result
+            for result, idle in zip(others, idle_shares[1:], strict=True)
+        ),
+    ]
+
+
+def _over(eager_us: float, result: Result) -> Result:
+    def rescaled(own: Measurement) -> Measurement:
+        # Only timing in alternation can show that it beats eager at all.
+        if own.speedup is None or own.speedup.verdict is not Verdict.FASTER:
+            return own
+        gain = speedup.unpaired([eager_us], own.steps_us)
+        return replace(own, speedup=gain, eager_us=eager_us, paired=own.speedup)
+
+    repeats = tuple(map(rescaled, result.repeats))
+    return replace(result, first=rescaled(result.first), repeats=repeats)
