@@ -24,10 +24,10 @@ lint: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
-# The second set uses the GPU in pytest's own process, which the first would rightly report.
+# The first set times things, so it needs the GPU to itself. The second set times nothing.
 gpu-check: $(READY)
 	$(BIN)/python -m pytest -m gpu tests/gpu
-	$(BIN)/python -m pytest -m gpu --ignore tests/gpu
+	$(BIN)/python -m pytest -m gpu --ignore tests/gpu -n auto --maxprocesses 8 --dist worksteal
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -7,6 +7,9 @@
 Each figure is a whole `compiletui report --view kernels`, Python's start included. Memory is the
 sum of the peaks of all its processes, which is more than they ever hold at once. It needs Linux,
 room for two more copies of the large file, and five times its size in memory for `json.load`.
+
+Start-up is the same command on a trace of one kernel. With sixteen cores or more, the target for
+time leaves it out, and there is none for memory, since each decoder process adds its own.
 """
 
 import argparse
@@ -20,6 +23,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _BLOCK = 1 << 24
+_MANY_CORES = 16
+_ONE_KERNEL = '{"traceEvents": [{"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 1}]}'
 
 
 @dataclass(frozen=True)
@@ -92,8 +97,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         cache, copy = Path(scratch), Path(scratch, "copy.json")
         loading = "import json, sys; json.load(open(sys.argv[1]))"
+        copy.write_text(_ONE_KERNEL)
         costs = {
             "json.load": measure(["-c", loading, str(files.large)], cache),
+            "start-up": min((report(copy, cache) for _ in range(3)), key=lambda cost: cost.seconds),
             "small": report(files.small, cache),
             "first": report(files.large, cache),
             "second": report(files.large, cache),
@@ -101,16 +108,23 @@ def main() -> None:
             "damaged": report(with_one_damaged_event(files.large, copy), cache),
         }
 
-    print(f"{len(os.sched_getaffinity(0))} cores, load average {os.getloadavg()[0]:.1f}")
+    cores = len(os.sched_getaffinity(0))
+    print(f"{cores} cores, load average {os.getloadavg()[0]:.1f}")
     for name, cost in costs.items():
         print(
             f"{name:10}{cost.seconds:7.2f} s {cost.cpu_seconds:7.2f} s CPU {cost.megabytes:6.0f} MB"
         )
     first, baseline = costs["first"], costs["json.load"].seconds
-    targets = [
-        ("first / json.load", first.seconds / baseline, 0.15),
+    if cores >= _MANY_CORES:
+        reading = first.seconds - costs["start-up"].seconds
+        targets = [("reading / json.load", reading / baseline, 0.08)]
+    else:
+        targets = [
+            ("first / json.load", first.seconds / baseline, 0.15),
+            ("first, MB", first.megabytes, 500),
+        ]
+    targets += [
         ("second / json.load", costs["second"].seconds / baseline, 1 / 20),
-        ("first, MB", first.megabytes, 500),
         ("one line / first", costs["one line"].seconds / first.seconds, 2),
         ("damaged / first", costs["damaged"].seconds / first.seconds, 2),
         ("time, large / small", first.seconds / costs["small"].seconds, 10),

@@ -62,17 +62,25 @@ def publish(source, target):
         plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
 
 
-def record(request, runner, device, out):
-    if isinstance(request, TuneRequest):
-        run = tuning.start(replace(request, device=device, out=str(out)))
+def record(requests, runner, device, scratch):
+    """The runs take turns on the GPU. A tuning has a budget, so it waits until they have ended."""
+    runs = [
+        runner.start(replace(request, device=device, out=scratch / name))
+        for name, request in requests.items()
+        if isinstance(request, Request)
+    ]
+    for run in runs:
         starting.follow(run)
-        if error := run.folder.tuning.read().error:
-            raise SystemExit(error)
-        return
-    run = runner.start(replace(request, device=device, out=out))
-    starting.follow(run)
-    if spoiled := [cell for cell in run.cells() if cell.spoils_run]:
-        raise SystemExit(f"{spoiled[0].title}: {spoiled[0].state.error}\n{spoiled[0].log()}")
+        if spoiled := [cell for cell in run.cells() if cell.spoils_run]:
+            raise SystemExit(f"{spoiled[0].title}: {spoiled[0].state.error}\n{spoiled[0].log()}")
+        yield run
+    for name, request in requests.items():
+        if isinstance(request, TuneRequest):
+            run = tuning.start(replace(request, device=device, out=str(scratch / name)))
+            starting.follow(run)
+            if error := run.folder.tuning.read().error:
+                raise SystemExit(error)
+            yield run
 
 
 def main():
@@ -82,9 +90,9 @@ def main():
     parser.add_argument("--to", type=Path, default=Path(traces.__file__).parent)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Runner() as runner:
-        for name in options.names:
-            record(RUNS[name], runner, options.device, Path(scratch) / name)
-            publish(Path(scratch) / name, options.to / name)
+        requests = {name: RUNS[name] for name in options.names}
+        for run in record(requests, runner, options.device, Path(scratch)):
+            publish(run.folder.path, options.to / run.folder.path.name)
 
 
 if __name__ == "__main__":
