@@ -1,18 +1,18 @@
 """Converts one slice of events to arrays. This is the reader's inner loop, and needs no pandas.
 
-Per-event work is left to `map`, `attrgetter` and numpy; Python code runs once per distinct name.
+Per-event work is left to numpy and to comprehensions, which read a field faster than `attrgetter`
+does. All other Python code runs once per distinct name.
 Strings are dictionary-encoded: three kernels named mm, relu, mm become the column [0, 1, 0] and the
 words ["mm", "relu"].
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from itertools import compress, count
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,7 +34,6 @@ END, BEGIN_OTHER, BEGIN_HOST, BEGIN_WORK = range(4)
 _SKIP, _HOST, _WORK, _MEMORY, _UNKNOWN, _NO_PHASE = range(6)
 _KIND_CODES = {kind: code for kinds in (HostKind, WorkKind) for code, kind in enumerate(kinds)}
 _FLOW_PHASES = frozenset("stf")
-_INPUTS = ("shapes", "dtypes", "strides", "concrete")
 _LATEST_US = 4e15  # So that a difference of two times still fits in 64 bits of nanoseconds.
 _LONGEST_US = 1e12
 _EXACT_BELOW_US = 2.0**43  # From here on, a float64 cannot tell nanoseconds apart.
@@ -62,12 +61,12 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     if not events:
         return batch
 
-    site, sites = _intern(map(attrgetter("ph", "cat", "name", "pid", "tid"), events), len(events))
+    site, sites = _intern([(e.ph, e.cat, e.name, e.pid, e.tid) for e in events])
     table, kind = np.array([_classify(*each[:4]) for each in sites], np.int8).T.take(site, axis=1)
     begins, ends = (np.array([each[0] == phase for each in sites]).take(site) for phase in "BE")
-    thread, threads = _intern((f"{pid}/{tid}" for *_, pid, tid in sites), len(sites))
+    thread, threads = _intern([f"{pid}/{tid}" for *_, pid, tid in sites])
     start = starts_ns(piece, events, positions)
-    duration = _nanoseconds(_floats(events, "dur"), _LONGEST_US)
+    duration = _nanoseconds(_floats([event.dur for event in events]), _LONGEST_US)
     duration[duration < 0] = INVALID_TIME
     duration[begins] = OPEN
 
@@ -125,48 +124,55 @@ def _classify(phase: str, category: str, name: str, process: int | str) -> tuple
 
 
 def _host_columns(batch: Batch, events: list[ChromeEvent]) -> None:
-    args = list(map(attrgetter("args"), events))
+    args = [event.args for event in events]
     host = batch.tables["host"]
-    host["correlation"] = _integers(args, "correlation")
+    host["correlation"] = _integers([a.correlation for a in args])
     # 32 bits save memory in the longest table, and an id that wraps around still matches.
-    host["external"] = _integers(args, "external").astype(np.int32)
+    host["external"] = _integers([a.external for a in args]).astype(np.int32)
 
     # Runtime calls have none of the remaining fields, so they all share one empty `Args`.
     has_args = host["kind"] != _KIND_CODES[HostKind.RUNTIME]
     args = [Args(), *compress(args, has_args.tolist())]
     source = np.where(has_args, has_args.cumsum(), 0)
-    host["sequence"] = _integers(args, "sequence").astype(np.int32)
-    host["forward_thread"] = _integers(args, "forward_thread").astype(np.int16)
-    _add_json(batch, "host", args, _INPUTS)
+    host["sequence"] = _integers([a.sequence for a in args]).astype(np.int32)
+    host["forward_thread"] = _integers([a.forward_thread for a in args]).astype(np.int16)
+    inputs = {
+        "shapes": [a.shapes for a in args],
+        "dtypes": [a.dtypes for a in args],
+        "strides": [a.strides for a in args],
+        "concrete": [a.concrete for a in args],
+    }
+    _add_json(batch, "host", inputs)
     if not any(batch.words["host", "shapes"]):
-        _add_json(batch, "host", args, ["shapes"], ["old_shapes"])
-    for column in ("sequence", "forward_thread", *_INPUTS):
+        _add_json(batch, "host", {"shapes": [a.old_shapes for a in args]})
+    for column in ("sequence", "forward_thread", *inputs):
         host[column] = host[column][source]
 
 
 def _work_columns(batch: Batch, events: list[ChromeEvent]) -> None:
-    args = list(map(attrgetter("args"), events))
+    args = [event.args for event in events]
     batch.tables["work"] |= {
-        "device": _fill_from_track(_integers(args, "device"), events, "pid"),
-        "stream": _fill_from_track(_integers(args, "stream"), events, "tid"),
-        "correlation": _integers(args, "correlation"),
-        "registers": _integers(args, "registers").astype(np.int32),
-        "shared_bytes": _integers(args, "shared_bytes").astype(np.int32),
-        "occupancy": _integers(args, "occupancy").astype(np.int16),
-        "bytes": _integers(args, "copied"),
+        "device": _fill_from_track(_integers([a.device for a in args]), events, "pid"),
+        "stream": _fill_from_track(_integers([a.stream for a in args]), events, "tid"),
+        "correlation": _integers([a.correlation for a in args]),
+        "registers": _integers([a.registers for a in args]).astype(np.int32),
+        "shared_bytes": _integers([a.shared_bytes for a in args]).astype(np.int32),
+        "occupancy": _integers([a.occupancy for a in args]).astype(np.int16),
+        "bytes": _integers([a.copied for a in args]),
     }
-    _add_json(batch, "work", args, ("grid", "block"))
+    _add_json(batch, "work", {"grid": [a.grid for a in args], "block": [a.block for a in args]})
 
 
 def _memory_columns(events: list[ChromeEvent], start: Array) -> Columns:
-    args = list(map(attrgetter("args"), events))
-    on_host = _integers(args, "memory_device_type") == 0
+    args = [event.args for event in events]
+    on_host = _integers([a.memory_device_type for a in args]) == 0
+    device = _integers([a.memory_device for a in args])
     return {
         "start_ns": start,
-        "device": np.where(on_host, NONE, _integers(args, "memory_device")).astype(np.int32),
-        "bytes": _integers(args, "memory_bytes"),
-        "allocated": _integers(args, "allocated"),
-        "reserved": _integers(args, "reserved"),
+        "device": np.where(on_host, NONE, device).astype(np.int32),
+        "bytes": _integers([a.memory_bytes for a in args]),
+        "allocated": _integers([a.allocated for a in args]),
+        "reserved": _integers([a.reserved for a in args]),
     }
 
 
@@ -178,38 +184,35 @@ def _marks(table: Array, ends: Array) -> Columns:
     return {"role": role.astype(np.int8), "row": row}
 
 
-def _intern(keys: Iterable[_Key], length: int) -> tuple[Array, list[_Key]]:
+def _intern(keys: list[_Key]) -> tuple[Array, list[_Key]]:
     """Dictionary-encodes `keys`: returns a code for each, and the distinct keys in code order."""
     codes: defaultdict[_Key, int] = defaultdict(count().__next__)
-    return np.fromiter(map(codes.__getitem__, keys), np.int32, length), list(codes)
+    return np.fromiter(map(codes.__getitem__, keys), np.int32, len(keys)), list(codes)
 
 
-def _add_json(
-    batch: Batch, table: str, args: list[Args], columns: Sequence[str], fields: Sequence[str] = ()
-) -> None:
+def _add_json(batch: Batch, table: str, columns: dict[str, list[msgspec.Raw]]) -> None:
     """Dictionary-encodes several columns of JSON at once, since they repeat together.
 
     Joining and splitting is far faster than converting each value to bytes. JSON holds neither of
     the two separators.
     """
-    width = 2 * len(columns)
-    parts = [b"\1"] * (width * len(args))
-    for place, name in enumerate(fields or columns):
-        parts[2 * place :: width] = map(attrgetter(name), args)
-    parts[width - 1 :: width] = [b"\0"] * len(args)
-    codes, rows = _intern(b"".join(parts).split(b"\0")[:-1], len(args))
+    width, length = 2 * len(columns), len(next(iter(columns.values())))
+    parts: list[bytes | msgspec.Raw] = [b"\1"] * (width * length)
+    for place, texts in enumerate(columns.values()):
+        parts[2 * place :: width] = texts
+    parts[width - 1 :: width] = [b"\0"] * length
+    codes, rows = _intern(b"".join(parts).split(b"\0")[:-1])
     values = [row.split(b"\1") for row in rows]
     for place, column in enumerate(columns):
         batch.tables[table][column] = codes
         batch.words[table, column] = [row[place] for row in values]
 
 
-def _integers(args: list[Args], attribute: str) -> Array:
-    values = attrgetter(attribute)
+def _integers(values: list[Any]) -> Array:
     try:
-        return np.fromiter(map(values, args), np.int64, len(args))
+        return np.fromiter(values, np.int64, len(values))
     except (TypeError, ValueError, OverflowError):
-        return np.fromiter(map(_integer, map(values, args)), np.int64, len(args))
+        return np.fromiter(map(_integer, values), np.int64, len(values))
 
 
 def _integer(value: Any) -> int:
@@ -228,12 +231,11 @@ def _fill_from_track(values: Array, events: list[ChromeEvent], attribute: str) -
     return values.astype(np.int32)
 
 
-def _floats(events: list[ChromeEvent], attribute: str) -> Array:
-    values = attrgetter(attribute)
+def _floats(values: list[float]) -> Array:
     try:
-        return np.fromiter(map(values, events), np.float64, len(events))
+        return np.fromiter(values, np.float64, len(values))
     except OverflowError:
-        return np.array([min(max(value, -1e300), 1e300) for value in map(values, events)])
+        return np.array([min(max(value, -1e300), 1e300) for value in values])
 
 
 def _nanoseconds(micros: Array, limit: float) -> Array:
@@ -249,7 +251,7 @@ class _ExactStart(msgspec.Struct, gc=False):
 
 def starts_ns(piece: Slice, events: list[ChromeEvent], positions: Array) -> Array:
     """The exact timestamps of the events at these positions of the slice, or `INVALID_TIME`."""
-    micros = _floats(events, "ts")
+    micros = _floats([event.ts for event in events])
     nanos = _nanoseconds(micros, _LATEST_US)
     large = np.flatnonzero((np.abs(micros) >= _EXACT_BELOW_US) & (nanos != INVALID_TIME)).tolist()
     if rounded := [row for row in large if isinstance(events[row].ts, float)]:

@@ -19,25 +19,26 @@ UNTIMED = float("nan")
 class Args(Struct, frozen=True, gc=False):
     """The fields of an event's `args` that are read.
 
-    Numbers are `Any` because writers disagree: ROCm's `stream` is a pointer in quotes.
+    Numbers are `Any` because writers disagree: ROCm's `stream` is a pointer in quotes. The fields
+    are in the order that Kineto writes them, in which msgspec finds them fastest.
     """
 
-    correlation: Any = NONE
     external: Any = field(default=NONE, name="External id")
     sequence: Any = field(default=NONE, name="Sequence number")
     forward_thread: Any = field(default=NONE, name="Fwd thread id")
-    shapes: Raw = field(default=_ABSENT, name="Input Dims")
-    old_shapes: Raw = field(default=_ABSENT, name="Input dims")
+    concrete: Raw = field(default=_ABSENT, name="Concrete Inputs")
     dtypes: Raw = field(default=_ABSENT, name="Input type")
     strides: Raw = field(default=_ABSENT, name="Input Strides")
-    concrete: Raw = field(default=_ABSENT, name="Concrete Inputs")
+    shapes: Raw = field(default=_ABSENT, name="Input Dims")
     device: Any = NONE
     stream: Any = NONE
-    grid: Raw = _ABSENT
-    block: Raw = _ABSENT
+    correlation: Any = NONE
     registers: Any = field(default=NONE, name="registers per thread")
     shared_bytes: Any = field(default=NONE, name="shared memory")
+    grid: Raw = _ABSENT
+    block: Raw = _ABSENT
     occupancy: Any = field(default=NONE, name="est. achieved occupancy %")
+    old_shapes: Raw = field(default=_ABSENT, name="Input dims")
     copied: Any = field(default=NONE, name="bytes")
     memory_bytes: Any = field(default=0, name="Bytes")
     memory_device_type: Any = field(default=0, name="Device Type")
