@@ -67,7 +67,9 @@ class RandomStepTest:
         screened = self._screen(observer, expected, got)
         if observer.any_rank(any(row.outcome is TensorOutcome.FAILED for row in screened)):
             return Verdicts(screened)
-        in_step = _same_draws(observer, expected, got)
+        # The timed build does not count: drawing Inductor's seed can advance a GPU's generator just
+        # as far as one small dropout does.
+        in_step = False
         for build, modules in self._builds(observer):
             if in_step and len(modules) < len(self._modules_that_draw(observer)):
                 # The generators were in step already, so only turning all dropout off can help.

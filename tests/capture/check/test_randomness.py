@@ -1,5 +1,7 @@
 """The check on steps with dropout, and on generation."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -28,6 +30,27 @@ def test_dropout_that_cannot_be_matched_is_turned_off_and_the_check_says_so():
     result, checker = check(mlp(nn.Dropout), other_stream, mode="train")
     assert (result.outcome, result.tensors) == ("passed", 5)
     assert checker.warnings[0].message.endswith("with dropout off in Dropout")
+
+
+def test_generators_that_advance_alike_by_chance_do_not_turn_dropout_off():
+    class OwnNumbers(nn.Dropout):
+        is_backend = False
+
+        def forward(self, x):
+            if self.is_backend and not torch._inductor.config.fallback_random:
+                return super().forward(x.flip(0)).flip(0)
+            return super().forward(x)
+
+    def backend(model):
+        def call(x):
+            with mock.patch.object(OwnNumbers, "is_backend", True):
+                return model(x)
+
+        return call
+
+    result, _ = check(mlp(OwnNumbers), backend, mode="train")
+    assert result.outcome == "passed"
+    assert "fallback_random" in result.checked_build
 
 
 def test_draws_that_cannot_be_matched_are_no_fault_and_no_pass():
