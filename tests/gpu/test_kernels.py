@@ -2,6 +2,7 @@
 
 import pytest
 
+from compiletui import consent
 from compiletui.profiling.analysis.kernels import bottleneck
 from compiletui.profiling.capture.kernels import ncu
 from compiletui.profiling.profiles.selection import Selection
@@ -23,6 +24,13 @@ KERNELS = pytest.mark.parametrize(
     ("backend", "name"),
     [("inductor", "triton_poi"), ("inductor", "triton_red"), ("reduce-overhead", "triton_red")],
 )
+
+
+@pytest.fixture(autouse=True)
+def trusted():
+    """The tests share one run, which is in none of their histories."""
+    with consent.given(True):
+        yield
 
 
 @pytest.fixture(scope="module")
