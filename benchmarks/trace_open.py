@@ -8,8 +8,8 @@ Each figure is a whole `compiletui report --view kernels`, Python's start includ
 sum of the peaks of all its processes, which is more than they ever hold at once. It needs Linux,
 room for two more copies of the large file, and five times its size in memory for `json.load`.
 
-Start-up is the same command on a trace of one kernel. With sixteen cores or more, the target for
-time leaves it out, and there is none for memory, since each decoder process adds its own.
+Start-up is the same command on a trace of one kernel. With sixteen cores or more, start-up is most
+of a second opening, and each decoder process adds its own memory. So only reading is judged there.
 """
 
 import argparse
@@ -121,10 +121,10 @@ def main() -> None:
     else:
         targets = [
             ("first / json.load", first.seconds / baseline, 0.15),
+            ("second / json.load", costs["second"].seconds / baseline, 1 / 20),
             ("first, MB", first.megabytes, 500),
         ]
     targets += [
-        ("second / json.load", costs["second"].seconds / baseline, 1 / 20),
         ("one line / first", costs["one line"].seconds / first.seconds, 2),
         ("damaged / first", costs["damaged"].seconds / first.seconds, 2),
         ("time, large / small", first.seconds / costs["small"].seconds, 10),

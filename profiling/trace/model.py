@@ -59,7 +59,7 @@ class Trace:
 
     name, kind (`HostKind`), start_ns, dur_ns
     thread         the position in `threads`
-    parent, depth  the innermost event of the thread that encloses it, and how many enclose it
+    parent         the innermost event of the thread that encloses it
     self_ns        `dur_ns` minus the time of its children
     step           the row of `steps` during which it started
     event          its position among the file's events

@@ -21,11 +21,12 @@ def enclosing(thread: Array, end: Array, reach: Array) -> Array:
     """
     parent = np.arange(-1, len(end) - 1, dtype=np.int32)
     parent[1:][thread[1:] != thread[:-1]] = NONE
-    rows = np.flatnonzero(end[:-1] < reach[1:]).astype(np.int32) + 1
-    rows = rows[parent[rows] != NONE]
+    rows = np.flatnonzero((end[:-1] < reach[1:]) & (parent[1:] != NONE)) + 1
+    guess, reach = parent.take(rows), reach.take(rows)
     while len(rows):
-        guess = parent[rows] = parent[parent[rows]]
-        rows = rows[(guess != NONE) & (end[guess] < reach[rows])]
+        guess = parent[rows] = parent.take(guess)
+        unsettled = np.flatnonzero((guess != NONE) & (end.take(guess) < reach))
+        rows, guess, reach = rows.take(unsettled), guess.take(unsettled), reach.take(unsettled)
     return parent
 
 

@@ -10,7 +10,7 @@ from compiletui.nouns import counted
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.trace.kinds import Array, StepKind
 from compiletui.profiling.trace.model import AFTER_SKIPPED, NONE, OUTSIDE_STEPS, Trace
-from compiletui.profiling.trace.nesting import depths, look_up, nearest
+from compiletui.profiling.trace.nesting import look_up, nearest
 
 ALL_KINDS = "all"
 """Asks for a server's steps to be averaged together, whatever their kind."""
@@ -66,7 +66,7 @@ def only_rows(trace: Trace, host: Array, work: Array, memory: Array) -> Trace:
     links = {c: look_up(new_row, trace.work[c].to_numpy()[work]) for c in ("launch", "operator")}
     return replace(
         trace,
-        host=trace.host[host].reset_index(drop=True).assign(parent=parent, depth=depths(parent)),
+        host=trace.host[host].reset_index(drop=True).assign(parent=parent),
         work=trace.work[work].reset_index(drop=True).assign(**links),
         memory=trace.memory[memory].reset_index(drop=True),
     )

@@ -31,7 +31,7 @@ def operators_of(trace):
 def test_a_kernel_belongs_to_the_innermost_operator_around_its_launch(read):
     trace = read([operator("aten::linear", 9, 20), *launched("aten::addmm", "gemm", 10, 50)])
     assert operators_of(trace) == ["aten::addmm"]
-    assert trace.host["depth"].tolist() == [0, 1, 2]
+    assert trace.host["parent"].tolist() == [NONE, 0, 1]
     assert trace.host["self_ns"].tolist() == [16_000, 3000, 1000]
 
 

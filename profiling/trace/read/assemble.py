@@ -61,7 +61,6 @@ def assemble(builder: ColumnBuilder, damage: Counter[Damage]) -> Trace:
     links.name_triton_kernels(work, work_words["name"], host, host_words["name"])
     work["occupancy"] = np.where(work["occupancy"] < 0, np.nan, work["occupancy"] / 100)
     del host["correlation"], host["external"]
-    host["depth"] = nesting.depths(host["parent"])
     host["step"] = step_at(steps, host["start_ns"])
     host["self_ns"] = nesting.self_times(host["dur_ns"], host["parent"])
     memory["step"] = step_at(steps, memory["start_ns"])
