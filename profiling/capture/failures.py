@@ -13,6 +13,13 @@ _LONGEST = 400
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # The line of a compiler's or a nested traceback's output that states the error.
 _STATES_ERROR = re.compile(r"^[\w.]*(Error|Exception): \S|\berror: \S")
+# torch's own advice comes after a stack trace, and the line that states the error has none of it.
+_OVERWRITTEN = re.compile(r"accessing .*output of CUDAGraphs that has been overwritten")
+_MARK_STEPS = (
+    "a CUDA graph's output was used after its next replay had overwritten it. Call "
+    "torch.compiler.cudagraph_mark_step_begin() once a step, before the first batch, and clone "
+    "outputs that you keep for longer"
+)
 
 
 class UnavailableError(CompiletuiError):
@@ -31,6 +38,8 @@ def cause(error: BaseException) -> str:
     elif isinstance(error, SyntaxError) and error.filename:
         message = f"{type(error).__name__}: {error.msg}"
         where = f"{Path(error.filename).name}:{error.lineno}"
+    elif _OVERWRITTEN.search(str(error)):
+        message = _MARK_STEPS
     else:
         message = f"{type(error).__name__}: {_most_informative_line(str(error))}".rstrip(": ")
     if len(message) > _LONGEST:

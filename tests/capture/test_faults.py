@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from compiletui.errors import UsageError
+from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.process import caches
 from compiletui.profiling.runs import store
 from tests.support import cell_of, is_running, until, write_file
@@ -171,3 +172,12 @@ def test_a_sweep_that_was_killed_leaves_no_broken_files_in_the_cache(tmp_path):
     with (tmp_path / "tmp/h/being-written.gch").open("ab"), caches.in_use(tmp_path):
         left = [name for name in files if (tmp_path / name).exists()]
     assert left == ["inductor/a/whole.so", "tmp/h/whole.gch", "tmp/h/being-written.gch"]
+
+
+@pytest.mark.parametrize("kind", ["tensor", "gradient tensor"])
+def test_an_overwritten_graph_output_comes_with_its_cure(kind):
+    error = RuntimeError(
+        f"Error: accessing {kind} output of CUDAGraphs that has been overwritten by a subsequent "
+        'run. Stack trace: File "train.py", line 9, in forward\n    return self.head(x). To ...'
+    )
+    assert "cudagraph_mark_step_begin() once a step" in failures.cause(error)
