@@ -28,7 +28,7 @@ RUNS = {
     ),
     # In inference, as a training step's traces would be four times the size.
     "gpt-deep": Request(("gpt",), params={"dtype": ("bfloat16",), "layers": ("12",)}),
-    "tuning": TuneRequest("gpt", params={"dtype": ("bfloat16",), "layers": ("2",)}, budget_s=90),
+    "tuning": TuneRequest("gpt", params={"dtype": ("bfloat16",), "layers": ("2",)}, budget_s=75),
     "lessons": Request(
         ("graph-break", "recompile", "host-sync"),
         params={"fixed": ("false", "true")},

@@ -9,7 +9,7 @@ import pytest
 
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
-from compiletui.profiling.tuning.search import modules
+from compiletui.profiling.tuning.search import modules, schedule
 from compiletui.profiling.tuning.search.candidate import (
     AUTOCAST,
     AUTOTUNE,
@@ -62,6 +62,15 @@ def test_a_large_transformer_reaches_its_best_recipe_within_the_default_budget(
     assert winner.candidate.title == "blocks and loss, fused AdamW"
     assert winner.repeats
     assert "whole model" not in search.waves[1], "a slow compile must not delay the first answer"
+
+
+@pytest.mark.parametrize(("steps", "expected_s"), [(None, 20), (1000, 40)])
+def test_a_fused_optimizer_is_expected_to_find_its_graphs_in_the_cache(steps, expected_s):
+    compiled = Candidate.of("inductor")
+    results = [Result(compiled, measured(1.2, compile_s=40))]
+    costs = schedule.Costs(job(goal=Goal(steps=steps)), results)
+    assert costs.compile_s(compiled.changed({FUSED_OPTIMIZER: "adamw-fused"})) == expected_s
+    assert costs.compile_s(compiled.changed({CHANNELS_LAST: True})) == 40
 
 
 def test_a_cpu_bound_model_gets_cuda_graphs_in_its_first_wave():

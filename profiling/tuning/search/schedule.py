@@ -12,7 +12,13 @@ from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR
 from compiletui.profiling.tuning.search import modules, proposals
-from compiletui.profiling.tuning.search.candidate import AUTOTUNE, COMPILER, SCOPE, Candidate
+from compiletui.profiling.tuning.search.candidate import (
+    AUTOTUNE,
+    COMPILER,
+    FUSED_OPTIMIZER,
+    SCOPE,
+    Candidate,
+)
 from compiletui.profiling.tuning.search.facts import Job, Proposal, Result
 from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 
@@ -21,6 +27,8 @@ _COMPILE_S_PER_MODULE = 0.2
 """The guess for a training step's compile time, until one has been measured."""
 _AUTOTUNING = 3
 """How many times as long an autotuned compile is expected to take."""
+_CACHED = 0.5
+"""The share of a compile that is left when its graphs are in the cache: Dynamo traces again."""
 _WAVE_SHARE = 0.4
 """The share of the search's time that one wave may take, if waiting for it delays other cells."""
 _PATIENCE = 0.5
@@ -108,9 +116,13 @@ class Costs:
         """That of the most similar candidate so far, scaled by the guesses for the two.
 
         Of several, the slowest counts, since the others may have found their graphs in the cache.
+        A fused optimizer changes no graph, so it will find them there.
         """
         if candidate[COMPILER] == EAGER or not self._compiled:
             return self._guess_s(candidate)
+        for result in self._compiled if not self._job.goal.steps else ():
+            if candidate.change_from(result.candidate).keys() == {FUSED_OPTIMIZER}:
+                return _CACHED * (result.first.compile_s or 0.0)
         nearest = min(
             self._compiled,
             key=lambda result: (
@@ -130,7 +142,7 @@ class Costs:
 
     def final_s(self, finalists: Sequence[Result]) -> float:
         """Finalists find their kernels in the cache, unless compile time is part of the goal."""
-        cached = 0.0 if self._job.goal.steps else 0.5
+        cached = 0.0 if self._job.goal.steps else 1 - _CACHED
         preparing = [r.preparing_s - cached * (r.first.compile_s or 0.0) for r in finalists]
         one_by_one = self._job.goal.steps or self._job.side_by_side < len(finalists)
         total_s = sum(preparing) if one_by_one else max(preparing, default=0.0)
