@@ -48,7 +48,9 @@ def test_the_run_keeps_what_triton_made(find, backend, name):
     assert list(kept.listings) == ["ttir", "ttgir", "ptx", "sass"]
     (chosen,) = (config for config in kept.configs if config.chosen)
     work = kernel.profile.trace.work
-    assert {chosen.registers} == set(work["registers"][work["name"] == kernel.name])
+    # A kernel with a device-side assert, such as a bounds check, is launched with at least 32.
+    launched = max(chosen.registers, 32 if "__assertfail" in kept.listings["ptx"] else 0)
+    assert {launched} == set(work["registers"][work["name"] == kernel.name])
 
 
 @KERNELS
