@@ -21,7 +21,7 @@ from compiletui.profiling.trace.decode.batch import Batch, read_batch
 from compiletui.profiling.trace.decode.slices import Text
 from compiletui.profiling.trace.repair.event_list import EndsInsideEvent
 
-_MAX_WORKERS = 8  # With more, the time is mostly in joining their results.
+_MAX_WORKERS = 12  # With more, the time is mostly in joining their results.
 _PIPE_BYTES = 1 << 20
 # By default glibc returns each slice's memory to the OS, and the next slice page-faults it back.
 _WORKER_ENVIRONMENT = {
