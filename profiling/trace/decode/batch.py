@@ -8,7 +8,7 @@ words ["mm", "relu"].
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
@@ -56,12 +56,13 @@ def read_batch(text: bytes, last: bool, can_grow: bool) -> Batch:
     piece = decode_slice(text, last, can_grow)
     batch = Batch(len(piece.events), piece.damage, piece.trailer)
     # Flow events are a third of a GPU trace, and add nothing to the correlation ids.
-    wanted = [event.ph not in _FLOW_PHASES for event in piece.events]
-    events, positions = list(compress(piece.events, wanted)), np.flatnonzero(wanted)
+    wanted = bytes([event.ph not in _FLOW_PHASES for event in piece.events])
+    events = list(compress(piece.events, wanted))
+    positions = np.flatnonzero(np.frombuffer(wanted, bool))
     if not events:
         return batch
 
-    site, sites = _intern([(e.ph, e.cat, e.name, e.pid, e.tid) for e in events])
+    site, sites = _intern((e.ph, e.cat, e.name, e.pid, e.tid) for e in events)
     table, kind = np.array([_classify(*each[:4]) for each in sites], np.int8).T.take(site, axis=1)
     begins, ends = (np.array([each[0] == phase for each in sites]).take(site) for phase in "BE")
     thread, threads = _intern([f"{pid}/{tid}" for *_, pid, tid in sites])
@@ -184,10 +185,10 @@ def _marks(table: Array, ends: Array) -> Columns:
     return {"role": role.astype(np.int8), "row": row}
 
 
-def _intern(keys: list[_Key]) -> tuple[Array, list[_Key]]:
+def _intern(keys: Iterable[_Key]) -> tuple[Array, list[_Key]]:
     """Dictionary-encodes `keys`: returns a code for each, and the distinct keys in code order."""
     codes: defaultdict[_Key, int] = defaultdict(count().__next__)
-    return np.fromiter(map(codes.__getitem__, keys), np.int32, len(keys)), list(codes)
+    return np.fromiter(map(codes.__getitem__, keys), np.int32), list(codes)
 
 
 def _add_json(batch: Batch, table: str, columns: dict[str, list[msgspec.Raw]]) -> None:

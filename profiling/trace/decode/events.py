@@ -1,8 +1,10 @@
 """Decodes a slice of JSON into typed events, skipping the fields that are never used."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -60,13 +62,37 @@ class ChromeEvent(Struct, gc=False):
     args: Args = Args()
 
 
+class _KinetoEvent(ChromeEvent, gc=False):
+    """An event with one of Kineto's usual phases and categories, which need no new strings."""
+
+    ph: Literal["X", "M", "i", "s", "f"]
+    cat: Literal[
+        "",
+        "ac2g",
+        "cpu_instant_event",
+        "cpu_op",
+        "cuda_driver",
+        "cuda_runtime",
+        "cuda_sync",
+        "fwdbwd",
+        "gpu_memcpy",
+        "gpu_memset",
+        "gpu_user_annotation",
+        "kernel",
+        "overhead",
+        "python_function",
+        "Trace",
+        "user_annotation",
+    ] = ""
+
+
 @dataclass(frozen=True)
 class Slice:
     """A decoded slice of the file: its events, their JSON text, and any damage found."""
 
     text: bytes
     """A valid JSON list, with an item for each of `events`."""
-    events: list[ChromeEvent]
+    events: Sequence[ChromeEvent]
     damage: Counter[Damage]
     trailer: bytes | None
     """The text after the list of events, if the list ends in this slice."""
@@ -74,6 +100,7 @@ class Slice:
 
 # Not strict, so that numbers in quotes are read as numbers.
 _decode_events = msgspec.json.Decoder(list[ChromeEvent], strict=False).decode
+_decode_kineto_events = msgspec.json.Decoder(list[_KinetoEvent], strict=False).decode
 _decode_event = msgspec.json.Decoder(ChromeEvent, strict=False).decode
 split_list = msgspec.json.Decoder(list[Raw]).decode
 split_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -90,10 +117,10 @@ def decode_slice(text: bytes, last: bool, can_grow: bool) -> Slice:
     text = as_utf8(text, damage)
     try:
         listed = b"[%b]" % text
-        try:
-            return Slice(listed, _decode_events(listed), damage, None)
-        except msgspec.DecodeError:
-            repaired = repair(text, last=last, can_grow=can_grow)
+        for decode in (_decode_kineto_events, _decode_events):
+            with suppress(msgspec.DecodeError):
+                return Slice(listed, decode(listed), damage, None)
+        repaired = repair(text, last=last, can_grow=can_grow)
         damage += repaired.damage
         listed = b"[%b]" % b",\n".join(repaired.events)
         try:
