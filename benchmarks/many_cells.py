@@ -1,4 +1,4 @@
-"""How planning and `diff` grow with the number of cells.
+"""How planning, `diff`, an HTML report and the TUI's grid grow with the number of cells.
 
     python benchmarks/many_cells.py
 
@@ -18,11 +18,14 @@ from compiletui.profiling.records.environment import Device, Environment, Probe
 from compiletui.profiling.records.measurements import Check, Outcome, Samples, Timing
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs import planning, store
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.pairs import RunPair
 from compiletui.profiling.sources.runs import RunSource
+from compiletui.tui.results.snapshot import RunSnapshot
+from compiletui.tui.run.grid_text import GridText
 
 _SIZES = (1_000, 10_000)
 _MOST = 15
@@ -52,6 +55,14 @@ def diff(run: Run) -> None:
     assert RunPair(*sources).view("changes", Selection()).frame["judged"].all()
 
 
+def report(run: Run) -> None:
+    export_report(RunSource(run), Selection(), run.folder.path / "report.html")
+
+
+def grid(run: Run) -> None:
+    assert GridText(RunSnapshot.read(RunSource(run))).baseline_width
+
+
 def cpu_seconds(function: Callable[[], object]) -> float:
     started = time.process_time()
     function()
@@ -61,10 +72,10 @@ def cpu_seconds(function: Callable[[], object]) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["COMPILETUI_HOME"] = home
-        times = {
-            "planning": [cpu_seconds(partial(plan, cells)) for cells in _SIZES],
-            "diff": [cpu_seconds(partial(diff, saved(cells))) for cells in _SIZES],
-        }
+        times = {"planning": [cpu_seconds(partial(plan, cells)) for cells in _SIZES]}
+        runs = [saved(cells).folder.path for cells in _SIZES]
+        for read in (diff, report, grid):
+            times[read.__name__] = [cpu_seconds(partial(read, Run(path))) for path in runs]
     for name, (small, large) in times.items():
         print(f"{name:9}{small:7.2f} s{large:7.2f} s{large / small:7.1f}x  at most {_MOST}")
     sys.exit(any(large > _MOST * small for small, large in times.values()))

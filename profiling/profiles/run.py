@@ -1,6 +1,6 @@
 """All cells of a run as profiles, and the comparisons between them."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis.comparison import Comparison
@@ -35,6 +35,18 @@ class RunProfiles:
 
     def find(self, key: CellKey) -> Cell | None:
         return self._by_key.get(key)
+
+    def same_work(self, cell: Cell) -> list[Cell]:
+        """The cells that run the same work as `cell` on any backend, itself included."""
+        near = self._by_eager_key.get(cell.key.on(EAGER), ())
+        return [other for other in near if other.key.same_work(cell.key)]
+
+    @cached_property
+    def _by_eager_key(self) -> dict[CellKey, list[Cell]]:
+        found: dict[CellKey, list[Cell]] = {}
+        for cell in self.cells:
+            found.setdefault(cell.key.on(EAGER), []).append(cell)
+        return found
 
     def profile(self, cell: Cell) -> CellProfile:
         key = cell.key.on(EAGER)

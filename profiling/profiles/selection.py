@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from compiletui import spelling
 from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.backends import EAGER, BackendSpec
+from compiletui.profiling.records.plan import work_title
 from compiletui.profiling.runs.run import Cell
-from compiletui.workloads.parameters import UNIVERSAL, Parameter, spell, with_defaults
+from compiletui.workloads.parameters import UNIVERSAL, Parameter, Value, spell, with_defaults
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,20 @@ def varying_params(cells: Sequence[Cell]) -> list[str]:
         for name in names:
             values.setdefault((cell.plan.workload, name), set()).add(_value(cell, name))
     return list(dict.fromkeys(name for (_, name), seen in values.items() if len(seen) > 1))
+
+
+def swept_title(workload: str, params: Mapping[str, Value], swept: Sequence[str]) -> str:
+    """A workload with only those of its parameters that are `swept`."""
+    return work_title(workload, {name: value for name, value in params.items() if name in swept})
+
+
+def short_titles(cells: Sequence[Cell]) -> dict[Cell, str]:
+    """Each cell's title, with only the parameters that tell it from the others."""
+    swept = varying_params(cells)
+    return {
+        cell: f"{swept_title(cell.plan.workload, cell.plan.params, swept)} on {cell.plan.backend}"
+        for cell in cells
+    }
 
 
 def _value(cell: Cell, name: str) -> str:

@@ -1,16 +1,17 @@
 """What the report of a run, a trace or a comparison holds."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
-from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.profiles.selection import Selection, short_titles
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.report import overview
@@ -80,14 +81,15 @@ def _of_run(
     summary = source.view("summary", selection)
     matching = selection.matching(profiles.cells)
     figures = dict(zip(matching, formats.records(summary), strict=True))
-    cells = [cell for cell in matching if not _is_only_a_baseline(cell, matching)]
+    cells = [cell for cell in matching if not _is_only_a_baseline(cell, profiles, figures)]
+    titles = short_titles(matching)
     detailed = _most_telling(cells, figures, most)
     sections: dict[Cell, Section] = {}
     for number, cell in enumerate(detailed):
         if progress:
             progress(number / len(detailed))
         sections[cell] = _section(profiles, cell, number)
-        sections[cell].title = overview.name_of(cell, cells)
+        sections[cell].title = titles[cell]
     workloads = list(dict.fromkeys(cell.plan.workload for cell in cells))
     report = Report(profiles.plan.suite or _named(workloads, "workload"), list(sections.values()))
     report.left_out = len(cells) - len(sections)
@@ -96,12 +98,10 @@ def _of_run(
         report.overviews.append(overview.results(cells, figures, sections))
     elif sections:
         report.title = report.sections[0].title
-    warned = [(n, overview.name_of(c, cells)) for c in sections for n in sections[c].warnings]
+    warned = [(n, titles[c]) for c in sections for n in sections[c].warnings]
     for cell in matching:
         if cell not in sections:
-            warned += [
-                (notice, overview.name_of(cell, matching)) for notice in _own(profiles, cell)
-            ]
+            warned += [(notice, titles[cell]) for notice in _own(profiles, cell)]
     if len(cells) == 1:
         warned = [(notice, "") for notice, _ in warned]
     script = profiles.plan.script
@@ -147,9 +147,9 @@ def _own(profiles: RunProfiles, cell: Cell) -> Sequence[Notice]:
     return [each for each in found if cell.plan.backend != EAGER or each.code == "control-failed"]
 
 
-def _is_only_a_baseline(cell: Cell, cells: Sequence[Cell]) -> bool:
+def _is_only_a_baseline(cell: Cell, profiles: RunProfiles, shown: Container[Cell]) -> bool:
     is_sound_eager = cell.plan.backend == EAGER and cell.state.status is Status.OK
-    return is_sound_eager and any(cell.key.same_work(c.key) for c in cells if c is not cell)
+    return is_sound_eager and any(c in shown for c in profiles.same_work(cell) if c is not cell)
 
 
 def _most_telling(cells: list[Cell], figures: dict[Cell, Any], most: int) -> list[Cell]:
@@ -159,10 +159,10 @@ def _most_telling(cells: list[Cell], figures: dict[Cell, Any], most: int) -> lis
     """
     measured = [cell for cell in cells if cell.state.status.measured or len(cells) == 1]
     fastest = sorted(measured, key=lambda cell: -(figures[cell]["speedup"] or 0))
-    rank = {
-        cell: sum(other.plan.workload == cell.plan.workload for other in fastest[:index])
-        for index, cell in enumerate(fastest)
-    }
+    rank, faster = {}, Counter[str]()
+    for cell in fastest:
+        rank[cell] = faster[cell.plan.workload]
+        faster[cell.plan.workload] += 1
     chosen = sorted(measured, key=lambda c: (c.state.status is not Status.WRONG, rank[c]))[:most]
     return [cell for cell in cells if cell in chosen]
 
@@ -184,9 +184,7 @@ def _said_once(warned: Iterable[tuple[Notice, str]]) -> list[str]:
     for message, names in same.values():
         first, *others = names
         also = f" (also {_named(others, 'other cell')})" if others else ""
-        found.append(
-            f"{first}: {message}{also}." if first else f"{message[:1].upper()}{message[1:]}."
-        )
+        found.append(f"{first}: {message}{also}." if first else f"{capitalized(message)}.")
     return found
 
 

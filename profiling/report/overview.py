@@ -8,9 +8,8 @@ from compiletui.errors import InputError
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import EAGER
-from compiletui.profiling.profiles.selection import varying_params
+from compiletui.profiling.profiles.selection import short_titles
 from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.records.plan import work_title
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.report.section import Section, gain_text, interval_text
 from compiletui.profiling.report.tables import Heading, ReportTable, TableEntry, TableRow, table_of
@@ -41,11 +40,11 @@ def results(
     walls = {cell: _walls_us(cell, figures[cell]) for cell in cells}
     time = column_format(Kind.MICROS, [micros for pair in walls.values() for micros in pair])
     seconds = column_format(Kind.SECONDS, [figures[cell]["compile_s"] for cell in cells])
-    rows = []
+    titles, rows = short_titles(cells), []
     for cell in cells:
         row = figures[cell]
         entries = [
-            TableEntry(name_of(cell, cells), link=sections[cell].id if cell in sections else ""),
+            TableEntry(titles[cell], link=sections[cell].id if cell in sections else ""),
             _result(cell, row),
             TableEntry(row["check"] or "", _TONES.get(row["check"], "")),
             *(TableEntry(time(micros)) for micros in walls[cell]),
@@ -73,13 +72,6 @@ def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
     headings = [table.headings[0], *_HEADINGS[1:3], *table.headings[1:]]
     caption = "Wall time per step, against eager with your own settings"
     return replace(table, caption=caption, headings=headings, rows=rows)
-
-
-def name_of(cell: Cell, cells: Sequence[Cell]) -> str:
-    """Its title, with only the parameters that tell it from the other cells."""
-    varying = varying_params(cells)
-    params = {name: value for name, value in cell.plan.params.items() if name in varying}
-    return f"{work_title(cell.plan.workload, params)} on {cell.plan.backend}"
 
 
 def warnings_of(profile: Profile) -> list[Notice]:

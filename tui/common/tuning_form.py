@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from compiletui.errors import UsageError
+from compiletui.nouns import capitalized
 from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest, goal_of
 from compiletui.tui.toolkit.app import BaseApp
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
@@ -65,7 +66,7 @@ class TuningForm:
         self._app.show(
             Prompt(
                 name,
-                f"{meaning[0].upper()}{meaning[1:]}. Leave it empty for the default.",
+                f"{capitalized(meaning)}. Leave it empty for the default.",
                 accept,
                 text=self._typed.get(name, ""),
                 check=lambda text: self._request(self._typed | {name: text}),

@@ -4,8 +4,7 @@ from functools import partial
 
 from compiletui.errors import UsageError
 from compiletui.profiling.profiles.run import RunProfiles
-from compiletui.profiling.profiles.selection import varying_params
-from compiletui.profiling.records.plan import work_title
+from compiletui.profiling.profiles.selection import swept_title, varying_params
 from compiletui.profiling.views.table import View
 from compiletui.tui.explorer.page import ExplorerPage
 from compiletui.tui.explorer.subject import Subject, device_context
@@ -50,7 +49,7 @@ class ChangesPage(Page):
 
         swept, backends = varying_params(after.cells), tuple(view.frame["backend"])
         labels = tuple(
-            work_title(workload, {name: params[name] for name in swept if name in params})
+            swept_title(workload, params, swept)
             for workload, params in zip(view.frame["workload"], view.frame["params"], strict=True)
         )
         paired = "wall_us", "speedup", "busy_us"

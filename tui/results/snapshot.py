@@ -9,9 +9,14 @@ from compiletui.errors import InputError
 from compiletui.profiling.analysis.wall_time import paired_eager_us, timing_warnings
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import RunProfiles
-from compiletui.profiling.profiles.selection import Selection, varying_params
+from compiletui.profiling.profiles.selection import (
+    Selection,
+    short_titles,
+    swept_title,
+    varying_params,
+)
 from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.records.plan import Plan, work_title
+from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views import formats
@@ -39,12 +44,8 @@ class RunSnapshot:
     def read(cls, source: RunSource, against: str = EAGER) -> "RunSnapshot":
         """It blocks, so call it on a thread."""
         live, profiles = source.run.live, source.profiles()
-        swept = varying_params(profiles.cells)
-
-        def name_of(cell: Cell) -> str:
-            return f"{_label(cell, swept)} on {cell.plan.backend}"
-
-        view = summary(profiles, Selection(against=against), name_of)
+        titles = short_titles(profiles.cells)
+        view = summary(profiles, Selection(against=against), lambda cell: titles[cell])
         noise, paired = set(), {}
         for cell in profiles.cells:
             with contextlib.suppress(InputError):  # The summary has warned of a damaged timing.
@@ -90,18 +91,14 @@ class RunSnapshot:
 
     def label(self, cell: Cell) -> str:
         """Names a cell's workload, with the parameters that the run sweeps."""
-        return _label(cell, self.swept)
+        return swept_title(cell.plan.workload, cell.plan.params, self.swept)
 
     def cell(self, cell_id: str) -> Cell | None:
         return next((cell for cell in self.cells if cell.plan.id == cell_id), None)
 
     def siblings(self, cell: Cell) -> dict[str, Cell]:
-        return {c.plan.backend: c for c in self.cells if c.key.same_work(cell.key)}
+        return {c.plan.backend: c for c in self.profiles.same_work(cell)}
 
     @cached_property
     def swept(self) -> list[str]:
         return varying_params(self.cells)
-
-
-def _label(cell: Cell, swept: list[str]) -> str:
-    return work_title(cell.plan.workload, {k: v for k, v in cell.plan.params.items() if k in swept})

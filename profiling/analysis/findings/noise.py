@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compiletui.nouns import capitalized
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
@@ -18,4 +19,4 @@ def noisy(evidence: Evidence) -> Iterator[Finding]:
         stake = min(2 * speedup.of(profile.timing).half_width, 1.0) * evidence.wall_us
         message = "; ".join(warning.message for warning in warnings)
         advice = _THROTTLED if [warning.code for warning in warnings] == ["throttled"] else _QUIETER
-        yield Finding("noisy", f"{message[0].upper()}{message[1:]}.", stake, advice)
+        yield Finding("noisy", f"{capitalized(message)}.", stake, advice)

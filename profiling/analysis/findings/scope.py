@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from compiletui.errors import InputError
+from compiletui.nouns import capitalized
 from compiletui.profiling.analysis.attribution.model import Unit, UnitKind
 from compiletui.profiling.analysis.events import cuda_graphs
 from compiletui.profiling.analysis.explain.passes import Pass, kernel_passes
@@ -29,7 +30,7 @@ def warnings(profile: Profile) -> Iterator[Notice]:
 def nothing_compiled(evidence: Evidence) -> Iterator[Finding]:
     if reason := _why_nothing_compiled(evidence.profile):
         what, advice = reason
-        yield Finding("nothing-compiled", f"{what[0].upper()}{what[1:]}.", evidence.wall_us, advice)
+        yield Finding("nothing-compiled", f"{capitalized(what)}.", evidence.wall_us, advice)
 
 
 def generation(evidence: Evidence) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """A row for each candidate of a tuning: how it did, why it was tried, and why it won or lost."""
 
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
@@ -114,7 +114,7 @@ def _reason(entry: TriedCandidate, standings: Standings) -> str:
         if entry.trial.diagnosis and is_slower:
             outcome += f". {entry.trial.diagnosis.rstrip('.')}"
     tried = "" if result is ranking.baseline else f" Tried because {entry.trial.why}."
-    return f"{outcome[0].upper()}{outcome[1:]}.{tried}"
+    return f"{capitalized(outcome)}.{tried}"
 
 
 def _why_it_won(result: Result, ranking: Ranking) -> str:
