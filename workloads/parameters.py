@@ -80,7 +80,7 @@ class Parameter:
             case bool():
                 return {**_FLAGS, "1": True, "0": False}[text.lower()]
             case int():
-                return _whole(text)
+                return whole_number(text)
             case float():
                 return _finite(text)
             case tuple():
@@ -157,7 +157,7 @@ def spell(value: object) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def _whole(text: str) -> int:
+def whole_number(text: str) -> int:
     """Also takes `1e6` and `4096.0`, but no number with a fraction."""
     try:
         number = Decimal(text)
@@ -171,7 +171,7 @@ def _whole(text: str) -> int:
 def _shape(text: str) -> tuple[int, ...]:
     """Takes `2x8`, `(2, 8)`, `[2, 8]` and `torch.Size([2, 8])`."""
     sizes = text.removeprefix("torch.Size").strip("()[] ").removesuffix(",")
-    return tuple(_whole(size) for size in re.split("[xX,\N{MULTIPLICATION SIGN}]", sizes))
+    return tuple(whole_number(size) for size in re.split("[xX,\N{MULTIPLICATION SIGN}]", sizes))
 
 
 def _finite(text: str) -> float:

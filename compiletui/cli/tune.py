@@ -41,7 +41,7 @@ def tune(
     ] = None,
     train: Annotated[bool, Option("--train", help="The same as -p mode=train.")] = False,
     budget: Annotated[
-        float | None, Option("--budget", metavar="SECONDS", help="The time limit; by default 300.")
+        str | None, Option("--budget", metavar="SECONDS", help="The time limit; by default 300.")
     ] = None,
     allow: Annotated[
         list[str] | None,
@@ -51,7 +51,7 @@ def tune(
         str | None, Option("--max-memory", metavar="SIZE", help="The winner's limit, as in 40GiB.")
     ] = None,
     steps: Annotated[
-        int | None, Option("--steps", metavar="N", help="Minimise compile time plus N steps.")
+        str | None, Option("--steps", metavar="N", help="Minimise compile time plus N steps.")
     ] = None,
     step_at: Annotated[
         str | None, Option("--step-at", metavar="FUNCTION", help="For a command, as in `record`.")
@@ -82,7 +82,7 @@ def tune(
         workload=workloads[0] if workloads else None,
         command=context.meta[_COMMAND],
         params=request.with_training(parse_assignments(params or ()), train),
-        budget_s=budget,
+        budget_s=request.parse_budget(budget),
         goal=request.goal_of(allow or (), max_memory, steps),
         step_at=step_at,
         device=device,

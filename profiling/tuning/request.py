@@ -10,12 +10,14 @@ from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.runs import masking
 from compiletui.profiling.runs.request import split_values
+from compiletui.workloads.parameters import whole_number
 
 DEFAULT_BUDGET_S = 300.0
 _PRECISIONS = ("tf32", "bfloat16", "float16")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 _SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<unit>ib?|b)?|b)?")
 _SMALLEST_BARE_SIZE = 1024
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 @dataclass(frozen=True)
@@ -88,14 +90,35 @@ class TuneRequest:
             )
 
 
-def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: int | None) -> Goal:
+def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: str | int | None) -> Goal:
     """The goal that `--allow`, `--max-memory` and `--steps` describe."""
     names = [_ALIASES.get(name, name) for name in split_values(map(str.lower, allow))]
     for name in names:
         if name not in _PRECISIONS:
             raise unknown_name("precision for --allow:", name, _PRECISIONS)
     limit = None if max_memory is None else parse_size(str(max_memory))
-    return Goal(tuple(dict.fromkeys(names)), limit, steps)
+    count = None if steps is None else _parse_steps(str(steps))
+    return Goal(tuple(dict.fromkeys(names)), limit, count)
+
+
+def _parse_steps(text: str) -> int:
+    try:
+        return whole_number(_THOUSANDS_SEPARATOR.sub("", text))
+    except ValueError:
+        raise UsageError(f"--steps takes a whole number, not {text!r}") from None
+
+
+def parse_budget(text: str | None) -> float | None:
+    """The seconds that were typed, with or without an `s`, or None for no text."""
+    if not text:
+        return None
+    try:
+        seconds = float(text.removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"--budget must be a number of seconds above 0, not {text!r}")
+    return seconds
 
 
 def parse_size(text: str) -> int:

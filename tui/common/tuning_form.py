@@ -1,13 +1,11 @@
 """The form that starts a tuning: how long it may search, and what it may change."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from compiletui.errors import UsageError
 from compiletui.nouns import capitalized
-from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest, goal_of
+from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest, goal_of, parse_budget
 from compiletui.tui.toolkit.app import BaseApp
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.prompt import Prompt
@@ -47,13 +45,10 @@ class TuningForm:
         self._app.show(Menu("Tune", options, f"$ {request.command_line()}"))
 
     def _request(self, typed: dict[str, str]) -> TuneRequest:
-        steps = typed.get("steps", "").replace(",", "").replace("_", "")
-        if steps and not steps.isdecimal():
-            raise UsageError(f"steps takes a whole number, not {typed['steps']!r}")
         goal = goal_of(
-            [typed.get("allow", "")], typed.get("max-memory") or None, int(steps) if steps else None
+            [typed.get("allow", "")], typed.get("max-memory") or None, typed.get("steps") or None
         )
-        request = replace(self._base, budget_s=parse_budget(typed.get("budget", "")), goal=goal)
+        request = replace(self._base, budget_s=parse_budget(typed.get("budget")), goal=goal)
         request.check()
         return request
 
@@ -72,16 +67,3 @@ class TuningForm:
                 check=lambda text: self._request(self._typed | {name: text}),
             )
         )
-
-
-def parse_budget(text: str) -> float | None:
-    """Returns the seconds that were typed, with or without an `s`, or None for no text."""
-    if not text:
-        return None
-    try:
-        seconds = float(text.removesuffix("s"))
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise UsageError(f"the budget is a number of seconds above 0, not {text!r}")
-    return seconds

@@ -8,11 +8,10 @@ from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.sources.runs import RunSource
-from compiletui.profiling.tuning.request import TuneRequest
+from compiletui.profiling.tuning.request import TuneRequest, parse_budget
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import StartTuning
 from compiletui.tui.common.session import Session
-from compiletui.tui.common.tuning_form import parse_budget
 from compiletui.tui.explorer.export import ask_and_report
 from compiletui.tui.explorer.subject import device_context
 from compiletui.tui.results.snapshot import RunSnapshot

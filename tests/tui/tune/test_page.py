@@ -61,7 +61,7 @@ async def test_the_picker_tunes_what_is_picked_within_the_limits_typed(no_runner
         for typed in ("budget", "soon"):
             await user.type(typed)
             await user.press("enter")
-        await user.sees("the budget is a number of seconds")
+        await user.sees("--budget must be a number of seconds")
         await user.press("ctrl+u")
         for typed in ("90s", "allow", "bf16", "steps", "1,000"):
             await user.type(typed)
