@@ -150,9 +150,10 @@ class ViewRows(Rows):
         return self._sums[1]
 
     def painted(self, value: Any, name: str, style: Style = Style.PLAIN) -> Line:
+        show = self._formats[name]
         if _is_change(self.columns[name]) and not units.is_unknown(value):
-            style = of_delta(value)
-        return [(self._formats[name](value), style)]
+            style = of_delta(0 if show(value) == show(0) else value)
+        return [(show(value), style)]
 
     def _column_formats(self) -> dict[str, Callable[[Any], str]]:
         """Columns that are read against each other, such as before and after, share a unit."""

@@ -5,6 +5,7 @@ import pytest
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.spans import text_of
+from compiletui.tui.toolkit.drawing.style import Style
 
 COLUMNS = (
     Column("step_us", Kind.MICROS, "per step", "Time."),
@@ -32,6 +33,19 @@ def test_unknown_values_sort_last_in_both_directions():
     assert names(rows) == ["conv dgrad", "add", "conv fprop", "Relu"]
     rows.sort("calls", descending=False)
     assert names(rows) == ["conv fprop", "add", "conv dgrad", "Relu"]
+
+
+def test_a_change_that_is_shown_as_zero_is_neither_good_nor_bad():
+    columns = (Column("delta_us", Kind.DELTA_MICROS, "change", "Change."), COLUMNS[-1])
+    changes = (-31_000, -2, 2, 31_000)
+    view = View.of("delta", columns, [{"delta_us": us, "name": "mm"} for us in changes])
+    rows = ViewRows(view, TableLayout())
+    assert [rows.painted(us, "delta_us")[0] for us in changes] == [
+        ("-31.00 ms", Style.GOOD),
+        ("0.00 ms", Style.FAINT),
+        ("0.00 ms", Style.FAINT),
+        ("+31.00 ms", Style.BAD),
+    ]
 
 
 def test_names_sort_without_regard_to_case():
