@@ -39,9 +39,7 @@ def _one(source: Source, session: Session) -> PageMaker:
     if isinstance(source, RunSource):
         page = TuningPage if source.is_tuning else RunPage
         return partial(page, session, source, RunSnapshot.read(source))
-    if isinstance(source, RanksSource):
-        return partial(RanksPage, source, source.view("ranks", Selection()))
-    if source.trace.merged_ranks:
+    if isinstance(source, RanksSource) or source.trace.merged_ranks:
         return partial(RanksPage, source, source.view("ranks", Selection()))
     return trace_page(source.trace)
 

@@ -16,9 +16,7 @@ _WORST_FIRST = (TensorOutcome.FAILED, TensorOutcome.UNCHECKED, TensorOutcome.PAS
 def checked_share(check: Check) -> float | None:
     """The share of the tensors, by count, that were really compared."""
     if check.rows:
-        return sum(row.outcome is not TensorOutcome.UNCHECKED for row in check.rows) / len(
-            check.rows
-        )
+        return statistics.fmean(row.outcome is not TensorOutcome.UNCHECKED for row in check.rows)
     # Older runs have no rows. They passed only if every tensor was compared.
     if check.outcome is Outcome.PASSED:
         return 1.0

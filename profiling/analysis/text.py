@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 from compiletui.profiling.records.labels import SourceLocation
 
 FINEST_US = 0.005
+ROOT = "(model)"
+"""The name of the outermost module, whose path is empty."""
 
 
 def duration(micros: float) -> str:

@@ -39,8 +39,7 @@ def timing_warnings(profile: Profile) -> list[Notice]:
     gain = speedup.of(profile.timing)
     if (width := gain.half_width) > _WIDE:
         found.append(Notice("wide-interval", f"the speed-up is known only to within {width:.0%}"))
-    is_control = profile.is_eager and profile.plan and not profile.plan.baseline
-    if is_control and gain.verdict is not Verdict.NOISE:
+    if profile.plan and profile.plan.is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message))
     blocks = profile.timing.eager.blocks_us

@@ -139,7 +139,7 @@ class CellProfile(Profile):
 
     def _why_no_trace(self) -> str:
         if not self.state.status.measured:
-            return self.state.error or f"it is {self.state.status}"
+            return self.state.cause
         if not self._profile_was_planned():
             return "the run was made with --no-profile"
         failure = (each.message for each in self.state.warnings if each.code == "no-profile")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.workloads.parameters import Value
 
 
@@ -31,6 +32,10 @@ class CompileEvent:
     nodes: int | None = None
     gave_up: bool = False
     """Whether Dynamo runs this frame eagerly from now on, as it does at the recompile limit."""
+
+    @property
+    def location(self) -> SourceLocation:
+        return SourceLocation("", self.file, self.line)
 
 
 @dataclass(frozen=True)

@@ -53,3 +53,8 @@ class CellState:
     out_of_memory: bool = False
     warnings: tuple[Notice, ...] = ()
     gpu_memory: GpuMemory | None = None
+
+    @property
+    def cause(self) -> str:
+        """Why a result is missing: the cell's error or, without one, its status."""
+        return self.error or f"it is {self.status}"

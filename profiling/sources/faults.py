@@ -32,8 +32,7 @@ def bisect(run: Run, selection: Selection, relay: Relay = lambda _: None) -> Cel
     if bisecting.has_fault(cell):
         bisecting.bisect(run, cell, relay)
     elif not cell.state.status.measured:
-        cause = cell.state.error or f"it is {cell.state.status}"
-        raise UsageError(f"{cell.title} has no result of a backend's to bisect: {cause}")
+        raise UsageError(f"{cell.title} has no result to bisect: {cell.state.cause}")
     return cell
 
 

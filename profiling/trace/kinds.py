@@ -90,6 +90,7 @@ _CATEGORIES: dict[str, WorkKind | HostKind | OtherKind] = {
 }
 
 GRAPH_CALL = "## Call CompiledFxGraph"
+AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
 UNNAMED_TRITON = re.compile(r"triton_(_\d[\ddce]*)?(\.kd)?")
 """What Inductor calls all its kernels unless `unique_kernel_names` is set."""

@@ -40,7 +40,7 @@ def test_a_window_at_any_zoom(timeline):
     assert drawn(stream, 20, 21, 4) == "gggg"
     assert drawn(stream, -50, 0, 4) == "    "
     (span,) = stream.window(0, 100_000, 1)
-    assert (span.event.name, span.busy, span.crowded) == ("gemm", 0.35, True)
+    assert (span.event.name, span.busy) == ("gemm", 0.35)
 
 
 def test_an_event_too_short_for_its_column_still_shows(read):

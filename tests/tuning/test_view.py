@@ -7,9 +7,11 @@ from dataclasses import replace
 import pytest
 
 import compiletui
+from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
-from compiletui.profiling.tuning.request import parse_size
+from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_size
 from tests.support import recorded
 from tests.tuning.staging import StagedTuning
 
@@ -138,7 +140,9 @@ def test_a_cells_view_is_the_winners_unless_another_is_chosen():
         ("python train.py", "put -- before a command"),
         ("pointwise --budget 0", "--budget must be"),
         ("pointwise --budget nan", "--budget must be"),
+        ("pointwise --budget 5m", "--budget must be a number of seconds above 0, not '5m'"),
         ("pointwise --steps 0", "--steps must be at least 1"),
+        ("pointwise --steps 1,5", "--steps takes a whole number, not '1,5'"),
         ("pointwise -p n=1,2", "one value of n"),
         ("pointwise --allow int8", "choose from tf32, bfloat16, float16"),
         ("pointwise --max-memory 40", "write 40GiB"),
@@ -181,3 +185,27 @@ def test_resuming_another_persons_tuning_needs_trust(command, tmp_path):
 )
 def test_sizes_are_read_as_people_type_them(text, size):
     assert parse_size(text) == size
+
+
+@pytest.mark.parametrize("text", ["5000", "5,000", "5_000", "5e3", " 5000 "])
+def test_steps_are_read_as_people_type_them(text):
+    assert goal_of((), None, text).steps == 5000
+
+
+def test_compiling_is_said_to_gain_nothing_only_where_that_was_measured():
+    staged = StagedTuning().add("inductor", 2.0).add("reduce-overhead", 1.0)
+    staged.add("max-autotune", 2.0, status=Status.WRONG, error="the outputs differ")
+    source = RunSource(staged.run)
+    endings = [
+        source.view("compile", Selection(backends=(backend,))).caption.split("; ")[-1]
+        for backend in ("inductor", "reduce-overhead", "max-autotune")
+    ]
+    assert endings == [
+        "breaks even after 20,000 steps",
+        "no measurable gain to repay it",
+        "Compiled in 10.0 s with your kernel cache",
+    ]
+
+
+def test_a_budget_may_have_its_unit():
+    assert parse_budget("90s") == parse_budget("90") == 90

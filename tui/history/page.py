@@ -163,7 +163,7 @@ class HistoryTab(Tab):
                 Option("Delete it", partial(self._delete, record)),
             ]
             preface = f"{record.command}\n{record.run.folder.path}"
-            self.app.show(Menu("Delete this run and its folder?", options, preface))
+            self.app.show(Menu("Delete this run's files?", options, preface))
 
     def _delete(self, record: HistoryEntry) -> None:
         async def job() -> None:

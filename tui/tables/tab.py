@@ -137,11 +137,11 @@ class PlainViewTab(ViewTab):
     ) -> None:
         super().__init__(label)
         self._view = view
-        self._look = layout
+        self._table_layout = layout
 
     def fetch(self) -> ViewRows:
         view = self._view()
-        return ViewRows(view, self._look or layouts.default_layout(view))
+        return ViewRows(view, self._table_layout or layouts.default_layout(view))
 
 
 def every_column(rows: ViewRows, row: int, width: int) -> list[Line]:

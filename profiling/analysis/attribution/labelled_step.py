@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from compiletui.profiling.analysis.attribution import cpp_wrapper
-from compiletui.profiling.analysis.attribution.marks import Marks
+from compiletui.profiling.analysis.attribution.marks import ForwardMarks, Marks
 from compiletui.profiling.analysis.attribution.model import (
     LabelledStep,
     Unit,
@@ -18,11 +18,10 @@ from compiletui.profiling.analysis.attribution.model import (
 from compiletui.profiling.analysis.events.ranges import launch_order, named, of_kind, outermost
 from compiletui.profiling.analysis.kernels.fused_names import parse_fusion
 from compiletui.profiling.records.labels import Labels, Mark, Phase, Site, SourceLocation
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import nearest
 
-_BACKWARD_NODE = "autograd::engine::evaluate_function: "
 _AROUND_NAME = re.compile(r"^aten::|^GeneratedBackwardFor_|_default$")
 """A custom operator that needs gradients is recorded as `GeneratedBackwardFor_NAME_default`."""
 
@@ -61,8 +60,8 @@ def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> 
     step, kernels = trace.timed["step"].to_numpy(), trace.timed["name"].to_numpy(object)
     operator = _operator_calls(trace, inside_functions)
     library = library_calls(trace)
-    node = nearest(host["parent"].to_numpy(), named(trace, _BACKWARD_NODE), launch)
-    marks = Marks(trace, labels)
+    node = nearest(host["parent"].to_numpy(), named(trace, AUTOGRAD_NODE), launch)
+    marks, forward = Marks(trace, labels), ForwardMarks(labels)
     order = launch_order(trace).tolist()
     mark_of = {row: marks.at(start[launch[row]]) if launch[row] != NONE else None for row in order}
     mark_of |= cpp_wrapper.site_marks(trace, labels, mark_of, operator)
@@ -82,7 +81,7 @@ def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> 
             if names[node[row]].endswith("AccumulateGrad"):
                 kind, name = UnitKind.GRADIENT, "storing gradients"
             else:
-                source = marks.forward_of(sequence[node[row]]) or mark
+                source = forward.of(sequence[node[row]]) or mark
         call = library[row]
         key = WorkKey(
             mark.phase, marks.place(source), library_of(names[call]) if call != NONE else None

@@ -1,6 +1,6 @@
 """Reading the marks in a labelled trace."""
 
-from functools import cached_property
+from bisect import bisect_right
 
 import numpy as np
 
@@ -24,18 +24,17 @@ class Marks:
         position = np.searchsorted(self._times, time_ns, side="right") - 1
         return self._labels.marks[self._numbers[position]] if position >= 0 else None
 
-    def forward_of(self, sequence: int) -> Mark | None:
-        """The mark in force when the autograd node with this sequence number was created."""
-        sequences, marks = self._forward
-        position = int(np.searchsorted(sequences, sequence, side="right")) - 1
-        return marks[position] if position >= 0 else None
-
     def place(self, mark: Mark) -> SourceLocation:
         return self._labels.places[mark.place]
 
-    @cached_property
-    def _forward(self) -> tuple[list[int], list[Mark]]:
-        marks = [
-            mark for mark in self._labels.marks if mark.phase is Phase.FORWARD or mark.own_place
-        ]
-        return [mark.sequence for mark in marks], marks
+
+class ForwardMarks:
+    """Finds the forward work that an autograd node is the backward of."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._marks = [m for m in labels.marks if m.phase is Phase.FORWARD or m.own_place]
+
+    def of(self, sequence: int) -> Mark | None:
+        """The mark in force when the node with this sequence number was created."""
+        position = bisect_right(self._marks, sequence, key=lambda mark: mark.sequence)
+        return self._marks[position - 1] if position else None

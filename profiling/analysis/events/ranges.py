@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 
 from compiletui.profiling.analysis.events.operators import host_text
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import depths, look_up, nearest, self_times
 
 MODULE_PREFIX = "nn.Module: "
-_AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 
 
 def launch_order(trace: Trace) -> Array:
@@ -119,7 +118,7 @@ def owners(trace: Trace, wanted: Array, follow_forward: bool) -> Array:
     host = trace.host
     parent, launch = host["parent"].to_numpy(), trace.timed["launch"].to_numpy()
     owner = nearest(parent, wanted, launch)
-    node = nearest(parent, named(trace, _AUTOGRAD_NODE), launch)
+    node = nearest(parent, named(trace, AUTOGRAD_NODE), launch)
     backward = np.flatnonzero((node != NONE) & (owner == NONE))
     if follow_forward:
         owner[backward] = nearest(parent, wanted, _forward_operators(trace, node[backward]))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
-from compiletui.profiling.records.labels import SourceLocation
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,7 @@ def event_changes(comparison: Comparison, kind: EventKind) -> EventChanges:
     gone, new = (profile.events(kind) for profile in comparison.profiles)
 
     def same_line(old: CompileEvent, event: CompileEvent) -> bool:
-        moved = comparison.in_second_run(SourceLocation("", old.file, old.line))
-        return (moved.file, moved.line) == (event.file, event.line)
+        return comparison.in_second_run(old.location) == event.location
 
     rules: list[Callable[[CompileEvent, CompileEvent], bool]] = [
         lambda old, event: same_line(old, event) and old.reason == event.reason,

@@ -18,9 +18,9 @@ import pandas as pd
 from compiletui.profiling.analysis.events.intervals import Intervals
 from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.analysis.timeline.activity import AUTOGRAD_NODE, from_labels
+from compiletui.profiling.analysis.timeline.activity import from_labels
 from compiletui.profiling.analysis.timeline.idle import blocking_calls
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 

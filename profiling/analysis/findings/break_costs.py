@@ -17,7 +17,7 @@ from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.analysis.timeline.idle import synchronizations
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.labels import Labels, Phase
-from compiletui.profiling.trace.kinds import GRAPH_CALL
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, GRAPH_CALL
 from compiletui.profiling.trace.model import Trace
 
 _Line = tuple[str | None, int | None]
@@ -70,7 +70,7 @@ def _pauses_us(trace: Trace, step: int, graphs: int) -> list[float]:
     if len(calls) < graphs:
         return []
     start = int(trace.steps["start_ns"].iloc[step])
-    backward = events["start_ns"][in_step & named(trace, "autograd::engine")]
+    backward = events["start_ns"][in_step & named(trace, AUTOGRAD_NODE)]
     end = int(backward.min()) if len(backward) else start + int(trace.steps["dur_ns"].iloc[step])
     edges = np.column_stack([calls["start_ns"], calls["start_ns"] + calls["dur_ns"]]).ravel()
     waits = events.iloc[synchronizations(trace)["row"].to_numpy(int)]

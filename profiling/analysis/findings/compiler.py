@@ -8,7 +8,6 @@ from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.analysis.timeline.host import Task
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
-from compiletui.profiling.records.labels import SourceLocation
 
 _BREAK_ADVICE = {
     ("item", "branch", "data-dependent", "data dependent"): (
@@ -42,7 +41,7 @@ def graph_break(evidence: Evidence) -> Iterator[Finding]:
         if event in new_breaks:
             message = f"This graph break is new. {message}"
         stake_us = sum(costs.get(each, 0.0) for each in same) or None
-        yield Finding("graph-break", message, stake_us, next(fitting, usual), _location(event))
+        yield Finding("graph-break", message, stake_us, next(fitting, usual), event.location)
 
 
 def _by_line_and_reason(events: list[CompileEvent]) -> list[list[CompileEvent]]:
@@ -75,7 +74,7 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
             "Pass the changing value as a tensor, or keep it out of the function.",
             None,
         )
-    yield Finding("recompile", message, stake, advice, _location(worst), try_backend)
+    yield Finding("recompile", message, stake, advice, worst.location, try_backend)
 
 
 def _own_events(evidence: Evidence, kind: EventKind) -> list[CompileEvent]:
@@ -90,7 +89,3 @@ def _own_events(evidence: Evidence, kind: EventKind) -> list[CompileEvent]:
         for event in evidence.profile.events(kind)
         if event not in explained and not (compiles_optimizer and "graph_break()" in event.reason)
     ]
-
-
-def _location(event: CompileEvent) -> SourceLocation:
-    return SourceLocation("", event.file, event.line)

@@ -35,7 +35,7 @@ def cudagraph_skipped(evidence: Evidence) -> Iterator[Finding]:
         covered = "" if share is None else f"CUDA graphs hold {share:.0%} of the kernels. "
         reason = f"Skipped because of {skips[0].reason}." if skips else "PyTorch gave no reason."
         advice = "CUDA graphs need GPU tensors, fixed shapes, no host syncs and unchanged inputs."
-        place = SourceLocation("", skips[0].file, skips[0].line) if skips else SourceLocation()
+        place = skips[0].location if skips else SourceLocation()
         yield Finding("cudagraph-skipped", covered + reason, evidence.idle_us, advice, place)
 
 
@@ -52,8 +52,7 @@ def cudagraph_partitioned(evidence: Evidence) -> Iterator[Finding]:
     )
     for event in events:
         message = f"Inductor splits the CUDA graph here, to leave out {event.reason}.{split}"
-        place = SourceLocation("", event.file, event.line)
-        yield Finding("cudagraph-partitioned", message, evidence.idle_us, advice, place)
+        yield Finding("cudagraph-partitioned", message, evidence.idle_us, advice, event.location)
 
 
 def input_copies(evidence: Evidence) -> Iterator[Finding]:

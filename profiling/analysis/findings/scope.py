@@ -11,7 +11,7 @@ from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidenc
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, ScopeName
 from compiletui.profiling.records.compilation import CompileEvent, EventKind, ModuleGroup
-from compiletui.profiling.records.labels import Phase, SourceLocation
+from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.notice import Notice
 
 _GENERATION_LOOP = "transformers/generation/"
@@ -45,7 +45,7 @@ def generation(evidence: Evidence) -> Iterator[Finding]:
             f"transformers: {breaks}; recompiles: {len(events) - breaks}.",
             evidence.idle_us or evidence.wall_us,
             f"Compile only the model that generate() calls, with +scope={scope}.",
-            SourceLocation("", events[0].file, events[0].line),
+            events[0].location,
             _with_scope(profile, scope),
         )
 

@@ -4,11 +4,12 @@ import bisect
 from dataclasses import dataclass
 from functools import cached_property
 
+from compiletui.profiling.analysis.attribution.marks import ForwardMarks
 from compiletui.profiling.analysis.kernels.generated import GeneratedCode
 from compiletui.profiling.analysis.memory import buffers
 from compiletui.profiling.analysis.memory.blocks import MemoryBlock
 from compiletui.profiling.records.allocations import AllocatorEvents
-from compiletui.profiling.records.labels import Labels, Mark, Phase
+from compiletui.profiling.records.labels import Labels, Phase
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Owners:
         code: GeneratedCode,
     ) -> None:
         self._events, self._labels = events, labels
+        self._forward = ForwardMarks(labels)
         self._writers = buffers.writers(blocks, events.marks, labels, code)
 
     def at(self, block: MemoryBlock, mark_number: int) -> Owner:
@@ -42,21 +44,12 @@ class Owners:
             return Owner(phase, self._site_modules[writer], writer == writers[-1])
         mark = self._labels.marks[self._events.marks[block.allocated_at]]
         sequence = self._events.sequences[block.allocated_at]
-        source = self._forward_of(sequence) if mark.phase is Phase.BACKWARD else None
+        source = self._forward.of(sequence) if mark.phase is Phase.BACKWARD else None
         return Owner(mark.phase, frozenset({self._labels.places[(source or mark).place].module}))
 
     def filled_at(self, block: MemoryBlock) -> int:
         """The mark at which it is first filled. Compiled code allocates just before a call site."""
         return self._writers.get(block, [self._events.marks[block.allocated_at]])[0]
-
-    def _forward_of(self, sequence: int) -> Mark | None:
-        """The mark in force when the autograd node with this sequence number was created."""
-        position = bisect.bisect_right(self._forward, sequence, key=lambda mark: mark.sequence)
-        return self._forward[position - 1] if position else None
-
-    @cached_property
-    def _forward(self) -> list[Mark]:
-        return [mark for mark in self._labels.marks if mark.phase is Phase.FORWARD]
 
     @cached_property
     def _site_modules(self) -> dict[int, frozenset[str]]:

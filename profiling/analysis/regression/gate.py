@@ -6,7 +6,6 @@ compiler did. Wall time alone can double within minutes on one machine.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.regression import host_speed
 from compiletui.profiling.analysis.regression.culprits import culprits
+from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
@@ -144,5 +144,5 @@ def _new_compile_events(comparison: Comparison) -> Iterator[str]:
     for kind, noun in ((EventKind.BREAK, "graph break"), (EventKind.RECOMPILE, "recompile")):
         if new := event_changes(comparison, kind).new:
             event, more = new[0], f" (and {len(new) - 1} more)" if new[1:] else ""
-            where = f" at {PurePosixPath(event.file).name}:{event.line}" if event.file else ""
+            where = f" at {file_and_line(event.location)}" if event.file else ""
             yield f"a new {noun}{where}{more}: {event.reason}"

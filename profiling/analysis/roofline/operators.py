@@ -123,5 +123,5 @@ def _attention(call: OperatorCall) -> Work:
     flops = 2 * heads * queries * keys * inner / (2 if causal else 1)
     sizes = [(t.elements, t.itemsize) for t in (query, key, value)]
     sizes.append((heads * queries * width, query.itemsize))
-    how = f"2 x {heads} x {queries} x {keys} x {inner}" + " / 2 (causal)" * causal
+    how = f"2 x {heads} x {queries} x {keys} x {inner}" + (" / 2 (causal)" if causal else "")
     return _work(sizes * (2 if backward else 1), flops, how, query, tensor_cores=True)

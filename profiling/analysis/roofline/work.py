@@ -98,9 +98,8 @@ def traffic(sizes: list[tuple[int, int]]) -> tuple[int, str]:
         " x ".join([*([str(times)] if times > 1 else []), _power(elements), str(itemsize)])
         for (elements, itemsize), times in sorted(counts.items(), reverse=True)
     )
-    return sum(
-        elements * itemsize for elements, itemsize in sizes
-    ), f"{' + '.join(terms) or 0} bytes"
+    total = sum(elements * itemsize for elements, itemsize in sizes)
+    return total, f"{' + '.join(terms) or 0} bytes"
 
 
 def _power(count: int) -> str:

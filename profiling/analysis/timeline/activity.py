@@ -1,7 +1,7 @@
 """Says which pass and which module each kernel belongs to, for the timeline's top lanes."""
 
-from collections import Counter
 from dataclasses import dataclass
+from statistics import mode
 from typing import TypeAlias
 
 import numpy as np
@@ -10,15 +10,13 @@ import pandas as pd
 from compiletui.profiling.analysis.attribution.model import Attribution, Unit
 from compiletui.profiling.analysis.events.ranges import MODULE_PREFIX, named, owners
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import NONE, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
 Names: TypeAlias = "pd.Categorical[str]"
-
-AUTOGRAD_NODE = "autograd::engine::evaluate_function"
-ROOT_MODULE = "(model)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +90,7 @@ def _pass_and_module(unit: Unit) -> tuple[str, str]:
     phase = next(p for p in (Phase.OPTIMIZER, Phase.BACKWARD, Phase.FORWARD) if p in phases)
     if phase is Phase.OPTIMIZER:
         return phase.value, ""
-    ((module, _),) = Counter(key.location.module for key in keys if key.phase is phase).most_common(
-        1
-    )
-    return phase.value, module or ROOT_MODULE
+    return phase.value, mode(key.location.module for key in keys if key.phase is phase) or ROOT
 
 
 def _modules_from_ranges(trace: Trace) -> Names:

@@ -47,8 +47,6 @@ class Span:
     index: int
     busy: float
     """The fraction of these columns' time that the lane's events cover."""
-    crowded: bool
-    """Whether other events lie wholly in these columns too."""
 
     @property
     def event(self) -> LaneEvent:
@@ -140,15 +138,13 @@ class Lane:
         best = np.where(present, covered, -1).argmax(axis=0)
         shown = np.where(present.any(axis=0), tried[best, np.arange(columns)], NONE).tolist()
         busy = (self._busy.within(left, right) / (right - left)).tolist()
-        crowded = (stop - first > 1).tolist()
 
         spans, column = [], 0
         for index, run in groupby(shown):
             width = len(list(run))
-            part = slice(column, column + width)
             if index != NONE:
                 spans.append(
-                    Span(column, width, self, index, sum(busy[part]) / width, any(crowded[part]))
+                    Span(column, width, self, index, sum(busy[column : column + width]) / width)
                 )
             column += width
         return spans

@@ -8,7 +8,7 @@ import pandas as pd
 from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.kernels.families import classify
 from compiletui.profiling.analysis.timeline import activity
-from compiletui.profiling.analysis.timeline.activity import AUTOGRAD_NODE, Activity
+from compiletui.profiling.analysis.timeline.activity import Activity
 from compiletui.profiling.analysis.timeline.lane import (
     MODULES,
     PASSES,
@@ -17,7 +17,7 @@ from compiletui.profiling.analysis.timeline.lane import (
     Lane,
     LaneEvent,
 )
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import depths, look_up, nearest
 

@@ -250,7 +250,7 @@ class _ExactStart(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-def starts_ns(piece: Slice, events: list[ChromeEvent], positions: Array) -> Array:
+def starts_ns(piece: Slice, events: Sequence[ChromeEvent], positions: Array) -> Array:
     """The exact timestamps of the events at these positions of the slice, or `INVALID_TIME`."""
     micros = _floats([event.ts for event in events])
     nanos = _nanoseconds(micros, _LATEST_US)

@@ -25,11 +25,9 @@ COLUMNS = (
 
 
 def check(profile: Profile) -> View:
-    record, state = profile.check, profile.state
+    record = profile.check
     if record is None:
-        raise UsageError(
-            f"{profile.title} was not checked: {state.error or f'it is {state.status}'}"
-        )
+        raise UsageError(f"{profile.title} was not checked: {profile.state.cause}")
     rows = [asdict(row) | {"outcome": row.outcome.value} for row in checks.worst_first(record)]
     if record.rows:
         extent = f"{record.tensors} of {counted(len(rows), 'tensor')} compared with eager's"

@@ -8,7 +8,6 @@ from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.compilation import Compilation, EventKind
-from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
@@ -48,7 +47,7 @@ def events(profile: Profile) -> View:
             "kind": event.kind.value,
             "cost_us": costs.get(event),
             "compile_s": event.seconds,
-            "where": file_and_line(SourceLocation("", event.file, event.line)),
+            "where": file_and_line(event.location),
             "reason": event.reason,
             "file": event.file,
             "line": event.line,
@@ -75,10 +74,7 @@ def phases(profile: Profile) -> View:
 
 def _compilation(profile: Profile) -> Compilation:
     if profile.compilation is None:
-        state = profile.state
-        raise UsageError(
-            f"{profile.title} was not compiled: {state.error or f'it is {state.status}'}"
-        )
+        raise UsageError(f"{profile.title} was not compiled: {profile.state.cause}")
     return profile.compilation
 
 
@@ -91,8 +87,10 @@ def _caption(profile: Profile) -> str:
     if compilation.cached_graphs:
         loaded = counted(compilation.cached_graphs, "graph")
         parts.append(f"{loaded} came from the cache, so a first compile takes longer (--cold)")
-    steps = wall_time.break_even_steps(profile)
-    parts.append(f"breaks even after {counted(steps, 'step')}" if steps else "no gain to repay it")
+    if steps := wall_time.break_even_steps(profile):
+        parts.append(f"breaks even after {counted(steps, 'step')}")
+    elif wall_time.speedup_of(profile):
+        parts.append("no measurable gain to repay it")
     if profile.has_trace and profile.backend and profile.backend.cuda_graphs:
         share = host.replayed_share(profile.trace)
         parts.append(f"CUDA graphs hold {share:.0%} of the kernels")

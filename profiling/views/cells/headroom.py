@@ -12,6 +12,8 @@ from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces import kernels
 
+OVER_THE_LIMIT = "cache?"
+"""The `bound` of a kernel that seems faster than the device can be."""
 _IMPLAUSIBLE = 1.1
 _OWN = {column.name: column for column in kernels.COLUMNS}
 
@@ -60,7 +62,7 @@ def headroom(profile: Profile) -> View:
         }
     )
     bound = computes.map({True: "compute", False: "memory"}).where(floor.notna())
-    figures["bound"] = bound.mask(of_limit > _IMPLAUSIBLE, "cache?")
+    figures["bound"] = bound.mask(of_limit > _IMPLAUSIBLE, OVER_THE_LIMIT)
     rates = zip(figures["flops_per_s"], figures["bytes_per_s"], computes, strict=True)
     figures["achieved"] = [
         units.rate(flops, "FLOP/s") if is_compute else units.rate(moved, "B/s")

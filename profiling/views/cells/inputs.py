@@ -20,8 +20,7 @@ _NO_ROWS = "Shapes are timed apart only for a workload whose list of inputs has 
 
 def inputs(profile: Profile) -> View:
     if profile.timing is None:
-        state = profile.state
-        raise UsageError(f"{profile.title} was not timed: {state.error or f'it is {state.status}'}")
+        raise UsageError(f"{profile.title} was not timed: {profile.state.cause}")
     rows = []
     for each in checks.by_input(profile):
         row: dict[str, object] = dict(vars(each))

@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.kernels.totals import by_kernel
 from compiletui.profiling.analysis.matching.by_source import Matching
 from compiletui.profiling.analysis.matching.folded import FoldedGroup
 from compiletui.profiling.analysis.matching.groups import Basis, Group
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views.comparison import sides, wording
 from compiletui.profiling.views.table import Column, Kind, View
@@ -93,7 +94,7 @@ def _outlier(folded: FoldedGroup, comparison: Comparison) -> str | None:
             group, ratio = found
             excess_us = times[group] * (1 - 1 / ratio)
             if excess_us > _NOTABLE_OUTLIER * comparison.profiles[side].totals.busy_us:
-                layer = wording.module_of([group]) or wording.ROOT
+                layer = wording.module_of([group]) or ROOT
                 return f"{layer} takes {ratio:.1f}x its siblings' time in {comparison.names[side]}"
     return None
 

@@ -10,7 +10,7 @@ from compiletui.profiling.analysis.attribution.model import Attribution, Unit
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.kernels.generated import Code
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.analysis.text import file_and_line
+from compiletui.profiling.analysis.text import ROOT, file_and_line
 from compiletui.profiling.records.labels import Site, SourceLocation
 from compiletui.profiling.views.comparison import places, wording
 from compiletui.profiling.views.table import Column, Kind, View
@@ -29,7 +29,6 @@ SOURCE_COLUMNS = (
 class Fusion:
     """The kernels and source lines behind one row of `delta`."""
 
-    label: str
     before: View
     """The `kernels` view of this work alone."""
     after: View
@@ -55,7 +54,7 @@ def fusion(comparison: Comparison, *groups: int) -> Fusion:
         for index, side in enumerate(matching.sides)
     )
     sources = _sources(comparison, [key.location for group in found for key in group.keys])
-    return Fusion(wording.label_of(found, matching), before, after, sources)
+    return Fusion(before, after, sources)
 
 
 def provenance(comparison: Comparison, name: str, baseline: bool = False) -> KernelSource:
@@ -108,7 +107,7 @@ def _units_running(side: Attribution, name: str) -> list[Unit]:
 def _sources(comparison: Comparison, found: list[SourceLocation]) -> View:
     rows: list[dict[str, object]] = [
         {
-            "module": place.module or wording.ROOT,
+            "module": place.module or ROOT,
             "label": file_and_line(place),
             "text": places.line_text(comparison, place),
             "file": place.file,

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.memory.peak import MemoryKind, Peak
 from compiletui.profiling.analysis.memory.sides import ModuleNames, SidePeak, by_module, peak_of
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.views.comparison import wording
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.units import size
 
@@ -63,7 +63,7 @@ def _rows(first: SidePeak, second: SidePeak, names: ModuleNames) -> list[dict[st
                 "before_bytes": before[key] if first.peak else None,
                 "after_bytes": after[key] if second.peak else None,
                 "delta_bytes": deltas[key] if first.peak and second.peak else None,
-                "label": description or module or wording.ROOT,
+                "label": description or module or ROOT,
                 "module": module,
             }
         )

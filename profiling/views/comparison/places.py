@@ -6,9 +6,10 @@ A kernel that spans several is shared in proportion to eager's time for each, an
 import pandas as pd
 
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.analysis.text import file_and_line
+from compiletui.profiling.analysis.matching.causes import UNMATCHED
+from compiletui.profiling.analysis.text import ROOT, file_and_line
 from compiletui.profiling.records.labels import SourceLocation
-from compiletui.profiling.views.comparison import delta, sides, wording
+from compiletui.profiling.views.comparison import delta, sides
 from compiletui.profiling.views.table import Column, Kind, View
 
 _SHARED = Column(
@@ -54,13 +55,13 @@ def layers(comparison: Comparison) -> View:
     modules = sorted(subtree, key=lambda module: _tree_position(module, order))
     rows = placed.reindex(modules).fillna(dict.fromkeys([*_FIGURES, "delta_us"], 0.0))
     rows = rows.assign(
-        label=[f"{m or wording.ROOT} {classes.get(m, '')}".rstrip() for m in modules],
+        label=[f"{m or ROOT} {classes.get(m, '')}".rstrip() for m in modules],
         subtree_before_us=[subtree[module][0] for module in modules],
         subtree_after_us=[subtree[module][1] for module in modules],
         shared=rows["shared"].eq(True),
         matched=True,
     )
-    lost = own[~own["matched"]].assign(label=wording.UNMATCHED)
+    lost = own[~own["matched"]].assign(label=UNMATCHED)
     lost = lost.assign(subtree_before_us=lost["before_us"], subtree_after_us=lost["after_us"])
     rows = pd.concat([rows.reset_index(names="module"), lost])
     rows["subtree_delta_us"] = rows["subtree_after_us"] - rows["subtree_before_us"]
@@ -72,7 +73,7 @@ def lines(comparison: Comparison) -> View:
     labels, texts = [], []
     for file, line, matched in zip(rows["file"], rows["line"], rows["matched"], strict=True):
         place = SourceLocation() if pd.isna(file) else SourceLocation("", file, int(line))
-        labels.append(file_and_line(place) or ("(no line)" if matched else wording.UNMATCHED))
+        labels.append(file_and_line(place) or ("(no line)" if matched else UNMATCHED))
         texts.append(line_text(comparison, place))
     return _view(
         "lines", LINE_COLUMNS, rows.assign(label=labels, text=pd.array(texts, "string")), comparison

@@ -8,12 +8,11 @@ from compiletui.profiling.analysis.attribution.model import UnitKind
 from compiletui.profiling.analysis.folding import common_pattern, fold_path
 from compiletui.profiling.analysis.kernels.names import short_name
 from compiletui.profiling.analysis.matching.by_source import Matching
-from compiletui.profiling.analysis.matching.causes import UNMATCHED as UNMATCHED
+from compiletui.profiling.analysis.matching.causes import UNMATCHED
 from compiletui.profiling.analysis.matching.groups import Basis, Group
-from compiletui.profiling.analysis.text import file_and_line
+from compiletui.profiling.analysis.text import ROOT, file_and_line
 from compiletui.profiling.records.labels import Phase
 
-ROOT = "(model)"
 _MOST_NAMES = 4
 _MOST_MODULES = 3
 

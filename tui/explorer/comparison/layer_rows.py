@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from compiletui.nouns import counted
-from compiletui.profiling.views.comparison.wording import ROOT
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.views.table import View
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.spans import Line, line

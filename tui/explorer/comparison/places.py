@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.views.comparison import narrowing
-from compiletui.profiling.views.comparison.wording import ROOT
 from compiletui.tui.explorer import layouts
 from compiletui.tui.explorer.comparison.fusion import (
     Narrowing,

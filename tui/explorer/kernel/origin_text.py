@@ -1,7 +1,8 @@
 """Where a kernel came from, and how far it is from the device's limit."""
 
+from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.views import formats, units
-from compiletui.profiling.views.comparison.wording import ROOT
+from compiletui.profiling.views.cells.headroom import OVER_THE_LIMIT
 from compiletui.profiling.views.table import Kind, View
 from compiletui.tui.explorer.kernel.origins import KernelOrigin
 from compiletui.tui.toolkit.drawing.charts import gauge
@@ -9,8 +10,6 @@ from compiletui.tui.toolkit.drawing.facts import Fact, heading, listed
 from compiletui.tui.toolkit.drawing.highlight import highlight
 from compiletui.tui.toolkit.drawing.spans import Line, clip, line
 from compiletui.tui.toolkit.drawing.style import Style
-
-_IMPLAUSIBLE = "cache?"
 
 
 def source_lines(sources: View | None, width: int, most: int = 99) -> list[Line]:
@@ -35,7 +34,7 @@ def of_limit(share: float | None, bound: str | None, width: int) -> Line:
     """Draws the share of the device's limit. An impossible share gets a question mark."""
     if share is None:
         return []
-    if bound == _IMPLAUSIBLE:
+    if bound == OVER_THE_LIMIT:
         return [(f"{share:.0%}?", Style.WARN)]
     return line(*gauge(share, max(width - 5, 0)), f" {share:4.0%}")
 
@@ -45,7 +44,7 @@ def in_brief(origin: KernelOrigin) -> list[Fact]:
     share = row.get("of_limit")
     bound = (
         "limit: cache, or a model error"
-        if row.get("bound") == _IMPLAUSIBLE
+        if row.get("bound") == OVER_THE_LIMIT
         else f"{row.get('bound')} limit"
     )
     near = f", {share:.0%} of the {bound}" if share is not None else ""

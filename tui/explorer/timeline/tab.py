@@ -4,11 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable
 from functools import partial
-from pathlib import PurePath
 
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.analysis.explain.passes import kernel_passes
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import activity
 from compiletui.profiling.analysis.timeline.lane import MODULES, PASSES, STREAM, LaneEvent
 from compiletui.profiling.analysis.timeline.lanes import Timeline
@@ -141,7 +141,7 @@ def _regions(subject: Subject, side: Side) -> dict[str, list[Fact]]:
     found: dict[str, list[Fact]] = {}
     for event in facts.events if facts else ():
         if event.kind is EventKind.BREAK and event.region:
-            where = f"{PurePath(event.file or '').name}:{event.line} " if event.file else ""
+            where = f"{file_and_line(event.location)} " if event.file else ""
             found[event.region] = [
                 ("ends in a graph break", line((where, Style.WARN), event.reason))
             ]

@@ -80,11 +80,10 @@ class Viewport:
             start = self.offset(event)
             self._show(start - event.dur_ns, start + 2 * event.dur_ns)
 
-    def zoom(self, factor: float, around: float | None = None) -> None:
-        """`around` is a fraction of the width. By default it is the cursor, if that shows."""
-        if around is None:
-            at = (self._middle() - self.start) / self.span
-            around = at if 0 <= at <= 1 else 0.5
+    def zoom(self, factor: float) -> None:
+        """Zooms around the cursor or, if that is out of sight, around the middle."""
+        at = (self._middle() - self.start) / self.span
+        around = at if 0 <= at <= 1 else 0.5
         low, high = self._extent()
         span = int(max(_NARROWEST_NS, min(self.span * factor, (high - low) * (1 + 2 * _MARGIN))))
         self.start, self.span = self.start + int((self.span - span) * around), span

@@ -81,12 +81,12 @@ class ButtonRow(Canvas):
     def __init__(self, buttons: Callable[[int], list[Button]], style: Style = Style.PLAIN) -> None:
         super().__init__()
         self._buttons = buttons
-        self._ink = style
+        self._row_style = style
         self.styles.height = 1
 
     def draw(self, width: int, height: int) -> list[Line]:
         spans = [span for _, text in self._buttons(width) for span in text]
-        return [styled(fit(spans, width), self._ink)]
+        return [styled(fit(spans, width), self._row_style)]
 
     def on_click(self, event: events.Click) -> None:
         x = event.x

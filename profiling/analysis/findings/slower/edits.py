@@ -7,7 +7,6 @@ from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.records.compilation import EventKind
-from compiletui.profiling.records.labels import SourceLocation
 
 _LEAST_SHARE = 0.02
 _MOST_LINES = 3
@@ -47,5 +46,5 @@ def fixed_graph_break(evidence: Evidence) -> Iterator[Finding]:
         return
     for event in event_changes(comparison, EventKind.BREAK).gone:
         message = f"The first run's graph break here is gone: {event.reason.rstrip('.')}."
-        location = comparison.in_second_run(SourceLocation("", event.file, event.line))
+        location = comparison.in_second_run(event.location)
         yield Finding("graph-break-fixed", message, None, "Nothing to do.", location)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from compiletui.nouns import counted
+from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.findings.slower.common import (
     costliest_kernel,
@@ -29,7 +30,7 @@ _CANDIDATES = {
 
 def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
-    if not comparison.by_source or comparison.across_runs or comparison.kernels_disturbed:
+    if not _can_judge_kernels(comparison):
         return
     matching = comparison.matching
     losers = (
@@ -44,6 +45,11 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
         if after - before > least_us and is_slower(matching, folded.units(0), folded.units(1)):
             found.append(_fusion_finding(evidence, folded, before, after))
     yield from sorted(found, key=lambda finding: -(finding.at_stake_us or 0))[:_MOST_FUSIONS]
+
+
+def _can_judge_kernels(comparison: Comparison) -> bool:
+    """Between two runs, the code itself may be what changed."""
+    return comparison.by_source and not (comparison.across_runs or comparison.kernels_disturbed)
 
 
 def _fusion_lost(group: Group, matching: Matching) -> bool:
@@ -85,7 +91,7 @@ def _fusion_finding(
 def slower_template(evidence: Evidence) -> Iterator[Finding]:
     """Autotuning counts a library call's launch overhead, so it can pick a slower Triton kernel."""
     comparison = evidence.comparison
-    if not comparison.by_source or comparison.across_runs or comparison.kernels_disturbed:
+    if not _can_judge_kernels(comparison):
         return
     matching = comparison.matching
     for family, option in _CANDIDATES.items():
