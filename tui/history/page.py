@@ -169,6 +169,8 @@ class HistoryTab(Tab):
         async def job() -> None:
             await in_thread(partial(store.delete, record.run))
             self.marked = None
+            # Closing the menu started a load, which may have listed the run before it went.
+            self.app.jobs.cancel(self, "load")
             await self.load()
             self.app.say(f"Deleted {record.id}.")
 
