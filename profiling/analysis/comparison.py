@@ -108,6 +108,12 @@ class Comparison:
         return self.across_runs and self._edits.is_edited(location)
 
     @property
+    def same_source(self) -> bool:
+        """Whether both sides saved the same source files, under whatever paths."""
+        before, after = (set(_saved_sources(side).values()) for side in self.profiles)
+        return before == after
+
+    @property
     def shared_gpu(self) -> bool:
         """Whether other processes were on the GPU. They may have been idle."""
         return any(side.shared_gpu for side in self.profiles)

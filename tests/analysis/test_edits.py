@@ -1,13 +1,16 @@
 """Two runs with an edit between them."""
 
 import json
+import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compiletui.profiling.analysis.matching.edits import paired_lines
-from tests.support import line_of, write_file
+from compiletui.profiling.runs.run import Run
+from tests.support import cell_of, line_of, recorded, write_file
 
 pytestmark = pytest.mark.xdist_group("edits")
 
@@ -89,6 +92,25 @@ def test_why_and_the_gate_name_the_edited_line(command, versions):
     code, _, err = command("diff", *runs, "--fail-slower", 5)
     assert code == 1
     assert f"a new graph break at m.py:{line_of(file, BREAK)}" in err
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("slowed", [("backend",), ("backend", "eager")])
+def test_unchanged_code_is_not_blamed_for_a_slower_machine(
+    command, versions, tmp_path, slowed, on_gpu
+):
+    first = recorded("resnet18").folder.path if on_gpu else versions[1][0]
+    second = Run(shutil.copytree(first, tmp_path / "second"))
+    file = cell_of(second, "inductor").folder.timing
+    timing = file.read()
+    for side in slowed:
+        samples = getattr(timing, side)
+        blocks_us = tuple(4 * us for us in samples.blocks_us)
+        timing = replace(timing, **{side: replace(samples, blocks_us=blocks_us)})
+    file.write(timing)
+    out = command("diff", first, second.folder.path, "--view", "why", "-b", "inductor")[1]
+    assert out.startswith("4.00x slower")
+    assert ("for an unknown reason" in out) == ("eager" in slowed)
 
 
 @pytest.mark.parametrize("view", ["delta", "folded", "layers", "passes", "families"])

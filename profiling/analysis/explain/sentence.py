@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
@@ -61,9 +62,24 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     blames_host = host_effect is main or (host_effect is opposite and bool(offset))
     if comparison.kernels_disturbed or (comparison.shared_gpu and blames_host):
         return f"{verdict}, for an unknown reason: other processes were using the GPU."
+    # Only a GPU's kernel times hold still when the host's speed changes.
+    moves_with_host = host_effect is main or not comparison.after.trace.on_gpu
+    if moves_with_host and _is_repeat(comparison):
+        return (
+            f"{verdict}, for an unknown reason: the source and the speed-up over eager are the "
+            "same in both runs, so it may be the machine."
+        )
     if direction * main.delta_us <= 0:
         return f"{verdict}, for a reason that the profiles do not show."
     return f"{verdict}: {main}{offset}."
+
+
+def _is_repeat(comparison: Comparison) -> bool:
+    """Whether the sides are two runs of the same source, with the same speed-up over eager."""
+    if not (comparison.across_runs and comparison.by_source and comparison.same_source):
+        return False
+    before, after = map(wall_time.speedup_of, comparison.profiles)
+    return bool(before and after and after.over(before).verdict is Verdict.NOISE)
 
 
 def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect]:
