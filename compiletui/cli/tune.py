@@ -117,6 +117,8 @@ def _print_answer(run: "Run", format_name: str) -> str | None:
     say(f"`compiletui open {run.plan.id}` explains each candidate")
     if standings.winner or standings.tuning.error:
         return standings.tuning.error
+    if standings.ranking.memory_is_unknown:
+        return "nothing can be shown to fit in --max-memory"
     if standings.ranking.baseline and standings.ranking.baseline.speedup:
         return "nothing that was tried fits in --max-memory"
     return "the budget ran out before eager had been measured"

@@ -18,12 +18,14 @@ PARAMS = {"mode": "train", "optimizer": "adamw"}
 class StagedTuning:
     """Hold a flock on `run.folder.tuning_lock` to make it live."""
 
-    def __init__(self, stage=TuningStage.COMPLETE, eager_idle=None, **goal):
+    def __init__(self, stage=TuningStage.COMPLETE, eager_idle=None, eager_peak=2**30, **goal):
         plan = Plan(FORMAT, "tuned", "2026-01-01T00:00:00+00:00", (), directory=str(Path.cwd()))
         self.run = store.create(replace(plan, command="compiletui tune mlp --train"))
         finished = time.time() if stage.has_ended else None
         self._save(Tuning(300, time.time() - 100, Goal(**goal), stage=stage, finished=finished))
-        self.add("eager", 1.0, why="it is the baseline", idle=eager_idle, compile_s=None)
+        self.add(
+            "eager", 1.0, why="it is the baseline", idle=eager_idle, compile_s=None, peak=eager_peak
+        )
 
     def add(
         self, backend, speedup=None, fused=False, again=None, why="it is a test", idle=None, **facts

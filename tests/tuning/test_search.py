@@ -238,6 +238,11 @@ def test_over_the_memory_limit_it_recomputes_activations_even_if_that_is_slower_
     assert winner(5) is None
 
 
+def test_a_memory_limit_that_cannot_be_measured_ends_the_search_with_no_winner():
+    search = Simulation(job(goal=Goal(max_memory_bytes=GIB)), world(lambda _: Truth(2.0))).run()
+    assert (search.tried, search.ranking.winner, search.is_complete) == (["eager"], None, True)
+
+
 @pytest.mark.parametrize(
     ("steps", "best"), [(10, "eager"), (1000, "blocks and loss"), (1_000_000, "whole model")]
 )
@@ -310,7 +315,8 @@ def test_any_search_ends_with_a_winner_that_qualifies(seed):
         other_backends=("onnxruntime", "cudagraphs"),
         side_by_side=generator.randint(1, 4),
     )
-    search = Simulation(tuned, world(truth)).run(generator.choice([30, 300, 3000]))
+    eager = Truth(1.0, 0, facts={"peak_bytes": 5})
+    search = Simulation(tuned, world(truth, eager)).run(generator.choice([30, 300, 3000]))
     winner = search.ranking.winner
     if winner.candidate != BASELINE:
         assert (truths[winner.candidate].status, winner.unchecked) == (Status.OK, None)

@@ -96,6 +96,12 @@ def test_each_row_says_why_it_was_tried_and_why_it_lost(report):
     assert warnings == ["unverified-candidate"]
 
 
+def test_eager_does_not_win_because_memory_is_unknown(report):
+    rows, warnings = report(StagedTuning(eager_peak=None, max_memory_bytes=GIB))
+    assert [(row["winner"], row["code"]) for row in rows] == [(False, None)]
+    assert warnings == ["memory-unknown"]
+
+
 def test_a_tuning_whose_process_was_killed_shows_its_best_so_far(report):
     tuning = StagedTuning(TuningStage.SEARCHING).add("inductor", 1.3)
     rows, warnings = report(tuning.add("reduce-overhead", status=Status.RUNNING))

@@ -72,9 +72,13 @@ class Ranking:
     def fits(self, result: Result) -> bool:
         """A candidate whose memory is unknown cannot be said to fit."""
         limit = self.goal.max_memory_bytes
-        if limit is None:
-            return True
-        return result is self.baseline if result.peak_bytes is None else result.peak_bytes <= limit
+        return limit is None or (result.peak_bytes is not None and result.peak_bytes <= limit)
+
+    @property
+    def memory_is_unknown(self) -> bool:
+        """Whether there is a memory limit, but eager ran without giving a figure to hold to it."""
+        eager, has_limit = self.baseline, self.goal.max_memory_bytes is not None
+        return bool(has_limit and eager and eager.status is Status.OK and eager.peak_bytes is None)
 
     def beats_eager(self, result: Result) -> bool:
         merit = self.merit(result)
@@ -100,8 +104,8 @@ class Ranking:
 
     @cached_property
     def winner(self) -> Result | None:
-        """None if eager has no result, or if neither it nor anything else fits in the memory."""
-        if self.baseline is None or self.baseline.status is not Status.OK:
+        """None if eager has no result, or if nothing is known to fit in the memory."""
+        if self.baseline is None or self.baseline.status is not Status.OK or self.memory_is_unknown:
             return None
         return self.best_of(self._contenders) or self._fallback
 

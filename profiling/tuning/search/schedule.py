@@ -75,6 +75,8 @@ def next_action(
     if ranking.baseline is None or ranking.baseline.status is Status.CANCELLED:
         # The limit is for `as-written`, which may join it. Eager itself has the whole budget.
         return Wave(tuple(proposals.propose(job, [])), _PATIENCE * left_s)
+    if ranking.memory_is_unknown:
+        return End(is_complete=True)
     search_s = left_s - min(costs.final_s(ranking.finalists[:2]), _MOST_RESERVED * budget_s)
     # A candidate may have been cut short by an earlier budget, and deserve another try.
     settled = [r for r in results if not _deserves_longer(r, _limit_s(ranking, search_s))]

@@ -90,6 +90,8 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
     if plan.in_script:
         once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
+        if not once:
+            return "# Leave your script as it is.\n"
         paragraphs = _in_a_script(once, marks_steps, params)
     else:
         opening = ["# Once. `model` is your module and `inputs` its arguments."]
@@ -109,8 +111,6 @@ def _in_a_script(
     once: list[str], marks_steps: bool, params: Mapping[str, Value]
 ) -> list[list[str]]:
     """The script keeps its own loop, with its modes and its autocast."""
-    if not once:
-        return [["# Leave your script as it is."]]
     paragraphs = [["# Once, before your loop. `model` is your module.", *once]]
     if marks_steps:
         paragraphs.append(["# At the start of each step, the first one too.", *_mark(params)])

@@ -182,6 +182,9 @@ def _warnings(standings: Standings) -> list[Notice]:
         found.append(Notice("tuning-failed", standings.tuning.error))
     if standings.stage in _ENDINGS:
         found.append(_ENDINGS[standings.stage])
+    if ranking.memory_is_unknown:
+        message = "this job's memory could not be measured, so tune it without --max-memory"
+        found.append(Notice("memory-unknown", message))
     if winner is None or not standings.stage.has_ended:
         return found
     title, params = winner.result.candidate.title, winner.cell.plan.params
@@ -194,8 +197,6 @@ def _warnings(standings: Standings) -> list[Notice]:
             found.append(Notice("needs-loss-scaling", message))
         own = (*winner.cell.state.warnings, *wall_time.timing_warnings(CellProfile(winner.cell)))
         found += [Notice(each.code, f"{title}: {each.message}") for each in dict.fromkeys(own)]
-    elif ranking.goal.max_memory_bytes and winner.result.peak_bytes is None:
-        found.append(Notice("memory-unknown", "memory could not be measured for --max-memory"))
     unchecked = [r for r in ranking.results if r.unchecked and ranking.beats_eager(r)]
     fastest = max(unchecked, key=ranking.score, default=None)
     if fastest and fastest.speedup and ranking.score(fastest) > ranking.score(winner.result):

@@ -62,7 +62,7 @@ model.compile(mode="reduce-overhead")
 torch.compiler.cudagraph_mark_step_begin()  # clone outputs that you keep
 """
     )
-    assert snippet_of(replace(plan, backend="eager")).endswith("# Leave your script as it is.\n")
+    assert snippet_of(replace(plan, backend="eager")) == "# Leave your script as it is.\n"
 
 
 @pytest.mark.parametrize("backend", [*PLAIN, f"{AWKWARD}:plain_backend"])
