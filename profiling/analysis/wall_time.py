@@ -13,6 +13,8 @@ from compiletui.profiling.speedup import Speedup, Verdict
 
 _WIDE = 0.05
 _DRIFT = 1.25
+CPU_NOISE = 1.25
+"""On a CPU, the same call differs by this ratio between two profiles, and at times by far more."""
 _SLOW_PROFILE = 1.5
 _PROFILER_US = 10  # More than the profiler itself adds to one kernel or operator.
 _DISTURBANCES = ("gpu-shared", "throttled", "compiled-while-timing", "unpaired")

@@ -6,8 +6,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+from compiletui.profiling.analysis.explain.sentence import sentence
 from compiletui.profiling.analysis.folding import common_pattern, fold_path
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs.run import Run
@@ -138,6 +140,24 @@ def test_the_sentence_names_the_largest_gain_and_the_largest_loss():
         f"1.19x faster: fusion saved {-change['pointwise']:.1f} us (pointwise: 7 kernels became 1)"
         f", and CUDA graph input copies lost {change['CUDA graph input copies']:.1f} us."
     )
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "ratio", "is_named"), [(False, 1.15, False), (False, 1.5, True), (True, 1.15, True)]
+)
+def test_a_loss_within_the_cpus_noise_is_not_named(run, tmp_path, on_gpu, ratio, is_named):
+    original = recorded("resnet18") if on_gpu else run
+    copy = Run(shutil.copytree(original.folder.path, tmp_path / "copy"))
+    file = cell_of(copy, "inductor").folder.timing
+    timing = file.read()
+    blocks_us = tuple(20 * us for us in timing.backend.blocks_us)
+    file.write(replace(timing, eager=replace(timing.eager, blocks_us=blocks_us)))
+    before = max(blocks_us)
+    row = {"label": "optimizer", "is_family": True, "before_us": before, "after_us": ratio * before}
+    parts = pd.DataFrame([row | {"delta_us": row["after_us"] - before}])
+    said = sentence(RunSource(copy).comparison(cell_of(copy, "inductor")), parts)
+    assert said.startswith("20.00x faster: ")
+    assert ("the optimizer lost" in said) == is_named
 
 
 def test_passes_add_up_and_hold_their_own_work(run):

@@ -31,6 +31,7 @@ class _Effect:
     subject: str
     delta_us: float
     detail: str = ""
+    may_be_noise: bool = False
 
     def __str__(self) -> str:
         verb = "saved" if self.delta_us < 0 else "lost"
@@ -51,7 +52,8 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = _NOTABLE * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
-    main, opposite = effects[0], effects[-1]
+    # The timing bears out the main effect, but nothing bears out one that goes against it.
+    main, opposite = effects[0], [effect for effect in effects if not effect.may_be_noise][-1]
     offset = f", and {opposite}" if -direction * opposite.delta_us >= least_us else ""
     if gain.verdict is Verdict.NOISE:
         interval = f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x)"
@@ -87,9 +89,10 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
         return _line_effects(comparison)
     rows = parts[parts["is_family"]]
     fused = rows[(rows["delta_us"] < 0) & rows["label"].isin(_fused_labels(comparison))]
+    others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
     effects = [
-        _Effect(_in_a_sentence(label), delta_us)
-        for label, delta_us in rows.drop(fused.index)[["label", "delta_us"]].itertuples(index=False)
+        _Effect(_in_a_sentence(label), after - before, "", _may_be_noise(comparison, before, after))
+        for label, before, after in others.itertuples(index=False)
     ]
     if len(fused) > 1:
         label, delta_us = fused.sort_values("delta_us").iloc[0][["label", "delta_us"]]
@@ -100,6 +103,11 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
         counts = f"{row['before_kernels']:,.0f} {noun} became {row['after_kernels']:,.0f}"
         effects.append(_Effect("fusion", row["delta_us"], f"{row['label']}: {counts}"))
     return effects
+
+
+def _may_be_noise(comparison: Comparison, before_us: float, after_us: float) -> bool:
+    shorter, longer = sorted((before_us, after_us))
+    return not comparison.after.trace.on_gpu and longer < wall_time.CPU_NOISE * shorter
 
 
 def _fused_labels(comparison: Comparison) -> set[str]:

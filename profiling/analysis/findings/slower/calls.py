@@ -21,13 +21,11 @@ from compiletui.profiling.analysis.matching.by_source import Matching
 from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.roofline.work import OperatorCall
 from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.analysis.wall_time import CPU_NOISE
 from compiletui.profiling.backends import ScopeName
 from compiletui.profiling.records.labels import Phase, SourceLocation
 from compiletui.profiling.trace.model import NONE
 
-_CPU_NOISE = 1.25
-"""On a CPU, one call differs by this much between two processes, and at times by far more. So it is
-reported only above this ratio, and only if something about the call differs."""
 _UNEXPLAINED = 1.1
 """With the same arguments and kernel, a smaller ratio than this may be the GPU's clock."""
 
@@ -58,7 +56,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
         if after - before < NOTICEABLE * evidence.profile.totals.busy_us:
             continue
         on_gpu = matching.after.trace.on_gpu
-        if not is_slower(matching, *sides) or not (on_gpu or after > _CPU_NOISE * before):
+        if not is_slower(matching, *sides) or not (on_gpu or after > CPU_NOISE * before):
             continue
         difference = _difference(matching, calls.pairs)
         cause = _describe(difference)
