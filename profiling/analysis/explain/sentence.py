@@ -52,7 +52,7 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = _NOTABLE * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
-    # The timing bears out the main effect, but nothing bears out one that goes against it.
+    # The timing confirms the main effect. Only the profiles show the opposite one.
     main, opposite = effects[0], [effect for effect in effects if not effect.may_be_noise][-1]
     offset = f", and {opposite}" if -direction * opposite.delta_us >= least_us else ""
     if gain.verdict is Verdict.NOISE:
@@ -91,7 +91,11 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     fused = rows[(rows["delta_us"] < 0) & rows["label"].isin(_fused_labels(comparison))]
     others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
     effects = [
-        _Effect(_in_a_sentence(label), after - before, "", _may_be_noise(comparison, before, after))
+        _Effect(
+            _in_a_sentence(label),
+            after - before,
+            may_be_noise=_may_be_noise(comparison, before, after),
+        )
         for label, before, after in others.itertuples(index=False)
     ]
     if len(fused) > 1:

@@ -76,7 +76,7 @@ class Ranking:
 
     @property
     def memory_is_unknown(self) -> bool:
-        """Whether there is a memory limit, but eager ran without giving a figure to hold to it."""
+        """Whether there is a memory limit, but eager's peak memory could not be measured."""
         eager, has_limit = self.baseline, self.goal.max_memory_bytes is not None
         return bool(has_limit and eager and eager.status is Status.OK and eager.peak_bytes is None)
 
