@@ -104,6 +104,13 @@ class Settings:
     """How long to keep sampling while the speed-up's interval is still wide."""
     as_written_joins: bool = True
     """Whether `as-written` is added beside each cell whose code has compile calls."""
+    reuses_profiled_graphs: bool = False
+    """Whether to compile as for a profile though none is taken, to find its graphs in the cache."""
+
+    @property
+    def compiles_for_profile(self) -> bool:
+        """Whether graphs are compiled with provenance, which gives them other cache keys."""
+        return self.profile or self.reuses_profiled_graphs
 
 
 @dataclass(frozen=True)

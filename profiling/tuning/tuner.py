@@ -135,8 +135,15 @@ class Tuner:
         plan, folder = self._run.plan, self._run.folder.final(self._tuning.finals)
         finalists = [cell for cell in plan.cells if candidate_of(cell) in final.candidates]
         jobs = 1 if job.goal.steps else job.side_by_side
-        settings = replace(plan.settings, profile=False, jobs=jobs, as_written_joins=False)
-        settings = replace(settings, timing_s=_FINAL_SAMPLING * settings.timing_s)
+        settings = replace(
+            plan.settings,
+            jobs=jobs,
+            profile=False,
+            timing_s=_FINAL_SAMPLING * plan.settings.timing_s,
+            as_written_joins=False,
+            # With a number of steps, a finalist compiles from nothing, as the user's job would.
+            reuses_profiled_graphs=not plan.settings.cold,
+        )
         folder.path.mkdir(parents=True, exist_ok=True)
         # A recording always begins with its eager cell.
         eager = plan.cells[:1] if plan.script else ()

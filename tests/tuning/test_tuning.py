@@ -3,18 +3,21 @@
 import contextlib
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import compiletui
 from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.tuning import evidence, opening, starting
 from compiletui.profiling.tuning.request import TuneRequest
-from compiletui.profiling.tuning.search import schedule
+from compiletui.profiling.tuning.search import moves, schedule
 from compiletui.profiling.tuning.tuner import Tuner
-from tests.support import until, write_file
+from tests.support import cell_of, until, write_file
 
 MODELS = Path(__file__).with_name("models.py")
 QUICK = {"compiler": "aot_eager", "timing_s": 0.05}
@@ -62,6 +65,18 @@ def test_the_fastest_candidate_is_wrong_so_its_wrong_part_is_left_out(tune):
     assert best["speedup"] > 1.5
     assert "torch.compiler.disable" in best["code"]
     assert "compiletui" not in best["code"]
+
+
+def test_a_finalist_loads_the_graphs_that_the_search_compiled(tune, tmp_path, monkeypatch):
+    monkeypatch.setattr(moves, "of_compiler", lambda *_: [])
+    monkeypatch.setattr(moves, "other_backends", lambda _: [])
+    # No other test, and no earlier run of this one, shares its cache entries.
+    tag = f"torch.compiler.config.cache_key_tag = '{uuid.uuid4()}'"
+    file = write_file(tmp_path / "model.py", f"{MODELS.read_text()}\n{tag}\n")
+    run = tune(replace(request_for("matmul"), workload=f"{file}:matmul", compiler="inductor"))
+    (finalist,) = Run(run.folder.final(0).path).cells()
+    assert cell_of(run, "inductor").compilation.cached_graphs == 0
+    assert finalist.compilation.cached_graphs == 1
 
 
 def test_eager_wins_when_compiling_is_slower(tune):

@@ -74,7 +74,7 @@ class RebuiltWorkload(RebuiltCell):
         self.recorder = Recorder()
         switching.forget_own_compiles()
         self.start = StartingState(self.eager, lambda: self.eager.run(len(built.calls)))
-        inductor.configure(device, machine.usable_cores(), order.plan.settings.profile)
+        inductor.configure(device, machine.usable_cores(), order.plan.settings.compiles_for_profile)
 
     def take_device(self, mode: LockMode) -> None:
         """Waits until the user's other runs on this GPU allow it."""
@@ -85,7 +85,7 @@ class RebuiltWorkload(RebuiltCell):
     def compile(self) -> Steps[None]:
         self._job.say("compiling")
         # With the settings of the cell itself, the compiler generates the same code.
-        if self._job.order.plan.settings.profile:
+        if self._job.order.plan.settings.compiles_for_profile:
             self.recorder.follow_provenance()
         self.start.restore()
         self.backend = dispatch.apply(self.choice, self.subject).step(self.subject)

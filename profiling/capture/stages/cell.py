@@ -68,8 +68,9 @@ class CellMeasurement:
 
     def run(self) -> Check:
         settings = self._assignment.settings
-        inductor.configure(self._device, self._assignment.compile_threads, settings.profile)
-        if settings.profile:
+        threads = self._assignment.compile_threads
+        inductor.configure(self._device, threads, settings.compiles_for_profile)
+        if settings.compiles_for_profile:
             with self._progress.optional("no-provenance"):
                 self._recorder.follow_provenance()
         # Autotuning times kernels, so it needs the device to itself.
