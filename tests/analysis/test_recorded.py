@@ -3,6 +3,7 @@
 import gzip
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,8 +11,11 @@ import pytest
 
 from compiletui import traces
 from compiletui.profiling.profiles.cell import CellProfile
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs import store
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
+from tests.gpu import record
 from tests.support import cell_of, frame_of, recorded
 
 BOTH = ("inductor", "reduce-overhead")
@@ -192,17 +196,21 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
 
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():
     for run in store.recorded():
-        for cell in run.cells():
-            codes = {w.code for w in RunSource(run).cell_view("kernels", cell).warnings}
-            assert not codes & {"kernels-missing", "gpu-shared", "throttled"}
+        assert record.disturbances(run) == []
+
+
+def test_a_run_on_a_throttled_card_is_unfit_to_ship(tmp_path):
+    run = Run(shutil.copytree(recorded("pointwise").folder.path, tmp_path / "run"))
+    state = cell_of(run, "inductor").folder.state
+    state.write(replace(state.read(), warnings=(Notice("throttled", "it ran at 345 MHz"),)))
+    (found,) = record.disturbances(run)
+    assert found.endswith("on inductor: it ran at 345 MHz")
 
 
 def test_the_recordings_are_small_and_name_no_machine():
-    files = [
-        file for file in Path(traces.__file__).parent.glob("*/**/*.*") if file.suffix != ".pyc"
-    ]
+    files = record.recorded_files(Path(traces.__file__).parent)
     assert len(files) > 100
-    assert sum(file.stat().st_size for file in files) < 3e6
+    assert sum(file.stat().st_size for file in files) < record.MOST_BYTES
     for file in files:
         text = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
         assert not re.search(rb"host_name|site-packages|(?<![\w.])/(tmp|home|opt|usr|root)/", text)

@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from compiletui import traces
-from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.runs import starting
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
+from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest
 
@@ -38,6 +39,10 @@ RUNS = {
         ("graph-break", "ops/inplace"), backends=("reduce-overhead",), timing_s=1
     ),
 }
+MOST_BYTES = 3e6
+# IR, PTX and SASS are large, so the other runs keep only their kernels' launch configs.
+WITH_LISTINGS = ("pointwise", "gpt-deep")
+DISTURBANCES = {"kernels-missing", "gpu-shared", "throttled"}
 # The part of an absolute path that is the machine's, before the part that means something anywhere.
 MACHINE = re.compile(r"(?<![\w.])/(?:[\w.+-]+/)+?(?:site-packages/|(?=compiletui/|inductor/|tmp/))")
 HOST = re.compile(r'"host_name":\s*"[^"]*",?')
@@ -60,6 +65,30 @@ def publish(source, target):
     # A tuning's finalists have runs of their own inside it.
     for plan in (RunFolder(file.parent).plan for file in target.rglob("plan.json")):
         plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
+    if target.name not in WITH_LISTINGS:
+        drop_listings(target)
+
+
+def drop_listings(run):
+    for file in (CellFolder(folder).triton for folder in run.glob("cells/*")):
+        if found := file.read():
+            kernels = tuple(replace(kernel, listings={}) for kernel in found.kernels)
+            file.write(replace(found, kernels=kernels))
+
+
+def disturbances(run):
+    """What makes a run's figures unfit to ship."""
+    source = RunSource(run)
+    return [
+        f"{cell.title}: {warning.message}"
+        for cell in run.cells()
+        for warning in (source.cell_view("kernels", cell) if cell.profiled else cell.state).warnings
+        if warning.code in DISTURBANCES
+    ]
+
+
+def recorded_files(folder):
+    return [file for file in folder.glob("*/**/*.*") if file.suffix != ".pyc"]
 
 
 def record(requests, runner, device, scratch):
@@ -92,7 +121,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, Runner() as runner:
         requests = {name: RUNS[name] for name in options.names}
         for run in record(requests, runner, options.device, Path(scratch)):
-            publish(run.folder.path, options.to / run.folder.path.name)
+            name = run.folder.path.name
+            if found := disturbances(run):
+                raise SystemExit("\n".join([f"{name} was disturbed, so it was not saved:", *found]))
+            publish(run.folder.path, options.to / name)
+            print(f"Saved {name}", flush=True)
+    size = sum(file.stat().st_size for file in recorded_files(options.to))
+    if size >= MOST_BYTES:
+        raise SystemExit(f"The runs take {size / 1e6:.2f} MB; the limit is {MOST_BYTES / 1e6:g}.")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from compiletui.profiling.capture.hooks.kernels.triton import TunedKernel
 from compiletui.profiling.capture.kernels import listings
 from compiletui.profiling.records.jobs.kernels import SOURCE_MARK, LaunchConfig, TritonKernels
 from compiletui.profiling.runs.run import Run
+from tests.gpu import record
 from tests.kernels.pages import open_the_kernel
 from tests.support import cell_of, recorded
 from tests.tui.driving import using
@@ -62,6 +63,15 @@ def test_a_kernel_whose_files_are_gone_keeps_its_configs(tuned, tmp_path):
     (tmp_path / "total.cubin").write_text("not a binary")
     (kernel,) = listings.of_kernels({("", "total"): replace(tuned, folder=tmp_path)}).kernels
     assert (kernel.configs, kernel.listings) == (CONFIGS, {})
+
+
+@pytest.mark.parametrize(("name", "forms"), [("pointwise", 4), ("resnet18", 0)])
+def test_only_some_demos_ship_their_listings(kernel, tmp_path, name, forms):
+    run = Run(shutil.copytree(recorded("pointwise").folder.path, tmp_path / "run"))
+    cell_of(run, "inductor").folder.triton.write(TritonKernels((kernel,)))
+    record.publish(run.folder.path, tmp_path / name)
+    (shipped,) = cell_of(Run(tmp_path / name), "inductor").folder.triton.read().kernels
+    assert (shipped.configs, len(shipped.listings)) == (CONFIGS, forms)
 
 
 async def test_the_kernels_page_shows_them_beside_the_source(kernel, tmp_path):
