@@ -13,6 +13,8 @@ _LONGEST = 400
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # The line of a compiler's or a nested traceback's output that states the error.
 _STATES_ERROR = re.compile(r"^[\w.]*(Error|Exception): \S|\berror: \S")
+# Dynamo's first line says only that the call failed, and its second is mostly arguments.
+_FAKE_CALL = re.compile(r"failed to run FX node with fake tensors: .*?\): got (.+)", re.DOTALL)
 # torch's own advice comes after a stack trace, and the line that states the error has none of it.
 _OVERWRITTEN = re.compile(r"accessing .*output of CUDAGraphs that has been overwritten")
 _MARK_STEPS = (
@@ -40,6 +42,8 @@ def cause(error: BaseException) -> str:
         where = f"{Path(error.filename).name}:{error.lineno}"
     elif _OVERWRITTEN.search(str(error)):
         message = _MARK_STEPS
+    elif fake := _FAKE_CALL.search(str(error)):
+        message = f"an operator failed on fake tensors: {fake[1].splitlines()[0]}"
     else:
         message = f"{type(error).__name__}: {_most_informative_line(str(error))}".rstrip(": ")
     if len(message) > _LONGEST:

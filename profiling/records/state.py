@@ -53,6 +53,8 @@ class CellState:
     out_of_memory: bool = False
     warnings: tuple[Notice, ...] = ()
     gpu_memory: GpuMemory | None = None
+    failed_with_dynamic_shapes: bool = False
+    """Whether it compiled for the first shapes, and failed when Dynamo made them dynamic."""
 
     @property
     def cause(self) -> str:

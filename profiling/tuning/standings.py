@@ -103,6 +103,7 @@ class Standings:
                 for path in group.paths
             ),
             recompiles=sum(event.kind is EventKind.RECOMPILE for event in events),
+            failed_with_dynamic_shapes=cell.state.failed_with_dynamic_shapes,
             preparing_s=trial.preparing_s,
             measuring_s=trial.measuring_s,
         )

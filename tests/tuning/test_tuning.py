@@ -79,6 +79,15 @@ def test_a_finalist_loads_the_graphs_that_the_search_compiled(tune, tmp_path, mo
     assert finalist.compilation.cached_graphs == 1
 
 
+def test_blocks_that_fail_with_dynamic_shapes_are_tried_with_static_ones(tune):
+    run = tune(request_for("shrinking"))
+    rows = finished(run)
+    error = cell_of(run, "aot_eager+scope=blocks").state.error
+    assert "it needs a static size" in error
+    assert "+dynamic=false prevents" in error
+    assert rows["aot_eager, blocks, dynamic=false"]["status"] == "ok"
+
+
 def test_eager_wins_when_compiling_is_slower(tune):
     rows = finished(tune(request_for("slower_compiled")))
     assert rows["eager"]["winner"]

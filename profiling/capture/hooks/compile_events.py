@@ -211,6 +211,16 @@ class CompileLog(logging.Handler):
         return parts | {"first run and the rest": total_s - counted}
 
 
+def failed_for_new_shape() -> bool:
+    """Whether the last compile failed, and was a recompile because a tensor's size had changed."""
+    rows = _metrics() if CompileLog.compiles() else []
+    if not rows or not rows[-1].fail_type:
+        return False
+    # A backward graph has a row of its own, and the reason is in its forward's.
+    same = (row for row in rows if row.compile_id == rows[-1].compile_id)
+    return any("size mismatch" in (row.recompile_reason or "") for row in same)
+
+
 def _metrics() -> list[Any]:
     from torch._dynamo import utils
 

@@ -5,11 +5,13 @@ import os
 import socket
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError
+from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.hooks import inductor, switching
+from compiletui.profiling.capture.hooks import compile_events, inductor, switching
 from compiletui.profiling.capture.process import pauses, processes
 from compiletui.profiling.capture.process.assignment import Assignment, Progress
 from compiletui.profiling.capture.process.locks import LockMode
@@ -65,10 +67,20 @@ def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> Non
             cause = f"{_FAILED_WHILE.get(phase, f'{phase} failed')}: {cause}"
         if out_of_memory := failures.is_out_of_memory(error):
             progress.ran_short_of_memory()
+        elif phase == "compiling" and _failed_with_dynamic_shapes(assignment.cell.backend):
+            progress.state = replace(progress.state, failed_with_dynamic_shapes=True)
+            cause += "; it was recompiling with dynamic shapes, which +dynamic=false prevents"
         progress.finish(Status.FAILED, cause, out_of_memory)
     else:
         wrong = check.outcome is Outcome.FAILED
         progress.finish(Status.WRONG if wrong else Status.OK, check.reason if wrong else None)
+
+
+def _failed_with_dynamic_shapes(backend: str) -> bool:
+    spec = BackendSpec.parse(backend)
+    # The code's own compile calls take no options from us.
+    is_automatic = spec.backend.dynamo and "dynamic" not in spec.options
+    return bool(is_automatic) and compile_events.failed_for_new_shape()
 
 
 def settings_in_environment() -> dict[str, str]:

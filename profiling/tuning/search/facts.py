@@ -93,6 +93,7 @@ class Result:
     compiled_paths: tuple[str, ...] = ()
     """The modules that it compiled, unless it compiled the whole step."""
     recompiles: int = 0
+    failed_with_dynamic_shapes: bool = False
     hints: tuple[Move, ...] = ()
     """What the findings in its profile suggest."""
     preparing_s: float = 0.0

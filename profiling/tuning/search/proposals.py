@@ -90,6 +90,7 @@ class _Search:
         if self._ranking.baseline is None or self._ranking.baseline.status is not Status.OK:
             return []
         found = [
+            *self._with_static_shapes(),
             *self._repairs(),
             *(self._from_base(self._base) if self._base else self._to_start()),
             *self._from_findings(),
@@ -192,6 +193,16 @@ class _Search:
             for move in self._with_evidence(moves.of_parameters(self._job)):
                 if self._is_new(move, leader.candidate):
                     yield self._apply(move, leader.candidate)
+
+    def _with_static_shapes(self) -> Iterator[Proposal]:
+        """Once for each scope that failed only when Dynamo made its shapes dynamic."""
+        failed = [result for result in self._compiled if result.failed_with_dynamic_shapes]
+        for place, scope in enumerate(dict.fromkeys(result.candidate[SCOPE] for result in failed)):
+            in_scope = (result.candidate for result in failed if result.candidate[SCOPE] == scope)
+            simplest = min(in_scope, key=lambda candidate: candidate.complexity)
+            why = f"{simplest.title} failed when it recompiled with dynamic shapes"
+            gain = (0.1 if self._base else 3 * _FIRST) / 10**place
+            yield self._apply(Move({"dynamic": False}, gain, why), simplest)
 
     def _repairs(self) -> Iterator[Proposal]:
         """Leaves one part after another out of a scope that is wrong or fails, until it works."""
