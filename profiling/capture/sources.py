@@ -18,7 +18,7 @@ _OUR_FOLDERS = {
 }
 """Where our own code is, in a checkout or installed, and what each folder is called in a run."""
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
-_MACHINERY = ("torch/", "triton/", "functorch/", "typing_extensions.py")
+_MACHINERY = ("torch/", "triton/", "functorch/", "sympy/", "typing_extensions.py")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
 

@@ -54,7 +54,7 @@ class CellState:
     warnings: tuple[Notice, ...] = ()
     gpu_memory: GpuMemory | None = None
     failed_with_dynamic_shapes: bool = False
-    """Whether it compiled for the first shapes, and failed when Dynamo made them dynamic."""
+    """Whether compiling failed after Dynamo had turned to dynamic shapes by itself."""
 
     @property
     def cause(self) -> str:

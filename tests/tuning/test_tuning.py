@@ -79,8 +79,9 @@ def test_a_finalist_loads_the_graphs_that_the_search_compiled(tune, tmp_path, mo
     assert finalist.compilation.cached_graphs == 1
 
 
-def test_blocks_that_fail_with_dynamic_shapes_are_tried_with_static_ones(tune):
-    run = tune(request_for("shrinking"))
+@pytest.mark.parametrize("model", ["shrinking", "growing"])
+def test_blocks_that_fail_with_dynamic_shapes_are_tried_with_static_ones(tune, model):
+    run = tune(request_for(model))
     rows = finished(run)
     error = cell_of(run, "aot_eager+scope=blocks").state.error
     assert "it needs a static size" in error

@@ -211,14 +211,15 @@ class CompileLog(logging.Handler):
         return parts | {"first run and the rest": total_s - counted}
 
 
-def failed_for_new_shape() -> bool:
-    """Whether the last compile failed, and was a recompile because a tensor's size had changed."""
+def failed_with_dynamic_shapes() -> bool:
+    """Whether the last compile failed, and Dynamo had turned to dynamic shapes by then.
+
+    Earlier graphs count, since a dynamic output makes even the next function's first graph dynamic.
+    """
     rows = _metrics() if CompileLog.compiles() else []
-    if not rows or not rows[-1].fail_type:
-        return False
-    # A backward graph has a row of its own, and the reason is in its forward's.
-    same = (row for row in rows if row.compile_id == rows[-1].compile_id)
-    return any("size mismatch" in (row.recompile_reason or "") for row in same)
+    features = (getattr(row, "feature_usage", None) or {} for row in rows)
+    is_dynamic = any(used.get("dynamo.automatic_dynamic_shapes") for used in features)
+    return is_dynamic and bool(rows[-1].fail_type)
 
 
 def _metrics() -> list[Any]:

@@ -69,7 +69,7 @@ def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> Non
             progress.ran_short_of_memory()
         elif phase == "compiling" and _failed_with_dynamic_shapes(assignment.cell.backend):
             progress.state = replace(progress.state, failed_with_dynamic_shapes=True)
-            cause += "; it was recompiling with dynamic shapes, which +dynamic=false prevents"
+            cause += "; Dynamo had turned to dynamic shapes, which +dynamic=false prevents"
         progress.finish(Status.FAILED, cause, out_of_memory)
     else:
         wrong = check.outcome is Outcome.FAILED
@@ -80,7 +80,7 @@ def _failed_with_dynamic_shapes(backend: str) -> bool:
     spec = BackendSpec.parse(backend)
     # The code's own compile calls take no options from us.
     is_automatic = spec.backend.dynamo and "dynamic" not in spec.options
-    return bool(is_automatic) and compile_events.failed_for_new_shape()
+    return bool(is_automatic) and compile_events.failed_with_dynamic_shapes()
 
 
 def settings_in_environment() -> dict[str, str]:

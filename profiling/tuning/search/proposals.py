@@ -195,12 +195,12 @@ class _Search:
                     yield self._apply(move, leader.candidate)
 
     def _with_static_shapes(self) -> Iterator[Proposal]:
-        """Once for each scope that failed only when Dynamo made its shapes dynamic."""
+        """Once for each scope that failed with dynamic shapes."""
         failed = [result for result in self._compiled if result.failed_with_dynamic_shapes]
         for place, scope in enumerate(dict.fromkeys(result.candidate[SCOPE] for result in failed)):
             in_scope = (result.candidate for result in failed if result.candidate[SCOPE] == scope)
             simplest = min(in_scope, key=lambda candidate: candidate.complexity)
-            why = f"{simplest.title} failed when it recompiled with dynamic shapes"
+            why = f"{simplest.title} failed after Dynamo had turned to dynamic shapes"
             gain = (0.1 if self._base else 3 * _FIRST) / 10**place
             yield self._apply(Move({"dynamic": False}, gain, why), simplest)
 
