@@ -145,14 +145,17 @@ def test_a_part_that_compiles_wrongly_is_left_out(culprit):
 
 
 @pytest.mark.parametrize("side_by_side", [1, 3])
-def test_a_scope_that_fails_with_dynamic_shapes_can_still_win(side_by_side):
+@pytest.mark.parametrize(
+    ("whole", "best"), [(1.2, "inductor+scope=blocks-and-loss+dynamic=false"), (1.8, "inductor")]
+)
+def test_only_a_scope_that_fails_with_dynamic_shapes_gets_static_ones(side_by_side, whole, best):
     def truth(candidate):
         if candidate[SCOPE] and candidate["dynamic"] is not False:
             return Truth(status=Status.FAILED, facts={"failed_with_dynamic_shapes": True})
-        return Truth(1.5) if candidate[SCOPE] else Truth(1.2, 60)
+        return Truth(1.5) if candidate[SCOPE] else Truth(whole, 30)
 
     winner = Simulation(job(side_by_side=side_by_side), world(truth)).run().ranking.winner
-    assert winner.candidate.backend == "inductor+scope=blocks-and-loss+dynamic=false"
+    assert winner.candidate.backend == best
 
 
 def test_two_wrong_parts_are_left_out_together():

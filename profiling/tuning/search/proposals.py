@@ -254,6 +254,10 @@ class _Search:
         default = ScopeName.MODEL if self._job.is_script else ScopeName.WHOLE
         if candidate[SCOPE] == default:
             candidate = candidate.changed({SCOPE: None})
+        # Blocks of different widths may need static shapes where the whole model does not.
+        need_static = {r.candidate[SCOPE] for r in self._compiled if r.failed_with_dynamic_shapes}
+        if parent[SCOPE] in need_static and not candidate[SCOPE] and None not in need_static:
+            candidate = candidate.changed({"dynamic": None})
         return Proposal(candidate, move.why, move.gain, parent)
 
     def _is_allowed(self, candidate: Candidate) -> bool:
