@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 import compiletui
-from compiletui.profiling import machine
+from compiletui import machine
 
 _SPIN = "while True: pass"
 _SHAPES = [(256, 512), (8, 64), (64, 256)]

@@ -22,7 +22,7 @@ children = Path(f"/proc/self/task/{os.getpid()}/children").read_text()
 print(big.part.answer, sys.pycache_prefix, children)
 """
 COUNTING = """
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.capture.process import bytecode
 machine.usable_cores = lambda: {cores}
 print(bytecode.helpers_for("big"))

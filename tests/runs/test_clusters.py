@@ -10,8 +10,9 @@ import pynvml
 import pytest
 import torch
 
+from compiletui import machine
 from compiletui.errors import UsageError
-from compiletui.profiling import locking, machine
+from compiletui.profiling import locking
 from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.hooks import startup
 from compiletui.profiling.capture.process import probe, server
@@ -137,7 +138,7 @@ def kernel_files(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", CGROUPS)
 def test_limits_come_from_the_jobs_cgroup_and_its_ancestors(kernel_files, name):
     kernel_files(CGROUPS[name])
-    cpu = machine.describe()
+    (cpu,) = probe.environment([]).devices
     assert (cpu.processors, cpu.memory_bytes, machine.free_memory()) == (3, 500 * MIB, 400 * MIB)
 
 

@@ -89,6 +89,11 @@ def test_a_kernel_that_only_sounds_like_a_collective_is_none(name):
             "cutlass::half_t> > >(Params)",
             "gemm_universal f16",
         ),
+        (
+            "_ZN7cutlass13device_kernelIN2at4cuda6detail25enable_3x_kernel_for_sm9xINS_4gemm6kernel"
+            "13GemmUniversalINS5_17GroupProblemShapeIiEENS_10bfloat16_tEEEEEEEvNT_6ParamsE",
+            "grouped gemm bf16",
+        ),
     ],
 )
 def test_a_wrapped_cutlass_kernel_is_named_after_what_it_wraps(name, start):

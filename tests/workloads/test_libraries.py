@@ -3,6 +3,7 @@ import sys
 import pytest
 import torch
 
+from compiletui import machine
 from compiletui.errors import UsageError
 from tests.capture.backends.in_process import build, compile_and_check, step
 
@@ -124,3 +125,9 @@ def test_hf_refuses_what_cannot_work(folder, transformers, tmp_path):
     transformers.AutoConfig.for_model("llama", vocab_size=2**32).save_pretrained(tmp_path)
     with pytest.raises(UsageError, match="GiB: try -p layers=2"):
         build(f"hf:{tmp_path}", layers=1)
+
+
+def test_hf_refuses_a_model_that_is_over_the_jobs_memory_limit(folder, monkeypatch):
+    monkeypatch.setattr(machine, "_memory_limits", lambda: [("job_7", 1024)])
+    with pytest.raises(UsageError, match="GiB: try -p layers=2"):
+        build(folder("gpt2"), layers=1, seq=8)

@@ -1,12 +1,12 @@
 """The models of transformers, from a model type, a folder or a name on the Hub."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compiletui import machine
 from compiletui.errors import UsageError, unknown_name
 from compiletui.workloads.builders.optional import library
 from compiletui.workloads.loader import Built
@@ -120,7 +120,7 @@ def _require_memory(kind: Any, config: Any, dtype: torch.dtype, device: torch.de
     if device.type == "cuda":
         room = torch.cuda.get_device_properties(device).total_memory
     else:
-        room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        room = machine.usable_memory()
     if needed > room:
         raise UsageError(
             f"its weights take {needed / 2**30:.0f} GiB, and {device} has {room / 2**30:.0f} GiB: "

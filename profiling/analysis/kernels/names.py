@@ -184,6 +184,8 @@ def _describe(function: str, arguments: str) -> Iterable[str]:
         function, _ = _split(re.split(r"[,>]", _ARCHITECTURE_GUARD.sub("", arguments[1:]))[0])
         if function.startswith("ImplicitGemm"):
             return _generated(arguments.lower().replace("conv2d", "_").replace("tfloat32", "tf32"))
+        if function == "GemmUniversal" and "GroupProblemShape" in arguments:
+            return "grouped gemm", _type(arguments)
     if _GENERATED.search(function):
         return _generated(function)
     if collective := re.match(r"(?:[nr]|ms)ccl(?:Dev)?Kernel_([A-Za-z]+)_?(\w*)", function):

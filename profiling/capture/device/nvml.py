@@ -11,7 +11,7 @@ from statistics import fmean
 
 import torch
 
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.capture.process.processes import WORKER_NAME
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.speedup import NOISE_FLOOR

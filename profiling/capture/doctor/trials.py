@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.backends import dispatch

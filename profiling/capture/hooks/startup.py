@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from compiletui.profiling import machine
+from compiletui import machine
 
 # A first compile would otherwise import these in every worker.
 _PRELOADED = (

@@ -20,8 +20,8 @@ from typing import Any
 
 import torch
 
+from compiletui import machine
 from compiletui.errors import UsageError
-from compiletui.profiling import machine
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch
 from compiletui.profiling.capture.hooks import inductor, startup, switching

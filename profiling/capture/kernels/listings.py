@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.capture.hooks.kernels import triton
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.jobs.kernels import SOURCE_MARK, TritonKernel, TritonKernels

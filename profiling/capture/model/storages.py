@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from compiletui.profiling import machine
+from compiletui import machine
 
 _Key = tuple[torch.device, int, torch.dtype]
 

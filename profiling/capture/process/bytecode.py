@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.capture.process import processes
 
 PACKAGES = ("numpy", "torch", "sympy", "mpmath", "networkx", "triton", "torchvision")

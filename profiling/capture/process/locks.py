@@ -13,7 +13,8 @@ from pathlib import Path
 
 import torch
 
-from compiletui.profiling import locking, machine
+from compiletui import machine
+from compiletui.profiling import locking
 from compiletui.profiling.capture.hooks import startup
 from compiletui.profiling.capture.process import processes
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from compiletui.profiling import machine
+from compiletui import machine
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.backends import dispatch, dynamo
 from compiletui.profiling.capture.device import nvml
@@ -65,11 +65,12 @@ def environment(found: Sequence[Any]) -> Environment:
         for index, gpu in enumerate(found)
     ]
     has_cudnn = bool(found) and torch.backends.cudnn.is_available()
+    cpu = Device("cpu", machine.cpu_name(), machine.usable_memory(), machine.usable_cores())
     return Environment(
         python=platform.python_version(),
         torch=str(torch.__version__),
         platform=f"{platform.system()} {platform.machine()}",
-        devices=(*devices, machine.describe()),
+        devices=(*devices, cpu),
         cuda=torch.version.cuda,
         cudnn=str(torch.backends.cudnn.version()) if has_cudnn else None,
         triton=next((d.version for d in importlib.metadata.distributions(name="triton")), None),

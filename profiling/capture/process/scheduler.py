@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compiletui.errors import InputError
+from compiletui.machine import usable_cores
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.capture.process import caches, processes, turns, worker
 from compiletui.profiling.capture.process.admission import CellQueue
@@ -23,7 +24,6 @@ from compiletui.profiling.capture.process.assignment import Assignment
 from compiletui.profiling.capture.process.locks import DeviceLock, device_lock
 from compiletui.profiling.capture.process.pauses import Pauser
 from compiletui.profiling.capture.process.turns import WorkerProcess
-from compiletui.profiling.machine import usable_cores
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import CellPlan, with_cells
 from compiletui.profiling.records.state import CellState, Status

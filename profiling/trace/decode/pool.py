@@ -15,8 +15,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Self
 
+from compiletui import machine
 from compiletui.errors import InputError
-from compiletui.profiling import machine
 from compiletui.profiling.trace.decode.batch import Batch, read_batch
 from compiletui.profiling.trace.decode.slices import Text
 from compiletui.profiling.trace.repair.event_list import EndsInsideEvent

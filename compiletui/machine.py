@@ -10,8 +10,6 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from compiletui.profiling.records.environment import Device
-
 _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
@@ -33,12 +31,15 @@ def usable_cores() -> int:
     return min(allowed)
 
 
-def describe() -> Device:
-    """This machine's CPU as a device, with the cores and memory that this process may use."""
+def cpu_name() -> str:
     lines = _read(_PROC / "cpuinfo").splitlines()
     models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    memory = min([_physical_memory(), *(limit for _, limit in _memory_limits())])
-    return Device("cpu", next(models, platform.machine()), memory, usable_cores())
+    return next(models, platform.machine())
+
+
+def usable_memory() -> int:
+    """The most bytes that this process and its job may hold."""
+    return min([_physical_memory(), *(limit for _, limit in _memory_limits())])
 
 
 def free_memory() -> int:
