@@ -73,6 +73,18 @@ def test_a_fused_optimizer_is_expected_to_find_its_graphs_in_the_cache(steps, ex
     assert costs.compile_s(compiled.changed({CHANNELS_LAST: True})) == 40
 
 
+def test_blocks_that_share_no_graph_took_about_as_long_to_compile_as_the_whole_model_will():
+    blocks, paths = Candidate.of("inductor+scope=blocks"), tuple(f"layers.{n}" for n in range(8))
+
+    def whole_s(recompiles):
+        first = measured(1.2, compile_s=60)
+        result = Result(blocks, first, compiled_paths=paths, recompiles=recompiles)
+        return schedule.Costs(job(), [result]).compile_s(Candidate.of("inductor"))
+
+    assert whole_s(recompiles=0) > 100
+    assert whole_s(recompiles=7) == pytest.approx(60, rel=0.05)
+
+
 def test_a_cpu_bound_model_gets_cuda_graphs_in_its_first_wave():
     def truth(candidate):
         whole = candidate[SCOPE] is None

@@ -7,6 +7,7 @@ slowest compile plus all its timings, and one slow compile would delay every oth
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.records.state import Status
@@ -153,12 +154,18 @@ class Costs:
     def _guess_s(self, candidate: Candidate) -> float:
         if candidate[COMPILER] == EAGER:
             return 0.0
-        classes = self._job.classes
-        count = len(classes)
-        if candidate[SCOPE] and (blocks := modules.blocks(classes)):
-            count = sum(modules.is_inside(path, blocks[0]) for path in classes)
+        count = self._modules_in_blocks if candidate[SCOPE] else len(self._job.classes)
         seconds = (_COMPILE_S + _COMPILE_S_PER_MODULE * count) * (1 if self._job.trains else 0.5)
         return seconds * (_AUTOTUNING if candidate[AUTOTUNE] else 1)
+
+    @cached_property
+    def _modules_in_blocks(self) -> int:
+        """How many are traced. Blocks share one graph, and each recompile traces one more block."""
+        classes = self._job.classes
+        scoped = next((result for result in self._compiled if result.candidate[SCOPE]), None)
+        known = [path for path in scoped.compiled_paths if path in classes] if scoped else []
+        blocks = (known or modules.blocks(classes))[: 1 + (scoped.recompiles if scoped else 0)]
+        return sum(any(modules.is_inside(path, b) for b in blocks or [""]) for path in classes)
 
 
 def _wave(
