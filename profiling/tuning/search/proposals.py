@@ -85,6 +85,7 @@ class _Search:
         self._base = ranking.best_of(fitting) or min(checked, key=_peak, default=None)
         self._leader = ranking.winner or ranking.baseline
         self._fastest = max(checked, key=ranking.score, default=None)
+        self._need_static = [r.candidate for r in self._compiled if r.failed_with_dynamic_shapes]
 
     def proposals(self) -> list[Proposal]:
         if self._ranking.baseline is None or self._ranking.baseline.status is not Status.OK:
@@ -196,9 +197,8 @@ class _Search:
 
     def _with_static_shapes(self) -> Iterator[Proposal]:
         """Once for each scope that failed with dynamic shapes."""
-        failed = [result for result in self._compiled if result.failed_with_dynamic_shapes]
-        for place, scope in enumerate(dict.fromkeys(result.candidate[SCOPE] for result in failed)):
-            in_scope = (result.candidate for result in failed if result.candidate[SCOPE] == scope)
+        for place, scope in enumerate(dict.fromkeys(failed[SCOPE] for failed in self._need_static)):
+            in_scope = (failed for failed in self._need_static if failed[SCOPE] == scope)
             simplest = min(in_scope, key=lambda candidate: candidate.complexity)
             why = f"{simplest.title} failed after Dynamo had turned to dynamic shapes"
             gain = (0.1 if self._base else 3 * _FIRST) / 10**place
@@ -255,8 +255,8 @@ class _Search:
         if candidate[SCOPE] == default:
             candidate = candidate.changed({SCOPE: None})
         # Blocks of different widths may need static shapes where the whole model does not.
-        need_static = {r.candidate[SCOPE] for r in self._compiled if r.failed_with_dynamic_shapes}
-        if parent[SCOPE] in need_static and not candidate[SCOPE] and None not in need_static:
+        static_scopes = {failed[SCOPE] for failed in self._need_static}
+        if parent[SCOPE] in static_scopes and not candidate[SCOPE] and None not in static_scopes:
             candidate = candidate.changed({"dynamic": None})
         return Proposal(candidate, move.why, move.gain, parent)
 

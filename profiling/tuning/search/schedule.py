@@ -162,10 +162,14 @@ class Costs:
     def _modules_in_blocks(self) -> int:
         """How many are traced. Blocks share one graph, and each recompile traces one more block."""
         classes = self._job.classes
-        scoped = next((result for result in self._compiled if result.candidate[SCOPE]), None)
-        known = [path for path in scoped.compiled_paths if path in classes] if scoped else []
-        blocks = (known or modules.blocks(classes))[: 1 + (scoped.recompiles if scoped else 0)]
-        return sum(any(modules.is_inside(path, b) for b in blocks or [""]) for path in classes)
+        blocks, graphs = modules.blocks(classes), 1
+        if scoped := next((result for result in self._compiled if result.candidate[SCOPE]), None):
+            blocks = [path for path in scoped.compiled_paths if path in classes] or blocks
+            graphs += scoped.recompiles
+        if not blocks:
+            return len(classes)
+        traced = blocks[:graphs]
+        return sum(any(modules.is_inside(path, block) for block in traced) for path in classes)
 
 
 def _wave(
