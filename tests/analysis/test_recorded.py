@@ -207,6 +207,19 @@ def test_a_run_on_a_throttled_card_is_unfit_to_ship(tmp_path):
     assert found.endswith("on inductor: it ran at 345 MHz")
 
 
+@pytest.mark.parametrize(
+    ("path", "shipped"),
+    [
+        (record.CHECKOUT / "profiling/runs/run.py", "compiletui/profiling/runs/run.py"),
+        (record.CHECKOUT / "compiletui/api.py", "compiletui/api.py"),
+        ("/opt/venv/lib/python3.12/site-packages/torch/nn/init.py", "torch/nn/init.py"),
+    ],
+    ids=["beside the package", "in the package", "installed"],
+)
+def test_a_traceback_is_shipped_without_the_machines_folders(path, shipped):
+    assert record.without_machine(f'File "{path}"') == f'File "{shipped}"'
+
+
 def test_the_recordings_are_small_and_name_no_machine():
     files = record.recorded_files(Path(traces.__file__).parent)
     assert len(files) > 100

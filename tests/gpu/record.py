@@ -46,6 +46,13 @@ DISTURBANCES = {"kernels-missing", "gpu-shared", "throttled"}
 # The part of an absolute path that is the machine's, before the part that means something anywhere.
 MACHINE = re.compile(r"(?<![\w.])/(?:[\w.+-]+/)+?(?:site-packages/|(?=compiletui/|inductor/|tmp/))")
 HOST = re.compile(r'"host_name":\s*"[^"]*",?')
+CHECKOUT = Path(__file__).parents[2]
+
+
+def without_machine(text):
+    text = re.sub(rf"{re.escape(str(CHECKOUT))}/(compiletui/)?", "compiletui/", HOST.sub("", text))
+    # Inside JSON a line break is written \n, and its letter would hide the path after it.
+    return "\\n".join(MACHINE.sub("", part) for part in text.split("\\n"))
 
 
 def publish(source, target):
@@ -54,8 +61,7 @@ def publish(source, target):
     for file in source.rglob("[!.]*.*"):
         packed = file.suffix == ".gz"
         text = (gzip.decompress(file.read_bytes()) if packed else file.read_bytes()).decode()
-        # Inside JSON a line break is written \n, and its letter would hide the path after it.
-        text = "\\n".join(MACHINE.sub("", part) for part in HOST.sub("", text).split("\\n"))
+        text = without_machine(text)
         if packed:
             text = re.sub(r"\n\s+", "", text)
             json.loads(text)
