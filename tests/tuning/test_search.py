@@ -9,11 +9,12 @@ import pytest
 
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
-from compiletui.profiling.tuning.search import modules, schedule
+from compiletui.profiling.tuning.search import modules, proposals, schedule
 from compiletui.profiling.tuning.search.candidate import (
     AUTOCAST,
     AUTOTUNE,
     CHANNELS_LAST,
+    COMPILED_OPTIMIZER,
     CUDA_GRAPHS,
     FUSED_OPTIMIZER,
     MATMUL,
@@ -21,7 +22,7 @@ from compiletui.profiling.tuning.search.candidate import (
     SKIP,
     Candidate,
 )
-from compiletui.profiling.tuning.search.facts import Measurement, Move, Result
+from compiletui.profiling.tuning.search.facts import Measurement, Move, Proposal, Result
 from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 from tests.tuning.simulation import Simulation, Truth, job, measured, stack
 
@@ -111,6 +112,13 @@ def test_changes_that_won_apart_are_combined_and_one_that_lost_is_dropped():
     assert search.ranking.winner.candidate.title == "whole model, channels_last, fused Adam"
     with_graphs = [c for c in search.results if c[CUDA_GRAPHS] and not c[AUTOTUNE]]
     assert len({candidate[SCOPE] for candidate in with_graphs}) == len(with_graphs)
+
+
+def test_changes_tried_all_at_once_do_not_both_fuse_and_compile_the_optimizer():
+    parent = Candidate.of("inductor")
+    changes = [{FUSED_OPTIMIZER: "adamw-fused"}, {COMPILED_OPTIMIZER: True}, {CHANNELS_LAST: True}]
+    each = [Proposal(parent.changed(change), "it is a test", parent=parent) for change in changes]
+    assert proposals.all_at_once(each).candidate == parent.changed(changes[0] | changes[2])
 
 
 def test_a_finding_proposes_a_change_that_the_search_does_not_know():

@@ -33,6 +33,7 @@ def report(command):
     ("eager_idle", "idle", "winner", "speedup"),
     [
         (0.8, 0.1, "max-autotune", 1000 / 90),
+        (0.22, 0.03, "max-autotune", 1000 / 90),
         # Both sides wait for the host, or neither does, so alternation has cancelled the drift.
         (0.8, 0.7, "reduce-overhead", 14),
         (0.05, 0.01, "reduce-overhead", 14),

@@ -1,4 +1,4 @@
-"""Makes candidates comparable when eager is CPU-bound and the host's speed drifts.
+"""Makes candidates comparable when eager waits for the host and the host's speed drifts.
 
 Timing a candidate in alternation with eager cancels the drift only if both depend on the host. A
 CUDA graph does not: one took 335 us in a process where eager took 3140 us, and 331 us in another
@@ -11,9 +11,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compiletui.profiling import speedup
-from compiletui.profiling.analysis.findings.finding import CPU_BOUND
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.search.facts import Measurement, Result
+
+_WAITS_FOR_HOST = 0.1
+"""The idle share from which eager's time moves with the host's speed.
+
+It need not be high: a ConvNeXt that was 22% idle took from 30 to 36 ms in different processes.
+"""
 
 
 def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
@@ -22,7 +27,7 @@ def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -
     times = [
         m.eager_us for result in results for m in (result.first, *result.repeats) if m.eager_us
     ]
-    if eager_idle is None or eager_idle <= CPU_BOUND or not times:
+    if eager_idle is None or eager_idle <= _WAITS_FOR_HOST or not times:
         return list(results)
     eager_us = statistics.median(times)
     eager, *others = results

@@ -44,6 +44,8 @@ _EVIDENT = 0.1
 """Only a finding gives a change of the compiler's settings this much gain."""
 _MOST_REPAIRS = 5
 _MOST_COMBINED_UNTESTED = 3
+_OPTIMIZERS = frozenset({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
+"""An optimizer is either fused or compiled."""
 _FIRST = 1.0
 """The gain of a proposal that goes before any other."""
 
@@ -65,6 +67,8 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
     changes: list[Change] = []
     for own in (p.candidate.change_from(parent) for p in proposals if p.parent == parent):
         taken = {COMPILER, AUTOTUNE, SKIP}.union(*changes)
+        if not taken.isdisjoint(_OPTIMIZERS):
+            taken |= _OPTIMIZERS
         if taken.isdisjoint(own) and len(changes) < _MOST_COMBINED_UNTESTED:
             changes.append(own)
     if len(changes) < 2:
@@ -266,7 +270,7 @@ class _Search:
             return False
         if candidate[AUTOCAST] and candidate[AUTOCAST] not in allowed:
             return False
-        if candidate[FUSED_OPTIMIZER] and candidate[COMPILED_OPTIMIZER]:
+        if all(candidate[name] for name in _OPTIMIZERS):
             return False
         if candidate.params and candidate[COMPILER] in self._job.other_backends:
             # A graph that was traced or exported once would not follow changes to the model.
