@@ -14,21 +14,23 @@ from tests.tui.driving import using
 
 SIZE = (110, 30)
 PICTURES = {
-    # name: the recorded run, the keys from its grid, and text that shows that all has loaded
+    # name: the recorded run, the keys from its first page, and text that shows that all has loaded
     "why": ("resnet18", "enter", ("by kind of work", "at stake")),
     "grid": ("lessons", "", ("faster",)),
     "kernels": ("gpt-train", "enter 2", ("of limit", "median")),
     "fusion": ("pointwise", "enter 3 enter", ("median",)),
+    "folded": ("gpt-deep", "enter 3", ("x12", "Triton")),
     "layers": ("resnet18", "enter 4", ("layer4", "Triton")),
     "source": ("gpt-train", "enter 5", ("source", "Triton")),
     "timeline": ("resnet18", "enter 6 w w w", (" wide", "lasts")),
     "code": ("pointwise", "enter 2 c", ("tl.load",)),
+    "tuning": ("tuning", "", ("Best:", "Tried because")),
 }
 
 
 async def render(name: str, run: str, keys: str, loaded: tuple[str, ...]) -> None:
     async with using(recorded(run).folder.path, size=SIZE) as user:
-        await user.sees("Grid")
+        await user.sees("Candidates" if run == "tuning" else "Grid")
         await user.press(keys)
         await user.sees(*loaded)
         picture = user.app.export_screenshot(simplify=True)

@@ -137,7 +137,7 @@ def test_the_sentence_names_the_largest_gain_and_the_largest_loss():
     view = RunSource(run).cell_view("why", cell_of(run, "reduce-overhead"))
     change = view.frame.set_index("label")["delta_us"]
     assert view.caption == (
-        f"1.19x faster: fusion saved {-change['pointwise']:.1f} us (pointwise: 7 kernels became 1)"
+        f"1.23x faster: fusion saved {-change['pointwise']:.1f} us (pointwise: 7 kernels became 1)"
         f", and CUDA graph input copies lost {change['CUDA graph input copies']:.1f} us."
     )
 

@@ -25,9 +25,10 @@ from compiletui.profiling.records.labels import (
     SourceLocation,
 )
 from compiletui.profiling.records.layout import CellFolder, RunFolder
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views import registry
-from tests.support import cell_of, recorded, write_file
+from tests.support import FIRST_RELEASE_RUN, cell_of, write_file
 
 pytestmark = pytest.mark.xdist_group("inductor")
 
@@ -160,12 +161,13 @@ def test_a_foreign_runtimes_memory_is_unknown(inference):
 
 
 def test_an_older_run_gives_its_totals_and_says_what_is_missing():
-    run = recorded("pointwise")
-    view = peak_view(run, "inductor")
+    source = RunSource(Run(FIRST_RELEASE_RUN))
+    cell = cell_of(source.run, "reduce-overhead", "graph-break")
+    view = source.cell_view("peak", cell)
     assert view.frame.empty
     assert "MiB, but what it holds is unknown" in view.caption
     assert codes(view) == ["peak-unknown"] * 2
-    assert "peak" not in registry.views_of(RunSource(run).comparison(cell_of(run, "inductor")))
+    assert "peak" not in registry.views_of(source.comparison(cell))
 
 
 class Script:

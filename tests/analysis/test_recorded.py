@@ -11,6 +11,7 @@ import pytest
 
 from compiletui import traces
 from compiletui.profiling.profiles.cell import CellProfile
+from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Run
@@ -135,7 +136,7 @@ def test_a_lesson_is_taught_at_its_line(code, words):
 
 
 def test_totals_are_pytorchs_own():
-    for cell in (cell for run in store.recorded() for cell in run.cells()):
+    for cell in (cell for run in store.recorded() for cell in run.cells() if cell.profiled):
         work, theirs = CellProfile(cell).trace.work, cell.folder.profile.read()
         assert len(work) == theirs.device_events > 0
         assert work["dur_ns"].sum() / 1000 == pytest.approx(theirs.device_us, abs=1e-3)
@@ -159,6 +160,21 @@ def test_the_sides_are_matched_in_fine_rows_that_add_up(name, backend):
         assert rows[side].sum() == pytest.approx(total, rel=1e-3)
         assert rows[side][rows["matched"]].sum() >= 0.95 * total
         assert rows[side].max() <= 0.2 * total
+
+
+def test_a_deep_transformer_folds_into_a_row_for_each_part_of_a_block():
+    run = recorded("gpt-deep")
+    delta, folded = (frame_of(run, view, "inductor") for view in ("delta", "folded"))
+    assert delta["matched"].all()
+    assert folded["after_us"].sum() == pytest.approx(delta["after_us"].sum())
+    repeats = folded.set_index("module")["repeats"]
+    assert repeats[["blocks.*.attention.qkv", "blocks.*.mlp.down"]].tolist() == [12, 12]
+
+
+def test_the_recorded_tuning_has_a_winner_that_was_checked_and_timed_again():
+    best = RunSource(recorded("tuning")).view("tuning", Selection()).frame.iloc[0]
+    assert (best["winner"], best["check"], best["repeats"]) == (True, "passed", 1)
+    assert "torch.compile(model)" in best["code"]
 
 
 @pytest.mark.parametrize("backend", BOTH)

@@ -63,7 +63,7 @@ def test_a_runs_page_answers_and_loads_nothing(export, resnet):
 def test_the_figures_side_by_side_agree(export):
     text = export(recorded("lessons").folder.path, "report.md").read_text()
     rows = re.findall(r"\| ([\d.]+)x (faster|slower) .*?\| ([\d.]+) \w+ \| ([\d.]+) \w+ \|", text)
-    assert len(rows) == 4
+    assert len(rows) == 5
     for ratio, verdict, eager, own in rows:
         times = (float(eager), float(own))[:: 1 if verdict == "faster" else -1]
         assert float(ratio) >= 1

@@ -1,12 +1,10 @@
 """`format-1/` is a run as the first release saved it. Neither it nor these figures may change."""
 
-from pathlib import Path
-
 import pytest
 
 import compiletui
+from tests.support import FIRST_RELEASE_RUN
 
-FIRST = Path(__file__).with_name("format-1")
 CELL = {"workload": "graph-break", "backend": "reduce-overhead"}
 VIEWS = """
     summary matrix families why host delta layers lines headroom compile phases findings snippet
@@ -15,7 +13,7 @@ VIEWS = """
 
 
 def test_every_cell_keeps_its_figures():
-    summary = compiletui.open(FIRST).view("summary")
+    summary = compiletui.open(FIRST_RELEASE_RUN).view("summary")
     assert summary[["status", "check"]].to_numpy().tolist() == [["ok", "passed"]] * 4
     expected = {
         "speedup": [1.002445, 1.677676, 0.989912, 0.138824],
@@ -30,7 +28,7 @@ def test_every_cell_keeps_its_figures():
 
 
 def test_its_labels_sources_and_compile_facts_are_whole():
-    run = compiletui.open(FIRST)
+    run = compiletui.open(FIRST_RELEASE_RUN)
     assert run.view("delta", **CELL)["matched"].all()
     lines = run.view("lines", **CELL).set_index("text")
     kernels = lines.loc["too_large = x.abs().max() > 1", ["before_kernels", "after_kernels"]]
@@ -43,4 +41,4 @@ def test_its_labels_sources_and_compile_facts_are_whole():
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_every_view_opens(view):
-    assert len(compiletui.open(FIRST).view(view, **CELL)) > 0
+    assert len(compiletui.open(FIRST_RELEASE_RUN).view(view, **CELL)) > 0

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
-from tests.support import cell_of, recorded
+from tests.support import FIRST_RELEASE_RUN, cell_of
 
 CASES = Path(__file__).with_name("cases")
 QUICK = {"profile": False, "timing_s": 0.01}
@@ -47,8 +48,8 @@ def test_a_loss_beside_logits_is_not_drowned_by_them(sweep):
 
 
 def test_a_run_from_before_tensors_had_rows_says_so():
-    source = RunSource(recorded("pointwise"))
-    view = source.view("check", Selection(backends=("inductor",)))
+    source = RunSource(Run(FIRST_RELEASE_RUN))
+    view = source.cell_view("check", cell_of(source.run, "reduce-overhead", "graph-break"))
     assert (len(view.frame), view.caption[:41]) == (0, "The check passed: this run has no record ")
     assert set(source.view("summary", Selection()).frame["checked_share"]) == {1}
 

@@ -35,6 +35,8 @@ def test_wrapping_loses_nothing_but_spaces(text, width, hang):
 
 def test_a_long_name_keeps_its_end():
     assert squeeze("triton_poi_fused_add_mul_relu_17", 18) == "triton_po…_relu_17"
+    assert squeeze("add_layer_norm #6 (Triton)", 20) == "add_layer_n…(Triton)"
+    assert squeeze("add_layer_norm #6 (Triton)", 14) == "add_lay…orm #6"
 
 
 def test_matches_are_marked_across_spans():

@@ -75,6 +75,10 @@ def squeeze(text: str, width: int) -> str:
     if len(text) <= width or width < 12:
         return text
     tail = min(width * 4 // 9, 14)
+    name, _, library = text.rpartition(" (")
+    # Part of "(Triton)" would say nothing, so the name gets its room.
+    if name and library.endswith(")") and tail <= len(library) < 14:
+        return squeeze(name, width)
     return f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 
