@@ -1,5 +1,6 @@
 """`compiletui run`"""
 
+import importlib
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -95,7 +96,7 @@ def run(
         cold=cold,
     )
     with options.consenting(trust):
-        started = starting.start(request.training(train), resume, say)
+        started = starting.start(request.training(train), resume, say, _import_views)
     plan = started.plan
     say(f"run {plan.id}: {counted(len(plan.cells), 'cell')} on {plan.cells[0].device}")
     try:
@@ -114,12 +115,20 @@ def run(
         raise typer.Exit(Exit.FAILED)
 
 
+def _import_views() -> None:
+    importlib.import_module("compiletui.profiling.sources.runs")
+
+
 class _Reporter:
-    """Prints a line when a cell starts to compile, when it has new figures, and when it ends."""
+    """Prints a line when a cell starts to compile, when it has new figures, and when it ends.
+
+    While the last cells are labelled nothing is timed, so it reads the traces for the summary.
+    """
 
     def __init__(self) -> None:
         self._said: dict[str, set[str]] = {}
         self._ended: set[str] = set()
+        self._has_read_traces = False
 
     def __call__(self, cells: "list[Cell]") -> None:
         for cell in cells:
@@ -129,6 +138,13 @@ class _Reporter:
                 self._said.pop(name, None)
             elif name not in self._ended:
                 self._report(cell, len(cells))
+        phases = {cell.state.phase for cell in cells if not cell.state.status.finished}
+        if phases == {"labelling"} and not self._has_read_traces:
+            from compiletui.profiling.trace.read import reader
+
+            self._has_read_traces = True
+            for cell in cells:
+                reader.cache_ahead(cell.folder.trace)
 
     def _report(self, cell: "Cell", total: int) -> None:
         state, said = cell.state, self._said.setdefault(cell.plan.id, set())

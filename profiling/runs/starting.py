@@ -13,12 +13,20 @@ _POLL_S = 0.2
 
 
 def start(
-    request: Request, resume: str | None = None, relay: Callable[[str], None] = lambda _: None
+    request: Request,
+    resume: str | None = None,
+    relay: Callable[[str], None] = lambda _: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Run:
-    """Starts a new run, or resumes the one named. `relay` gets each line that a launcher prints."""
+    """Starts a new run, or resumes the one named.
+
+    `relay` gets each line that a launcher prints. `meanwhile` is called while a new run's runner
+    imports torch.
+    """
     if resume is None:
         planning.check(request)
         with Runner(request.python, request.launcher, relay) as runner:
+            meanwhile()
             return runner.start(request)
     if request != Request(launcher=request.launcher):
         raise UsageError("--resume uses the run's saved plan, so it takes no other choices")

@@ -171,3 +171,15 @@ for _ in range(3):
 print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 100
+
+
+def test_a_workload_runs_with_pythons_garbage_collector_on(sweep, tmp_path):
+    text = """
+    import gc
+
+    def workload():
+        assert gc.isenabled()
+        return torch.sin, torch.ones(2)
+    """
+    run = sweep(write_file(tmp_path / "model.py", text), backends=["eager"], profile=False)
+    assert [(cell.state.status, cell.state.error) for cell in run.cells()] == [("ok", None)]

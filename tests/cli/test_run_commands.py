@@ -12,7 +12,10 @@ import sys
 import pytest
 
 import compiletui
-from compiletui.profiling.runs import store
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs import starting, store
+from compiletui.profiling.trace.read import reader
+from tests import staging
 from tests.support import write_file
 
 pytestmark = pytest.mark.xdist_group("inductor")
@@ -172,3 +175,21 @@ def test_a_newer_format_and_a_damaged_file_are_named(pointwise, command, tmp_pat
     (copy / "plan.json").write_text('{"format": 99}')
     code, _, error = command("report", copy)
     assert (code, "upgrade compiletui" in error) == (2, True)
+
+
+def test_traces_are_read_for_the_summary_only_once_nothing_is_left_to_time(command, monkeypatch):
+    run, read, counts = staging.planned(["eager", "inductor"]), [], []
+    staging.put(run, "inductor", Status.RUNNING, 500, trace="inductor", phase="labelling")
+
+    def follow(run, report):
+        with staging.going(run):
+            for phase in ("waiting", "timing", "profiling", "labelling", "labelling"):
+                staging.put(run, "eager", Status.RUNNING, 1000, trace="eager", phase=phase)
+                report(run.cells())
+                counts.append(len(read))
+
+    monkeypatch.setattr(starting, "start", lambda *_: run)
+    monkeypatch.setattr(starting, "follow", follow)
+    monkeypatch.setattr(reader, "cache_ahead", read.append)
+    command("run", "resnet18")
+    assert counts == [0, 0, 0, 2, 2]

@@ -82,6 +82,13 @@ def test_a_second_read_comes_from_the_cache(entries, large, monkeypatch):
     assert (second.path, second.fingerprint, len(entries())) == (path, first.fingerprint, 1)
 
 
+def test_a_trace_can_be_cached_ahead_and_a_bad_one_raises_nothing_yet(entries, large, write):
+    bad = write(b"no trace" * 2**18)
+    for path in (large(), bad, bad.with_name("missing.json")):
+        reader.cache_ahead(path)
+    assert len(entries()) == 1
+
+
 def test_a_change_that_keeps_size_and_modification_time_is_noticed(entries, large):
     path = large()
     before, stat = read_trace(path), path.stat()

@@ -4,6 +4,7 @@ It runs as a script, in a Python that need not have compiletui installed. It loa
 by its path, so that none of the front end's other packages leak into the user's environment.
 """
 
+import gc
 import importlib.util
 import os
 import sys
@@ -56,11 +57,14 @@ def main() -> None:
 
     from compiletui.profiling.capture.process import bytecode
 
+    # Nearly all that imports make stays alive, and looking for garbage takes a sixth of their time.
+    gc.disable()
     with bytecode.compiled_ahead(bytecode.PACKAGES, bytecode.helpers_for("torch"), local_scratch):
         from compiletui.profiling.capture.process import server
 
         if role != "worker":
             server.preload()
+    gc.enable()
     return server.main(cache, role, arguments)
 
 

@@ -1,9 +1,10 @@
 """Reading a PyTorch profiler trace."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from compiletui.errors import InputError
 from compiletui.profiling.trace import limits
 from compiletui.profiling.trace.damage import describe
 from compiletui.profiling.trace.decode.batch import read_batch
@@ -35,6 +36,13 @@ def read_trace(path: Path | str, progress: Progress | None = None) -> Trace:
     if before.worth_caching:
         cache.store(trace)
     return trace
+
+
+def cache_ahead(path: Path) -> None:
+    """Makes a later `read_trace` of a large file quick, and leaves any error to that call."""
+    if (found := fingerprint(path)) and found.worth_caching:
+        with suppress(InputError):
+            read_trace(path)
 
 
 def peek_rank(path: Path) -> int | None:
