@@ -27,7 +27,12 @@ CONFIG_COLUMNS = (
     Column("chosen", Kind.TEXT, "", "Marks the config that ran."),
     Column("autotune_us", Kind.MICROS, "time", "When autotuning tried it, with a flushed cache."),
     Column("registers", Kind.COUNT, "registers", "For each thread."),
-    Column("spills", Kind.COUNT, "spills", "32-bit words of local memory for each thread."),
+    Column(
+        "spills",
+        Kind.COUNT,
+        "spills",
+        "32-bit words of local memory for each thread. Triton counts local arrays too, as in cos.",
+    ),
     Column("shared_bytes", Kind.BYTES, "shared", "Shared memory for each block."),
     Column("settings", Kind.OBJECT, "settings", "Block sizes, warps and pipeline stages."),
 )
