@@ -136,7 +136,10 @@ def test_a_lesson_is_taught_at_its_line(code, words):
 
 
 def test_totals_are_pytorchs_own():
-    for cell in (cell for run in store.recorded() for cell in run.cells() if cell.profiled):
+    cells = [cell for run in store.recorded() for cell in run.cells()]
+    timed_out = cell_of(recorded("tuning"), "max-autotune")
+    assert [cell.folder.path for cell in cells if not cell.profiled] == [timed_out.folder.path]
+    for cell in (cell for cell in cells if cell.profiled):
         work, theirs = CellProfile(cell).trace.work, cell.folder.profile.read()
         assert len(work) == theirs.device_events > 0
         assert work["dur_ns"].sum() / 1000 == pytest.approx(theirs.device_us, abs=1e-3)
