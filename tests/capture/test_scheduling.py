@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from compiletui.cli.run import _Reporter
+from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.process import processes, worker
 from compiletui.profiling.capture.process.admission import CellQueue
 from compiletui.profiling.capture.process.assignment import Progress
@@ -168,12 +169,37 @@ def test_as_many_cells_start_as_the_first_ones_memory_leaves_room_for(gib, toget
         assert len(running) == together
 
 
+@pytest.mark.parametrize(("free_gib", "together"), [(80, 3), (50, 2), (30, 1), (5, 1)])
+def test_an_earlier_runs_memory_lets_cells_start_at_once_if_it_is_free_now(free_gib, together):
+    eager, first, other = planned("eager", "inductor", "inductor+scope=blocks")
+    queue = queue_of([eager, first, other])
+    queue.expect({eager.key: 20 * GIB}, free_gib * GIB)
+    assert queue.take([]) == [first, eager, other][:together]
+
+
+def test_a_workload_that_has_grown_since_its_last_run_is_given_its_new_size():
+    eager, first, other = planned("eager", "inductor", "inductor+scope=blocks")
+    queue = queue_of([eager, first, other], jobs=2)
+    queue.expect({eager.key: 2 * GIB}, 80 * GIB)
+    assert queue.take([]) == [first, eager]
+    queue.learn(first, on_80_gib(50))
+    assert (queue.take([first]), queue.measured_bytes) == ([], {eager.key: 50 * GIB})
+
+
 def test_three_large_cells_take_turns_on_a_gpu_that_holds_two(tmp_path, monkeypatch):
     """The real scheduler, with workers that only pretend to fill 30 GiB of an 80 GiB card."""
-    folder, card = RunFolder(tmp_path / "run"), tmp_path / "card"
+    monkeypatch.setattr(nvml, "free_bytes", lambda _: 80 * GIB)
+    for name, at_once in (("first", 1), ("repeated", 2)):
+        ended = pretended_run(tmp_path, name, at_once, monkeypatch)
+        assert [cell.state.status for cell in ended] == ["ok"] * 3
+        assert max(int(cell.log()) for cell in ended) == 2
+
+
+def pretended_run(cache, name, at_once, monkeypatch):
+    """No worker reports its memory before `at_once` of them have started."""
+    folder, card = RunFolder(cache / name), cache / name / "card"
     cells = planned("eager", "inductor", "aot_eager")
-    for path in (folder.path, card):
-        path.mkdir()
+    card.mkdir(parents=True)
     folder.plan.write(Plan(FORMAT, "run", "", tuple(cells), Settings(jobs=3), directory="."))
 
     def pretend(assignment):
@@ -183,6 +209,7 @@ def test_three_large_cells_take_turns_on_a_gpu_that_holds_two(tmp_path, monkeypa
         progress.enter("building", LockMode.SHARED)
         (card / assignment.cell.id).touch()
         cell.log.write_text(str(len(list(card.iterdir()))))
+        until(lambda: len(list(folder.path.glob("cells/*/log.txt"))) >= at_once)
         progress.note_memory(on_80_gib(30))
         progress.enter("compiling", LockMode.SHARED)
         until(lambda: len(list(folder.path.glob("cells/*/log.txt"))) > 1)
@@ -191,10 +218,8 @@ def test_three_large_cells_take_turns_on_a_gpu_that_holds_two(tmp_path, monkeypa
         progress.finish(Status.OK, None)
 
     monkeypatch.setattr(worker, "main", pretend)
-    os.waitpid(processes.fork(lambda: Sweep(folder, tmp_path, held=[]).run()), 0)
-    ended = Run(folder.path).cells()
-    assert [cell.state.status for cell in ended] == ["ok"] * 3
-    assert max(int(cell.log()) for cell in ended) == 2
+    os.waitpid(processes.fork(lambda: Sweep(folder, cache, held=[]).run()), 0)
+    return Run(folder.path).cells()
 
 
 def test_cuda_graphs_and_a_later_peak_are_given_their_room():

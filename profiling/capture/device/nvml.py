@@ -1,5 +1,5 @@
-"""What the driver says about a GPU while it is being timed. It asks NVML by ctypes, as the runner
-may import no package but torch."""
+"""What the driver says about a GPU. It asks NVML by ctypes, as the runner may import no package
+but torch."""
 
 import contextlib
 import ctypes
@@ -12,6 +12,7 @@ from statistics import fmean
 import torch
 
 from compiletui import machine
+from compiletui.profiling.capture.hooks import startup
 from compiletui.profiling.capture.process.processes import WORKER_NAME
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.speedup import NOISE_FLOOR
@@ -50,12 +51,7 @@ class Monitor:
         """Each reading's clock in megahertz, and its throttle reasons."""
         if not self._on_gpu:
             return
-        with contextlib.suppress(OSError, AttributeError):
-            nvml = ctypes.CDLL("libnvidia-ml.so.1")
-            uuid = uuid_of(device).encode()
-            handle = ctypes.byref(self._handle)
-            if not (nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByUUID(uuid, handle)):
-                self._nvml = nvml
+        self._nvml = _open(uuid_of(device), self._handle)
         # A MIG slice has its own processes, but the clock of the GPU that it is cut from.
         whole = ctypes.c_void_p()
         is_slice = self._ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", ctypes.byref(whole))
@@ -132,6 +128,26 @@ def uuid_of(device: torch.device) -> str:
     """The name by which NVML finds a GPU, or a MIG slice."""
     index = torch.cuda.current_device() if device.index is None else device.index
     return machine.mig_slice(index) or f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+
+
+def free_bytes(device: str) -> int | None:
+    """The GPU's free memory, if the driver tells. It leaves CUDA uninitialised."""
+    index = torch.device(device).index
+    handle, memory = ctypes.c_void_p(), (ctypes.c_uint64 * 3)()
+    nvml = _open(machine.mig_slice(index) or startup.physical_gpu_name(index), handle)
+    if nvml is None or nvml.nvmlDeviceGetMemoryInfo(handle, memory):
+        return None
+    _total, free, _used = memory
+    return int(free)
+
+
+def _open(uuid: str, handle: ctypes.c_void_p) -> ctypes.CDLL | None:
+    """The library, with `handle` set to that GPU's. None without a driver that knows the GPU."""
+    with contextlib.suppress(OSError, AttributeError):
+        nvml, found = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.byref(handle)
+        if not (nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), found)):
+            return nvml
+    return None
 
 
 def fellow_workers(cache: str) -> set[int]:

@@ -3,9 +3,11 @@
 How much memory a workload needs is only known once it has run. So its first cell goes ahead, and
 the others follow when that one has built it, run it in eager and reported. If that took 30 GB of an
 80 GB card, one more cell starts, and the third waits until one of those has ended.
+
+If the workload has run before, that run's figure stands in meanwhile, so its cells start together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.capture.backends import dispatch
@@ -31,6 +33,7 @@ class CellQueue:
         self._running_solo: CellPlan | None = None
         self._bytes: dict[CellKey, float] = {}
         """The most that any cell of a workload has reserved, leaving out CUDA graphs."""
+        self._expected_bytes: Mapping[CellKey, float] = {}
         self._capacity = 0
 
     @property
@@ -42,6 +45,11 @@ class CellQueue:
         """The cells that may yet start beside the running ones."""
         return self._together
 
+    @property
+    def measured_bytes(self) -> Mapping[CellKey, float]:
+        """For each workload that has reported, by the key of its eager cell."""
+        return self._bytes
+
     def add(self, cell: CellPlan) -> None:
         choice = BackendSpec.parse(cell.backend)
         # Autotuning takes minutes and needs the device to itself. It goes last, to delay no other.
@@ -50,6 +58,10 @@ class CellQueue:
 
     def retry_alone(self, cell: CellPlan) -> None:
         self._solo.insert(0, cell)
+
+    def expect(self, earlier_bytes: Mapping[CellKey, float], free_bytes: int) -> None:
+        """Takes an earlier run's `measured_bytes` as true until this run has its own."""
+        self._expected_bytes, self._capacity = earlier_bytes, free_bytes
 
     def learn(self, cell: CellPlan, memory: GpuMemory | None) -> None:
         if memory:
@@ -80,11 +92,17 @@ class CellQueue:
             return None
         taken = sum(filter(None, needs))
         cell = next((cell for cell in self._together if self._fits(cell, taken)), None)
-        if cell and cell.is_control and self._need(cell) is None:
+        if cell and cell.is_control and self._goes_ahead(cell, running):
             # The cell that goes ahead should be one that gives a speed-up.
             same = (other for other in self._together if other.key.on(EAGER) == cell.key)
-            return next((other for other in same if not other.is_control), cell)
+            return next((c for c in same if not c.is_control and self._fits(c, taken)), cell)
         return cell
+
+    def _goes_ahead(self, cell: CellPlan, running: Sequence[CellPlan]) -> bool:
+        """Whether it would be the first of its workload on the GPU."""
+        work = cell.key.on(EAGER)
+        has_begun = work in self._bytes or any(other.key.on(EAGER) == work for other in running)
+        return cell.device != "cpu" and not has_begun
 
     def _fits(self, cell: CellPlan, taken: float) -> bool:
         own = self._need(cell)
@@ -96,7 +114,8 @@ class CellQueue:
         """The GPU memory to set aside for a cell, or None if its workload has yet to run."""
         if cell.device == "cpu":
             return 0
-        measured = self._bytes.get(cell.key.on(EAGER))
+        work = cell.key.on(EAGER)
+        measured = self._bytes.get(work, self._expected_bytes.get(work))
         if measured is None:
             return None
         return measured * _graph_factor(cell) * _MARGIN + _CONTEXT_BYTES

@@ -18,6 +18,8 @@ from pathlib import Path
 from compiletui.errors import InputError
 from compiletui.machine import usable_cores
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
+from compiletui.profiling.capture.device import nvml
+from compiletui.profiling.capture.device.footprints import Footprints
 from compiletui.profiling.capture.process import caches, processes, turns, worker
 from compiletui.profiling.capture.process.admission import CellQueue
 from compiletui.profiling.capture.process.assignment import Assignment
@@ -49,6 +51,8 @@ class Sweep:
             elif state.status.measured:
                 self._queue.learn(cell, state.gpu_memory)
                 has_answer |= not cell.is_control
+        self._footprints = Footprints(cache, plan.directory)
+        self._expect_earlier_memory()
         self._workers: list[WorkerProcess] = []
         lock = DeviceLock(device_lock(cache, plan.cells[0].device))
         self._turns = turns.Turns(lock, has_answer)
@@ -73,6 +77,17 @@ class Sweep:
                 use.damaged |= self._reap()
             use.damaged |= bool(self._workers)
             self._cancel()
+        for work, reserved_bytes in self._queue.measured_bytes.items():
+            self._footprints.write(work, reserved_bytes)
+
+    def _expect_earlier_memory(self) -> None:
+        device = self._plan.cells[0].device
+        if device == "cpu":
+            return
+        works = {cell.key.on(EAGER) for cell in self._queue.cells} - {*self._queue.measured_bytes}
+        earlier = {work: known for work in works if (known := self._footprints.read(work))}
+        if earlier and (free_bytes := nvml.free_bytes(device)):
+            self._queue.expect(earlier, free_bytes)
 
     def _on_signal(self, *_: object) -> None:
         self._signalled = True
