@@ -7,6 +7,7 @@ import gzip
 
 import pytest
 
+from compiletui.profiling.analysis.findings.compiler import recompile_advice
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests import staging
@@ -92,6 +93,29 @@ def test_a_tiny_step_is_bound_by_its_wrapper(found):
 def test_changing_sizes_come_with_a_cell_to_try(found):
     (row,) = found("sizes", "recompile")
     assert row["try_backend"] == "inductor+dynamic=true"
+
+
+@pytest.mark.parametrize(
+    ("guard", "words"),
+    [
+        ("tensor 'x' dtype mismatch. expected Float, actual BFloat16", "Each dtype"),
+        ("tensor 'x' stride mismatch at index 0. expected 4, actual 1", "memory layout"),
+        ("tensor 'x' rank mismatch. expected 2, actual 1", "number of dimensions"),
+        ("tensor 'x' size mismatch at index 0. expected 4, actual 3", "any size"),
+        ("tensor 'm.bias' size mismatch at index 0. expected 4, actual 5", "even with dynamic"),
+        ("2 <= x.size()[0]", "Pad them"),
+        ("tensor 'x' requires_grad mismatch. expected requires_grad=0", "compiles once"),
+        ("GLOBAL_STATE changed: grad_mode", "compiles once"),
+        ("m.training == True", "compiles once"),
+        ("len(l) == 1", "Each length"),
+        ("n == 2.5", "number as a tensor"),
+        ("hit the recompile limit of 8; new cases run eager: self.step == 7", "number as a tensor"),
+        ("n == 'a'", "what that guard tests"),
+        ("expected type of 'x' to be <class 'torch.Tensor'>, but found", "what that guard tests"),
+    ],
+)
+def test_the_advice_on_a_recompile_fits_the_guard_that_failed(guard, words):
+    assert words in recompile_advice(guard)
 
 
 def test_an_erratic_backend_is_noisy(sweep, file):

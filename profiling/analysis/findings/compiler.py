@@ -1,5 +1,6 @@
 """Findings about what the compiler did not, or could not, take over."""
 
+import re
 from collections.abc import Iterator
 
 from compiletui.profiling.analysis.explain.break_changes import event_changes
@@ -19,6 +20,26 @@ _BREAK_ADVICE = {
         "Use a mask of fixed shape, or set torch._dynamo.config.capture_dynamic_output_shape_ops."
     ),
 }
+_ANY_SIZE = "Compile for any size from the start, with dynamic=True or mark_dynamic."
+_RECOMPILE_ADVICE = {
+    r"(weight|bias)' size mismatch": (
+        "Modules with weights of different shapes each need a graph, even with dynamic=True."
+    ),
+    r"size mismatch": _ANY_SIZE,
+    r"\.size\(\)\[": "The sizes left the range that was compiled for. Pad them to a few fixed ones.",
+    r"dtype mismatch": (
+        "Each dtype needs a graph of its own. Under autocast, one block may get float32 and "
+        "another a lower precision; compiling the module around them avoids that."
+    ),
+    r"stride mismatch": "Pass the tensor in one memory layout, such as with .contiguous().",
+    r"rank mismatch": "Pass the tensor with the same number of dimensions in every call.",
+    r"requires_grad mismatch|GLOBAL_STATE changed|\.training ==": (
+        "Each mode of autograd, autocast or train() needs a graph of its own, which compiles once."
+    ),
+    r"\blen\(": "Each length needs a graph of its own. Stack the items into one tensor.",
+    r" == -?\d[\d.e+-]*$": "Pass the changing number as a tensor, or keep it out of the function.",
+}
+"""The first pattern that matches the failed guard applies."""
 
 
 def graph_break(evidence: Evidence) -> Iterator[Finding]:
@@ -66,15 +87,15 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
         f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s, "
         f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
     )
-    if "size mismatch" in worst.reason:
-        advice = "Compile for any size from the start, with dynamic=True or mark_dynamic."
-        try_backend = evidence.with_option("dynamic", True)
-    else:
-        advice, try_backend = (
-            "Pass the changing value as a tensor, or keep it out of the function.",
-            None,
-        )
+    advice = recompile_advice(worst.reason)
+    try_backend = evidence.with_option("dynamic", True) if advice == _ANY_SIZE else None
     yield Finding("recompile", message, stake, advice, worst.location, try_backend)
+
+
+def recompile_advice(guard: str) -> str:
+    """What to do about a failed guard, given in Dynamo's words."""
+    fitting = (text for pattern, text in _RECOMPILE_ADVICE.items() if re.search(pattern, guard))
+    return next(fitting, "Keep what that guard tests the same, or out of the compiled function.")
 
 
 def _own_events(evidence: Evidence, kind: EventKind) -> list[CompileEvent]:
