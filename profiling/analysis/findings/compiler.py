@@ -26,7 +26,7 @@ _RECOMPILE_ADVICE = {
         "Modules with weights of different shapes each need a graph, even with dynamic=True."
     ),
     r"size mismatch": _ANY_SIZE,
-    r"\.size\(\)\[": "The sizes left the range that was compiled for. Pad them to a few fixed ones.",
+    r"\.size\(\)\[": "Sizes left the range that was compiled for. Pad them to a few fixed ones.",
     r"dtype mismatch": (
         "Each dtype needs a graph of its own. Under autocast, one block may get float32 and "
         "another a lower precision; compiling the module around them avoids that."
