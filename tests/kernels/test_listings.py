@@ -87,3 +87,5 @@ async def test_the_kernels_page_shows_them_beside_the_source(kernel, tmp_path):
         assert any(LOAD in line and "tt." in line for line in user.lines)
         await user.press("f f f")
         await user.sees("SASS", "LDG")
+        await user.press("?")
+        await user.sees("Triton counts local arrays too")

@@ -31,6 +31,7 @@ class CompiledTab(Tab):
 
     def __init__(self, subject: Subject, side: Side, name: str) -> None:
         self.text = Document("Compiled code")
+        self.text.terms = [(each.title, each.help) for each in inside.CONFIG_COLUMNS if each.title]
         super().__init__("Compiled", self.text)
         self._profile, self._kernel_name = subject.profile(side), name
         self._kernel: TritonKernel | None = None

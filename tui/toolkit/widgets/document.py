@@ -19,6 +19,8 @@ class Document(ScrollingPane):
         self.top = 0
         self.raw: str | None = None
         """What `y` copies, where that is not simply the lines."""
+        self.terms: list[tuple[str, str]] = []
+        """What the help explains, such as the columns of a table in the text."""
         self._content: Content = lambda width: []
         self._wrapped: tuple[int, list[Line]] | None = None
         self._needle = ""
@@ -27,6 +29,9 @@ class Document(ScrollingPane):
     def show(self, content: Content, raw: str | None = None, top: int = 0) -> None:
         self._content, self._wrapped, self.placeholder = content, None, None
         self.raw, self.top = raw, top
+
+    def legend(self) -> list[tuple[str, str]]:
+        return self.terms
 
     def lines_at(self, width: int) -> list[Line]:
         if self._wrapped is None or self._wrapped[0] != width:
