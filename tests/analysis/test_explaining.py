@@ -142,6 +142,13 @@ def test_the_sentence_names_the_largest_gain_and_the_largest_loss():
     )
 
 
+def test_the_sentence_names_two_gains_of_like_size():
+    run = recorded("gpt-deep")
+    said = RunSource(run).cell_view("why", cell_of(run, "inductor")).caption
+    assert "less CPU overhead saved" in said
+    assert ", and fusion saved" in said
+
+
 @pytest.mark.parametrize(
     ("on_gpu", "ratio", "is_named"), [(False, 1.15, False), (False, 1.5, True), (True, 1.15, True)]
 )

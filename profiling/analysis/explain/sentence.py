@@ -17,6 +17,8 @@ from compiletui.profiling.speedup import Verdict
 
 _NOTABLE = 0.02
 """The share of the longer step that a gain or a loss must reach to be named."""
+_COMPARABLE = 0.5
+"""The share of the main effect from which a second one in its direction is named too."""
 _NEVER_FUSED = (
     *LIBRARY_KINDS.values(),
     causes.UNMATCHED,
@@ -52,16 +54,16 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = _NOTABLE * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
-    # The timing confirms the main effect. Only the profiles show the opposite one.
-    main, opposite = effects[0], [effect for effect in effects if not effect.may_be_noise][-1]
-    offset = f", and {opposite}" if -direction * opposite.delta_us >= least_us else ""
+    # The timing confirms the main effect. Only the profiles show the others.
+    main, *others = effects
+    besides = _worth_adding(main, [each for each in others if not each.may_be_noise], least_us)
     if gain.verdict is Verdict.NOISE:
         interval = f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x)"
         work = f"from {duration(before.busy_us)} to {duration(after.busy_us)}"
         return f"{interval}; {comparison.after.trace.clock} goes {work}."
     verdict = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
     # A neighbour's turns on the GPU look like time spent waiting for the host.
-    blames_host = host_effect is main or (host_effect is opposite and bool(offset))
+    blames_host = host_effect is main or host_effect is besides
     if comparison.kernels_disturbed or (comparison.shared_gpu and blames_host):
         return f"{verdict}, for an unknown reason: other processes were using the GPU."
     # Only a GPU's kernel times hold still when the host's speed changes.
@@ -73,7 +75,17 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
         )
     if direction * main.delta_us <= 0:
         return f"{verdict}, for a reason that the profiles do not show."
-    return f"{verdict}: {main}{offset}."
+    return f"{verdict}: {main}, and {besides}." if besides else f"{verdict}: {main}."
+
+
+def _worth_adding(main: _Effect, others: list[_Effect], least_us: float) -> _Effect | None:
+    """The largest opposite effect or, without one, a second that is comparable to the main one."""
+    notable = [effect for effect in others if abs(effect.delta_us) >= least_us]
+    opposite = [effect for effect in notable if effect.delta_us * main.delta_us < 0]
+    comparable = [
+        each for each in notable if abs(each.delta_us) >= _COMPARABLE * abs(main.delta_us)
+    ]
+    return max(opposite or comparable, key=lambda effect: abs(effect.delta_us), default=None)
 
 
 def _is_repeat(comparison: Comparison) -> bool:
