@@ -18,6 +18,7 @@ _OUR_FOLDERS = {
 }
 """Where our own code is, in a checkout or installed, and what each folder is called in a run."""
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _MACHINERY = ("torch/", "triton/", "functorch/", "sympy/", "typing_extensions.py")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
@@ -30,13 +31,15 @@ def is_model_code(filename: str) -> bool:
     """
     if not filename.lower().endswith(".py") or filename.startswith("<"):
         return False
+    if filename.startswith(_STANDARD_LIBRARY) and not is_installed(filename):
+        return False
     name = public_name(filename)
     if name.startswith("compiletui/"):
         return name.startswith("compiletui/workloads/builders/")
     if is_installed(filename):
         return not name.startswith(_MACHINERY)
     torch_folder = Path(sys.modules["torch"].__path__[0])
-    folders = (sysconfig.get_path("stdlib"), torch_folder, os.getenv("TORCHINDUCTOR_CACHE_DIR"))
+    folders = (torch_folder, os.getenv("TORCHINDUCTOR_CACHE_DIR"))
     return not any(Path(filename).is_relative_to(folder) for folder in folders if folder)
 
 

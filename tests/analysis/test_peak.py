@@ -46,6 +46,12 @@ MODELS = """
         layers = nn.Sequential(*(Block() for _ in range(4)))
         return nn.Sequential(OrderedDict(layers=layers)), torch.randn(1024, 32)
 
+    def frozen():
+        import gc
+        built = blocks()
+        gc.freeze()
+        return built
+
     def chain():
         widths = {"a": 64, "b": 64, "c": 64, "head": 512}
         layers = {name: nn.Linear(64, width, False) for name, width in widths.items()}
@@ -102,6 +108,13 @@ def test_compiling_saves_the_activations_that_it_recomputes(training):
     assert "(eager, in the backward pass of layers.*)" in view.caption
     assert view.caption.endswith("MiB less for activations.")
     assert codes(view) == []
+
+
+def test_a_workload_that_freezes_the_garbage_collector_has_the_same_peak(sweep, file, training):
+    run = sweep(f"{file}:frozen", params={"mode": "train", "optimizer": "adamw"})
+    views = (peak_view(each, "aot_eager") for each in (run, training))
+    frozen, usual = (sizes(view, "after_bytes") for view in views)
+    assert frozen == usual
 
 
 @pytest.mark.parametrize("backend", ["inductor", "aot_eager"])

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import gc
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -14,6 +15,8 @@ from compiletui.profiling.capture.hooks.tensors import buffer_table, parameter_t
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.recorder.module_paths import ModulePaths
 from compiletui.profiling.records.allocations import KnownTensor, Use
+
+OwnerReference = weakref.ref[nn.Module | torch.optim.Optimizer]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class HeldMemory:
     inputs: Sequence[Tensor] = ()
     harness_bytes: int = 0
     """GPU memory that the measured code does not need, such as saved copies of its weights."""
+    owners: Sequence[OwnerReference] | None = None
+    """The modules and optimizers. Without them, every object of the process is searched."""
 
 
 class KnownTensors:
@@ -47,7 +52,10 @@ class KnownTensors:
 
     def start(self) -> None:
         """Notes what exists now, and from now on each gradient as it is computed and stored."""
-        modules, optimizers = _live_modules_and_optimizers()
+        known = self._held.owners
+        owners = [reference() for reference in (_all_owners() if known is None else known)]
+        modules = [each for each in owners if isinstance(each, nn.Module)]
+        optimizers = [each for each in owners if isinstance(each, torch.optim.Optimizer)]
         given = [*self._held.weights, *self._held.inputs]
         leaves = {id(tensor): tensor for tensor in given if tensor.is_leaf}
         for module in modules:
@@ -121,8 +129,17 @@ class KnownTensors:
                 yield storage
 
 
-def _live_modules_and_optimizers() -> tuple[list[nn.Module], list[torch.optim.Optimizer]]:
-    # Frozen objects are not listed. Timing freezes them, and so do many training scripts.
+def unfrozen_owners(modules: Iterable[nn.Module]) -> list[OwnerReference] | None:
+    """The modules and optimizers that were made since the garbage collector was last frozen.
+
+    None if one of `modules` is missing, since the code that made them must then have frozen it.
+    """
+    owners = _owners_among(gc.get_objects())
+    return owners if set(map(id, modules)) <= {id(owner()) for owner in owners} else None
+
+
+def _all_owners() -> list[OwnerReference]:
+    # Frozen objects are not listed, and many training scripts freeze theirs.
     was_frozen = gc.get_freeze_count() > 0
     if was_frozen:
         gc.collect()
@@ -130,11 +147,13 @@ def _live_modules_and_optimizers() -> tuple[list[nn.Module], list[torch.optim.Op
     objects = gc.get_objects()
     if was_frozen:
         gc.freeze()
+    return _owners_among(objects)
+
+
+def _owners_among(objects: list[Any]) -> list[OwnerReference]:
     # `isinstance` would ask each object for its `__class__`, which wakes lazy proxies.
     wanted = nn.Module, torch.optim.Optimizer
-    found = [each for each in objects if issubclass(type(each), wanted)]
-    modules = [each for each in found if isinstance(each, nn.Module)]
-    return modules, [each for each in found if isinstance(each, torch.optim.Optimizer)]
+    return [weakref.ref(each) for each in objects if issubclass(type(each), wanted)]
 
 
 def _parameters(module: nn.Module) -> list[Tensor]:

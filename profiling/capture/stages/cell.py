@@ -20,6 +20,7 @@ from compiletui.profiling.capture.model.warmup import StartingState
 from compiletui.profiling.capture.process import pauses
 from compiletui.profiling.capture.process.assignment import Assignment, Progress
 from compiletui.profiling.capture.process.locks import LockMode
+from compiletui.profiling.capture.recorder.known_tensors import OwnerReference, unfrozen_owners
 from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.capture.stages import memory, profile, shapes, timing
 from compiletui.profiling.capture.stages.compile import seconds_for, settle
@@ -83,13 +84,15 @@ class CellMeasurement:
         inductor.stop_compile_workers()
         if not self._on_gpu:
             memory.keep_freed_pages()
+        # Timing freezes these, among the far more numerous objects that the runner imported.
+        owners = unfrozen_owners(self._subject.modules.values()) if settings.profile else None
         self._enter("timing", LockMode.EXCLUSIVE)
         backend, times = self._time(backend)
         self._folder.timing.write(times)
         self._write_compilation(compiled, compilation)
         if settings.profile:
             with self._progress.optional("no-profile"):
-                self._profile(backend, times)
+                self._profile(backend, times, owners)
         return check
 
     def _enter(self, phase: str, mode: LockMode) -> None:
@@ -200,7 +203,7 @@ class CellMeasurement:
             inputs=inputs,
         )
 
-    def _profile(self, backend: Step, times: Timing) -> None:
+    def _profile(self, backend: Step, times: Timing, owners: list[OwnerReference] | None) -> None:
         def restore() -> None:
             self._start.restore()
             # Switching sides may copy tensors, which is no part of the step.
@@ -221,7 +224,7 @@ class CellMeasurement:
         steps.save_totals(folder)
         with self._progress.optional("no-labels"):
             harness_bytes = self._harness_bytes()
-            profile.labelled(self._recorder, backend, restore, harness_bytes).save(folder)
+            profile.labelled(self._recorder, backend, restore, harness_bytes, owners).save(folder)
         if not self._on_gpu:
             eager = replace(times.eager, peak_bytes=memory.cpu_peak(self._eager))
             ours = replace(times.backend, peak_bytes=self._backend_peak(memory.cpu_peak, backend))

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from compiletui.profiling.capture.model.step import Step
-from compiletui.profiling.capture.recorder.known_tensors import HeldMemory
+from compiletui.profiling.capture.recorder.known_tensors import HeldMemory, OwnerReference
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
 from compiletui.profiling.capture.stages import memory
@@ -40,7 +40,11 @@ def profiled(
 
 
 def labelled(
-    recorder: Recorder, step: Step, restore: Callable[[], None], harness_bytes: int = 0
+    recorder: Recorder,
+    step: Step,
+    restore: Callable[[], None],
+    harness_bytes: int = 0,
+    owners: Sequence[OwnerReference] | None = None,
 ) -> LabelledSteps:
     """Labels one step for each input."""
     subject = step.subject
@@ -51,7 +55,7 @@ def labelled(
         _input_count(step),
         modules=subject.modules,
         trained=subject.trained.values(),
-        held=HeldMemory(list(subject.weights.values()), inputs, harness_bytes),
+        held=HeldMemory(list(subject.weights.values()), inputs, harness_bytes, owners),
     )
     _run(step, steps)
     return steps
