@@ -21,7 +21,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	cd $(INSTALLED) && $(abspath $(BIN))/lint-imports ../../pyproject.toml
 
+# The tests start many Pythons, which save no bytecode where PYTHONDONTWRITEBYTECODE is set.
 test: $(READY)
+	@$(BIN)/python -m compileall -q $(PACKAGE)
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 # The first set times things, so it needs the GPU to itself. The second set times nothing.

@@ -20,7 +20,7 @@ from compiletui.profiling.tuning.tuner import Tuner
 from tests.support import cell_of, until, write_file
 
 MODELS = Path(__file__).with_name("models.py")
-QUICK = {"compiler": "aot_eager", "timing_s": 0.05}
+QUICK = {"compiler": "aot_eager", "timing_s": 0.15}
 
 
 def request_for(name, fault=None, **more):
