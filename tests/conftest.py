@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,11 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.environ["COMPILETUI_HOME"] = str(Path(folder.name) / "home")
+
+
+def pytest_collection_finish():
+    """Every later garbage collection then skips what torch and the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
