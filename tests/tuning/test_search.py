@@ -327,6 +327,12 @@ def test_of_candidates_that_tie_the_simplest_wins():
     assert Ranking(results[:3], Goal()).winner.candidate.backend == "inductor"
 
 
+def test_a_fused_optimizer_wins_a_tie_with_a_compiled_one():
+    fused = Result(Candidate.of("inductor", {"optimizer": "adamw-fused"}), measured(1.503))
+    compiled = Result(Candidate.of("inductor+optimizer=true"), measured(1.511))
+    assert Ranking([Result(BASELINE, measured(1)), compiled, fused], Goal()).winner is fused
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_search_ends_with_a_winner_that_qualifies(seed):
     generator, truths = random.Random(seed), {}

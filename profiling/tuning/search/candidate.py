@@ -30,7 +30,8 @@ _MODES = {
     (False, True): "max-autotune-no-cudagraphs",
 }
 """Inductor's modes, by whether they use CUDA graphs and whether they autotune."""
-_COMPLEXITY = {SCOPE: 0.5, AUTOTUNE: 2, MATMUL: 2, AUTOCAST: 3}
+_COMPLEXITY = {SCOPE: 0.5, COMPILED_OPTIMIZER: 1.5, AUTOTUNE: 2, MATMUL: 2, AUTOCAST: 3}
+"""Any other setting counts as 1."""
 _COMPILER_COMPLEXITY: dict[Value, float] = {EAGER: 0, AS_WRITTEN: 0.1, "inductor": 1.5}
 _OPTIMIZER_TITLES = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 _TITLES = {
