@@ -189,6 +189,15 @@ def test_a_slower_call_says_what_differs_and_its_advice_cures_it(run, file):
     assert finding(run, "slower-call", row["try_backend"]) == []
 
 
+def test_a_slower_call_counts_its_backward_pass_when_matched_by_order(sweep, file):
+    run = sweep(file, backends=["aot_eager"], params={"mode": "train"})
+    row, *_ = finding(run, "slower-call", "aot_eager")
+    rows = frame_of(run, "delta", "aot_eager")
+    attention = rows[rows["label"].str.contains("scaled_dot_product")]
+    assert set(attention["phase"]) == {"forward", "backward"}
+    assert row["at_stake_us"] == pytest.approx(attention["delta_us"].sum(), rel=0.1)
+
+
 def test_library_calls_outside_the_compiled_blocks_are_no_fallback(run):
     for row in finding(run, "eager-fallback", "inductor+scope=blocks"):
         assert "graph break" not in row["advice"]

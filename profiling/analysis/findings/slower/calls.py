@@ -1,13 +1,13 @@
 """The finding that the same library call takes longer when compiled, and what differs about it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from compiletui.profiling.analysis.attribution.labelled_step import library_calls
-from compiletui.profiling.analysis.attribution.model import Attribution, Unit
+from compiletui.profiling.analysis.attribution.model import Attribution, Unit, UnitKind, library_of
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import arguments
 from compiletui.profiling.analysis.findings.slower.common import (
@@ -77,7 +77,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
 def _calls_by_line(matching: Matching) -> dict[tuple[SourceLocation, Family], _Calls]:
     found: dict[tuple[SourceLocation, Family], _Calls] = defaultdict(_Calls)
     for group in matching.groups:
-        before, after = ([unit for unit in units if unit.library] for units in group.sides)
+        before, after = map(_library_units, group.sides)
         # An autotuned template is another implementation, which `slower_template` judges.
         if len(before) != len(after) or any(unit.template for unit in after):
             continue
@@ -88,6 +88,14 @@ def _calls_by_line(matching: Matching) -> dict[tuple[SourceLocation, Family], _C
                 found[line, key.library].pairs.append(pair)
                 found[line, key.library].modules.add(key.location.module)
     return found
+
+
+def _library_units(units: Iterable[Unit]) -> list[Unit]:
+    """Matching by order also gives a call's key to the small operators around it."""
+    found = [unit for unit in units if unit.library]
+    calls = [unit for unit in found if unit.kind is not UnitKind.BY_ORDER or library_of(unit.name)]
+    # A backend with kernels of its own has no ATen names.
+    return calls or found
 
 
 def _difference(matching: Matching, pairs: list[tuple[Unit, Unit]]) -> _Difference:
