@@ -21,6 +21,8 @@ _LIMITS = {"recompile_limit": 8, "accumulated_recompile_limit": 256}
 _MAKE_FX = "from torch.fx.experimental.proxy_tensor import make_fx"
 _SCRIPT = "torch.jit.script(model)"
 _OR_TRACE = "  # or, if that fails, torch.jit.trace(model, inputs)"
+# A scheduler that is made later fails, since it expects `step` to be a method.
+_SCHEDULER = "# With an LR scheduler, make it before this line, and pass lr as a tensor."
 
 # For each backend that does not go through torch.compile: its imports, and its lines.
 _WITHOUT_DYNAMO: dict[str, tuple[list[str], list[str]]] = {
@@ -73,7 +75,7 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     is_plain = not (scope.modules or scope.skipped)
     entry = "model" if is_plain or scope.calls_model else "step"
     imports, compiling = _WITHOUT_DYNAMO.get(choice.name, ([], []))
-    optimizer = _optimizer(choice, params)
+    optimizer = _optimizer(params, choice.compiles_optimizer)
     if choice.backend.dynamo:
         imports, arguments = _compile_arguments(choice, compilation.added_options)
         imports = [*imports, *scope_lines.imports(scope)]
@@ -84,7 +86,7 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
             compiling.append(f"compiled = {compile_call(entry, arguments)}")
         if choice.compiles_optimizer:
             allowed = [each for each in arguments if not each.startswith("fullgraph=")]
-            optimizer.append(f"optimizer.step = {compile_call('optimizer.step', allowed)}")
+            optimizer += [_SCHEDULER, f"optimizer.step = {compile_call('optimizer.step', allowed)}"]
     device_type = plan.device.partition(":")[0]
     marks_steps = choice.cuda_graphs and device_type == "cuda"
     notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
@@ -158,14 +160,17 @@ def _own_compiles(choice: BackendSpec, compilation: Compilation) -> list[str]:
     return [f"# {verb} the code's own compile calls: {places}."] if places else []
 
 
-def _optimizer(choice: BackendSpec, params: Mapping[str, Value]) -> list[str]:
+def _optimizer(params: Mapping[str, Value], is_compiled: bool) -> list[str]:
     """The line that makes the optimizer, where the cell did more than use a plain one."""
     name, _, fused = str(params["optimizer"]).partition("-")
-    matters = fused or choice.compiles_optimizer
-    if params["mode"] != Mode.TRAIN or name not in _OPTIMIZERS or not matters:
+    if params["mode"] != Mode.TRAIN or name not in _OPTIMIZERS or not (fused or is_compiled):
         return []
     arguments = "model.parameters(), fused=True" if fused else "model.parameters()"
-    return [f"optimizer = torch.optim.{_OPTIMIZERS[name]}({arguments})  # with your own settings"]
+    # A second optimizer would silently lose the first one's scheduler and loaded state.
+    return [
+        "# This replaces the line that makes your optimizer. Keep your own arguments.",
+        f"optimizer = torch.optim.{_OPTIMIZERS[name]}({arguments})",
+    ]
 
 
 def _settings(choice: BackendSpec, compilation: Compilation) -> list[str]:

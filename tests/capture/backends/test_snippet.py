@@ -1,4 +1,5 @@
 import copy
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -110,6 +111,21 @@ def test_it_applies_the_cells_settings():
     for tensor in (after["output"], after["inputs"][0], after["model"][0].weight):
         assert tensor.dtype == torch.bfloat16
         assert tensor.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_compiled_optimizer_follows_a_scheduler_that_is_made_where_the_code_says():
+    code = snippet_of(cell("dynamo-eager+optimizer=true", mode="train", optimizer="sgd"))
+    before, after = re.split("# With an LR scheduler, make it before this line.*", code)
+    model = nn.Linear(1, 1, bias=False)
+    variables, start = {"model": model, "inputs": (torch.ones(1),)}, model.weight.item()
+    exec(before.replace("parameters()", "parameters(), lr=torch.tensor(1.0)"), variables)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(variables["optimizer"], 0.5)
+    exec(after, variables)
+    variables["output"].backward()
+    for _ in range(3):
+        variables["optimizer"].step()
+        scheduler.step()
+    assert model.weight.item() == pytest.approx(start - 1 - 0.5 - 0.25)
 
 
 def test_a_workloads_own_meaning_of_a_universal_name_is_left_out():
