@@ -154,6 +154,10 @@ class _Commentator:
                 line = f"{title}: {first.speedup.value:.2f}x"
             else:
                 line = ": ".join(filter(None, (title, first.status, first.error)))
-            if line not in self._said:
-                self._said.add(line)
+            subject = line
+            if entry.cell.plan.in_script and first.speedup and not first.status.finished:
+                # A script's figures are saved as its steps come in, and still move.
+                line, subject = f"{line} so far", f"{title} so far"
+            if subject not in self._said:
+                self._said.add(subject)
                 say(f"[{standings.spent_s or 0:3.0f} s] {line}")

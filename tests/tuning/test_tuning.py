@@ -1,6 +1,7 @@
 """Real tunings of tiny models, with a compiler that takes no time."""
 
 import contextlib
+import re
 import sys
 import time
 import uuid
@@ -184,6 +185,8 @@ def test_a_command_is_tuned_with_its_secret_kept_out_of_the_run(command, tmp_pat
     assert code == 0, error
     assert out.startswith("Best: aot_eager, ")
     assert "timed again in a fresh process" in out
+    figures = re.findall(r"\] aot_eager: [\d.]+x( so far)?$", error, re.MULTILINE)
+    assert figures in ([""], [" so far", ""])
     assert 'model.compile(backend="aot_eager")' in out
     assert run.folder.tuning_log.read_text() == ""
     saved = (path.read_bytes() for path in run.folder.path.rglob("*") if path.is_file())
