@@ -38,6 +38,9 @@ PLAIN = """
 import statistics, sys, time, torch
 sys.path.insert(0, {folder!r})
 import tune_models
+# Without this, torch 2.11 compiles each autotuning choice twice, the second time one by one.
+from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+_set_triton_ptxas_path()
 device = torch.device({device!r})
 torch.manual_seed(0)
 model, inputs = tune_models.{case}(device)
