@@ -3,10 +3,12 @@
 import contextlib
 import math
 import statistics
+from collections.abc import Sequence
 
 from compiletui.errors import InputError
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.records.measurements import Timing
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -44,13 +46,26 @@ def timing_warnings(profile: Profile) -> list[Notice]:
     if profile.plan and profile.plan.is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message))
-    blocks = profile.timing.eager.blocks_us
-    third = max(len(blocks) // 3, 1)
-    drift = statistics.median(blocks[-third:]) / statistics.median(blocks[:third])
-    if max(drift, 1 / drift) > _DRIFT:
-        message = f"eager's own time moved {drift - 1:+.0%} during timing, so trust only the ratio"
-        found.append(Notice("drift", message))
-    return found
+    return found + _drift_warnings(profile.timing)
+
+
+def _drift_warnings(timing: Timing) -> list[Notice]:
+    """Alternation cancels drift only if both sides have it. A CUDA graph does not wait for the
+    host, so when eager slows down, its time stays and its speed-up grows."""
+    eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
+    if max(eager, 1 / eager) <= _DRIFT:
+        return []
+    message = f"eager's own time moved {eager - 1:+.0%} during timing"
+    if abs(math.log(backend)) < abs(math.log(eager / backend)):
+        advice = "so trust the backend's time more than the speed-up"
+        return [Notice("drift", f"{message} and the backend's {backend - 1:+.0%}, {advice}")]
+    return [Notice("drift", f"{message}, so trust only the ratio")]
+
+
+def _drift(blocks_us: Sequence[float]) -> float:
+    """The last third of the samples over the first third."""
+    third = max(len(blocks_us) // 3, 1)
+    return statistics.median(blocks_us[-third:]) / statistics.median(blocks_us[:third])
 
 
 def eager_shift(profile: Profile, other: Profile) -> float:
@@ -66,7 +81,7 @@ def host_shift(profile: Profile, baseline: Profile) -> list[Notice]:
         return []
     message = (
         f"eager took {shift:.2f}x as long beside it as in the {baseline.name} "
-        "cell, so compare speed-ups and not wall times"
+        "cell, so compare speed-ups and not wall times, unless only eager is CPU-bound"
     )
     return [Notice("drift-between-cells", message)]
 
