@@ -178,6 +178,30 @@ def test_only_a_scope_that_fails_with_dynamic_shapes_gets_static_ones(side_by_si
     assert winner.candidate.backend == best
 
 
+@pytest.mark.parametrize("budget_s", [140, 300])
+def test_a_whole_model_that_never_recompiles_does_not_inherit_static_shapes(budget_s):
+    hint = Move({CUDA_GRAPHS: True}, 0.3, "it has the finding host-bound")
+
+    def truth(candidate):
+        speedup = 1.1 if candidate[FUSED_OPTIMIZER] else 1
+        if not candidate[SCOPE]:
+            return Truth(speedup * (1.9 if candidate[CUDA_GRAPHS] else 1.25), 20)
+        speedup *= 1.1 if candidate["dynamic"] is False else 1
+        speedup *= 1.6 if candidate[CUDA_GRAPHS] else 1
+        return Truth(speedup, 20, facts={"recompiles": 6, "hints": (hint,)})
+
+    search = Simulation(job(optimizer="adamw"), world(truth)).run(budget_s)
+    assert search.ranking.winner.candidate.title == "whole model, CUDA graphs, fused AdamW"
+    assert {c["dynamic"] for c in search.results if not c[SCOPE]} == {None}
+
+
+def test_changes_tried_all_at_once_do_not_take_static_shapes_to_another_scope():
+    parent = Candidate.of("inductor+scope=blocks")
+    changes = [{SCOPE: None}, {"dynamic": False}, {CHANNELS_LAST: True}]
+    each = [Proposal(parent.changed(change), "it is a test", parent=parent) for change in changes]
+    assert proposals.all_at_once(each).candidate == parent.changed(changes[0] | changes[2])
+
+
 def test_two_wrong_parts_are_left_out_together():
     def truth(candidate):
         is_cured = {"Mlp", "Norm"} <= set(str(candidate[SKIP]).split("|"))

@@ -46,6 +46,8 @@ _MOST_REPAIRS = 5
 _MOST_COMBINED_UNTESTED = 3
 _OPTIMIZERS = frozenset({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
 """An optimizer is either fused or compiled."""
+_SHAPES = frozenset({SCOPE, "dynamic"})
+"""A recompile in one scope is no reason to set `dynamic` in another."""
 _FIRST = 1.0
 """The gain of a proposal that goes before any other."""
 
@@ -67,8 +69,9 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
     changes: list[Change] = []
     for own in (p.candidate.change_from(parent) for p in proposals if p.parent == parent):
         taken = {COMPILER, AUTOTUNE, SKIP}.union(*changes)
-        if not taken.isdisjoint(_OPTIMIZERS):
-            taken |= _OPTIMIZERS
+        for alternatives in (_OPTIMIZERS, _SHAPES):
+            if not taken.isdisjoint(alternatives):
+                taken |= alternatives
         if taken.isdisjoint(own) and len(changes) < _MOST_COMBINED_UNTESTED:
             changes.append(own)
     if len(changes) < 2:
@@ -174,6 +177,7 @@ class _Search:
         for value, change in sorted(won, key=lambda each: each[0]):
             gain += value - 1 if base.candidate.changed(change) != base.candidate else 0
             combined = combined.changed(change)
+        combined = self._without_needless_dynamic(combined, base.candidate)
         yield Proposal(combined, "it combines the changes that won", gain, base.candidate)
 
     def _from_findings(self) -> Iterator[Proposal]:
@@ -258,11 +262,21 @@ class _Search:
         default = ScopeName.MODEL if self._job.is_script else ScopeName.WHOLE
         if candidate[SCOPE] == default:
             candidate = candidate.changed({SCOPE: None})
-        # Blocks of different widths may need static shapes where the whole model does not.
-        static_scopes = {failed[SCOPE] for failed in self._need_static}
-        if parent[SCOPE] in static_scopes and not candidate[SCOPE] and None not in static_scopes:
-            candidate = candidate.changed({"dynamic": None})
+        candidate = self._without_needless_dynamic(candidate, parent)
         return Proposal(candidate, move.why, move.gain, parent)
+
+    def _without_needless_dynamic(self, candidate: Candidate, parent: Candidate) -> Candidate:
+        """Blocks of different widths may need `dynamic` set where the whole model does not."""
+        static_scopes = {failed[SCOPE] for failed in self._need_static}
+        if candidate[SCOPE] or None in static_scopes:
+            return candidate
+        whole_compiles_once = any(
+            result.speedup and not result.recompiles
+            for result in self._compiled
+            if result.candidate[SCOPE] is None and result.candidate["dynamic"] is None
+        )
+        is_needless = whole_compiles_once or parent[SCOPE] in static_scopes
+        return candidate.changed({"dynamic": None}) if is_needless else candidate
 
     def _is_allowed(self, candidate: Candidate) -> bool:
         allowed = self._job.goal.allow
