@@ -23,6 +23,7 @@ _SCRIPT = "torch.jit.script(model)"
 _OR_TRACE = "  # or, if that fails, torch.jit.trace(model, inputs)"
 # A scheduler that is made later fails, since it expects `step` to be a method.
 _SCHEDULER = "# With an LR scheduler, make it before this line, and pass lr as a tensor."
+_PTXAS = "# On torch 2.11, set TRITON_PTXAS_PATH to torch/bin/ptxas, or compiling is slow."
 
 # For each backend that does not go through torch.compile: its imports, and its lines.
 _WITHOUT_DYNAMO: dict[str, tuple[list[str], list[str]]] = {
@@ -90,6 +91,8 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     device_type = plan.device.partition(":")[0]
     marks_steps = choice.cuda_graphs and device_type == "cuda"
     notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
+    if choice.autotunes and device_type == "cuda":
+        notes.append(_PTXAS)
     if plan.in_script:
         once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
         if not once:

@@ -103,6 +103,12 @@ def test_a_scripts_lines_accumulate_gradients_under_cuda_graphs():
         torch.testing.assert_close(variables["model"].weight.grad, eager.weight.grad)
 
 
+def test_only_autotuning_on_a_gpu_is_told_how_to_compile_as_fast_as_the_cell_did():
+    assert "TRITON_PTXAS_PATH" in snippet_of(cell("max-autotune", "cuda:0"))
+    assert "TRITON_PTXAS_PATH" not in snippet_of(cell("max-autotune"))
+    assert "TRITON_PTXAS_PATH" not in snippet_of(cell("inductor", "cuda:0"))
+
+
 def test_it_applies_the_cells_settings():
     settings = {"matmul": "high", "threads": 2, "dtype": "bfloat16", "channels_last": True}
     after = pasted(cell("dynamo-eager", mode="train", **settings))
