@@ -23,7 +23,10 @@ _SCRIPT = "torch.jit.script(model)"
 _OR_TRACE = "  # or, if that fails, torch.jit.trace(model, inputs)"
 # A scheduler that is made later fails, since it expects `step` to be a method.
 _SCHEDULER = "# With an LR scheduler, make it before this line, and pass lr as a tensor."
-_PTXAS = "# On torch 2.11, set TRITON_PTXAS_PATH to torch/bin/ptxas, or compiling is slow."
+_PTXAS = (
+    "# On torch 2.11, autotuning takes far longer unless TRITON_PTXAS_PATH is",
+    "# set to bin/ptxas in torch's folder.",
+)
 
 # For each backend that does not go through torch.compile: its imports, and its lines.
 _WITHOUT_DYNAMO: dict[str, tuple[list[str], list[str]]] = {
@@ -92,7 +95,7 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     marks_steps = choice.cuda_graphs and device_type == "cuda"
     notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
     if choice.autotunes and device_type == "cuda":
-        notes.append(_PTXAS)
+        notes += _PTXAS
     if plan.in_script:
         once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
         if not once:
@@ -171,7 +174,7 @@ def _optimizer(params: Mapping[str, Value], is_compiled: bool) -> list[str]:
     arguments = "model.parameters(), fused=True" if fused else "model.parameters()"
     # A second optimizer would silently lose the first one's scheduler and loaded state.
     return [
-        "# This replaces the line that makes your optimizer. Keep your own arguments.",
+        "# This replaces the line that makes your optimizer. Keep your arguments.",
         f"optimizer = torch.optim.{_OPTIMIZERS[name]}({arguments})",
     ]
 
