@@ -46,7 +46,7 @@ _MOST_REPAIRS = 5
 _MOST_COMBINED_UNTESTED = 3
 _OPTIMIZERS = frozenset({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
 """An optimizer is either fused or compiled."""
-_SHAPES = frozenset({SCOPE, "dynamic"})
+_SCOPE_OR_DYNAMIC = frozenset({SCOPE, "dynamic"})
 """A recompile in one scope is no reason to set `dynamic` in another."""
 _FIRST = 1.0
 """The gain of a proposal that goes before any other."""
@@ -69,7 +69,7 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
     changes: list[Change] = []
     for own in (p.candidate.change_from(parent) for p in proposals if p.parent == parent):
         taken = {COMPILER, AUTOTUNE, SKIP}.union(*changes)
-        for alternatives in (_OPTIMIZERS, _SHAPES):
+        for alternatives in (_OPTIMIZERS, _SCOPE_OR_DYNAMIC):
             if not taken.isdisjoint(alternatives):
                 taken |= alternatives
         if taken.isdisjoint(own) and len(changes) < _MOST_COMBINED_UNTESTED:
@@ -177,8 +177,8 @@ class _Search:
         for value, change in sorted(won, key=lambda each: each[0]):
             gain += value - 1 if base.candidate.changed(change) != base.candidate else 0
             combined = combined.changed(change)
-        combined = self._without_needless_dynamic(combined, base.candidate)
-        yield Proposal(combined, "it combines the changes that won", gain, base.candidate)
+        move = Move(combined.change_from(base.candidate), gain, "it combines the changes that won")
+        yield self._apply(move, base.candidate)
 
     def _from_findings(self) -> Iterator[Proposal]:
         """Any candidate's findings count, if the time at stake could put it in the lead."""
