@@ -3,6 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.analysis import wall_time
@@ -60,6 +61,12 @@ class Standings:
         """The best so far, while the tuning goes on."""
         best = self.ranking.winner
         return next((entry for entry in self.entries if entry.result is best), None)
+
+    @cached_property
+    def ranking_by_step_time(self) -> Ranking:
+        """The ranking if all of eager's drift between processes came from the host."""
+        idle_shares = [entry.trial.idle_share for entry in self.entries]
+        return Ranking(host_speed.by_step_time(self.ranking.results, idle_shares), self.tuning.goal)
 
     @property
     def spent_s(self) -> float | None:

@@ -56,6 +56,60 @@ def test_a_slow_host_does_not_lift_a_gpu_bound_candidate(report, eager_idle, idl
     assert graphed["speedup_high"] == pytest.approx(14), "the interval holds the paired figure"
 
 
+def test_a_winner_that_a_slow_eager_may_have_lifted_is_called_uncertain(report):
+    tuning = (
+        StagedTuning(eager_idle=0.07)
+        .add("reduce-overhead", 1400 / 700, again=1400 / 700, idle=0.02, eager_us=1400)
+        .add("max-autotune", 1000 / 600, idle=0.02)
+    )
+    (best, other, _), warnings = report(tuning)
+    assert (best["backend"], warnings) == ("reduce-overhead", ["ranking-uncertain"])
+    assert other["reason"].startswith(
+        "It would win by step time, but not by speed-up: its step took 600.0 us and the best's "
+        "700.0 us, while eager took 1.00 ms and 1.40 ms beside them."
+    )
+
+
+@pytest.mark.parametrize(
+    ("idle", "eager_us", "reason"),
+    [
+        (0.07, 1200, "It ties with the best by speed-up only: its step took 750.0 us"),
+        (0.07, 1000, "Within noise of the best"),
+        # A CPU-bound candidate slows down with the host, as eager does.
+        (0.5, 1200, "Within noise of the best"),
+    ],
+)
+def test_a_longer_step_is_not_called_noise_because_eager_slowed_too(report, idle, eager_us, reason):
+    tuning = (
+        StagedTuning(eager_idle=0.07)
+        .add("reduce-overhead", 1.6, again=1.6, idle=0.02)
+        .add("max-autotune", 1.6, idle=idle, eager_us=eager_us)
+    )
+    (best, other, _), warnings = report(tuning)
+    assert (best["backend"], warnings) == ("reduce-overhead", [])
+    assert other["reason"].startswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("goal", "facts"),
+    [
+        ({}, {"idle": 0.5}),
+        ({}, {"idle": None}),
+        ({}, {"idle": 0.02, "status": Status.WRONG, "error": "output differs"}),
+        ({"max_memory_bytes": 2 * GIB}, {"idle": 0.02, "peak": 3 * GIB}),
+        ({"steps": 100_000}, {"idle": 0.02, "compile_s": 30.0}),
+    ],
+)
+def test_a_shorter_step_casts_no_doubt_if_it_could_not_win(report, goal, facts):
+    tuning = (
+        StagedTuning(eager_idle=0.07, **goal)
+        .add("reduce-overhead", 1400 / 700, again=1400 / 700, idle=0.02, eager_us=1400)
+        .add("max-autotune", 1000 / 600, **facts)
+    )
+    rows, warnings = report(tuning)
+    assert (rows[0]["backend"], warnings) == ("reduce-overhead", [])
+
+
 def test_each_row_says_why_it_was_tried_and_why_it_lost(report):
     tuning = (
         StagedTuning(max_memory_bytes=2 * GIB)

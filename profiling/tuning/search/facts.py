@@ -130,3 +130,8 @@ class Result:
         """Eager's step in the processes that `speedup` comes from."""
         times = [each.eager_us for each in self.repeats or [self.first] if each.eager_us]
         return statistics.fmean(times) if times else None
+
+    @property
+    def step_us(self) -> float | None:
+        """The step time that goes with `speedup` and `eager_us`."""
+        return self.eager_us / self.speedup.value if self.eager_us and self.speedup else None

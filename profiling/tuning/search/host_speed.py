@@ -24,12 +24,9 @@ It need not be high: a ConvNeXt that was 22% idle took from 30 to 36 ms in diffe
 def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
     """Eager's result comes first. `idle_shares` has the GPU's idle share of each one's step."""
     eager_idle = idle_shares[0] if results else None
-    times = [
-        m.eager_us for result in results for m in (result.first, *result.repeats) if m.eager_us
-    ]
-    if eager_idle is None or eager_idle <= _WAITS_FOR_HOST or not times:
+    eager_us = _median_eager_us(results)
+    if eager_idle is None or eager_idle <= _WAITS_FOR_HOST or eager_us is None:
         return list(results)
-    eager_us = statistics.median(times)
     eager, *others = results
     return [
         replace(eager, first=replace(eager.first, eager_us=eager_us)),
@@ -38,6 +35,29 @@ def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -
             for result, idle in zip(others, idle_shares[1:], strict=True)
         ),
     ]
+
+
+def by_step_time(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
+    """Compares every GPU-bound candidate with eager's median time, however busy eager kept the GPU.
+
+    An eager that is only 7% idle can still become CPU-bound when the host slows down. But its
+    time also moves with the GPU's clock, which only the paired figures cancel. So this does not
+    choose the winner. It shows where the choice depends on which of the two drifted.
+    """
+    eager_us = _median_eager_us(results)
+    if eager_us is None:
+        return list(results)
+    return [
+        _over(eager_us, result) if idle is not None and idle <= _WAITS_FOR_HOST else result
+        for result, idle in zip(results, idle_shares, strict=True)
+    ]
+
+
+def _median_eager_us(results: Sequence[Result]) -> float | None:
+    times = [
+        m.eager_us for result in results for m in (result.first, *result.repeats) if m.eager_us
+    ]
+    return statistics.median(times) if times else None
 
 
 def _over(eager_us: float, result: Result) -> Result:

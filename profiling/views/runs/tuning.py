@@ -9,13 +9,14 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.tuning import drift
 from compiletui.profiling.tuning.search.candidate import AUTOCAST
 from compiletui.profiling.tuning.search.facts import Result
 from compiletui.profiling.tuning.search.ranking import Ranking
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.views.cells.snippet import snippet_of
 from compiletui.profiling.views.table import Column, Kind, View
-from compiletui.profiling.views.units import seconds, size
+from compiletui.profiling.views.units import duration, seconds, size
 from compiletui.workloads.parameters import Mode
 
 COLUMNS = (
@@ -109,7 +110,7 @@ def _reason(entry: TriedCandidate, standings: Standings) -> str:
         if not standings.stage.has_ended:
             outcome = f"so far, {outcome}"
     else:
-        outcome = _why_it_lost(result, ranking)
+        outcome = _why_it_lost(result, standings)
         is_slower = ranking.winner and result.speedup and not ranking.ties(ranking.winner, result)
         if entry.trial.diagnosis and is_slower:
             outcome += f". {entry.trial.diagnosis.rstrip('.')}"
@@ -128,7 +129,8 @@ def _why_it_won(result: Result, ranking: Ranking) -> str:
     return "the simplest of those that tie for best" if is_tied else "the best that qualifies"
 
 
-def _why_it_lost(result: Result, ranking: Ranking) -> str:
+def _why_it_lost(result: Result, standings: Standings) -> str:
+    ranking = standings.ranking
     merit, winner, limit = ranking.merit(result), ranking.winner, ranking.goal.max_memory_bytes
     if merit is None:
         when = " when it was timed again" if result.decisive is not result.first else ""
@@ -154,11 +156,31 @@ def _why_it_lost(result: Result, ranking: Ranking) -> str:
     if winner is None or winner is ranking.baseline or merit.verdict is not Verdict.FASTER:
         is_slower = merit.verdict is Verdict.SLOWER
         return f"{1 / merit.value:.2f}x slower than eager" if is_slower else "within noise of eager"
+    return _against_the_winner(result, winner, standings)
+
+
+def _against_the_winner(result: Result, winner: Result, standings: Standings) -> str:
+    ranking = standings.ranking
+    if result is drift.winner_by_step_time(standings):
+        return f"it would win by step time, but not by speed-up: {_step_times(result, winner)}"
     if not ranking.ties(winner, result):
-        return f"the best is {ranking.score(winner) / merit.value:.2f}x as fast"
+        return f"the best is {ranking.score(winner) / ranking.score(result):.2f}x as fast"
+    if drift.differs_by_step_time(standings, result):
+        return f"it ties with the best by speed-up only: {_step_times(result, winner)}"
     if result.candidate.complexity > winner.candidate.complexity:
         return "within noise of the best, which is simpler"
     return "within noise of the best"
+
+
+def _step_times(result: Result, winner: Result) -> str:
+    step, best, eager, eager_of_best = (
+        duration(micros or 0.0)
+        for micros in (result.step_us, winner.step_us, result.eager_us, winner.eager_us)
+    )
+    return (
+        f"its step took {step} and the best's {best}, "
+        f"while eager took {eager} and {eager_of_best} beside them"
+    )
 
 
 def _caption(standings: Standings) -> str:
@@ -197,6 +219,12 @@ def _warnings(standings: Standings) -> list[Notice]:
             found.append(Notice("needs-loss-scaling", message))
         own = (*winner.cell.state.warnings, *wall_time.timing_warnings(CellProfile(winner.cell)))
         found += [Notice(each.code, f"{title}: {each.message}") for each in dict.fromkeys(own)]
+    if other := drift.winner_by_step_time(standings):
+        message = (
+            f"{other.candidate.title} may be better: {_step_times(other, winner.result)}; "
+            "tune again on a quiet machine, or time both in your job"
+        )
+        found.append(Notice("ranking-uncertain", message))
     unchecked = [r for r in ranking.results if r.unchecked and ranking.beats_eager(r)]
     fastest = max(unchecked, key=ranking.score, default=None)
     if fastest and fastest.speedup and ranking.score(fastest) > ranking.score(winner.result):
