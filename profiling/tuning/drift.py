@@ -6,7 +6,7 @@ from compiletui.profiling.tuning.standings import Standings
 
 
 def differs_by_step_time(standings: Standings, result: Result) -> bool:
-    """Whether step times set it apart from the winner, with eager at another speed beside each."""
+    """Whether it does not tie with the winner by step time, and eager drifted between the two."""
     ranking, by_step = standings.ranking, standings.ranking_by_step_time
     winner = ranking.winner
     # Only timing in alternation can compare a candidate with eager.
@@ -23,7 +23,7 @@ def winner_by_step_time(standings: Standings) -> Result | None:
     """Another candidate that clearly wins if it was the host that drifted, and not the GPU."""
     winner, best = standings.ranking.winner, standings.ranking_by_step_time.winner
     result = standings.ranking.find(best.candidate) if best else None
-    if not (winner and winner.step_us and result and result.step_us):
+    if not (winner and winner.wall_us and result and result.wall_us):
         return None
-    is_shorter = result.step_us < winner.step_us
+    is_shorter = result.wall_us < winner.wall_us
     return result if is_shorter and differs_by_step_time(standings, result) else None

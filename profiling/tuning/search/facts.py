@@ -132,6 +132,6 @@ class Result:
         return statistics.fmean(times) if times else None
 
     @property
-    def step_us(self) -> float | None:
+    def wall_us(self) -> float | None:
         """The step time that goes with `speedup` and `eager_us`."""
         return self.eager_us / self.speedup.value if self.eager_us and self.speedup else None

@@ -38,7 +38,7 @@ def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -
 
 
 def by_step_time(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
-    """Compares every GPU-bound candidate with eager's median time, however busy eager kept the GPU.
+    """Compares every GPU-bound candidate with eager's median time, even if eager is GPU-bound.
 
     An eager that is only 7% idle can still become CPU-bound when the host slows down. But its
     time also moves with the GPU's clock, which only the paired figures cancel. So this does not

@@ -175,7 +175,7 @@ def _against_the_winner(result: Result, winner: Result, standings: Standings) ->
 def _step_times(result: Result, winner: Result) -> str:
     step, best, eager, eager_of_best = (
         duration(micros or 0.0)
-        for micros in (result.step_us, winner.step_us, result.eager_us, winner.eager_us)
+        for micros in (result.wall_us, winner.wall_us, result.eager_us, winner.eager_us)
     )
     return (
         f"its step took {step} and the best's {best}, "
