@@ -94,11 +94,13 @@ class _Narrator:
     """Copies the script's output to stderr, with a line whenever the recording moves on."""
 
     def __init__(self, run: "Run") -> None:
-        self._run, self._copied = run, 0
+        from compiletui.profiling.output.saved import OutputFollower
+
+        self._run, self._output = run, OutputFollower(run.folder.output)
         self._said: set[str] = set()
 
     def __call__(self, cells: "list[Cell]") -> None:
-        self._copy_output()
+        print(self._output.read_new(), end="", file=sys.stderr, flush=True)
         script = self._run.plan.script
         if not (script and script.step):
             return
@@ -113,14 +115,6 @@ class _Narrator:
             if cell.state.status.finished:
                 ending = filter(None, (cell.plan.backend, cell.state.status, cell.state.error))
                 self._say_once(": ".join(ending))
-
-    def _copy_output(self) -> None:
-        if self._run.folder.output.exists():
-            with self._run.folder.output.open("rb") as output:
-                output.seek(self._copied)
-                new = output.read()
-            self._copied += len(new)
-            print(new.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

@@ -8,6 +8,7 @@ import torch
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture import sources
+from compiletui.profiling.masking import text
 
 _LONGEST = 400
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -46,6 +47,7 @@ def cause(error: BaseException) -> str:
         message = f"an operator failed on fake tensors: {fake[1].splitlines()[0]}"
     else:
         message = f"{type(error).__name__}: {_most_informative_line(str(error))}".rstrip(": ")
+    message = text.masked(message)  # A secret that has been cut short would not be recognised.
     if len(message) > _LONGEST:
         message = message[: _LONGEST - 3] + "..."
     return f"{message} ({where})" if where else message

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from compiletui.errors import InputError
+from compiletui.profiling.masking import free_text
 
 T = TypeVar("T")
 
@@ -48,7 +49,8 @@ def decode(kind: type[T], data: bytes) -> T:
 
 
 def save(path: Path, record: Any) -> None:
-    data = encode(record)
+    """Secrets in the record's free text are masked."""
+    data = encode(free_text.masked(record))
     write_atomically(path, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 
 

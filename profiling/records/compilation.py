@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.workloads.parameters import Value
 
@@ -23,7 +24,7 @@ class CompileEvent:
     """One compiled graph, graph break, recompile or skip, with its reason and source line."""
 
     kind: EventKind
-    reason: str
+    reason: FreeText
     file: str | None = None
     line: int | None = None
     region: str | None = None

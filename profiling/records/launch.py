@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiletui.errors import InputError
+from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import RecordFile, RunFolder
 from compiletui.profiling.records.notice import Notice
@@ -81,7 +82,7 @@ class ProcessReport:
     warnings: tuple[Notice, ...] = ()
     status: Status = Status.RUNNING
     """`OK` once everything is measured. `FAILED` and `UNAVAILABLE` come with an `error`."""
-    error: str | None = None
+    error: FreeText | None = None
     error_time: float | None = None
     out_of_memory: bool = False
     exited: bool = False

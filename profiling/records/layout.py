@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from compiletui.profiling import locking
+from compiletui.profiling.output.saved import OutputSpan
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation
@@ -53,6 +54,8 @@ class CellFolder:
         self.trace = path / "trace.json.gz"
         self.labelled_trace = path / "labelled.json.gz"
         self.log = path / "log.txt"
+        self.output_span = RecordFile(path / "output.json", OutputSpan)
+        """A recorded cell has this in place of a log: its part of the run's output."""
         self.time_is_up = path / ".time-is-up"
         """Creating this file makes the runner end the cell as timed out. Its text says why."""
         self.paused = path / ".paused"
@@ -63,7 +66,7 @@ class CellFolder:
         if not number:
             return self
         folder = CellFolder(self.path / "ranks" / str(number))
-        folder.bisection = self.bisection
+        folder.bisection, folder.output_span = self.bisection, self.output_span
         folder.state, folder.log, folder.limits = self.state, self.log, self.limits
         return folder
 
@@ -81,7 +84,9 @@ class RunFolder:
         self.cancel = path / ".cancel"
         """Creating this file asks the runner to stop."""
         self.output = path / "output.txt"
-        """Everything that a recorded command printed."""
+        """What a recorded command printed."""
+        self.command_pad = path / ".command-pad"
+        """Random bytes, without which the command that is kept outside the run cannot be read."""
         self.launches = path / ".launches"
         self.tuning = RecordFile(path / "tuning.json", Tuning)
         self.tuning_log = path / "tuner.txt"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from compiletui.profiling.masking.free_text import FreeText
+
 
 class Outcome(StrEnum):
     """Whether a backend's results matched eager's."""
@@ -29,7 +31,7 @@ class TensorCheck:
     error: float | None = None
     """Relative to the tensor's norm. None if the difference has no size, as with another shape."""
     allowed: float | None = None
-    reason: str | None = None
+    reason: FreeText | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Check:
     """The result of the correctness check, which compares a backend's tensors with eager's."""
 
     outcome: Outcome
-    reason: str | None = None
+    reason: FreeText | None = None
     max_error: float | None = None
     """The largest relative error of any tensor: the norm of its error divided by its own norm."""
     worst: str | None = None

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from compiletui.profiling.masking.free_text import FreeText
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -10,7 +12,7 @@ class Notice:
 
     code: str
     """A stable, hyphenated name that programs may match on."""
-    message: str
+    message: FreeText
     """One sentence: what happened and, where there is one, what to do about it."""
 
     @property

@@ -8,8 +8,6 @@ from compiletui.workloads.parameters import Value, spell, with_defaults
 
 FORMAT = 1
 """The run folder's version. It rises only for a change that older readers would misread."""
-MASK = "***"
-"""What stands in a saved command, and in its output, for a token or a password."""
 
 
 @dataclass(frozen=True)

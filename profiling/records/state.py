@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.notice import Notice
 
 
@@ -48,7 +49,7 @@ class CellState:
     """This and the two times below are seconds since the epoch."""
     phase_started: float | None = None
     finished: float | None = None
-    error: str | None = None
+    error: FreeText | None = None
     """One line that names the cause of a failure. The cell's log has the details."""
     out_of_memory: bool = False
     warnings: tuple[Notice, ...] = ()

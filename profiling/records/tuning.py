@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from compiletui.profiling.masking.free_text import FreeText
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -66,5 +68,5 @@ class Tuning:
     finals: int = 0
     """How many times finalists were timed again. Each time is a run inside `finals/`."""
     stage: TuningStage = TuningStage.SEARCHING
-    error: str | None = None
+    error: FreeText | None = None
     finished: float | None = None

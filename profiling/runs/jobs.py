@@ -3,6 +3,7 @@
 `run_job` is the only place where such a job starts. `capture/jobs/` has the other side.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,10 @@ from typing import TypeVar
 
 from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.folders import cache_folder
-from compiletui.profiling.records.jobs.folder import JobFolder, JobOrder
-from compiletui.profiling.runs import links, recording, trust
+from compiletui.profiling.masking import known
+from compiletui.profiling.records import codec
+from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder, JobOrder
+from compiletui.profiling.runs import job_leftovers, links, recording, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import require_directory
 
@@ -45,11 +48,13 @@ def run_job(
         raise UsageError("the run is still going; wait for it, or cancel it")
     require_directory(plan)
     trust.require(run, also=saved_code)
-    command = recording.command_to_run_again(run) if plan.script else ()
+    variables = dict(os.environ)
+    if plan.script:
+        invocation = recording.invocation_to_run_again(run)
+        known.remember(invocation.secrets)
+        variables[COMMAND_VARIABLE] = codec.encode(invocation).decode()
     folder = _new_folder()
-    folder.order_file.write(
-        JobOrder(plan, cell.plan, run.environment, str(cache_folder()), command)
-    )
+    folder.order_file.write(JobOrder(plan, cell.plan, run.environment, str(cache_folder())))
     folder.ask(request)
     launcher = links.launcher_words(plan.launcher) if plan.launcher else []
     boot = [plan.python or sys.executable, str(links.BOOT), str(cache_folder())]
@@ -57,12 +62,17 @@ def run_job(
         process = links.detach(
             [*launcher, *boot, "job", name, str(folder.path)],
             cwd=plan.directory,
+            env=variables,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
         )
-    _wait(process, folder, relay)
-    if (found := folder.take_result(result)) is None:
+    try:
+        _wait(process, folder, relay)
+        found = folder.take_result(result)
+    finally:
+        job_leftovers.keep_only_the_log(folder)
+    if found is None:
         printed = folder.log.read_text(errors="replace").strip().rpartition("\n")[2]
         cause = printed or f"it exited with code {process.returncode}"
         raise CompiletuiError(f"the job stopped: {cause} (its log is {folder.log})")

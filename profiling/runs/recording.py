@@ -17,13 +17,13 @@ from compiletui.errors import InputError, UsageError
 from compiletui.folders import cache_folder
 from compiletui.profiling import backends, locking, nofollow
 from compiletui.profiling.backends import EAGER, BackendSpec
+from compiletui.profiling.masking import command_line
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import (
     FORMAT,
-    MASK,
     CellPlan,
     Plan,
     RecordedScript,
@@ -31,7 +31,7 @@ from compiletui.profiling.records.plan import (
     with_cells,
 )
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs import links, masking, planning, store, trust
+from compiletui.profiling.runs import kept_commands, links, planning, store, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.workloads import files
 
@@ -65,7 +65,7 @@ class RecordRequest:
         words += [word for option, value in options.items() if value for word in (option, value)]
         if self.cold:
             words.append("--cold")
-        return f"{shlex.join(words)} -- {masking.masked_text(self.command)}"
+        return f"{shlex.join(words)} -- {command_line.masked_text(self.command)}"
 
 
 def split_command(text: str) -> tuple[str, ...]:
@@ -87,9 +87,9 @@ def start(request: RecordRequest) -> Run:
     If `request.out` holds a recording that is going on, the command joins it as another node.
     """
     plan, arguments = make_plan(request), _executable(request.command)
-    invocation = Invocation(arguments, masking.masked(request.command)[1])
+    invocation = Invocation(arguments, command_line.masked(request.command)[1])
     if request.out is None:
-        run = store.create(plan)
+        run = create(plan, request.command)
         with _locked(run) as lock:
             return _supervise(run, invocation, lock)
     folder = RunFolder(request.out.expanduser().absolute())
@@ -106,16 +106,25 @@ def start(request: RecordRequest) -> Run:
             store.acquire(lock)
         except UsageError:
             return _supervise(_run_to_join(folder, plan), replace(invocation, joins=True))
-        return _supervise(store.create(plan, folder.path), invocation, lock)
+        return _supervise(create(plan, request.command, folder.path), invocation, lock)
+
+
+def create(plan: Plan, command: Sequence[str], out: Path | None = None) -> Run:
+    """Creates the run of `command`, which is given with its secrets."""
+    run = store.create(plan, out)
+    kept_commands.keep(run, command)
+    return run
 
 
 def repeat(run: Run) -> Run:
     """Records the same command again, as a new run."""
     plan, script = run.plan, _script_to_run_again(run)
     fresh = planning.again(replace(plan, script=replace(script, step=None)))
+    invocation = invocation_to_run_again(run)
     new = store.create(fresh)
+    kept_commands.copy(run, new)
     with _locked(new) as lock:
-        return _supervise(new, Invocation(_executable(script.arguments, plan.directory)), lock)
+        return _supervise(new, invocation, lock)
 
 
 def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
@@ -123,8 +132,8 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
 
     With no backend it runs the cells that have no measurement.
     """
-    script, names = _script_to_run_again(run), planning.backend_names(backend_texts, Probe())
-    invocation, before = Invocation(_executable(script.arguments, run.plan.directory)), run.cells()
+    invocation = invocation_to_run_again(run)
+    names, before = planning.backend_names(backend_texts, Probe()), run.cells()
     with _locked(run) as lock:
         for cell in before:
             wanted = not names or cell.plan.backend in (EAGER, *names)
@@ -143,7 +152,9 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
 
 def submit(run: Run, command: Sequence[str]) -> None:
     """Runs `command`, given with its secrets, for the cells of the run that have not finished."""
-    invocation = Invocation(_executable(command, run.plan.directory), masking.masked(command)[1])
+    invocation = Invocation(
+        _executable(command, run.plan.directory), command_line.masked(command)[1]
+    )
     with _locked(run) as lock:
         run.folder.cancel.unlink(missing_ok=True)
         _supervise(run, invocation, lock)
@@ -164,7 +175,7 @@ def make_plan(request: RecordRequest) -> Plan:
     for name in chosen:
         if files.is_file(BackendSpec.parse(name).name):
             files.locate(BackendSpec.parse(name).name)
-    arguments = masking.masked(request.command)[0]
+    arguments = command_line.masked(request.command)[0]
     named = () if "all" in request.backends else chosen
     wanted = (
         CellPlan("", _script_name(arguments), {}, backend, "", backend in named, in_script=True)
@@ -196,9 +207,17 @@ def make_plan(request: RecordRequest) -> Plan:
     return replace(plan, cells=(eager, named_anew))
 
 
-def command_to_run_again(run: Run) -> tuple[str, ...]:
+def invocation_to_run_again(run: Run) -> Invocation:
     """A recorded run's command, as it can be started. Raises if it must not or cannot be."""
-    return _executable(_script_to_run_again(run).arguments, run.plan.directory)
+    _script_to_run_again(run)
+    arguments = kept_commands.arguments_of(run)
+    if arguments is None:
+        raise UsageError("the command's secrets were not saved, so type it again to record it")
+    command = _executable(arguments, run.plan.directory)
+    # Libraries take an empty token as none, and a script that only looks one up still starts.
+    if empty := [f"{name}=" for name in kept_commands.missing_variables(run)]:
+        command = ("env", *empty, *command)
+    return Invocation(command, command_line.masked(arguments)[1])
 
 
 def _script_to_run_again(run: Run) -> RecordedScript:
@@ -207,8 +226,6 @@ def _script_to_run_again(run: Run) -> RecordedScript:
     trust.require(run)
     if not Path(plan.directory).is_dir():
         raise UsageError("this run was made on another machine or in a folder that is gone")
-    if any(MASK in word for word in plan.script.arguments):
-        raise UsageError("the command's secrets were not saved, so type it again to record it")
     return plan.script
 
 
@@ -238,7 +255,7 @@ def _executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
         return ("env", *command)
     if shutil.which(Path(directory, program).absolute() if "/" in program else program):
         return tuple(command)
-    shown = masking.masked([program])[0][0]
+    shown = command_line.masked([program])[0][0]
     if program.endswith(".py") and Path(program).is_file():
         raise UsageError(f"{shown} is not executable; write `python {shown}`")
     hint = "; give the command as separate words, with no quotes around it" if " " in shown else ""

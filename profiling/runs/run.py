@@ -10,6 +10,7 @@ from pathlib import Path
 from compiletui.errors import InputError
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.output import saved
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import CellFolder, RunFolder
@@ -17,7 +18,6 @@ from compiletui.profiling.records.measurements import Check, Timing
 from compiletui.profiling.records.plan import FORMAT, CellKey, CellPlan, Plan, Settings, work_title
 from compiletui.profiling.records.state import CellState, Status
 
-_LOG_TAIL_BYTES = 2**20
 _DISK_FULL_BELOW_BYTES = 2**20
 
 
@@ -66,8 +66,11 @@ class Cell:
         return self.plan.key
 
     def log(self) -> str:
-        """What the worker printed, up to its last megabyte."""
-        return _tail(self.folder.log)
+        """What the worker or the recorded command printed, up to about a megabyte."""
+        if span := self.folder.output_span.read():
+            run = RunFolder(self.folder.output_span.path.parents[2])
+            return saved.read(run.output, span)
+        return saved.read(self.folder.log)
 
 
 class Run:
@@ -100,8 +103,8 @@ class Run:
         return self.folder.environment.read()
 
     def output(self) -> str:
-        """What a recorded command printed, up to its last megabyte."""
-        return _tail(self.folder.output)
+        """What a recorded command printed, up to about a megabyte."""
+        return saved.read(self.folder.output)
 
     @property
     def live(self) -> bool:
@@ -142,7 +145,7 @@ class Run:
     def _why_stopped(self) -> str:
         if shutil.disk_usage(self.folder.path).free < _DISK_FULL_BELOW_BYTES:
             return "the runner stopped, and the disk is full"
-        return _tail(self.folder.log).strip().rpartition("\n")[2] or "the runner stopped"
+        return saved.read(self.folder.log).strip().rpartition("\n")[2] or "the runner stopped"
 
 
 def _check_format(folder: RunFolder) -> None:
@@ -160,12 +163,3 @@ def _check_format(folder: RunFolder) -> None:
             f"{folder.path} was saved in run format {version}, and this compiletui reads up to "
             f"{FORMAT}: upgrade compiletui to open it"
         )
-
-
-def _tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
-            return file.read().decode(errors="replace")
-    except FileNotFoundError:
-        return ""

@@ -13,6 +13,7 @@ from compiletui.folders import home_folder
 from compiletui.profiling import locking
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.runs import kept_commands
 from compiletui.profiling.runs.run import Run
 
 LAST = "last"
@@ -101,6 +102,8 @@ def delete(run: Run) -> None:
     links = [e for e in _runs_folder().glob("*") if e.is_symlink() and e.resolve() == folder]
     was_working_folder = folder == Path(run.plan.directory).resolve()
     try:
+        if is_own(run):
+            kept_commands.forget(run)
         for path in run.folder.contents():
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

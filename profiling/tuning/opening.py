@@ -100,7 +100,10 @@ def _prepare(session: TuningSession) -> None:
 
 
 def _create(plan: Plan, request: TuneRequest, out: Path | None) -> Run:
-    return store.create(replace(plan, command=request.command_line()), out)
+    plan = replace(plan, command=request.command_line())
+    if request.command:
+        return recording.create(plan, request.command, out)
+    return store.create(plan, out)
 
 
 def _resumed(run: Run, new: Tuning, stack: contextlib.ExitStack) -> TuningSession:
@@ -113,7 +116,7 @@ def _resumed(run: Run, new: Tuning, stack: contextlib.ExitStack) -> TuningSessio
         finished=None,
     )
     if run.plan.script:
-        command = recording.command_to_run_again(run)
+        command = recording.invocation_to_run_again(run).arguments
         return TuningSession(run, tuning, command=command)
     runner = stack.enter_context(Runner(run.plan.python))
     runner.require_can_continue(run)

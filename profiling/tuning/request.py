@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from compiletui.errors import UsageError, unknown_name
+from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.tuning import Goal
-from compiletui.profiling.runs import masking
 from compiletui.profiling.runs.request import split_values
 from compiletui.workloads.parameters import whole_number
 
@@ -75,7 +75,7 @@ class TuneRequest:
             "--python": self.python,
         }
         words += [str(word) for option in options.items() if option[1] for word in option]
-        script = f" -- {masking.masked_text(self.command)}" if self.command else ""
+        script = f" -- {command_line.masked_text(self.command)}" if self.command else ""
         return shlex.join(words) + script
 
     def _check_for_command(self) -> None:

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from compiletui.profiling.runs import masking
+from compiletui.profiling.masking import command_line
 
 
 @pytest.mark.parametrize(
@@ -24,13 +24,13 @@ from compiletui.profiling.runs import masking
     ],
 )
 def test_a_secret_is_masked_and_nothing_else(command):
-    arguments, secrets = masking.masked(shlex.split(command))
+    arguments, secrets = command_line.masked(shlex.split(command))
     assert list(arguments) == shlex.split(re.sub(r"\bSECRET\b", "***", command))
     assert secrets == ("SECRET",)
 
 
 def test_a_well_known_kind_of_token_is_masked_wherever_it_stands():
-    assert masking.masked_text(["python", "t.py", "hf_" + "a1" * 17]) == "python t.py '***'"
+    assert command_line.masked_text(["python", "t.py", "hf_" + "a1" * 17]) == "python t.py '***'"
 
 
 @pytest.mark.parametrize(
@@ -42,4 +42,4 @@ def test_a_well_known_kind_of_token_is_masked_wherever_it_stands():
     ],
 )
 def test_options_that_only_look_alike_are_kept(command):
-    assert masking.masked(shlex.split(command)) == (tuple(shlex.split(command)), ())
+    assert command_line.masked(shlex.split(command)) == (tuple(shlex.split(command)), ())

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable
 
 from compiletui.errors import UsageError
-from compiletui.profiling.records.plan import MASK
-from compiletui.profiling.runs import masking, recording
+from compiletui.profiling.masking import MASK, command_line
+from compiletui.profiling.runs import recording
 from compiletui.tui.toolkit.editor import path_completions
 
 _MOST_REMEMBERED = 5
@@ -25,7 +25,7 @@ class Scripts:
     def add(self, text: str) -> str:
         """Takes a command as it was typed, and returns its name."""
         words = parse_command(text)
-        name = masking.masked_text(words)
+        name = command_line.masked_text(words)
         self._with_secrets[name] = words
         self.names = list(dict.fromkeys([name, *self.names]))[:_MOST_REMEMBERED]
         return name

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from compiletui.errors import UsageError
-from compiletui.profiling.records.plan import MASK, CellPlan, Plan
+from compiletui.profiling.masking import MASK
+from compiletui.profiling.records.plan import CellPlan, Plan
 from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.workloads import files
 from compiletui.workloads.parameters import spell

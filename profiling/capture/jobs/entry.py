@@ -14,13 +14,15 @@ from compiletui.profiling.capture.jobs import table
 from compiletui.profiling.capture.process import family, processes
 from compiletui.profiling.capture.script.job import causes, launch
 from compiletui.profiling.capture.script.job.command import RunningCommand
-from compiletui.profiling.records.jobs.folder import JobFolder
-from compiletui.profiling.records.launch import Invocation, LaunchFolder, Order
+from compiletui.profiling.masking import known
+from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder
+from compiletui.profiling.records.launch import LaunchFolder, Order
 from compiletui.profiling.records.layout import RunFolder
 
 
 def main(name: str, path: str) -> None:
     job = JobFolder(Path(path))
+    known.remember(job.invocation.secrets)
     faulthandler.enable()
     family.adopt_orphans()
     _end_with_the_caller()
@@ -73,7 +75,7 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     with locking.open_lock(folder.run.lock) as lock:
         # The script's processes end themselves once nobody holds this lock.
         locking.lock(lock)
-        with RunningCommand(Invocation(order.command), folder, {}, [job.log]) as command:
+        with RunningCommand(job.invocation, folder, {COMMAND_VARIABLE: ""}, job.log) as command:
             result = launch.watch(command, folder, timeout_s, lambda: False, lambda _: None)
             folder.ended.touch()
     result.output_tail = command.output_tail

@@ -22,6 +22,7 @@ from compiletui.profiling.capture.script.ranks import RankGroup
 from compiletui.profiling.capture.script.reporter import Reporter
 from compiletui.profiling.capture.script.steps.finder import StepFinder, Target
 from compiletui.profiling.capture.script.steps.watcher import Watcher
+from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
 from compiletui.profiling.records.state import Status
 
@@ -40,6 +41,8 @@ def attach() -> None:
         raise CompiletuiError(
             f"compiletui needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}"
         )
+    for arguments in (sys.orig_argv, sys.argv):
+        known.remember(command_line.masked(arguments)[1])
     WatchedProcess(launch, order).install()
 
 

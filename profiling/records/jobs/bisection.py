@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import PurePath
 
+from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.labels import Phase
 
 
@@ -26,7 +27,7 @@ class CodePlace:
     module_class: str | None = None
     file: str | None = None
     line: int | None = None
-    source: str | None = None
+    source: FreeText | None = None
     """The text of that line."""
     operator: str | None = None
 
@@ -65,7 +66,7 @@ class Cure:
 class Bisection:
     """The smallest part that still shows a cell's fault, with its stage and the cures tried."""
 
-    symptom: str | None
+    symptom: FreeText | None
     """How the whole step fails. None if it did not fail again."""
     raises: bool = False
     phase: Phase | None = None
@@ -79,7 +80,7 @@ class Bisection:
     stage_detail: str | None = None
     """The pass, lowering or decomposition without which the fault is gone."""
     cures: tuple[Cure, ...] = ()
-    limits: tuple[str, ...] = ()
+    limits: tuple[FreeText, ...] = ()
     """What could not be found out, each as a sentence."""
     compiles: int = 0
     """How many builds were checked, of the whole step or of a part."""
@@ -109,7 +110,7 @@ class BisectRequest:
 class WrittenReproducer:
     """A script that was run, and that failed with its compile call and passed without it."""
 
-    failure: str
+    failure: FreeText
     """The last line that it printed."""
     holds: str
     """Which part of the step it holds, in words."""
@@ -124,5 +125,5 @@ class BisectResult:
 
     bisection: Bisection
     reproducer: WrittenReproducer | None = None
-    no_reproducer: str | None = None
+    no_reproducer: FreeText | None = None
     """Why none was written, if one was asked for."""

@@ -1,20 +1,26 @@
 """The files through which a job and the process that started it talk.
 
 The folder lies in compiletui's cache, which a launcher's nodes see too. It is removed when the job
-has succeeded.
+has succeeded. Otherwise its log stays.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from compiletui.errors import CompiletuiError
+from compiletui.profiling.masking import text
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RecordFile
 from compiletui.profiling.records.plan import CellPlan, Plan
 
 T = TypeVar("T")
+
+COMMAND_VARIABLE = "COMPILETUI_JOB_COMMAND"
+"""Gives a job the recorded command, which may have secrets and so is in none of its files."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,6 @@ class JobOrder:
     cell: CellPlan
     environment: Environment | None
     cache: str
-    command: tuple[str, ...] = ()
-    """A recorded script's command, as it can be started."""
 
 
 class JobFolder:
@@ -44,6 +48,12 @@ class JobFolder:
     @property
     def order(self) -> JobOrder:
         return _required(self.order_file.read(), self.order_file.path)
+
+    @property
+    def invocation(self) -> Invocation:
+        """A recorded script's command, as it can be started. It is empty for a workload."""
+        given = os.environ.get(COMMAND_VARIABLE)
+        return codec.decode(Invocation, given.encode()) if given else Invocation(())
 
     def ask(self, request: Any) -> None:
         codec.save(self._request, request)
@@ -63,7 +73,7 @@ class JobFolder:
         codec.save(self._result, result)
 
     def fail(self, cause: str) -> None:
-        codec.write_atomically(self._failure, cause.encode(errors="replace"))
+        codec.write_atomically(self._failure, text.masked(cause).encode(errors="replace"))
 
     @property
     def has_ended(self) -> bool:

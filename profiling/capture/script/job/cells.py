@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from compiletui.errors import InputError
 from compiletui.profiling.backends import AS_WRITTEN, EAGER
-from compiletui.profiling.capture.script.job.command import without_secrets
 from compiletui.profiling.records.launch import FoundStep
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Outcome
@@ -19,12 +18,12 @@ from compiletui.profiling.records.state import CellState, Status
 class RecordedCells:
     """The only writer of a recording's plan and states. The ranks write the measurements."""
 
-    def __init__(self, folder: RunFolder, secrets: Sequence[str]) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         plan = folder.plan.read()
         if plan is None or plan.script is None:
             raise InputError(f"{folder.path} is not the run of a command")
         self.plan, self.script = plan, plan.script
-        self._folder, self._secrets = folder, secrets
+        self._folder = folder
         self._chooses = plan.script.chooses_backend
         self._found: FoundStep | None = None
         self._states = {
@@ -91,11 +90,9 @@ class RecordedCells:
             status,
             started=self.state(cell).started,
             finished=time.time(),
-            error=error and without_secrets(error, self._secrets),
+            error=error,
             out_of_memory=out_of_memory,
-            warnings=tuple(
-                Notice(each.code, without_secrets(each.message, self._secrets)) for each in warnings
-            ),
+            warnings=tuple(warnings),
         )
         self._write(cell, state)
 
@@ -103,9 +100,7 @@ class RecordedCells:
         """Eager alone has failed with `error`, so the same error elsewhere is not the backend's."""
         cause = error.partition("the script failed: ")[2]
         for cell in self.plan.cells:
-            if cause and (self.state(cell).error or "").endswith(
-                without_secrets(cause, self._secrets)
-            ):
+            if cause and (self.state(cell).error or "").endswith(cause):
                 self._write(cell, replace(self.state(cell), error=self.state(self.eager).error))
 
     def _why_wrong(self, cell: CellPlan) -> str | None:

@@ -22,6 +22,8 @@ from compiletui.profiling.capture.script.job import causes, launch
 from compiletui.profiling.capture.script.job.cells import RecordedCells
 from compiletui.profiling.capture.script.job.command import RunningCommand
 from compiletui.profiling.capture.script.job.launch import Ending, LaunchResult
+from compiletui.profiling.capture.script.job.output_spans import noting_span
+from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.launch import Invocation, LaunchFolder, Order, ProcessReport
 from compiletui.profiling.records.layout import RunFolder
@@ -52,6 +54,7 @@ def _works_in_place(backend: str) -> bool:
 
 def main(cache: Path, path: str) -> None:
     invocation = codec.decode(Invocation, sys.stdin.buffer.readline())
+    known.remember(invocation.secrets)
     family.adopt_orphans()
     supervisor = Supervisor(RunFolder(Path(path)), invocation, cache)
     if invocation.joins:
@@ -65,7 +68,7 @@ class Supervisor:
 
     def __init__(self, folder: RunFolder, invocation: Invocation, cache: Path) -> None:
         self._folder, self._invocation, self._cache = folder, invocation, cache
-        self._cells = RecordedCells(folder, invocation.secrets)
+        self._cells = RecordedCells(folder)
         self._signalled = False
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_signalled", True))
@@ -101,7 +104,7 @@ class Supervisor:
     def _run_beside_the_first_node(self, folder: LaunchFolder) -> None:
         host, reported = socket.gethostname(), False
         nofollow.touch(folder.other_nodes)
-        with self._start(folder, [self._folder.output]) as command:
+        with self._start(folder) as command:
             while folder.path.exists() and not folder.ended.exists() and self._folder.is_locked():
                 if self._signalled:
                     nofollow.touch(self._folder.cancel)
@@ -143,9 +146,9 @@ class Supervisor:
                     for each in running:
                         cells.enter(each, first.phase)
 
-        logs = [self._folder.output, *(cells.folder(each).log for each in running)]
+        folders = [cells.folder(each) for each in running]
         try:
-            with self._start(folder, logs) as command:
+            with noting_span(self._folder.output, folders), self._start(folder) as command:
                 result = launch.watch(
                     command, folder, settings.timeout_s, self._cancelled, on_progress
                 )
@@ -160,7 +163,7 @@ class Supervisor:
         return result
 
     @contextlib.contextmanager
-    def _start(self, folder: LaunchFolder, logs: list[Path]) -> Iterator[RunningCommand]:
+    def _start(self, folder: LaunchFolder) -> Iterator[RunningCommand]:
         with tempfile.TemporaryDirectory(prefix="compiletui-") as empty:
             # A killed compile can leave broken files, which only in our own cache we may remove.
             ours = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or str(self._cache / "inductor")
@@ -168,7 +171,9 @@ class Supervisor:
             if self._cells.plan.settings.cold:
                 variables["TORCHINDUCTOR_CACHE_DIR"] = f"{empty}/inductor"
                 variables["TRITON_CACHE_DIR"] = f"{empty}/triton"
-            with RunningCommand(self._invocation, folder, variables, logs) as command:
+            with RunningCommand(
+                self._invocation, folder, variables, self._folder.output
+            ) as command:
                 yield command
 
     def _conclude(self, cell: CellPlan, result: LaunchResult, folder: LaunchFolder) -> None:
