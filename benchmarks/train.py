@@ -59,6 +59,8 @@ def main():
         "seq": 1024,
         "steps": 60,
         "accumulate": 2,
+        "workers": 1,
+        "save": 0,
     }.items():
         p.add_argument(f"--{name}", type=type(default), default=default)
     a = p.parse_args()
@@ -77,10 +79,10 @@ def main():
         torch.randint(a.vocab, (a.batch * a.steps * a.accumulate, a.seq))
     )
     times, last = [], time.perf_counter()
-    for i, (ids,) in enumerate(
-        torch.utils.data.DataLoader(data, a.batch, num_workers=1, pin_memory=device == "cuda"), 1
-    ):
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+    on_gpu = device == "cuda"
+    loader = torch.utils.data.DataLoader(data, a.batch, num_workers=a.workers, pin_memory=on_gpu)
+    for i, (ids,) in enumerate(loader, 1):
+        with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
             loss = model(ids.to(device, non_blocking=True))
         loss.backward()
         if i % a.accumulate == 0:
@@ -88,6 +90,9 @@ def main():
             optimizer.step()
             optimizer.zero_grad()
             value = loss.item()
+            if a.save and (len(times) + 1) % a.save == 0:
+                torch.save(model.state_dict(), "checkpoint.tmp")
+                os.replace("checkpoint.tmp", "checkpoint.pt")  # noqa: PTH105
             times.append(time.perf_counter() - last)
             last = time.perf_counter()
     print(f"script: median step {statistics.median(times) * 1e3:.2f} ms, loss {value:.4f}")

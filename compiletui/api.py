@@ -9,7 +9,7 @@ import pandas as pd
 
 from compiletui import consent
 from compiletui.profiling.profiles.selection import Selection
-from compiletui.profiling.runs import recording, starting
+from compiletui.profiling.runs import protection, recording, starting
 from compiletui.profiling.runs.request import Request, split_values
 from compiletui.profiling.sources import faults
 from compiletui.profiling.sources.kernels import CellKernel
@@ -82,6 +82,7 @@ def run(
     cold: bool = False,
     launcher: str | None = None,
     resume: _Name | None = None,
+    in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui run` does, and returns once every cell has finished or failed.
@@ -102,7 +103,7 @@ def run(
         profile=profile,
         cold=cold,
     )
-    with consent.given(trust):
+    with consent.given(trust), protection.in_place(in_place):
         started = starting.start(request.training(train), os.fspath(resume) if resume else None)
     starting.follow(started)
     return Results(RunSource(started))
@@ -116,11 +117,13 @@ def record(
     out: _Name | None = None,
     timeout: float | None = None,
     cold: bool = False,
+    in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui record` does, and returns once the command has been stopped.
 
     `command` is a list of words, or one string that is split as a shell would split it.
+    What the command writes is thrown away, unless `in_place` is true.
     """
     request = recording.RecordRequest(
         command=_words(command),
@@ -130,7 +133,7 @@ def record(
         timeout_s=timeout,
         cold=cold,
     )
-    with consent.given(trust):
+    with consent.given(trust), protection.in_place(in_place):
         started = recording.start(request)
     starting.follow(started)
     return Results(RunSource(started))
@@ -142,11 +145,12 @@ def bisect(
     workload: _Name | None = None,
     backend: str | None = None,
     params: Mapping[str, object] | None = None,
+    in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui bisect` does. The result's `view()` is that cell's `divergence`."""
     source = open_run(os.fspath(run.path if isinstance(run, Results) else run))
-    with consent.given(trust):
+    with consent.given(trust), protection.in_place(in_place):
         cell = faults.bisect(source.run, _selection(workload, backend, params))
     return Results(source, source.cell_view("divergence", cell))
 
@@ -166,6 +170,7 @@ def tune(
     python: _Name | None = None,
     out: _Name | None = None,
     resume: _Name | None = None,
+    in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui tune` does, and returns when the search has ended.
@@ -192,7 +197,7 @@ def tune(
         out=os.fspath(out) if out else None,
         resume=os.fspath(resume) if resume else None,
     )
-    with consent.given(trust):
+    with consent.given(trust), protection.in_place(in_place):
         started = tuning.start(request)
     starting.follow(started)
     return Results(RunSource(started))
@@ -210,12 +215,13 @@ def inspect(
     workload: _Name | None = None,
     backend: str | None = None,
     params: Mapping[str, object] | None = None,
+    in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui inspect` does. The result's `view()` is that kernel's counters."""
     source = open_source(os.fspath(run.path if isinstance(run, Results) else run))
     found = CellKernel.find(source, _selection(workload, backend, params), kernel)
-    with consent.given(trust):
+    with consent.given(trust), protection.in_place(in_place):
         return Results(source, found.inspect())
 
 

@@ -50,4 +50,6 @@ def _end(app: Compiletui, number: int) -> None:
         nowhere = os.open(os.devnull, os.O_WRONLY)
         for stream in (1, 2):
             os.dup2(nowhere, stream)
+    if number in (signal.SIGINT, signal.SIGTERM):
+        app.session.cancel_started()
     app.exit(return_code=128 + number)

@@ -18,6 +18,7 @@ from compiletui.cli import (
 )
 from compiletui.cli.output import Exit, complain
 from compiletui.errors import CompiletuiError
+from compiletui.interrupts import sigterm_as_ctrl_c
 
 app = typer.Typer(
     name="compiletui",
@@ -44,7 +45,8 @@ app.command("doctor")(doctor.doctor)
 def main() -> None:
     try:
         screens.launch_if_no_arguments()
-        app(prog_name="compiletui")
+        with sigterm_as_ctrl_c():
+            app(prog_name="compiletui")
     except CompiletuiError as error:
         complain(str(error))
         sys.exit(Exit.BAD_INPUT)

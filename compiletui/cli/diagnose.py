@@ -22,6 +22,7 @@ def bisect(
     workload: options.Workload = None,
     backends: options.Backends = None,
     params: options.Params = None,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
@@ -30,7 +31,7 @@ def bisect(
     from compiletui.profiling.sources.opening import open_run
 
     opened, selection = open_run(run), options.selection(workload, backends, params)
-    with options.consenting(trust):
+    with options.permitting(trust, in_place):
         cell = faults.bisect(opened.run, selection, stages())
     print_view(opened.cell_view("divergence", cell), format_name)
     if (found := cell.folder.bisection.read()) and not found.culprit:
@@ -43,6 +44,7 @@ def inspect(
     workload: options.Workload = None,
     backends: options.Backends = None,
     params: options.Params = None,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
@@ -51,7 +53,7 @@ def inspect(
     from compiletui.profiling.sources.opening import open_source
 
     found = CellKernel.find(open_source(run), options.selection(workload, backends, params), kernel)
-    with options.consenting(trust):
+    with options.permitting(trust, in_place):
         view = found.inspect(stages())
     print_view(view, format_name)
     # After sixty rows of counters, the caption has scrolled out of sight.

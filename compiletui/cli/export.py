@@ -31,6 +31,7 @@ def export(
     serve: Annotated[
         bool, Option("--serve", help="Then serve the trace on 127.0.0.1, for Perfetto through SSH.")
     ] = False,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
 ) -> None:
     """Write a Chrome trace for Perfetto, a report for a colleague, or a reproducer."""
@@ -54,7 +55,7 @@ def export(
     if is_report:
         _report(source, replace(selection, steps=numbers), out, force)
     elif is_script:
-        with options.consenting(trust):
+        with options.permitting(trust, in_place):
             _reproducer(source, selection, kernel, out, force)
     else:
         _trace(source, selection, numbers, out, force)

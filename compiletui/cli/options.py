@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -69,6 +69,14 @@ Out = Annotated[
 Trust = Annotated[
     bool, Option("--trust", help="Execute what a run from someone else names, without asking.")
 ]
+InPlace = Annotated[
+    bool,
+    Option(
+        "--in-place",
+        help="Let the command write to your files and report to experiment trackers. "
+        "By default its writes go to a scratch layer, and are thrown away.",
+    ),
+]
 Steps = Annotated[
     list[str] | None,
     Option("--step", metavar="N[-M],...", help="Only these steps, as the steps view numbers them."),
@@ -91,7 +99,16 @@ def selection(
     )
 
 
-def consenting(trust: bool) -> AbstractContextManager[None]:
+@contextmanager
+def permitting(trust: bool, in_place: bool) -> Iterator[None]:
+    """Applies `--trust` and `--in-place` to whatever is started within it."""
+    from compiletui.profiling.runs import protection
+
+    with _consenting(trust), protection.in_place(in_place):
+        yield
+
+
+def _consenting(trust: bool) -> AbstractContextManager[None]:
     """Within it, a run from someone else is executed only with `--trust`, or after asking."""
     if trust or not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
         return consent.given(trust)

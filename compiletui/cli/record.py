@@ -55,6 +55,7 @@ def record(
         Option("--timeout", metavar="SECONDS", help="The limit of each run; by default 1800."),
     ] = None,
     cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
@@ -65,9 +66,10 @@ def record(
     request = recording.RecordRequest(
         tuple(command or ()), split_values(backends or ()), step_at, out, timeout, cold
     )
-    with options.consenting(trust):
+    with options.permitting(trust, in_place):
         run = recording.start(request)
-    say(f"run {run.plan.id}: the script really runs, until there is enough to stop it")
+    writes = "its writes go to your files" if in_place else "its writes go to a scratch layer"
+    say(f"run {run.plan.id}: the script runs until there is enough to stop it, and {writes}")
     narrator, cancelled = _Narrator(run), False
     try:
         starting.follow(run, narrator)

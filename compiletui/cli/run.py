@@ -74,6 +74,7 @@ def run(
             autocompletion=completing.runs,
         ),
     ] = None,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
@@ -95,7 +96,7 @@ def run(
         profile=not no_profile,
         cold=cold,
     )
-    with options.consenting(trust):
+    with options.permitting(trust, in_place):
         started = starting.start(request.training(train), resume, say, _import_views)
     plan = started.plan
     say(f"run {plan.id}: {counted(len(plan.cells), 'cell')} on {plan.cells[0].device}")

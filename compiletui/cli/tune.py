@@ -68,6 +68,7 @@ def tune(
             autocompletion=completing.runs,
         ),
     ] = None,
+    in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
@@ -90,7 +91,7 @@ def tune(
         out=str(out) if out else None,
         resume=resume,
     )
-    with options.consenting(trust):
+    with options.permitting(trust, in_place):
         run = starting.start(asked)
     say(f"tuning {run.plan.id}; Ctrl-C stops it and keeps the best so far")
     try:

@@ -13,6 +13,7 @@ from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import RecordFile, RunFolder
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
 from compiletui.workloads.parameters import Value
 
@@ -27,6 +28,8 @@ class Invocation:
     arguments: tuple[str, ...]
     secrets: tuple[str, ...] = ()
     """The tokens and passwords in it, which are masked in everything that is saved."""
+    layer: LayerKind | None = LayerKind.LIBRARY
+    """The scratch layer to run it on. None lets its writes through."""
     joins: bool = False
     """Whether this is a further node of a job whose run another supervisor created."""
 
@@ -48,6 +51,7 @@ class Order:
     """What a tuning changes on the backend's side alone."""
     job: str | None = None
     """The name of a job to run on the script's step, instead of measuring it."""
+    on_layer: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class ProcessReport:
     in_backend: bool = False
     """Whether it was inside compiled code then, or the compiler or the check."""
     saving: bool = False
-    """Whether it seemed to be writing a checkpoint then, and so should not be killed yet."""
+    """Whether any of its threads seems to be writing a checkpoint, since it was asked to stop."""
 
 
 class LaunchFolder:

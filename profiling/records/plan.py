@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from compiletui.profiling.records.scratch import Discarded
 from compiletui.workloads.parameters import Value, spell, with_defaults
 
 FORMAT = 1
@@ -123,6 +124,8 @@ class RecordedScript:
     step: str | None = None
     """What was taken as the step, in words. Until it is found, the cells' device is ""."""
     ranks: int = 1
+    discarded: Discarded = field(default_factory=Discarded)
+    """What the command did to files, in the launch in which it did most."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from compiletui.folders import cache_folder
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder, JobOrder
+from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.runs import job_leftovers, links, recording, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import require_directory
@@ -70,6 +71,8 @@ def run_job(
     try:
         _wait(process, folder, relay)
         found = folder.take_result(result)
+        for notice in (folder.discarded.read() or Discarded()).notices:
+            relay(notice.message)
     finally:
         job_leftovers.keep_only_the_log(folder)
     if found is None:

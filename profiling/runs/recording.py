@@ -30,9 +30,11 @@ from compiletui.profiling.records.plan import (
     Settings,
     with_cells,
 )
+from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs import kept_commands, links, planning, store, trust
+from compiletui.profiling.runs import kept_commands, links, planning, protection, store, trust
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.scratch import escapes
 from compiletui.workloads import files
 
 _STEP_AT = re.compile(r"(?P<place>.+):\w+(\.[\w<>]+)*")
@@ -65,6 +67,8 @@ class RecordRequest:
         words += [word for option, value in options.items() if value for word in (option, value)]
         if self.cold:
             words.append("--cold")
+        if protection.is_in_place():
+            words.append("--in-place")
         return f"{shlex.join(words)} -- {command_line.masked_text(self.command)}"
 
 
@@ -86,8 +90,7 @@ def start(request: RecordRequest) -> Run:
 
     If `request.out` holds a recording that is going on, the command joins it as another node.
     """
-    plan, arguments = make_plan(request), _executable(request.command)
-    invocation = Invocation(arguments, command_line.masked(request.command)[1])
+    plan, invocation = make_plan(request), invocation_of(request.command)
     if request.out is None:
         run = create(plan, request.command)
         with _locked(run) as lock:
@@ -105,7 +108,13 @@ def start(request: RecordRequest) -> Run:
         try:
             store.acquire(lock)
         except UsageError:
-            return _supervise(_run_to_join(folder, plan), replace(invocation, joins=True))
+            run = _run_to_join(folder, plan)
+            if invocation.layer:
+                raise UsageError(
+                    f"{folder.path} is being recorded, so this would be a further node, and "
+                    f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}"
+                ) from None
+            return _supervise(run, replace(invocation, joins=True))
         return _supervise(create(plan, request.command, folder.path), invocation, lock)
 
 
@@ -119,7 +128,7 @@ def create(plan: Plan, command: Sequence[str], out: Path | None = None) -> Run:
 def repeat(run: Run) -> Run:
     """Records the same command again, as a new run."""
     plan, script = run.plan, _script_to_run_again(run)
-    fresh = planning.again(replace(plan, script=replace(script, step=None)))
+    fresh = planning.again(replace(plan, script=replace(script, step=None, discarded=Discarded())))
     invocation = invocation_to_run_again(run)
     new = store.create(fresh)
     kept_commands.copy(run, new)
@@ -150,18 +159,18 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
     return [cell for cell in run.cells() if cell.plan.backend in names]
 
 
-def submit(run: Run, command: Sequence[str]) -> None:
-    """Runs `command`, given with its secrets, for the cells of the run that have not finished."""
-    invocation = Invocation(
-        _executable(command, run.plan.directory), command_line.masked(command)[1]
-    )
+def submit(run: Run, invocation: Invocation) -> None:
+    """Runs the command for the cells of the run that have not finished."""
     with _locked(run) as lock:
         run.folder.cancel.unlink(missing_ok=True)
         _supervise(run, invocation, lock)
 
 
-def require_executable(command: Sequence[str]) -> None:
-    _executable(command)
+def invocation_of(command: Sequence[str], directory: str = "") -> Invocation:
+    """`command`, given with its secrets, ready to start. Raises if it must not or cannot be."""
+    words = _executable(command, directory)
+    layer = protection.layer_for(words, Path(directory).absolute())
+    return Invocation(words, command_line.masked(command)[1], layer)
 
 
 def make_plan(request: RecordRequest) -> Plan:
@@ -171,6 +180,9 @@ def make_plan(request: RecordRequest) -> Plan:
     if request.timeout_s is not None and not request.timeout_s > 0:
         raise UsageError("--timeout must be above 0")
     _check_step_at(request.step_at)
+    is_own_folder = request.out and request.out.expanduser().resolve() == Path.cwd()
+    if is_own_folder and not protection.is_in_place() and not any(Path.cwd().iterdir()):
+        raise UsageError("--out must not be the working folder: the scratch layer leaves a run out")
     chosen = planning.backend_names(request.backends, Probe())
     for name in chosen:
         if files.is_file(BackendSpec.parse(name).name):
@@ -213,11 +225,11 @@ def invocation_to_run_again(run: Run) -> Invocation:
     arguments = kept_commands.arguments_of(run)
     if arguments is None:
         raise UsageError("the command's secrets were not saved, so type it again to record it")
-    command = _executable(arguments, run.plan.directory)
+    invocation = invocation_of(arguments, run.plan.directory)
     # Libraries take an empty token as none, and a script that only looks one up still starts.
     if empty := [f"{name}=" for name in kept_commands.missing_variables(run)]:
-        command = ("env", *empty, *command)
-    return Invocation(command, command_line.masked(arguments)[1])
+        return replace(invocation, arguments=("env", *empty, *invocation.arguments))
+    return invocation
 
 
 def _script_to_run_again(run: Run) -> RecordedScript:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from compiletui.errors import InputError, UsageError
+from compiletui.interrupts import sigterm_as_ctrl_c
 from compiletui.profiling.runs import planning, recording, store, trust
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Cell, Run
@@ -52,11 +53,12 @@ def _resume(run: Run, launcher: str | None, relay: Callable[[str], None]) -> Non
 
 
 def follow(run: Run, report: Callable[[list[Cell]], None] = lambda _: None) -> None:
-    """Waits for the run to end. Ctrl-C cancels it, but a dropped connection leaves it running."""
+    """Waits for the run to end. Ctrl-C and SIGTERM cancel it, but a dropped connection does not."""
     try:
-        while run.live:
-            report(run.cells())
-            time.sleep(_POLL_S)
+        with sigterm_as_ctrl_c():
+            while run.live:
+                report(run.cells())
+                time.sleep(_POLL_S)
     except KeyboardInterrupt:
         run.cancel()
         while run.live:

@@ -3,12 +3,13 @@
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec
+from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
@@ -35,7 +36,7 @@ class Bench:
     def __init__(
         self,
         runner: Runner | None,
-        command: Sequence[str],
+        command: Invocation | None,
         reason_to_stop: Callable[[], str | None],
     ) -> None:
         """It has either a `runner` or a `command`. All cells end once there is a reason to stop."""
@@ -49,7 +50,7 @@ class Bench:
         earlier = {cell.plan.id for cell in run.cells() if cell.state.status.finished}
         if self._runner:
             self._runner.submit(run)
-        else:
+        elif self._command:
             recording.submit(run, self._command)
         spent: dict[str, TimeSpent] = defaultdict(TimeSpent)
         timed_out: dict[str, str] = {}

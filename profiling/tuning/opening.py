@@ -8,10 +8,11 @@ from compiletui import consent
 from compiletui.profiling import locking
 from compiletui.profiling.backends import CATALOGUE, EAGER
 from compiletui.profiling.records.environment import Probe
+from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Tuning, TuningStage
-from compiletui.profiling.runs import planning, recording, store
+from compiletui.profiling.runs import planning, protection, recording, store
 from compiletui.profiling.runs.recording import RecordRequest
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Run
@@ -33,11 +34,12 @@ class TuningSession:
     run: Run
     tuning: Tuning
     runner: Runner | None = None
-    command: tuple[str, ...] = ()
+    command: Invocation | None = None
 
 
 def open_session(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSession:
     """Locks the tuning and saves its state. `stack` unlocks it, and closes the runner."""
+    stack.enter_context(protection.in_place(order.in_place))
     session = _new_or_resumed(order, stack)
     store.acquire(stack.enter_context(locking.open_lock(session.run.folder.tuning_lock)))
     _prepare(session)
@@ -58,9 +60,10 @@ def _new_or_resumed(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSes
     timing_s = request.timing_s or min(max(budget_s / _TIMINGS_IN_A_BUDGET, 0.25), 1.5)
     if request.command:
         plan = recording.make_plan(
-            RecordRequest(request.command, (EAGER,), request.step_at, None, None, cold, timing_s)
+            RecordRequest(request.command, (EAGER,), request.step_at, out, None, cold, timing_s)
         )
-        return TuningSession(_create(plan, request, out), tuning, command=request.command)
+        command = recording.invocation_of(request.command)
+        return TuningSession(_create(plan, request, out), tuning, command=command)
     assert request.workload is not None
     asked = Request(
         (request.workload,),
@@ -116,7 +119,7 @@ def _resumed(run: Run, new: Tuning, stack: contextlib.ExitStack) -> TuningSessio
         finished=None,
     )
     if run.plan.script:
-        command = recording.invocation_to_run_again(run).arguments
+        command = recording.invocation_to_run_again(run)
         return TuningSession(run, tuning, command=command)
     runner = stack.enter_context(Runner(run.plan.python))
     runner.require_can_continue(run)

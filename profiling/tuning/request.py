@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.runs import protection
 from compiletui.profiling.runs.request import split_values
 from compiletui.workloads.parameters import whole_number
 
@@ -75,6 +76,8 @@ class TuneRequest:
             "--python": self.python,
         }
         words += [str(word) for option in options.items() if option[1] for word in option]
+        if self.command and protection.is_in_place():
+            words.append("--in-place")
         script = f" -- {command_line.masked_text(self.command)}" if self.command else ""
         return shlex.join(words) + script
 

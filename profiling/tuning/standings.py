@@ -39,6 +39,7 @@ class Standings:
         is_live, tuning = run.folder.is_being_tuned(), run.folder.tuning.read()
         if tuning is None:
             raise UsageError("this run is not a tuning; `compiletui tune` makes one")
+        self.run = run
         self.tuning: Tuning = tuning
         self.stage = tuning.stage if is_live or tuning.stage.has_ended else TuningStage.STOPPED
         self._repeats = [cell for n in range(tuning.finals) for cell in _final_cells(run, n)]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.profiling.records import codec
-from compiletui.profiling.runs import links, recording, store, trust
+from compiletui.profiling.runs import links, protection, recording, store, trust
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.starting import follow
 from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest
@@ -22,6 +22,7 @@ class TunerOrder:
 
     request: TuneRequest
     started: float
+    in_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def start(request: TuneRequest) -> Run:
         budget_s = request.budget_s or (saved.budget_s if saved else None)
         request = replace(request, resume=str(run.folder.path), budget_s=budget_s)
     elif request.command:
-        recording.require_executable(request.command)
-    return _start_tuner(TunerOrder(request, started))
+        recording.check_command(request.command)
+    return _start_tuner(TunerOrder(request, started, protection.is_in_place()))
 
 
 def _to_resume(name: str) -> Run:

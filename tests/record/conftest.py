@@ -1,9 +1,11 @@
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from compiletui.folders import cache_folder
 from compiletui.profiling.runs import recording
 from tests.support import until
 
@@ -14,6 +16,11 @@ SCRIPTS = Path(__file__).with_name("scripts")
 def project(tmp_path, monkeypatch):
     """A user's folder with the sample scripts and a good checkpoint, as the working directory."""
     shutil.copytree(SCRIPTS, tmp_path, dirs_exist_ok=True)
+    # The scratch layer leaves the cache alone, so what a script writes through these links is real.
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    outside = Path(tempfile.mkdtemp(dir=cache_folder()))
+    for name in ("checkpoint", "pids", "hanging"):
+        (tmp_path / name).symlink_to(outside / name)
     (tmp_path / "checkpoint").write_text("good")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

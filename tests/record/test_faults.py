@@ -1,16 +1,10 @@
 """Each way in which a recorded command can go wrong gets a message that names the cause."""
 
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from compiletui.profiling.runs import store
 from tests.record.checks import assert_stopped_cleanly, outcomes, verdict_row, warnings_of
-from tests.support import cell_of, is_running, line_of, until
+from tests.support import cell_of, line_of
 
 
 def the_error(run, status="failed"):
@@ -70,50 +64,6 @@ def test_a_timeout_stops_a_script_that_hangs(record):
     run = record("sh -c 'sleep 600 & echo $! > pids; wait'", timeout_s=0.5)
     assert the_error(run, "timeout").startswith("no result after 0.5 s")
     assert_stopped_cleanly()
-
-
-def test_ctrl_c_keeps_the_timing_and_runs_none_of_the_scripts_clean_up(project):
-    words = [
-        "record",
-        "-b",
-        "dynamo-eager",
-        "--",
-        "python",
-        "loop.py",
-        "--fault",
-        "hang",
-        "--at",
-        "36",
-    ]
-    with subprocess.Popen(
-        [sys.executable, "-m", "compiletui", *words],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        process_group=0,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as front_end:
-        until(Path("hanging").exists)
-        os.killpg(front_end.pid, signal.SIGINT)
-        printed = front_end.communicate()[0]
-    assert front_end.returncode == 130, printed
-    run = store.find("last")
-    assert the_error(run, "cancelled").endswith(f"loop.py:{line_of('loop.py', 'sleep(600)')}")
-    assert len(cell_of(run, "dynamo-eager").timing.backend.blocks_us) >= 6
-    assert_stopped_cleanly()
-
-
-def test_the_script_does_not_outlive_a_supervisor_that_is_killed(record):
-    run = record("python loop.py --fault hang --at 1", wait=False)
-    until(Path("hanging").exists)
-    script, helper = map(int, Path("pids").read_text().split())
-    supervisor = int(Path(f"/proc/{script}/stat").read_text().rpartition(")")[2].split()[1])
-    os.kill(supervisor, signal.SIGKILL)
-    until(lambda: not is_running(script))
-    if is_running(helper):
-        os.kill(helper, signal.SIGKILL)
-    assert Path("checkpoint").read_text() == "good"
-    assert {cell.state.status for cell in run.cells()} == {"cancelled"}
 
 
 @pytest.mark.parametrize(

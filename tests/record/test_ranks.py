@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from compiletui.errors import UsageError
+from compiletui.profiling.runs import protection
 from tests.record.checks import (
     TORCHRUN,
     assert_same_losses,
@@ -22,8 +23,9 @@ def test_ddp_on_two_nodes_names_the_slow_rank_on_each_side(record, project):
         port = free.getsockname()[1]
     torchrun = f"torchrun --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --node-rank"
     script = "loop.py --wrap ddp --rank 1 --slow-ms 60"
-    run = record(f"{torchrun} 0 {script}", out=project / "shared", wait=False)
-    record(f"{torchrun} 1 {script}", out=project / "shared")
+    with protection.in_place(True):
+        run = record(f"{torchrun} 0 {script}", out=project / "shared", wait=False)
+        record(f"{torchrun} 1 {script}", out=project / "shared")
     row = verdict_row(run, "dynamo-eager")
     assert (row["ranks"], row["check"]) == (2, "passed")
     for side in ("eager", "dynamo-eager"):

@@ -20,6 +20,7 @@ class Session:
         self._runners: dict[str | None, Runner] = {}
         self._starting = threading.Lock()
         self._watched: dict[str, Run] = {}
+        self._started: list[Run] = []
 
     def runner(self, python: str | None = None) -> Runner:
         from compiletui.profiling.runs.runner import Runner  # Not before the first frame.
@@ -48,8 +49,16 @@ class Session:
         self.watch(run)
         return run
 
-    def watch(self, run: Run) -> None:
+    def watch(self, run: Run, started_here: bool = True) -> None:
         self._watched[str(run.folder.path)] = run
+        if started_here:
+            self._started.append(run)
+
+    def cancel_started(self) -> None:
+        """Cancels the runs that this launch started. One that it only opened goes on."""
+        for run in self._started:
+            if run.live:
+                run.cancel()
 
     def live_runs(self) -> list[Run]:
         return [run for run in list(self._watched.values()) if run.live]

@@ -15,7 +15,7 @@ _FOLDED_ABOVE = 7
 _SCRIPTS, _OWN, _SUITES = "your scripts", "your models", "suites"
 SCRIPT_HINT = (
     "Any command that starts Python, such as python train.py or torchrun. The script needs no "
-    "change. It really runs, until there is enough to stop it."
+    "change. It runs until there is enough to stop it, and its writes are thrown away."
 )
 
 

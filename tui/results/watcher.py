@@ -47,7 +47,7 @@ class RunWatcher:
         """Starts polling. It stops when `owner`'s jobs are cancelled."""
         self._app, self._owner = app, owner
         if self.snapshot.live:
-            self._session.watch(self.source.run)
+            self._session.watch(self.source.run, started_here=False)
             self.refresh()
 
     def refresh(self) -> None:
@@ -116,7 +116,7 @@ class RunWatcher:
         self.refresh()
 
     def _run_script(self, start: Callable[[], T], then: Callable[[T], None]) -> None:
-        """Asks first, since the script really runs, and writes whatever it writes."""
+        """Asks first, since it takes a while, and the layer holds back only files."""
         plan = self.snapshot.plan
         assert plan.script is not None
         starting = partial(ProgressDialog, "Starting the script", lambda _: start(), then)
@@ -124,7 +124,7 @@ class RunWatcher:
             self._app.show(starting())  # It asks for consent, and shows the command too.
             return
         options = [
-            Option("Run it", lambda: self._app.show(starting()), "it writes whatever it writes"),
+            Option("Run it", lambda: self._app.show(starting()), "its writes are thrown away"),
             Option("Cancel", lambda: None),
         ]
         preface = f"$ {shlex.join(plan.script.arguments)}\nin {plan.directory}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import locking
 from compiletui.profiling.capture.jobs import table
-from compiletui.profiling.capture.process import family, processes
+from compiletui.profiling.capture.process import family, keeper, processes
 from compiletui.profiling.capture.script.job import causes, launch
 from compiletui.profiling.capture.script.job.command import RunningCommand
 from compiletui.profiling.masking import known
@@ -24,6 +24,8 @@ def main(name: str, path: str) -> None:
     job = JobFolder(Path(path))
     known.remember(job.invocation.secrets)
     faulthandler.enable()
+    if job.invocation.arguments:
+        keeper.continue_under_a_keeper()
     family.adopt_orphans()
     _end_with_the_caller()
     try:
@@ -70,15 +72,20 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     folder.path.mkdir(parents=True)
     cell, timeout_s = order.cell, order.plan.settings.timeout_s
     measuring = Order(cell.id, cell.backend, None, order.cache, order.plan.script.step_at)
-    folder.order.write(replace(measuring, changed_params=cell.changed_params, job=name))
+    on_layer, stop = job.invocation.layer is not None, keeper.StopRequest()
+    folder.order.write(
+        replace(measuring, changed_params=cell.changed_params, job=name, on_layer=on_layer)
+    )
     job.say("running the script up to its step")
     with locking.open_lock(folder.run.lock) as lock:
         # The script's processes end themselves once nobody holds this lock.
         locking.lock(lock)
-        with RunningCommand(job.invocation, folder, {COMMAND_VARIABLE: ""}, job.log) as command:
-            result = launch.watch(command, folder, timeout_s, lambda: False, lambda _: None)
+        hidden, cache = {COMMAND_VARIABLE: ""}, Path(order.cache)
+        with RunningCommand(job.invocation, folder, hidden, job.log, cache) as command:
+            result = launch.watch(command, folder, timeout_s, lambda: stop.received, lambda _: None)
             folder.ended.touch()
-    result.output_tail = command.output_tail
+    result.output_tail, result.discarded = command.output_tail, command.discarded
+    job.discarded.write(result.discarded)
     if not job.has_ended:
         raise CompiletuiError(
             causes.failure(result) or causes.interruption(result, folder, timeout_s)

@@ -45,9 +45,12 @@ def main() -> None:
         return supervisor.main(cache, arguments[0])
     # Our cache may be on a network file system, where thousands of small files are slow.
     local_scratch = Path(os.environ.get("TMPDIR") or "/tmp")
-    if role != "worker":
-        _prepare_environment(cache)
     _load_package()
+    from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE
+
+    # A recorded command is to find its own environment again.
+    if role != "worker" and not os.environ.get(COMMAND_VARIABLE):
+        _prepare_environment(cache)
     if importlib.util.find_spec("torch") is None:
         sys.exit("torch is not installed there")
     if role == "job":

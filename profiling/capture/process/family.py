@@ -41,17 +41,17 @@ def kill_descendants(pause_s: float = 0.0) -> None:
     """
     frozen: list[int] = []
     while new := [pid for pid in descendants() if pid not in frozen]:
-        _signal(new, signal.SIGSTOP)
+        send(new, signal.SIGSTOP)
         frozen += new
     time.sleep(pause_s)
-    _signal(frozen, signal.SIGKILL)
+    send(frozen, signal.SIGKILL)
     # A process frees its GPU memory as it exits, which can take seconds.
     deadline = time.monotonic() + _LONGEST_WAIT_S
     while any(map(is_alive, frozen)) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
-def _signal(pids: list[int], number: signal.Signals) -> None:
+def send(pids: list[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)

@@ -55,9 +55,9 @@ def guard_group(pid: int, lifeline: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(["sh", "-c", "read _; kill -9 0"], stdin=lifeline, process_group=pid)
 
 
-def die_with_parent() -> None:
+def die_with_parent(number: int = signal.SIGKILL) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
 
 def name_worker() -> None:

@@ -25,6 +25,7 @@ from compiletui.profiling.capture.script.steps.watcher import Watcher
 from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.scratch import escapes
 
 if TYPE_CHECKING:
     from compiletui.profiling.capture.script.schedule import Schedule
@@ -43,7 +44,15 @@ def attach() -> None:
         )
     for arguments in (sys.orig_argv, sys.argv):
         known.remember(command_line.masked(arguments)[1])
+    if order.on_layer and _has_other_nodes():
+        raise CompiletuiError(f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}")
     WatchedProcess(launch, order).install()
+
+
+def _has_other_nodes() -> bool:
+    """A wrapper script can hide the number of nodes, but launchers tell it to each rank."""
+    everywhere = os.environ.get("WORLD_SIZE")
+    return everywhere is not None and os.environ.get("LOCAL_WORLD_SIZE", everywhere) != everywhere
 
 
 class WatchedProcess:

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from compiletui.profiling.capture import failures, sources
 from compiletui.profiling.capture.process import assignment, family, processes
+from compiletui.profiling.records import codec
 from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
@@ -34,15 +35,19 @@ class Reporter:
         self.report = ProcessReport(socket.gethostname(), os.getpid())
         self.steps = self.calls = 0
         self.stopping = False
+        self._is_saved = True
         self._thread: int | None = None
         self._writing = threading.RLock()
 
     def update(self, **changes: Any) -> None:
         with self._writing:
             self.report = replace(self.report, steps=self.steps, calls=self.calls, **changes)
-            # The folder is gone once the recording has ended.
-            with contextlib.suppress(OSError):
+            try:
                 self._launch.report(self.report.host, self.report.pid).write(self.report)
+                self._is_saved = True
+            except OSError:
+                # `_watch` tries again. A disk that stays full is noticed by the supervisor.
+                self._is_saved = False
 
     def warn(self, code: str, message: str) -> None:
         if (notice := Notice(code, message)) not in self.report.warnings:
@@ -80,7 +85,7 @@ class Reporter:
             with contextlib.suppress(OSError, ValueError):
                 signal.signal(number, signal.SIG_IGN)
         processes.flush_output()
-        self.update(parked=True)
+        self.update(parked=True, saving=_is_saving())
         while True:
             time.sleep(60)
 
@@ -88,8 +93,8 @@ class Reporter:
         while self._is_needed():
             if self._launch.stop.exists():
                 self.stopping = True
-                self.update(**self._position())
-            elif (self.steps, self.calls) != (self.report.steps, self.report.calls):
+                self.update(**self._position(), saving=_is_saving())
+            elif self._has_news():
                 self.update()
             time.sleep(_POLL_S)
         # The supervisor has died, or cannot reach this node, as when srun started us.
@@ -97,6 +102,10 @@ class Reporter:
         time.sleep(_ORPHAN_GRACE_S)
         family.kill_descendants()
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def _has_news(self) -> bool:
+        counts = (self.report.steps, self.report.calls)
+        return not self._is_saved or (self.steps, self.calls) != counts
 
     def _is_needed(self) -> bool:
         launch = self._launch
@@ -113,5 +122,11 @@ class Reporter:
         return {
             "where": f"{Path(frame.f_code.co_filename).name}:{line}",
             "in_backend": self._in_backend() or self.report.phase == "checking",
-            "saving": any(_SAVES.search(each.f_code.co_name) for each, _ in stack),
         }
+
+
+def _is_saving() -> bool:
+    """Whether any thread of the script is inside a function that seems to write a checkpoint."""
+    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
+    codes = (frame.f_code for stack in stacks for frame, _ in stack)
+    return any(_SAVES.search(code.co_name) and code.co_filename != codec.__file__ for code in codes)

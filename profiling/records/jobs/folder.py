@@ -16,6 +16,7 @@ from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RecordFile
 from compiletui.profiling.records.plan import CellPlan, Plan
+from compiletui.profiling.records.scratch import Discarded
 
 T = TypeVar("T")
 
@@ -40,6 +41,7 @@ class JobFolder:
         self.path = path
         self.log = path / "log.txt"
         self.order_file = RecordFile(path / "order.json", JobOrder)
+        self.discarded = RecordFile(path / "discarded.json", Discarded)
         self._request = path / "request.json"
         self._result = path / "result.json"
         self._failure = path / "failure.txt"

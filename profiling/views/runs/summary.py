@@ -83,7 +83,8 @@ def summary(
     if script and script.ranks > 1:
         featured = ("ranks",)
     columns = tuple(replace(c, brief=c.brief or c.name in featured) for c in COLUMNS)
-    return View.of("summary", columns, rows, caption, _said_once(warned))
+    discarded = script.discarded.notices if script else ()
+    return View.of("summary", columns, rows, caption, (*_said_once(warned), *discarded))
 
 
 def _said_once(warned: dict[Notice, list[str]]) -> tuple[Notice, ...]:

@@ -199,7 +199,8 @@ def _caption(standings: Standings) -> str:
 
 
 def _warnings(standings: Standings) -> list[Notice]:
-    ranking, winner, found = standings.ranking, standings.winner, []
+    ranking, winner, script = standings.ranking, standings.winner, standings.run.plan.script
+    found = list(script.discarded.notices) if script else []
     if standings.tuning.error:
         found.append(Notice("tuning-failed", standings.tuning.error))
     if standings.stage in _ENDINGS:

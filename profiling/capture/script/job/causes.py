@@ -6,6 +6,7 @@ import signal
 from compiletui.nouns import counted
 from compiletui.profiling.capture.script.job.launch import Ending, LaunchResult
 from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.scratch import escapes
 
 _STEPS_NEEDED = 60
 """Roughly how many steps it takes to warm up, time, profile and label both sides."""
@@ -20,11 +21,21 @@ _NOT_ENTERED = (
     "compiletui enters Python through PYTHONPATH, so the command must add to that variable "
     "instead of replacing it, must not pass -I, -E or -S, and must not start a container"
 )
+_STATIC = "The cause may be {}, which is statically linked and so cannot use the scratch layer here"
 _LONGEST_LINE = 300
 
 
 def failure(result: LaunchResult) -> str | None:
     """What went wrong in the script itself, or None if nothing did."""
+    if result.full_disk:
+        return result.full_disk
+    cause = _cause_in_the_script(result)
+    if cause and (static := result.discarded.static_programs):
+        return f"{cause}. {_STATIC.format(', '.join(static))}; {escapes.IN_PLACE}"
+    return cause
+
+
+def _cause_in_the_script(result: LaunchResult) -> str | None:
     errors = sorted((r for r in result.reports if r.error), key=lambda r: r.error_time or 0)
     # When one rank goes, the others fail too. Their errors only say that it has gone.
     if own := [report for report in errors if not _LOST_A_PEER.search(report.error or "")]:

@@ -12,6 +12,7 @@ from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan, with_cells
+from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.records.state import CellState, Status
 
 
@@ -68,6 +69,15 @@ class RecordedCells:
         self.plan = replace(self.plan, cells=tuple(cells), script=self.script)
         self._folder.environment.write(found.environment)
         self._folder.plan.write(self.plan)
+
+    def note_discarded(self, discarded: Discarded) -> None:
+        def size(changes: Discarded) -> int:
+            return changes.written + changes.removed + len(changes.static_programs)
+
+        if size(discarded) > size(self.script.discarded):
+            self.script = replace(self.script, discarded=discarded)
+            self.plan = replace(self.plan, script=self.script)
+            self._folder.plan.write(self.plan)
 
     def enter(self, cell: CellPlan, phase: str) -> None:
         state, now = self.state(cell), time.time()

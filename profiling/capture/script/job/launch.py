@@ -1,5 +1,6 @@
 """Watching one run of the command until it has given all that it can."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Callable
@@ -8,8 +9,10 @@ from enum import Enum, auto
 
 from compiletui.profiling import nofollow
 from compiletui.profiling.capture.process import family
+from compiletui.profiling.capture.script.job import disks
 from compiletui.profiling.capture.script.job.command import RunningCommand
 from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.records.state import Status
 
 POLL_S = 0.05
@@ -18,7 +21,8 @@ _STOP_S = 2.0
 _STOP_WHILE_SAVING_S = 60.0
 _AFTER_A_RANK_ENDED_S = 35.0
 """How long the other ranks get to end by themselves. torchrun allows them 30 seconds."""
-_LOOK_FOR_TORCH_S = 1.0
+_LOOK_AROUND_S = 1.0
+"""How often to look for a full disk, and for torch in a process that is not watched."""
 
 
 class Ending(Enum):
@@ -29,6 +33,7 @@ class Ending(Enum):
     EXITED = auto()
     TIMEOUT = auto()
     CANCELLED = auto()
+    DISK_FULL = auto()
     UNWATCHED = auto()
     """The script uses torch in a process that our code could not enter."""
 
@@ -43,6 +48,9 @@ class LaunchResult:
     """The recording processes on this host that ended without a word, in order."""
     exit_code: int | None = None
     output_tail: str = ""
+    full_disk: str | None = None
+    """Which disk filled up, in words. It is then the cause of whatever else went wrong."""
+    discarded: Discarded = field(default_factory=Discarded)
 
     @property
     def ranks(self) -> list[ProcessReport]:
@@ -61,7 +69,7 @@ def watch(
 ) -> LaunchResult:
     """Returns once the command can be killed."""
     result, began = LaunchResult(), time.monotonic()
-    next_look, rank_ended = began + _LOOK_FOR_TORCH_S, None
+    next_look, rank_ended = began + _LOOK_AROUND_S, None
     while True:
         result.exit_code, now = command.exit_code, time.monotonic()
         _refresh(result, launch)
@@ -77,26 +85,41 @@ def watch(
             result.ending = Ending.CANCELLED if cancelled() else Ending.TIMEOUT
             break
         if now > next_look:
-            next_look = now + _LOOK_FOR_TORCH_S
+            next_look = now + _LOOK_AROUND_S
+            if _finds_a_full_disk(result, command, launch):
+                break
             if _is_unwatched(command, launch):
                 result.ending = Ending.UNWATCHED
                 break
         time.sleep(POLL_S)
+    if result.full_disk is None:
+        _finds_a_full_disk(result, command, launch)
     if result.exit_code is None:
-        ask_to_stop(launch)
+        _ask_to_stop(launch, waits_for_saves=command.layer is None and result.full_disk is None)
         _refresh(result, launch)
     return result
 
 
-def ask_to_stop(launch: LaunchFolder) -> None:
-    """Lets the script reach its next step, so that it is not killed while it writes a file."""
-    nofollow.touch(launch.stop)
+def _ask_to_stop(launch: LaunchFolder, waits_for_saves: bool) -> None:
+    """Lets the script reach its next step, or else say where it stands."""
+    with contextlib.suppress(OSError):  # The disk may be full.
+        nofollow.touch(launch.stop)
     began = time.monotonic()
-    while busy := [each for each in launch.reports() if _is_in_the_script(each)]:
-        limit = _STOP_WHILE_SAVING_S if any(each.saving for each in busy) else _STOP_S
-        if time.monotonic() - began > limit:
+    while True:
+        alive = [report for report in launch.reports() if not _is_gone(report)]
+        is_saving = waits_for_saves and any(report.saving for report in alive)
+        if not is_saving and all(report.parked for report in alive):
+            return
+        if time.monotonic() - began > (_STOP_WHILE_SAVING_S if is_saving else _STOP_S):
             return
         time.sleep(POLL_S)
+
+
+def _finds_a_full_disk(result: LaunchResult, command: RunningCommand, launch: LaunchFolder) -> bool:
+    result.full_disk = disks.full_disk(launch.run.path, command.layer)
+    if result.full_disk:
+        result.ending = Ending.DISK_FULL
+    return result.full_disk is not None
 
 
 def _refresh(result: LaunchResult, launch: LaunchFolder) -> None:
@@ -135,7 +158,3 @@ def _has_ended(report: ProcessReport) -> bool:
 
 def _is_gone(report: ProcessReport) -> bool:
     return report.host == socket.gethostname() and not family.is_alive(report.pid)
-
-
-def _is_in_the_script(report: ProcessReport) -> bool:
-    return not (report.parked or _is_gone(report))

@@ -7,18 +7,16 @@ import contextlib
 import itertools
 import os
 import shutil
-import signal
 import socket
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
-from compiletui.profiling.capture.process import caches, family
-from compiletui.profiling.capture.script.job import causes, launch
+from compiletui.profiling.capture.process import caches, keeper
+from compiletui.profiling.capture.script.job import causes, disks, launch
 from compiletui.profiling.capture.script.job.cells import RecordedCells
 from compiletui.profiling.capture.script.job.command import RunningCommand
 from compiletui.profiling.capture.script.job.launch import Ending, LaunchResult
@@ -42,6 +40,8 @@ _EAGER_WARNINGS = {"own-profiler", "no-profile", "no-labels", "gpu-shared", "thr
 
 def _may_be_the_backend(status: Status, result: LaunchResult) -> bool:
     """If it may, the other cells deserve a run of their own."""
+    if result.full_disk:
+        return False
     if status is Status.TIMEOUT:
         return bool(result.ranks) and all(rank.in_backend for rank in result.ranks)
     used = any(rank.used_backend for rank in result.ranks)
@@ -55,7 +55,7 @@ def _works_in_place(backend: str) -> bool:
 def main(cache: Path, path: str) -> None:
     invocation = codec.decode(Invocation, sys.stdin.buffer.readline())
     known.remember(invocation.secrets)
-    family.adopt_orphans()
+    keeper.continue_under_a_keeper()
     supervisor = Supervisor(RunFolder(Path(path)), invocation, cache)
     if invocation.joins:
         supervisor.follow()
@@ -69,13 +69,20 @@ class Supervisor:
     def __init__(self, folder: RunFolder, invocation: Invocation, cache: Path) -> None:
         self._folder, self._invocation, self._cache = folder, invocation, cache
         self._cells = RecordedCells(folder)
-        self._signalled = False
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(self, "_signalled", True))
+        self._stop = keeper.StopRequest()
 
     def lead(self) -> None:
-        numbers = itertools.count()
         shutil.rmtree(self._folder.launches, ignore_errors=True)
+        try:
+            self._measure_all()
+        except CompiletuiError as error:
+            self._finish_the_rest(Status.FAILED, str(error))
+        except OSError as error:
+            self._finish_the_rest(Status.FAILED, disks.describe_error(error, self._folder.path))
+        shutil.rmtree(self._folder.launches, ignore_errors=True)
+
+    def _measure_all(self) -> None:
+        numbers = itertools.count()
         os.chdir(self._cells.plan.directory)
         with caches.in_use(self._cache) as use:
             while cells := self._cells.unfinished():
@@ -88,14 +95,13 @@ class Supervisor:
                 result = self._measure(cells[0], LaunchFolder.of(self._folder, next(numbers)))
                 if any(rank.phase in ("checking", "compiling") for rank in result.ranks):
                     use.repair()
-        shutil.rmtree(self._folder.launches, ignore_errors=True)
 
     def follow(self) -> None:
         """Runs this node's command whenever the first node runs its own."""
         for number in itertools.count():
             folder = LaunchFolder.of(self._folder, number)
             while not folder.order.path.exists():
-                if self._signalled or not self._folder.is_locked():
+                if self._stop.received or not self._folder.is_locked():
                     return
                 time.sleep(launch.POLL_S)
             if not folder.ended.exists():
@@ -106,7 +112,7 @@ class Supervisor:
         nofollow.touch(folder.other_nodes)
         with self._start(folder) as command:
             while folder.path.exists() and not folder.ended.exists() and self._folder.is_locked():
-                if self._signalled:
+                if self._stop.received:
                     nofollow.touch(self._folder.cancel)
                 if command.exit_code and not reported:
                     cause = causes.exit_message(command.exit_code, command.output_tail)
@@ -136,6 +142,7 @@ class Supervisor:
                 step_at=cells.script.step_at,
                 timing_s=settings.timing_s,
                 changed_params=cell.changed_params,
+                on_layer=self._invocation.layer is not None,
             )
         )
 
@@ -147,34 +154,22 @@ class Supervisor:
                         cells.enter(each, first.phase)
 
         folders = [cells.folder(each) for each in running]
-        try:
-            with noting_span(self._folder.output, folders), self._start(folder) as command:
+        with disks.reserve(folder.path), noting_span(self._folder.output, folders):
+            with self._start(folder) as command:
                 result = launch.watch(
                     command, folder, settings.timeout_s, self._cancelled, on_progress
                 )
-                nofollow.touch(folder.ended)
-        except OSError as error:
-            program = self._invocation.arguments[0]
-            self._finish_the_rest(Status.FAILED, f"cannot run {program}: {error.strerror}")
-            return LaunchResult()
-        result.output_tail = command.output_tail
+                with contextlib.suppress(OSError):  # The disk may be full.
+                    nofollow.touch(folder.ended)
+            result.output_tail, result.discarded = command.output_tail, command.discarded
         on_progress(result)
+        cells.note_discarded(result.discarded)
         self._conclude(next(c for c in cells.plan.cells if c.id == cell.id), result, folder)
         return result
 
-    @contextlib.contextmanager
-    def _start(self, folder: LaunchFolder) -> Iterator[RunningCommand]:
-        with tempfile.TemporaryDirectory(prefix="compiletui-") as empty:
-            # A killed compile can leave broken files, which only in our own cache we may remove.
-            ours = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or str(self._cache / "inductor")
-            variables = {"TORCHINDUCTOR_CACHE_DIR": ours}
-            if self._cells.plan.settings.cold:
-                variables["TORCHINDUCTOR_CACHE_DIR"] = f"{empty}/inductor"
-                variables["TRITON_CACHE_DIR"] = f"{empty}/triton"
-            with RunningCommand(
-                self._invocation, folder, variables, self._folder.output
-            ) as command:
-                yield command
+    def _start(self, folder: LaunchFolder) -> RunningCommand:
+        output, cold = self._folder.output, self._cells.plan.settings.cold
+        return RunningCommand(self._invocation, folder, {}, output, self._cache, cold)
 
     def _conclude(self, cell: CellPlan, result: LaunchResult, folder: LaunchFolder) -> None:
         """Gives a status to this launch's cell, and to every other whose fate it has shown."""
@@ -212,4 +207,4 @@ class Supervisor:
             self._cells.finish(cell, status, error)
 
     def _cancelled(self) -> bool:
-        return self._signalled or self._folder.cancel.exists()
+        return self._stop.received or self._folder.cancel.exists()

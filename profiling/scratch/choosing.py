@@ -1,0 +1,73 @@
+"""Finding a kind of layer that works on this machine, by trying each."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiletui.errors import CompiletuiError, UsageError
+from compiletui.profiling.records.scratch import LayerKind
+from compiletui.profiling.scratch import escapes, kept
+from compiletui.profiling.scratch.layer import ScratchLayer
+
+_TRIAL = 'cd "$1" && echo new >> folder/file && mv folder moved && cat moved/file'
+_TRIAL_S = 30
+
+
+def choose(command: Sequence[str], directory: Path, cache: Path) -> LayerKind:
+    """The best layer for a command that runs in `directory`. Raises if none would hold it."""
+    if reason := escapes.reason(command):
+        raise UsageError(f"{reason}; {escapes.IN_PLACE}")
+    for folder in (*kept.DEVICES, cache.resolve()):
+        if directory.resolve().is_relative_to(folder):
+            raise UsageError(
+                f"the working folder lies in {folder}, which the scratch layer does not cover; "
+                f"{escapes.IN_PLACE}"
+            )
+    obstacles = []
+    for kind in LayerKind:
+        static = escapes.static_program(command) if kind is LayerKind.LIBRARY else None
+        obstacle = f"{static} is statically linked" if static else try_layer(kind, cache)
+        if obstacle is None:
+            return kind
+        obstacles.append(f"{kind}: {obstacle}")
+    raise UsageError(
+        f"no scratch layer can protect your files here ({'; '.join(obstacles)}); {escapes.IN_PLACE}"
+    )
+
+
+def try_layer(kind: LayerKind, cache: Path) -> str | None:
+    """Changes a file on such a layer. Returns what went wrong, or None if it works."""
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as folder, ScratchLayer(kind, cache) as layer:
+            return _run_trial(layer, Path(folder))
+    except (CompiletuiError, OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+
+
+def _run_trial(layer: ScratchLayer, folder: Path) -> str | None:
+    file = folder / "folder" / "file"
+    file.parent.mkdir()
+    file.write_text("old\n")
+    environment = {**os.environ, "PATH": f"{os.environ.get('PATH', '')}:{os.defpath}"}
+    words, variables = layer.wrap(["/bin/sh", "-c", _TRIAL, "sh", str(folder)], environment)
+    ended = subprocess.run(
+        words,
+        env=variables,
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_TRIAL_S,
+    )
+    if not file.exists() or file.read_text() != "old\n":
+        return f"it let a write to {folder.parent} through"
+    if ended.stdout != "old\nnew\n":
+        last = ended.stderr.strip().rpartition("\n")[2]
+        return (
+            last.removeprefix("compiletui: no scratch layer: ") or f"exit code {ended.returncode}"
+        )
+    return None
