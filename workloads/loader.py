@@ -14,6 +14,8 @@ from typing import Any
 import torch
 
 from compiletui.errors import UsageError, unknown_name
+from compiletui.profiling.masking import MASK
+from compiletui.profiling.masking import parameters as secret_parameters
 from compiletui.workloads import catalogue, files
 from compiletui.workloads.parameters import UNIVERSAL, Parameter, Value
 
@@ -65,7 +67,10 @@ class Builder:
             if name == "device":
                 as_text = isinstance(declared.default, str) or declared.annotation in (str, "str")
                 arguments[name] = str(device) if as_text else device
-            elif name in params:
+            elif secret_parameters.is_stand_in(params.get(name)):
+                value = secret_parameters.real_value(name, str(params[name]))
+                arguments[name] = _argument(declared, value)
+            elif name in params and not _is_secret_default(declared, params[name]):
                 arguments[name] = _argument(declared, params[name])
         result = self._function(**arguments)
         if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[0])):
@@ -143,9 +148,16 @@ def _parameter(declared: inspect.Parameter) -> Parameter | None:
     if isinstance(default, tuple | list):
         is_shape = bool(default) and all(type(size) is int for size in default)
         return Parameter(name, tuple(default)) if is_shape else None
+    if secret_parameters.is_secret(name, default):
+        return Parameter(name, MASK)
     if default is None or type(default) in _EXAMPLES:
         return Parameter(name, default)
     return None
+
+
+def _is_secret_default(declared: inspect.Parameter, value: Value) -> bool:
+    """Whether the value only stands for the function's own default."""
+    return value == MASK and declared.default is not declared.empty
 
 
 def _argument(declared: inspect.Parameter, value: Value) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from compiletui import workloads
+from compiletui.profiling.masking import code
 
 _OUR_FOLDERS = {
     Path(sys.modules["compiletui"].__path__[0]): "compiletui",
@@ -79,8 +80,15 @@ class SourceFiles:
         self._early = {file: read_text(file) for file in own_files()}
 
     def texts(self, filenames: Iterable[str]) -> dict[str, str]:
-        found = {public_name(file): self._early.get(file) or read_text(file) for file in filenames}
-        return {name: text for name, text in found.items() if text}
+        """As they are to be saved: secrets in the user's own files are masked."""
+        found = {}
+        for file in filenames:
+            text = self._early.get(file) or read_text(file)
+            if not is_installed(file):
+                text = code.masked_python(code.without_opening_docstring(text))
+            if text:
+                found[public_name(file)] = text
+        return found
 
 
 def read_text(filename: str) -> str:

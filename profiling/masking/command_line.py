@@ -2,27 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
-from compiletui.profiling.masking import MASK, signs
+from compiletui.profiling.masking import MASK, embedded, known, signs
+from compiletui.profiling.masking.spans import Span, merged
 
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _ASSIGNMENT = re.compile(r"(?P<name>[\w.+/~-]+)=(?P<value>.*)", re.DOTALL)
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
 _SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"';&|<>()])+""")
-_NAMED_INSIDE = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]+)(?:["']?\s*[=:]\s*)(?!//|Bearer\s|Basic\s)"""
-    r"""(?=(?:"(?P<double>[^"]+)"|'(?P<single>[^']+)'|(?P<bare>[^\s"';&|,})]+)))"""
-)
-_BY_FORM = (
-    re.compile(r"://[^/\s:@]*:([^/\s]+)@"),
-    re.compile(r"(?:https?|wss?)://([^/\s:@]+):?@"),
-    re.compile(r"[?&][\w-]*[Ss]ignature=([^&\s\"']+)"),
-    re.compile(r"://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)"),
-    re.compile(r"\b(?:Bearer|Authorization:\s*Basic)\s+([\w.~+/=-]+)"),
-    re.compile(rf"\b({'|'.join(signs.WELL_KNOWN_TOKENS)})"),
-)
 _SECRET_LETTERS = ("-p", "-P", "-k", "-K")
+_SCHEDULERS = ("srun", "salloc", "sbatch")
+"""Their own `-p` names a partition."""
 _USER_OPTIONS = ("-u", "--user")
 _ONE_TOKEN = re.compile(r"[\w+/=.-]+")
 _GENERATED_LENGTH = 20
@@ -35,12 +27,16 @@ def masked(arguments: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The arguments with their secrets masked, and those secrets.
 
     A secret is the value of an option or variable with a name such as `token` or `pw`, the
-    credentials in a URL, or a word that has the form of a key. So `--hf-token abc` is masked,
-    while `--tokenizer gpt2` and `--max-tokens 8` are not.
+    credentials in a URL, a word that has the form of a key, or a secret of the environment. So
+    `--hf-token abc` is masked, while `--tokenizer gpt2` and `--max-tokens 8` are not.
     """
     words, secrets = [], []
+    from_environment = known.in_environment()
+    in_scheduler = bool(arguments) and Path(arguments[0]).name in _SCHEDULERS
     for before, word in zip(("", *arguments), arguments, strict=False):
-        spans = _secret_spans(before, word)
+        in_scheduler = in_scheduler and not word.endswith(".py")
+        option = "" if in_scheduler and before in _SECRET_LETTERS else before
+        spans = merged([*_secret_spans(option, word), *_spans_of(from_environment, word)])
         secrets += [word[start:end] for start, end in spans]
         for start, end in reversed(spans):
             word = word[:start] + MASK + word[end:]
@@ -53,15 +49,10 @@ def masked_text(arguments: Sequence[str]) -> str:
     return shlex.join(masked(arguments)[0])
 
 
-def secrets_inside(text: str) -> list[str]:
-    """The secrets in a text such as a URL, a connection string or a JSON object."""
-    return [text[start:end] for start, end in _merged(_spans_inside(text))]
-
-
-def _secret_spans(before: str, word: str) -> list[tuple[int, int]]:
+def _secret_spans(before: str, word: str) -> list[Span]:
     """Where the secrets are in `word`, which follows the word `before`."""
     if _TAKES_CODE.fullmatch(before) and re.search(r"\s", word):
-        return _merged([*_spans_in_shell_code(word), *_spans_inside(word)])
+        return merged([*_spans_in_shell_code(word), *embedded.spans_in(word)])
     is_value = _OPTION.fullmatch(before) and not word.startswith("--")
     assignment = _ASSIGNMENT.fullmatch(word)
     if is_value and signs.is_secret_name(before):
@@ -76,7 +67,14 @@ def _secret_spans(before: str, word: str) -> list[tuple[int, int]]:
         return [(start, len(word))]
     if name in _USER_OPTIONS and (login := re.fullmatch(r"[^:/]+:([^/].*)", word[start:])):
         return [(start + login.start(1), len(word))]
-    return _merged(_spans_inside(word))
+    return merged(embedded.spans_in(word))
+
+
+def _spans_of(secrets: Iterable[str], word: str) -> Iterator[Span]:
+    """A secret of the environment is known under any name, as in `--login $MY_TOKEN`."""
+    for secret in secrets:
+        if not signs.is_ordinary_word(secret):
+            yield from (found.span() for found in re.finditer(re.escape(secret), word))
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -94,7 +92,7 @@ def _is_secret(name: str, value: str) -> bool:
     return signs.looks_generated(value, _GENERATED_LENGTH)
 
 
-def _spans_in_shell_code(code: str) -> list[tuple[int, int]]:
+def _spans_in_shell_code(code: str) -> list[Span]:
     spans, before = [], ""
     for found in _SHELL_WORD.finditer(code):
         word = re.sub(r"""^(["'])(.*)\1$""", r"\2", found[0], flags=re.DOTALL)
@@ -106,25 +104,3 @@ def _spans_in_shell_code(code: str) -> list[tuple[int, int]]:
                 spans.append((start, start + len(secret)))
         before = word
     return spans
-
-
-def _spans_inside(text: str) -> list[tuple[int, int]]:
-    spans = [found.span(1) for pattern in _BY_FORM for found in pattern.finditer(text)]
-    for found in _NAMED_INSIDE.finditer(text):
-        group = found.lastgroup or 0
-        value = found[group]
-        is_url_user = text.endswith("://", 0, found.start())
-        is_reference = value.startswith("$") or signs.is_plain_value(value)
-        if signs.is_secret_name(found["name"]) and not (is_url_user or is_reference):
-            spans.append(found.span(group))
-    return spans
-
-
-def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return merged

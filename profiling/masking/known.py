@@ -1,12 +1,16 @@
 """The secrets that this process knows of, so that they can be found wherever they turn up."""
 
 import functools
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from compiletui.profiling.masking import command_line, signs
+from compiletui.profiling.masking import embedded, signs
+
+PARAMETERS_VARIABLE = "COMPILETUI_PARAMETERS"
+"""Gives a worker or a job the secrets among its workload's parameters, as a JSON object."""
 
 _WORKING_FOLDERS = ("PWD", "OLDPWD")
 _DOTENV_LINE = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*?)"|'(.*?)'|(\S+))""", re.M)
@@ -21,9 +25,17 @@ def remember(secrets: Iterable[str]) -> None:
 
 
 def secrets() -> frozenset[str]:
-    """Those that were remembered, and those now in the environment or in `./.env`."""
-    variables = (*os.environ.copy().items(), *_dotenv().items())
-    return _in_variables(variables) | _remembered
+    return in_environment() | _remembered | set(given_parameters().values())
+
+
+def in_environment() -> frozenset[str]:
+    """Those that are in the environment now, or in `./.env`."""
+    return _in_variables((*os.environ.copy().items(), *_dotenv().items()))
+
+
+def given_parameters() -> dict[str, str]:
+    """The real value of each stand-in among a workload's parameters."""
+    return dict(json.loads(os.environ.get(PARAMETERS_VARIABLE) or "{}"))
 
 
 def secret_variables(variables: Mapping[str, str]) -> list[str]:
@@ -39,7 +51,7 @@ def _in_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
 def _in_variable(name: str, value: str) -> list[str]:
     if name in _WORKING_FOLDERS or signs.is_plain_value(value):
         return []
-    inside = command_line.secrets_inside(value)
+    inside = embedded.secrets_in(value)
     # `SECRET_KEY_BASE` and `HF_TOKEN_READ` name their secret before the last word.
     starts = (name[: found.start()] for found in re.finditer("_", name))
     is_named_earlier = any(map(signs.is_secret_name, starts)) and signs.looks_generated(value, 8)

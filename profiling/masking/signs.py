@@ -22,6 +22,12 @@ WELL_KNOWN_TOKENS = (
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _JOINED_KEY = re.compile(r"(api|access|secret|private|auth|account|license)key")
+_SURE_NAME = re.compile(
+    r"(password|passwd|passphrase|secret|credentials?|pwd?"
+    r"|(api|access|secret|private|auth|account|license|hf|hub|wandb|github)(key|token))$"
+)
+_LONGEST_WORD_WITH_DIGITS = 8
+"""Such as `bfloat16` or `resnet50`."""
 _HARMLESS = {
     "token": "bos eos eot pad unk sep cls mask stop per start end next last first image special",
     "key": "sort label input output target text image metric loss data column cache state index",
@@ -41,6 +47,29 @@ def is_secret_name(name: str) -> bool:
     if len(words) > 1 and words[-2] in _HARMLESS.get(last, "").split():
         return False
     return last.endswith(SECRET_WORDS) or last in SHORT_WORDS or bool(_JOINED_KEY.search(last))
+
+
+def is_secret_in_text(name: str, value: str) -> bool:
+    """Whether `name = value`, found in code or in output, gives a secret.
+
+    There, short words have other uses: "missing key: layer1.bias", `token = "<pad>"`. So under
+    such a name the value must look like a key too.
+    """
+    if not value or is_setting(value) or not is_secret_name(name):
+        return False
+    if _SURE_NAME.search(re.sub(r"[\W_]", "", name.lower())):
+        return True
+    return looks_generated(value, _LONGEST_WORD_WITH_DIGITS + 1)
+
+
+def is_ordinary_word(value: str) -> bool:
+    """A password such as `test` or `model` cannot be told from the same word in code or a path."""
+    return len(value) < 4 or (value.isalpha() and value.islower() and len(value) < 12)
+
+
+def is_plain_name(value: str) -> bool:
+    """Whether it is spelled as a setting's value is: `train`, `gelu_new` or `bfloat16`."""
+    return re.fullmatch(r"([a-z]{0,11}\d{0,3}[_-]){0,3}[a-z]{0,11}\d{0,3}", value) is not None
 
 
 def is_plain_value(value: str) -> bool:

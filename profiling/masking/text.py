@@ -10,7 +10,8 @@ import re
 import urllib.parse
 from collections.abc import Iterator
 
-from compiletui.profiling.masking import MASK, known, signs
+from compiletui.profiling.masking import known, signs
+from compiletui.profiling.masking.spans import Span, replaced
 
 _SHORTEST_SECRET = 4
 """A shorter value would match too much ordinary text."""
@@ -21,12 +22,13 @@ _END_OF_NAME = rb"""(?:\\?["']\]?|\])?"""
 _QUOTED = rb""" ?(?:==?|:) ?\\?(?:"(?P<double>[^"\\\n]{6,})|'(?P<single>[^'\\\n]{6,}))"""
 _BARE = rb"""(?:=|: )(?![-+]?[\d.]+\b)(?P<bare>[^\s"'\\;&|,(){}\[\]<>]{6,}+)(?![(\[])"""
 _VALUE = _END_OF_NAME + b"(?:" + _QUOTED + b"|" + _BARE + b")"
-_NAME_ENDINGS = (*signs.SECRET_WORDS, *signs.SHORT_WORDS, "signature")
+_NAME_ENDINGS = (*signs.SECRET_WORDS, *signs.SHORT_WORDS)
 _NAMED = [re.compile(ending.encode() + _VALUE) for ending in _NAME_ENDINGS]
 _NAME = re.compile(rb"[\w.-]*\Z")
 _AFTER_A_SIGN = (
-    re.compile(rb"://[^/\s:@]*:([^/\s]+)@"),
-    re.compile(rb"://(?!git@)([^/\s:@]{8,}):?@"),
+    re.compile(rb"""://[^/\s:@"']*:([^/\s"'{}]+)@"""),
+    re.compile(rb"""://([^/\s:@"'{}]{8,}):?@"""),
+    re.compile(rb"ignature=([\w%+/=-]{16,})"),
     re.compile(rb"Bearer ([\w.~+/=-]{8,})"),
     re.compile(rb"PRIVATE KEY-----((?:[\w\s+/=]|\\n){40,})"),
 )
@@ -40,34 +42,28 @@ def masked(text: str) -> str:
 
 def masked_bytes(data: bytes) -> bytes:
     """Masks the known secrets, and whatever its name or its form shows to be one."""
-    return _replaced(data, [*_known_spans(data), *_named_spans(data), *_spans_by_form(data)])
+    found = [*_known_spans(data, known.secrets()), *named_spans(data), *_spans_by_form(data)]
+    return replaced(data, found)
 
 
-def holds_known_secret(data: bytes) -> bool:
-    return any(_known_spans(data))
+def unmistakable_spans(data: bytes) -> list[Span]:
+    """The secrets that can be masked even in code: no ordinary word is among them."""
+    secrets = frozenset(each for each in known.secrets() if not signs.is_ordinary_word(each))
+    return [*_known_spans(data, secrets), *_spans_by_form(data)]
 
 
-def _replaced(data: bytes, spans: list[tuple[int, int]]) -> bytes:
-    parts, position = [], 0
-    for start, end in sorted(spans):
-        if start >= position:
-            parts += [data[position:start], MASK.encode()]
-        position = max(position, end)
-    return b"".join([*parts, data[position:]])
-
-
-def _known_spans(data: bytes) -> Iterator[tuple[int, int]]:
-    for secret in _spellings(known.secrets()):
+def _known_spans(data: bytes, secrets: frozenset[str]) -> Iterator[Span]:
+    for secret in _spellings(secrets):
         start = data.find(secret)
         while start >= 0:
             end = start + len(secret)
             is_whole_word = _begins_a_word(data, start) and not data[end : end + 1].isalnum()
-            if is_whole_word or len(secret) >= _DISTINCTIVE_LENGTH or not secret.isalpha():
+            if is_whole_word or len(secret) >= _DISTINCTIVE_LENGTH:
                 yield start, end
             start = data.find(secret, end)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _spellings(secrets: frozenset[str]) -> set[bytes]:
     """Each secret as it is, and as `repr`, JSON and a URL write it. Its lines count too."""
     spellings = set()
@@ -79,7 +75,8 @@ def _spellings(secrets: frozenset[str]) -> set[bytes]:
     return {os.fsencode(each) for each in spellings if len(each) >= _SHORTEST_SECRET}
 
 
-def _named_spans(data: bytes) -> Iterator[tuple[int, int]]:
+def named_spans(data: bytes) -> Iterator[Span]:
+    """The values in `name=value`, `name: value` and the like, where the name is a secret's."""
     lowered = data.lower()
     for ending, pattern in zip(_NAME_ENDINGS, _NAMED, strict=True):
         for found in pattern.finditer(lowered):
@@ -87,25 +84,11 @@ def _named_spans(data: bytes) -> Iterator[tuple[int, int]]:
             before = data[max(0, name_end - _LONGEST_NAME) : name_end]
             name = _NAME.findall(before)[0].decode()
             start, end = found.span(found.lastgroup or 0)
-            if _is_secret(name, ending, data[start:end].decode(errors="replace")):
+            if signs.is_secret_in_text(name, data[start:end].decode(errors="replace")):
                 yield start, end
 
 
-def _is_secret(name: str, ending: str, value: str) -> bool:
-    if signs.is_setting(value):
-        return False
-    if ending == "signature":
-        return signs.looks_generated(value, _DISTINCTIVE_LENGTH)
-    if not signs.is_secret_name(name):
-        return False
-    if ending in signs.SHORT_WORDS or name.lower() == "token":
-        # Text has other uses for these words: "missing key: layer1.bias", "token: Hello".
-        is_api_key = re.search(r"(api|access|secret|private)[_.-]?key$", name.lower())
-        return bool(is_api_key) or signs.looks_generated(value, 8)
-    return True
-
-
-def _spans_by_form(data: bytes) -> Iterator[tuple[int, int]]:
+def _spans_by_form(data: bytes) -> Iterator[Span]:
     for pattern in _AFTER_A_SIGN:
         yield from (found.span(1) for found in pattern.finditer(data))
     for pattern in _WELL_KNOWN:

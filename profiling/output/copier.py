@@ -36,7 +36,8 @@ class OutputCopier:
         self._pipe, self._file = os.dup(pipe), _CappedFile(path)
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self._backlog, self._closed = _Backlog(), threading.Event()
+        self._backlog = _Backlog()
+        self._arrived, self._closed = threading.Event(), threading.Event()
         self._unfinished_line = self._tail = b""
         self._reading = threading.Thread(target=self._read, daemon=True)
         self._saving = threading.Thread(target=self._save_until_closed, daemon=True)
@@ -51,18 +52,26 @@ class OutputCopier:
     def finish(self, timeout_s: float | None = _LAST_OUTPUT_S) -> None:
         """Waits for the pipe to close, and saves the rest."""
         self._reading.join(timeout_s)
-        self._closed.set()
+        self._close()
         self._saving.join(timeout_s)
 
     def _read(self) -> None:
         while chunk := os.read(self._pipe, _PIPE_BYTES):
             self._backlog.add(chunk)
+            self._arrived.set()
         os.close(self._pipe)
+        self._close()
+
+    def _close(self) -> None:
         self._closed.set()
+        self._arrived.set()
 
     def _save_until_closed(self) -> None:
-        while not self._closed.wait(_SAVE_EVERY_S):
+        while not self._closed.is_set():
+            self._arrived.wait()
+            self._arrived.clear()
             self._save_backlog()
+            self._closed.wait(_SAVE_EVERY_S)
         self._save_backlog()
         if self._unfinished_line:
             self._save(text.masked_bytes(self._unfinished_line) + b"\n")
@@ -81,7 +90,7 @@ class OutputCopier:
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if len(data) - end > _TAIL_BYTES:
             data = text.masked_bytes(data)
-            end = len(data) - _LONGEST_SECRET
+            end = max(0, len(data) - _LONGEST_SECRET)
         self._unfinished_line = data[end:]
         if ready or end:
             self._save(text.masked_bytes(ready + data[:end]))

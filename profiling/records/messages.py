@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compiletui.profiling.records import codec
 
@@ -21,6 +21,8 @@ class Message:
     device: str = "cpu"
     """The device on which `doctor` tries the `backends`."""
     backends: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    """What a sweep adds to its workers' environment: the secrets that its plan leaves out."""
 
 
 def send(connection: socket.socket, message: Message, descriptor: int) -> None:

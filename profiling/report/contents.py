@@ -14,7 +14,7 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection, short_titles
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.report import overview
+from compiletui.profiling.report import commands, overview
 from compiletui.profiling.report.section import Section, section_of
 from compiletui.profiling.report.tables import ReportTable, table_of
 from compiletui.profiling.runs.run import Cell, Run
@@ -212,7 +212,7 @@ def _run_facts(run: Run, profiles: Sequence[Profile]) -> dict[str, str]:
         if plan.script.ranks > 1:
             facts["ranks"] = f"{plan.script.ranks}; the figures are those of rank {run.rank}"
     facts["measured"] = f"{plan.created[:16].replace('T', ' ')} UTC"
-    facts |= {"run": plan.id, "command": plan.command}
+    facts |= {"run": plan.id, "command": commands.shown(plan)}
     return {label: value for label, value in facts.items() if value}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pygments.lexers import get_lexer_by_name
 
+from compiletui.profiling.masking.code import masked_python
 from compiletui.profiling.report.tables import tone_of
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.column_units import column_format
@@ -75,7 +76,9 @@ def excerpts(lines: View, sources: Mapping[str, str]) -> list[Excerpt]:
         *folders, name = PurePosixPath(file.lstrip("/")).parts[-_PATH_PARTS:]
         totals = (sum(row[side] for row in timed.values()) for side in ("before_us", "after_us"))
         weight = changes[file] / (max(changes.values()) or 1)
-        shown = _around(centres, tokenized(sources[file]), timed, largest)
+        # Runs of earlier releases hold their sources unmasked.
+        text = tokenized(masked_python(sources[file]))
+        shown = _around(centres, text, timed, largest)
         found.append(Excerpt(name, "/".join(folders), tuple(map(time, totals)), weight, shown))
     return found
 

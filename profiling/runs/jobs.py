@@ -19,7 +19,7 @@ from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder, JobOrder
 from compiletui.profiling.records.scratch import Discarded
-from compiletui.profiling.runs import job_leftovers, links, recording, trust
+from compiletui.profiling.runs import job_leftovers, kept_commands, links, recording, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import require_directory
 
@@ -49,7 +49,8 @@ def run_job(
         raise UsageError("the run is still going; wait for it, or cancel it")
     require_directory(plan)
     trust.require(run, also=saved_code)
-    variables = dict(os.environ)
+    variables = dict(os.environ) | kept_commands.variables_of(run)
+    known.remember(kept_commands.parameters_of(run).values())
     if plan.script:
         invocation = recording.invocation_to_run_again(run)
         known.remember(invocation.secrets)
@@ -57,7 +58,7 @@ def run_job(
     folder = _new_folder()
     folder.order_file.write(JobOrder(plan, cell.plan, run.environment, str(cache_folder())))
     folder.ask(request)
-    launcher = links.launcher_words(plan.launcher) if plan.launcher else []
+    launcher = links.launcher_words(kept_commands.launcher_of(run) or "")
     boot = [plan.python or sys.executable, str(links.BOOT), str(cache_folder())]
     with folder.log.open("ab") as log:
         process = links.detach(

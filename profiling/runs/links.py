@@ -54,9 +54,9 @@ class ChildLink:
                 return line
         raise self._died()
 
-    def hand_over(self, folder: RunFolder, lock: BinaryIO) -> None:
+    def hand_over(self, folder: RunFolder, lock: BinaryIO, variables: dict[str, str]) -> None:
         """Sends the run with its lock, so that it stays locked while torch is still importing."""
-        self._send(Message("sweep", str(folder.path)), lock)
+        self._send(Message("sweep", str(folder.path), variables=variables), lock)
 
     def close(self) -> None:
         self._socket.close()
@@ -114,8 +114,8 @@ class LauncherLink:
         cause = printed_lines[0] if printed_lines else "it printed nothing"
         raise CompiletuiError(f"`{self._launcher}` did not start the runner: {cause}")
 
-    def hand_over(self, folder: RunFolder, lock: BinaryIO) -> None:
-        self._send(Message("sweep", str(folder.path)))
+    def hand_over(self, folder: RunFolder, lock: BinaryIO, variables: dict[str, str]) -> None:
+        self._send(Message("sweep", str(folder.path), variables=variables))
         # A lock cannot be passed to another machine, so a local `cat` holds it until the job's
         # output ends. It also logs the scheduler's last messages, such as a time limit being hit.
         with nofollow.open_log(folder.log, empty=True) as log:

@@ -17,7 +17,7 @@ from compiletui.profiling.records.checkup import Checkup
 from compiletui.profiling.records.environment import Environment, Probe
 from compiletui.profiling.records.plan import CellPlan, Plan, with_cells
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs import devices, planning, recording, store, trust
+from compiletui.profiling.runs import devices, kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.links import ChildLink, LauncherLink
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Cell, Run
@@ -106,7 +106,7 @@ class Runner:
         self._require_can_run(run)
         plan, probe = planning.again(run.plan), self.probe()
         devices.choose(plan.cells[0].device, probe)
-        return self._begin(plan, probe)
+        return self._begin(plan, probe, repeats=run)
 
     def resume(self, run: Run) -> None:
         """Runs again every cell that has no measurement."""
@@ -154,8 +154,12 @@ class Runner:
         keys = {cell.key for cell in wanted if cell.backend in names}
         return [cell for cell in run.cells() if cell.key in keys]
 
-    def _begin(self, plan: Plan, probe: Probe, out: Path | None = None) -> Run:
+    def _begin(
+        self, plan: Plan, probe: Probe, out: Path | None = None, repeats: Run | None = None
+    ) -> Run:
         run = store.create(plan, out)
+        if repeats:
+            kept_commands.copy(repeats, run)
         with self._lock_and_submit(run):
             if probe.environment:
                 run.folder.environment.write(probe.environment)
@@ -186,7 +190,7 @@ class Runner:
                 store.acquire(lock)
                 run.folder.cancel.unlink(missing_ok=True)
                 yield
-                self._link.hand_over(run.folder, lock)
+                self._link.hand_over(run.folder, lock, kept_commands.variables_of(run))
         except OSError as error:
             raise InputError(f"cannot write to {run.folder.path}: {error.strerror}") from error
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from compiletui.errors import InputError, UsageError
 from compiletui.interrupts import sigterm_as_ctrl_c
-from compiletui.profiling.runs import planning, recording, store, trust
+from compiletui.profiling.runs import kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import Runner, require_directory
@@ -44,9 +44,10 @@ def _resume(run: Run, launcher: str | None, relay: Callable[[str], None]) -> Non
     if plan.script:
         recording.extend(run)
         return
-    launcher = launcher or plan.launcher
+    uses_saved_launcher = not launcher or launcher == plan.launcher
+    launcher = launcher or kept_commands.launcher_of(run)
     # Making the runner already starts the launcher and the interpreter.
-    trust.require(run, uses_launcher=launcher == plan.launcher)
+    trust.require(run, uses_launcher=uses_saved_launcher)
     require_directory(plan)
     with Runner(plan.python, launcher, relay) as runner:
         runner.resume(run)

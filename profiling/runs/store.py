@@ -39,6 +39,7 @@ def is_own(run: Run) -> bool:
 
 def create(plan: Plan, out: Path | None = None) -> Run:
     """Creates a run folder private to its owner. One at `out` is linked into the history."""
+    plan, secrets = kept_commands.split(plan)
     entry = _runs_folder() / plan.id
     path = out.expanduser().absolute() if out else entry
     check_free(path)
@@ -53,7 +54,10 @@ def create(plan: Plan, out: Path | None = None) -> Run:
         RunFolder(path).plan.write(plan)
     except OSError as error:
         raise InputError(f"cannot create {error.filename or path}: {error.strerror}") from error
-    return Run(path)
+    run = Run(path)
+    if secrets:
+        kept_commands.write(run, secrets)
+    return run
 
 
 def check_free(path: Path) -> None:

@@ -55,8 +55,11 @@ def export_reproducer(
     if written.carries_data:
         where = f"in {beside}, which must stay beside it" if data else "inside it"
         notes.append(f"It carries your weights or data {where}: random ones hid the fault.")
+    elif written.carries_values:
+        notes.append("Its tensors are random, so it carries none of your weights.")
     else:
         notes.append("Its tensors are random, so it carries none of your weights or data.")
+    notes.append(written.other_values)
     if written.packages:
         notes.append(f"Besides torch it needs {', '.join(written.packages)}.")
     return notes

@@ -93,7 +93,8 @@ class CellKernel:
         found = self.reproduce(relay)
         with writing(path, force=force) as file:
             file.write(found.script.encode())
-        clock, data = self.profile.trace.clock, "It carries none of your weights or data."
+        clock = self.profile.trace.clock
+        data = "Its tensors are random. The kernel's code holds your model's sizes and constants."
         if found.carries:
             data = (
                 f"It carries real values from your model or its data: {', '.join(found.carries)}."

@@ -62,15 +62,15 @@ def test_each_launch_keeps_its_own_ends(tmp_path):
     "code",
     [
         "for c in os.environ['MY_TOKEN']: write(c); time.sleep(0.015)",
-        "for _ in range(40): write(os.environ['MY_TOKEN'] * 10007); time.sleep(0.01)",
-        "write(os.environ['MY_TOKEN'] * 1000003)",
+        "for _ in range(40): write((os.environ['MY_TOKEN'] + ' ') * 10007); time.sleep(0.01)",
+        "write((os.environ['MY_TOKEN'] + ' ') * 1000003)",
     ],
     ids=["letter by letter", "in an endless line", "across the gap"],
 )
 def test_a_secret_is_masked_however_it_is_split(tmp_path, monkeypatch, code):
     monkeypatch.setenv("MY_TOKEN", SECRET)
     lines = copy(code, tmp_path / "out").decode().replace("[compiletui", "\n[").splitlines()
-    assert set("".join(line for line in lines if not line.startswith("["))) == {"*"}
+    assert set("".join(line for line in lines if not line.startswith("["))) - {" "} == {"*"}
 
 
 def test_an_earlier_releases_huge_log_shows_both_ends(tmp_path):

@@ -141,8 +141,8 @@ class CellPage(ExplorerPage):
         # A recording may swap its backend for `as-written`, once it has seen the script compile.
         snapshot = self.watcher.snapshot
         self._go_to(snapshot.cell(self.cell.plan.id) or snapshot.cells[-1])
-        if not self.cell.state.status.finished:
-            self.output.reload()
+        # A worker's last words are saved a moment after its last state.
+        self.output.reload()
 
     def _go_to(self, cell: Cell) -> None:
         was_measured, self.cell = self.cell.state.status.measured, cell

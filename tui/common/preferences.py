@@ -1,12 +1,13 @@
 """What is remembered from one launch to the next."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compiletui.errors import InputError
 from compiletui.folders import home_folder
 from compiletui.profiling import backends
+from compiletui.profiling.masking import parameters
 from compiletui.profiling.records import codec
 
 
@@ -22,6 +23,15 @@ class Picked:
     """The options of `compiletui run` that were changed, as typed."""
     script: str | None = None
     """The command to record, in place of workloads, with its secrets masked."""
+
+    def without_secrets(self) -> "Picked":
+        """A parameter that was given a secret goes back to its default."""
+        params = {
+            name: values
+            for name, values in self.params.items()
+            if not any(parameters.is_secret(name, value) for value in values)
+        }
+        return replace(self, params=params)
 
 
 @dataclass
@@ -46,7 +56,7 @@ class Preferences:
         # A full or read-only home must not stop a run that is kept elsewhere, or the demo.
         with contextlib.suppress(OSError):
             _path().parent.mkdir(parents=True, exist_ok=True)
-            codec.save(_path(), self)
+            codec.save(_path(), replace(self, picked=self.picked.without_secrets()))
 
 
 def _path() -> Path:

@@ -203,7 +203,7 @@ class RunPage(Page):
             self.app.request(StartTuning(request, taken_from=self.watcher.source.run))
 
         if cell := self.cell:
-            TuningForm(self.app, tuning_of(self.watcher.snapshot.plan, cell.plan), start).show()
+            TuningForm(self.app, tuning_of(self.watcher.source.run, cell.plan), start).show()
 
     @action("e", "report", "Write a report of the whole run, as a page or as Markdown", footer=2)
     def write_report(self) -> None:

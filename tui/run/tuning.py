@@ -3,24 +3,30 @@
 from pathlib import Path
 
 from compiletui.errors import UsageError
-from compiletui.profiling.masking import MASK
-from compiletui.profiling.records.plan import CellPlan, Plan
+from compiletui.profiling.records.plan import CellPlan
+from compiletui.profiling.runs import kept_commands
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.workloads import files
 from compiletui.workloads.parameters import spell
 
 
-def tuning_of(plan: Plan, cell: CellPlan) -> TuneRequest:
+def tuning_of(run: Run, cell: CellPlan) -> TuneRequest:
     """Raises if the work cannot be started from here, as it was in that run."""
+    plan = run.plan
     if plan.script:
-        if any(MASK in word for word in plan.script.arguments):
+        arguments = kept_commands.arguments_of(run)
+        if arguments is None:
             raise UsageError(
                 "The command's secrets were not saved. Press P and c to type it again."
             )
-        request = TuneRequest(command=plan.script.arguments, step_at=plan.script.step_at)
+        request = TuneRequest(command=arguments, step_at=plan.script.step_at)
     else:
+        secrets = kept_commands.parameters_of(run)
         params: dict[str, tuple[str, ...]] = {
-            name: (spell(value),) for name, value in cell.params.items() if value is not None
+            name: (spell(secrets.get(str(value), value)),)
+            for name, value in cell.params.items()
+            if value is not None
         }
         device = "cpu" if cell.device == "cpu" else None
         request = TuneRequest(cell.workload, params=params, device=device, python=plan.python)

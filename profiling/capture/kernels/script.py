@@ -8,6 +8,7 @@ import torch
 from compiletui.profiling.capture.hooks.kernels import calls
 from compiletui.profiling.capture.hooks.kernels.calls import GeneratedKernel
 from compiletui.profiling.capture.kernels.arguments import Arguments
+from compiletui.profiling.masking import code
 
 _SCRIPT = '''\
 """Runs and times {name}, a kernel that Inductor generated.
@@ -122,7 +123,7 @@ def script_of(kernel: GeneratedKernel, arguments: Arguments, device: torch.devic
         device=device,
         setup=setup,
         settings="\n".join(f"config.{name} = {value!r}" for name, value in settings.items()),
-        definition=kernel.definition,
+        definition=code.masked_generated_code(kernel.definition),
         lines=textwrap.indent("\n".join(arguments.lines), " " * 4),
         names=", ".join(arguments.names),
         changed=", ".join(arguments.changed),
@@ -137,7 +138,7 @@ def _about(arguments: Arguments, device: torch.device) -> str:
         f"It needs only torch, and was made with torch {torch.__version__} and Python "
         f"{platform.python_version()} on {hardware}. Shapes and strides are those of a real call."
     )
-    data = "It carries no weights or data: all inputs are random."
+    data = "Its tensors are random. The kernel's code holds your model's sizes and constants."
     if arguments.carries:
         data = f"IT CARRIES REAL VALUES from the model or its data: {', '.join(arguments.carries)}."
     return "\n\n".join(textwrap.fill(text, 96) for text in (made, data))

@@ -6,17 +6,20 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from compiletui.profiling import nofollow
+from compiletui.profiling.output.copier import OutputCopier
 
 WORKER_NAME = b"compiletui-cell"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_LAST_OUTPUT_S = 2.0
 
 
 def fork(job: Callable[[], None]) -> int:
@@ -68,11 +71,44 @@ def name_worker() -> None:
 
 def print_to(log: Path) -> None:
     """Sends all output there, that of native code and child processes too."""
-    flush_output()
     with nofollow.open_log(log, empty=True) as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+        print_to_descriptor(file.fileno())
+
+
+def print_to_descriptor(descriptor: int) -> None:
+    flush_output()
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
     sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+
+
+def fork_log_copier(log: Path) -> tuple[int, int]:
+    """Starts a process that saves a worker's output. Returns its id and the pipe to print to.
+
+    It is outside the worker's group, so it saves the last words of one that crashes or is killed.
+    """
+    reading, writing = os.pipe()
+
+    def copy() -> None:
+        # It must keep no lock and no lifeline of ours open, and only the pipe's end may stop it.
+        os.closerange(3, reading)
+        os.closerange(reading + 1, os.sysconf("SC_OPEN_MAX"))
+        OutputCopier(reading, log).finish(timeout_s=None)
+
+    with contextlib.suppress(OSError):
+        log.unlink(missing_ok=True)
+    pid = fork(copy)
+    os.close(reading)
+    return pid, writing
+
+
+def end_log_copier(pid: int) -> None:
+    """Lets it save the rest. A process that escaped its worker's group may hold the pipe open."""
+    deadline = time.monotonic() + _LAST_OUTPUT_S
+    while not os.waitpid(pid, os.WNOHANG)[0]:
+        if time.monotonic() > deadline:
+            os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
 
 
 def describe_end(wait_status: int) -> str:

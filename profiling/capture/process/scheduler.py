@@ -54,6 +54,8 @@ class Sweep:
         self._footprints = Footprints(cache, plan.directory)
         self._expect_earlier_memory()
         self._workers: list[WorkerProcess] = []
+        self._copiers: dict[str, int] = {}
+        """The process that saves each running cell's log."""
         lock = DeviceLock(device_lock(cache, plan.cells[0].device))
         self._turns = turns.Turns(lock, has_answer)
         self._lifeline, alive = os.pipe()
@@ -109,6 +111,8 @@ class Sweep:
             each.had_company |= len(cells) > 1
 
     def _start(self, cell: CellPlan, threads: int, compiles_alone: bool) -> None:
+        copier, log = processes.fork_log_copier(self._folder.cell(cell.id).log)
+        self._copiers[cell.id] = copier
         ours, theirs = socket.socketpair()
         scratch = Path(tempfile.mkdtemp(prefix="cell-"))
         assignment = Assignment(
@@ -122,12 +126,15 @@ class Sweep:
             compiles_alone=compiles_alone,
         )
         with theirs:
-            pid = processes.fork(functools.partial(self._become_worker, assignment, ours))
+            pid = processes.fork(functools.partial(self._become_worker, assignment, ours, log))
+        os.close(log)
         guard = processes.guard_group(pid, self._lifeline)
         pauser = Pauser(pid, guard.pid, scratch, self._folder.cell(cell.id).paused)
         self._workers.append(WorkerProcess(cell, pid, ours, scratch, guard, pauser))
 
-    def _become_worker(self, assignment: Assignment, ours: socket.socket) -> None:
+    def _become_worker(self, assignment: Assignment, ours: socket.socket, log: int) -> None:
+        processes.print_to_descriptor(log)
+        os.close(log)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for connection in (ours, *(other.connection for other in self._workers)):
@@ -178,6 +185,7 @@ class Sweep:
         """Gives the cell `status`, unless its worker has recorded a result. True if it had not."""
         processes.end_group(ended.pid)
         ended.guard.wait()
+        processes.end_log_copier(self._copiers.pop(ended.cell.id))
         ended.connection.close()
         ended.pauser.clear()
         shutil.rmtree(ended.scratch, ignore_errors=True)

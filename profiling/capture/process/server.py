@@ -90,4 +90,5 @@ def _handle(
     else:
         folder = RunFolder(Path(message.path))
         processes.print_to(folder.log)
+        os.environ.update(message.variables)
         Sweep(folder, cache, held=[descriptor]).run()

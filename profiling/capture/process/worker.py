@@ -39,7 +39,7 @@ def main(assignment: Assignment, fresh: bool = False) -> None:
 def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> None:
     folder = RunFolder(Path(assignment.run)).cell(assignment.cell.id)
     folder.path.mkdir(parents=True, exist_ok=True)
-    processes.print_to(folder.log)
+    processes.print_to_descriptor(1)  # A fresh interpreter would not print line by line.
     processes.name_worker()
     faulthandler.enable()
     progress = Progress(folder, connection)

@@ -10,6 +10,7 @@ from typing import Self
 import torch
 from torch.profiler import ProfilerActivity, profile, schedule
 
+from compiletui.profiling.masking import code
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import ProfilerTotals
@@ -78,7 +79,8 @@ class ProfiledSteps:
         with tempfile.TemporaryDirectory(prefix="trace-") as scratch:
             plain = Path(scratch) / "trace.json"
             self._profiler.export_chrome_trace(str(plain))
-            codec.write_atomically(target, gzip.compress(edit(plain.read_bytes()), 5, mtime=0))
+            trace = code.masked_json(edit(plain.read_bytes()))
+            codec.write_atomically(target, gzip.compress(trace, 5, mtime=0))
 
     def _totals(self) -> ProfilerTotals:
         """PyTorch's own sum of GPU time, to check ours against.

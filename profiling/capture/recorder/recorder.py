@@ -1,5 +1,6 @@
 """Gathering compile events, provenance, a profile and labels from whatever code runs."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -17,9 +18,23 @@ from compiletui.profiling.capture.recorder.labeller import Labeller
 from compiletui.profiling.capture.recorder.memory import MemoryLog, without_allocations
 from compiletui.profiling.capture.recorder.module_paths import ModulePaths
 from compiletui.profiling.capture.recorder.profiler import WARM_UP_STEPS, ProfiledSteps
-from compiletui.profiling.records.compilation import Compilation
+from compiletui.profiling.masking import MASK, signs
+from compiletui.profiling.masking.code import masked_generated_code
+from compiletui.profiling.records.compilation import Compilation, CompileEvent
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.layout import CellFolder
+
+_COMPARED_TEXT = re.compile(r"""(?<=[=!]= )b?('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)""")
+
+
+def _as_saved(event: CompileEvent) -> CompileEvent:
+    """A guard quotes the text that it expects. Only a plain word, as in `== 'train'`, is kept."""
+
+    def hide(found: re.Match[str]) -> str:
+        return found[0] if signs.is_plain_name(found[1][1:-1]) else repr(MASK)
+
+    file = event.file and sources.public_name(event.file)
+    return replace(event, file=file, reason=_COMPARED_TEXT.sub(hide, event.reason))
 
 
 class LabelledSteps(ProfiledSteps):
@@ -121,10 +136,7 @@ class Recorder:
 
     def with_compile_events(self, compilation: Compilation) -> Compilation:
         """Adds the graphs, breaks and recompiles so far, and the phases of its `compile_s`."""
-        events = tuple(
-            replace(event, file=event.file and sources.public_name(event.file))
-            for event in self.compile_log.events()
-        )
+        events = tuple(_as_saved(event) for event in self.compile_log.events())
         return replace(
             compilation,
             events=events,
@@ -149,5 +161,6 @@ class Recorder:
 
     def _texts(self, labelled_files: set[str]) -> Texts:
         files = labelled_files | {event.file for event in self.compile_log.events() if event.file}
-        code = {graph.name: graph.code for graph in self._provenance.graphs.values()}
+        graphs = self._provenance.graphs.values()
+        code = {graph.name: masked_generated_code(graph.code) for graph in graphs}
         return Texts(self._sources.texts(sorted(files)), code)

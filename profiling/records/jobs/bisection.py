@@ -117,6 +117,10 @@ class WrittenReproducer:
     carries_data: bool
     packages: tuple[str, ...] = ()
     """What it imports besides torch and the standard library."""
+    other_values: str = ""
+    """A sentence on what it holds of the user's besides code and tensors."""
+    carries_values: bool = False
+    """Whether those include texts or long lists, which may be the user's data."""
 
 
 @dataclass(frozen=True)

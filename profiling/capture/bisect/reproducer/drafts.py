@@ -1,6 +1,8 @@
 """What a reproducer might hold, from the least to the most: operators, a module, or the step."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -8,7 +10,9 @@ from torch import Tensor, fx, nn
 from compiletui.nouns import counted
 from compiletui.profiling.capture.bisect.graphs import TracedGraph
 from compiletui.profiling.capture.bisect.locate import Located
+from compiletui.profiling.capture.bisect.reproducer.needs import Needs, names_in_running
 from compiletui.profiling.capture.bisect.reproducer.script import Draft
+from compiletui.profiling.capture.bisect.reproducer.source import SourceWriter
 from compiletui.profiling.capture.bisect.reproducer.tensors import UnwritableError
 from compiletui.profiling.capture.bisect.trials import Trials, run_once
 from compiletui.profiling.capture.hooks.bisecting import interception
@@ -18,16 +22,37 @@ _MOST_CALLS = 3
 
 
 def each(trials: Trials, found: Located) -> Iterator[Callable[[], Draft]]:
+    """Each that holds the user's objects comes first with only what its code names."""
+    eager = trials.suspect.eager
+    names = frozenset(names_in_running(lambda: run_once(eager, 0)))
     if found.operators:
         yield lambda: _of_operators(trials, found)
+    makers: list[Callable[[Needs], Draft]] = [partial(_of_step, trials, found)]
     module = _module_around(trials, found)
-    if module is not None and module is not trials.suspect.eager.subject.function:
-        yield lambda: _of_module(trials, found, module)
-    yield lambda: _of_step(trials, found)
+    if module is not None and module is not eager.subject.function:
+        makers.insert(0, partial(_of_module, trials, found, module))
+    for keeps_settings in (False, True):
+        for make in makers:
+            yield partial(_with_all_it_names, make, Needs(names, keeps_settings))
+
+
+def _with_all_it_names(make: Callable[[Needs], Draft], needs: Needs) -> Draft:
+    """Code that is copied may name more than was known to be needed, and that may be code again."""
+    while True:
+        draft = make(needs)
+        writer = draft.writer
+        new = writer.named - needs.names
+        if not needs.keeps_settings:
+            new &= writer.left_out
+        if not new:
+            return draft
+        needs = replace(needs, names=needs.names | writer.named)
 
 
 def _of_operators(trials: Trials, found: Located) -> Draft:
-    draft = Draft(f"{counted(len(found.operators), 'operator')} of the traced graph")
+    draft = Draft(
+        f"{counted(len(found.operators), 'operator')} of the traced graph", SourceWriter(Needs())
+    )
     subject, chosen = trials.backend.subject, frozenset(found.operators)
     codes: set[str] = set()
     names: list[str] = []
@@ -61,9 +86,10 @@ def _of_operators(trials: Trials, found: Located) -> Draft:
     return draft
 
 
-def _of_module(trials: Trials, found: Located, module: nn.Module) -> Draft:
+def _of_module(trials: Trials, found: Located, module: nn.Module, needs: Needs) -> Draft:
     eager, name = trials.suspect.eager, trials.suspect.names[module]
-    draft = Draft(f"the source of module {name or 'the model'} ({type(module).__name__})")
+    holds = f"the source of module {name or 'the model'} ({type(module).__name__})"
+    draft = Draft(holds, SourceWriter(needs))
     draft.function = draft.writer.expression(module, "")
     draft.arguments = _arguments(trials, found)
 
@@ -80,9 +106,9 @@ def _of_module(trials: Trials, found: Located, module: nn.Module) -> Draft:
     return draft
 
 
-def _of_step(trials: Trials, found: Located) -> Draft:
+def _of_step(trials: Trials, found: Located, needs: Needs) -> Draft:
     eager = trials.suspect.eager
-    subject, draft = eager.subject, Draft("the source of the whole step")
+    subject, draft = eager.subject, Draft("the source of the whole step", SourceWriter(needs))
     draft.function = draft.writer.expression(subject.function, "")
     draft.arguments = _arguments(trials, found)
     draft.calls = [_call(draft, call.args, call.kwargs) for call in subject.calls[:_MOST_CALLS]]
@@ -94,8 +120,8 @@ def _of_step(trials: Trials, found: Located) -> Draft:
 
 
 def _call(draft: Draft, args: Any, kwargs: Any) -> str:
-    expression = draft.writer.expression
-    return f"({expression(list(args), 'input')}, {expression(kwargs, 'input')})"
+    writer = draft.writer
+    return f"({writer.expression(list(args), 'input')}, {writer.keywords(kwargs, 'input')})"
 
 
 def _arguments(trials: Trials, found: Located) -> dict[str, Any]:

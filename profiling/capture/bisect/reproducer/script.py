@@ -9,9 +9,12 @@ import torch
 
 from compiletui.profiling.capture.bisect.reproducer.source import SourceWriter
 from compiletui.profiling.capture.hooks.bisecting import contents, controls
+from compiletui.profiling.masking.text import masked
 
 COMPILE_LINE = "got = run(lambda function: torch.compile("
 """How the one line that compiles begins."""
+
+_MOST_NAMED = 8
 
 _RUN = '''def run(prepare):
     """Every output, every tensor as the calls leave it, and every gradient."""
@@ -56,7 +59,7 @@ class Draft:
     """A function with its calls, as source, and the modes that they were made in."""
 
     holds: str
-    writer: SourceWriter = field(default_factory=SourceWriter)
+    writer: SourceWriter
     function: str = ""
     calls: list[str] = field(default_factory=list)
     modes: str = ""
@@ -85,7 +88,7 @@ class ScriptSettings:
 def text(draft: Draft, settings: ScriptSettings, tensors: list[str], data: str | None) -> str:
     """`data` is None for random tensors, and otherwise the constant that holds the user's."""
     writer = draft.writer
-    arguments = "".join(f", {k}={writer.expression(v, k)}" for k, v in draft.arguments.items())
+    arguments = "".join(f", {k}={_setting(writer, v, k)}" for k, v in draft.arguments.items())
     configs = [(*controls.config_of(name), value) for name, value in settings.options.items()]
     imports = {*writer.imports, *(f"import {module}" for module, _, _ in configs)}
     imports |= {"import base64", "import io"} if data else set()
@@ -112,6 +115,29 @@ def text(draft: Draft, settings: ScriptSettings, tensors: list[str], data: str |
     return "\n\n\n".join(filter(None, blocks)) + "\n"
 
 
+def other_values(draft: Draft) -> str:
+    """What the script holds of the user's besides code and tensors, as a sentence."""
+    writer = draft.writer
+    sentence = "It holds the settings that its code reads"
+    if writer.needs.keeps_settings:
+        sentence = "It holds all the numbers, plain words and keys of your model's settings"
+    places = [place.strip(".") for place in writer.real_values]
+    if len(places) > _MOST_NAMED:
+        places[_MOST_NAMED:] = [f"{len(places) - _MOST_NAMED} more"]
+    if places:
+        sentence += f", and the real values of {', '.join(places)}"
+    return f"{sentence}."
+
+
+def _setting(writer: SourceWriter, value: Any, name: str) -> str:
+    """An argument of `torch.compile`. Its `options` are read by torch, so all are needed."""
+    if isinstance(value, str):
+        return repr(value)
+    if isinstance(value, dict):
+        return writer.keywords(value, name)
+    return writer.expression(value, name)
+
+
 def _docstring(draft: Draft, settings: ScriptSettings, carries_data: bool) -> str:
     device = settings.device
     machine = f"CPU ({platform.machine()})"
@@ -121,9 +147,9 @@ def _docstring(draft: Draft, settings: ScriptSettings, carries_data: bool) -> st
     if carries_data:
         tensors = "It carries real weights or input data: random ones did not show the fault."
     paragraphs = [
-        settings.about,
-        f"This script holds {draft.holds}. {tensors} It fails as it is, and passes when the call "
-        "that compiles, near its end, is taken out.",
+        masked(settings.about),
+        f"This script holds {draft.holds}. {tensors} {other_values(draft)} It fails as it is, "
+        "and passes when the call that compiles, near its end, is taken out.",
         f"torch {torch.__version__}, Python {platform.python_version()}, {machine}",
     ]
     body = "\n\n".join(textwrap.fill(each, 96) for each in paragraphs)

@@ -79,6 +79,7 @@ class TensorTable:
 
         Values that are too large for the script go into the file `beside`.
         """
+        self._clear_unused_bytes()
         saved = io.BytesIO()
         torch.save({name: kept.copy for name, kept in self._kept.items()}, saved)
         if saved.tell() > _MOST_EMBEDDED_BYTES:
@@ -92,6 +93,22 @@ class TensorTable:
         where = f', map_location="{gpu.type}"' if gpu else ""
         back = [f't["{n}"] = t["{n}"].cpu()' for n, at in devices.items() if gpu and at != gpu]
         return [f"t = torch.load({source}{where})", *back, *self._marks()], constant
+
+    def _clear_unused_bytes(self) -> None:
+        """A batch may be a slice of the whole data set, which is saved with its storage."""
+        for storage in self._storages.values():
+            copies = (kept.copy for kept in self._kept.values())
+            views = [c for c in copies if c.untyped_storage().data_ptr() == storage.data_ptr()]
+            if any(view.is_contiguous() and view.nbytes == storage.nbytes() for view in views):
+                continue
+            flat = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            unused = torch.ones_like(flat, dtype=torch.bool)
+            for view in views:
+                size = view.itemsize
+                strides = [stride * size for stride in view.stride()]
+                offset = int(view.storage_offset()) * size
+                unused.as_strided([*view.shape, size], [*strides, 1], offset).fill_(False)
+            flat.masked_fill_(unused, 0)
 
     def _marks(self) -> list[str]:
         marks = []

@@ -28,26 +28,37 @@ class NoReproducerError(Exception):
 
 def write(trials: Trials, found: Located, bisection: Bisection, path: Path) -> WrittenReproducer:
     settings, reasons = _settings(trials, found, bisection), []
+    tried = set()
     for make in drafts.each(trials, found):
         try:
             draft = make()
+            content = (draft.function, *draft.calls, *draft.writer.definitions)
+            if content in tried:
+                continue
+            tried.add(content)
             for carries_data, text in _texts(draft, settings, path):
                 trials.suspect.say(f"Running a script that holds {draft.holds}")
                 failure = _failure(text, path, found.trial)
                 if failure and _passes(_without_compiling(text), path):
                     path.write_text(text)
-                    packages = {*draft.writer.imports.values()} - {
-                        "torch",
-                        *sys.stdlib_module_names,
-                    }
-                    return WrittenReproducer(
-                        failure, draft.holds, carries_data, (*sorted(packages),)
-                    )
+                    return _described(draft, failure, carries_data)
             reasons.append(f"{draft.holds} did not show the fault by itself")
         except (UnwritableError, RecursionError, OSError) as error:
             cause = error if isinstance(error, UnwritableError) else failures.cause(error)
             reasons.append(f"one could not be written ({cause})")
     raise NoReproducerError("; ".join(dict.fromkeys(reasons)))
+
+
+def _described(draft: Draft, failure: str, carries_data: bool) -> WrittenReproducer:
+    packages = {*draft.writer.imports.values()} - {"torch", *sys.stdlib_module_names}
+    return WrittenReproducer(
+        failure,
+        draft.holds,
+        carries_data,
+        tuple(sorted(packages)),
+        script.other_values(draft),
+        bool(draft.writer.real_values),
+    )
 
 
 def _texts(draft: Draft, settings: ScriptSettings, path: Path) -> Iterator[tuple[bool, str]]:

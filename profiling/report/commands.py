@@ -1,0 +1,46 @@
+"""The command that a report shows. Its reader needs to know what ran, and not with which values."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from compiletui.profiling.masking import command_line, text
+from compiletui.profiling.records.plan import Plan
+
+LEFT_OUT = "…"
+
+_OPTION = re.compile(r"-[A-Za-z]|--[A-Za-z][\w.-]*|--")
+_ASSIGNMENT = re.compile(r"([-+~]{0,2}[A-Za-z_][\w./-]*)=[^=]")
+_PROGRAM = re.compile(r"([\w.~/-]*/)?(python[\d.]*|[\w.-]+\.(py|sh))")
+_MODULE = re.compile(r"[A-Za-z_][\w.]*")
+
+
+def shown(plan: Plan) -> str:
+    """Our own options stay. Of the user's command and launcher, only the names do."""
+    if plan.script:
+        ours = plan.command.partition(" -- ")[0]
+        return f"{ours} -- {_without_values(plan.script.arguments)}".lstrip(" -")
+    command = plan.command
+    if plan.launcher:
+        launcher = _without_values([word.strip("'\"") for word in plan.launcher.split()])
+        command = command.replace(shlex.quote(plan.launcher), f"'{launcher}'")
+    return text.masked(command)
+
+
+def _without_values(arguments: Sequence[str]) -> str:
+    """`python t.py --lr 3 key=x data` becomes `python t.py --lr … key=… …`."""
+    arguments = command_line.masked(arguments)[0]
+    words, has_program, in_script = [], False, False
+    for before, word in zip(("", *arguments), arguments, strict=False):
+        names_module = before == "-m" and _MODULE.fullmatch(word)
+        if assignment := _ASSIGNMENT.match(word):
+            words.append(f"{assignment[1]}={LEFT_OUT}")
+        elif _OPTION.fullmatch(word):
+            words.append(word)
+        elif not in_script and (names_module or _PROGRAM.fullmatch(word)):
+            words.append(word)
+            has_program, in_script = True, bool(names_module) or word.endswith((".py", ".sh"))
+        else:
+            words.append(LEFT_OUT if has_program else word)
+            has_program = True
+    return " ".join(words)

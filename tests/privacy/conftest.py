@@ -1,0 +1,3 @@
+from tests.bisecting.conftest import bisected
+
+__all__ = ["bisected"]
