@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from compiletui.errors import InputError
-from compiletui.profiling import nofollow
+from compiletui.profiling import locking, nofollow
 from compiletui.profiling.masking import text
 from compiletui.profiling.output import saved
 from compiletui.profiling.output.saved import CAP_BYTES, KEPT_BYTES
@@ -165,9 +165,9 @@ class _CappedFile:
         self._start = path.stat().st_size if path.exists() else 0
 
     def append(self, data: bytes) -> None:
-        with nofollow.open_log(self._path) as file:
-            with contextlib.suppress(OSError):  # Only several nodes need the lock.
-                fcntl.flock(file, fcntl.LOCK_EX)
+        with nofollow.open_log(self._path) as file, locking.open_lock(self._path) as lock:
+            with contextlib.suppress(OSError, InputError):  # Only several nodes need the lock.
+                locking.lock(lock)
             if os.fstat(file.fileno()).st_size + len(data) - self._start > CAP_BYTES:
                 with self._path.open("rb") as reading:
                     reading.seek(self._start)
@@ -180,3 +180,4 @@ class _CappedFile:
                 file.truncate(self._start + same)
                 data = data[same:]
             file.write(data)
+            file.flush()

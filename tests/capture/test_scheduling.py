@@ -192,7 +192,7 @@ def test_three_large_cells_take_turns_on_a_gpu_that_holds_two(tmp_path, monkeypa
     for name, at_once in (("first", 1), ("repeated", 2)):
         ended = pretended_run(tmp_path, name, at_once, monkeypatch)
         assert [cell.state.status for cell in ended] == ["ok"] * 3
-        assert max(int(cell.log()) for cell in ended) == 2
+        assert max(int((cell.folder.path / "seen").read_text()) for cell in ended) == 2
 
 
 def pretended_run(cache, name, at_once, monkeypatch):
@@ -208,11 +208,11 @@ def pretended_run(cache, name, at_once, monkeypatch):
         progress = Progress(cell, socket.socket(fileno=assignment.connection))
         progress.enter("building", LockMode.SHARED)
         (card / assignment.cell.id).touch()
-        cell.log.write_text(str(len(list(card.iterdir()))))
-        until(lambda: len(list(folder.path.glob("cells/*/log.txt"))) >= at_once)
+        (cell.path / "seen").write_text(str(len(list(card.iterdir()))))
+        until(lambda: len(list(folder.path.glob("cells/*/seen"))) >= at_once)
         progress.note_memory(on_80_gib(30))
         progress.enter("compiling", LockMode.SHARED)
-        until(lambda: len(list(folder.path.glob("cells/*/log.txt"))) > 1)
+        until(lambda: len(list(folder.path.glob("cells/*/seen"))) > 1)
         progress.enter("timing", LockMode.EXCLUSIVE)
         (card / assignment.cell.id).unlink()
         progress.finish(Status.OK, None)

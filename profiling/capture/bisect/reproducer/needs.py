@@ -69,6 +69,12 @@ def names_in_source(text: str) -> set[str]:
     return names
 
 
+def abstract_methods(kind: object) -> set[str]:
+    """Those of a class's bases. No object of it can be made without them, used or not."""
+    bases = getattr(kind, "__mro__", ())
+    return {name for base in bases for name in getattr(base, "__abstractmethods__", ())}
+
+
 def without_unused_members(text: str, names: Set[str]) -> tuple[str, set[str]]:
     """The source of a class, less the members that `names` lacks, and the names that would add any.
 

@@ -212,7 +212,7 @@ class SourceWriter:
             functions = vars(value).values() if inspect.isclass(value) else [value]
             closures = [inspect.getclosurevars(f) for f in functions if inspect.isfunction(f)]
             outer = {key: item for each in closures for key, item in each.nonlocals.items()}
-            self._copy(textwrap.dedent(inspect.getsource(value)), vars(module) | outer)
+            self._copy(textwrap.dedent(inspect.getsource(value)), vars(module) | outer, value)
         return str(name)
 
     def _define(self, namespace: Mapping[str, Any], name: str) -> None:
@@ -222,7 +222,7 @@ class SourceWriter:
         value = namespace[name]
         if text := _definition(namespace, name):
             self._defined.add(name)
-            self._copy(text, namespace)
+            self._copy(text, namespace, value)
         elif inspect.ismodule(value):
             alias = "" if name == value.__name__ else f" as {name}"
             self.imports[f"import {value.__name__}{alias}"] = value.__name__.partition(".")[0]
@@ -235,8 +235,9 @@ class SourceWriter:
             elif expression != name:
                 self.definitions.append(f"{name} = {expression}")
 
-    def _copy(self, text: str, namespace: Mapping[str, Any]) -> None:
-        text, lacking = needs.without_unused_members(text, self.needs.names)
+    def _copy(self, text: str, namespace: Mapping[str, Any], defined: Any) -> None:
+        names = self.needs.names | needs.abstract_methods(defined)
+        text, lacking = needs.without_unused_members(text, names)
         self.left_out |= lacking
         text = masked_python(text)
         self.named |= needs.names_in_source(text)
