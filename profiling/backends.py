@@ -59,6 +59,8 @@ class Backend:
     """The modules that it imports, each mapped to the name of its pip package."""
     gpu_only: bool = False
     inference_only: bool = False
+    copies_weights: bool = False
+    """Whether what it builds holds its own copy of the weights."""
     fuses: bool = False
     """Whether it is meant to launch other kernels than eager does."""
     foreign_memory: bool = False
@@ -106,13 +108,17 @@ CATALOGUE = {
             "torchscript", "TorchScript, with the NNC fuser where the build has it", fuses=True
         ),
         Backend(
-            "torchscript-frozen", "TorchScript after optimize_for_inference", inference_only=True
+            "torchscript-frozen",
+            "TorchScript after optimize_for_inference",
+            inference_only=True,
+            copies_weights=True,
         ),
         Backend(
             "onnxruntime",
             "Exported to ONNX and run by ONNX Runtime",
             packages={"onnxruntime": "onnxruntime", "onnx": "onnx", "onnxscript": "onnxscript"},
             inference_only=True,
+            copies_weights=True,
             foreign_memory=True,
         ),
         Backend(
@@ -134,6 +140,7 @@ CATALOGUE = {
             packages={"torch_tensorrt": "torch-tensorrt"},
             gpu_only=True,
             inference_only=True,
+            copies_weights=True,
             foreign_memory=True,
         ),
     )
@@ -215,6 +222,11 @@ class BackendSpec:
     @property
     def freezes(self) -> bool:
         return self.backend.dynamo == "inductor" and self.options.get("freezing") is True
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is known to ignore changes to the weights. The check finds any other."""
+        return self.freezes or self.backend.copies_weights
 
     @property
     def builds_kernels(self) -> bool:

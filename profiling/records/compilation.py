@@ -52,6 +52,8 @@ class ModuleGroup:
     """Whether they are all the modules of this class in that root."""
     built_in: bool = False
     """Whether their `forward` is torch's own, for which `Module.compile` may compile nothing."""
+    copies_compiled_call: bool = False
+    """Whether their class has its own way to be copied, which keeps what `Module.compile` adds."""
 
 
 @dataclass(frozen=True)

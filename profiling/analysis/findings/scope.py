@@ -133,7 +133,8 @@ def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
         return (
             "Dynamo captured no graph, so the whole step ran eager",
             "Fix any graph breaks, and see that nothing disables the compiler. If the model is "
-            "made of torch.nn classes alone, wrap it in torch.compile rather than call .compile().",
+            "made of torch.nn classes alone, call its .compile() inside "
+            "`with torch._dynamo.config.patch(wrap_top_frame=True)`.",
         )
     has_said_so = any(notice.code == "no-fuser" for notice in profile.state.warnings)
     if spec.backend.fuses and not has_said_so and _launches_eagers_kernels(profile):

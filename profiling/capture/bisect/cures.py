@@ -25,6 +25,8 @@ _INDUCTOR_GUESSES: dict[str, Any] = {
     "pattern_matcher": False,
     "layout_optimization": False,
 }
+_DISABLE = "m.forward = types.MethodType(torch.compiler.disable(m.forward.__func__), m)"
+"""As a method it follows a copy of the module, and does not keep the module from being pickled."""
 _NO_FUSION = ("max_fusion_size", 1)
 _SAFER_BACKENDS = {
     Stage.INDUCTOR: "aot_eager",
@@ -66,7 +68,7 @@ def _candidates(trials: Trials, found: Located, stage: Stage | None) -> Iterator
         if choice.name != AS_WRITTEN:
             yield on(BackendSpec.parse(f"{replace(choice, options=whole)}+skip={name}"))
         elif module := [m for m, path in suspect.names.items() if path == name]:
-            line = f"torch.compiler.disable on the forward of {name}"
+            line = f"{_DISABLE}, where m is the module {name}"
             yield line, functools.partial(_as_written, trials, placement.skipping(module[0]))
     if stage is Stage.INDUCTOR and _cures_part(trials, found, *_NO_FUSION):
         yield with_setting(*_NO_FUSION)

@@ -62,6 +62,11 @@ class _Switch:
     ran: dict[OwnCompile, "_Versions"] = {}  # noqa: RUF012 - there is one switch in a process
 
 
+class _CopiedAsNone(functools.partial[Any]):
+    def __reduce__(self) -> Any:
+        return type(None), ()
+
+
 class _Versions(dict[Position, Function]):
     """What one function runs in each position. It is filled in at the first call in each."""
 
@@ -154,7 +159,25 @@ def compile_in_place(
 
         call = wrap_inline(call)
     current = module._compiled_call_impl or module._call_impl
-    module._compiled_call_impl = with_version(current, position, compiler(call))
+    set_call(module, with_version(current, position, compiler(call)))
+
+
+def set_call(module: nn.Module, call: Function) -> None:
+    """Makes calls of this one module run `call`. Copies and pickles leave it behind."""
+    if copies_compiled_call(module):
+        call = functools.update_wrapper(_CopiedAsNone(call), call)
+    module._compiled_call_impl = call
+
+
+def copies_compiled_call(module: nn.Module) -> bool:
+    """Whether a copy of the module might get its compiled call, and so run the original's weights.
+
+    `Module.__getstate__` drops that call. RNNs, parametrized modules, DDP and Lightning's modules
+    are among those that do not go through it.
+    """
+    kind = type(module)
+    ways = ("__getstate__", "__reduce__", "__reduce_ex__", "__deepcopy__")
+    return any(getattr(kind, way, None) is not getattr(nn.Module, way, None) for way in ways)
 
 
 def is_built_in(module: nn.Module) -> bool:

@@ -134,6 +134,7 @@ def _groups(program: Program, modules: Iterable[nn.Module]) -> tuple[ModuleGroup
             whole_class=len(members)
             == sum(key(other) == (root, class_name) for other in program.members.values()),
             built_in=switching.is_built_in(members[0].module),
+            copies_compiled_call=any(switching.copies_compiled_call(m.module) for m in members),
         )
         for (root, class_name), members in grouped.items()
     )

@@ -1,14 +1,25 @@
 """The lines of a snippet that compile, or skip, single modules and functions."""
 
+import functools
 import json
 import keyword
 import re
+from collections.abc import Callable
 
 from compiletui.profiling.records.compilation import FunctionPlace, ModuleGroup, Scope
 from compiletui.workloads.parameters import Value
 
 _FUNCTIONAL = "torch.nn.functional"
 _MOST_LISTED_IN_A_LINE = 4
+_WRAP_TOP_FRAME = "with torch._dynamo.config.patch(wrap_top_frame=True):  # for torch.nn's classes"
+_PATCH = (
+    "def patch(original, replacement):",
+    '    """Calls `replacement`. Copies and pickles of its owner get `original`."""',
+    "    class Patch(functools.partial):",
+    "        def __reduce__(self):",
+    "            return operator.getitem, ([original], 0)",
+    "    return Patch(replacement)",
+)
 
 
 def code(value: Value) -> str:
@@ -31,7 +42,12 @@ def compile_call(target: str, arguments: list[str]) -> str:
 
 
 def imports(scope: Scope) -> list[str]:
-    return [f"import {dotted(place.imported)}" for place in scope.functions if place.imported]
+    found = [f"import {dotted(place.imported)}" for place in scope.functions if place.imported]
+    if any(group.built_in for group in scope.modules):
+        found.append("import torch._dynamo.config")
+    if _needs_patches(scope):
+        found += ["import functools", "import operator"]
+    return found
 
 
 def legend(scope: Scope) -> list[str]:
@@ -47,45 +63,77 @@ def legend(scope: Scope) -> list[str]:
 
 
 def lines(scope: Scope, arguments: list[str]) -> list[str]:
-    """`arguments` are those of `torch.compile`, each as `name=value`."""
-    result = []
+    """`arguments` are those of `torch.compile`, each as `name=value`.
+
+    A compiled method is bound to one object. Were it simply assigned, a deep copy would run the
+    original's weights, and pickling would fail. So it goes in by `Module.compile` or as a patch.
+    """
+    result = list(_PATCH) if _needs_patches(scope) else []
     for group in scope.skipped:
-        result += _for_each(group, "{0}.forward = torch.compiler.disable({0}.forward)", [])
+        result += _for_each(group, _skipping)
     for group in scope.modules:
-        if group.built_in:
-            call = "{0}.forward = torch.compile({0}.forward{1})"
-            result += _for_each(group, call, ["", *arguments])
-        else:
-            result += _for_each(group, "{0}.compile({1})", arguments)
+        result += _for_each(group, functools.partial(_compiling, group, arguments))
     for place in scope.functions:
         target = _function(place)
+        compiled = compile_call(target, arguments)
         if place.imported == _FUNCTIONAL:
             # Its graph would call the compiled function again, if that replaced torch's own.
             name = identifier(place.name)
             result.append(f"# Call this one wherever your code calls F.{name}.")
-            result.append(f"{name} = {compile_call(target, arguments)}")
+            result.append(f"{name} = {compiled}")
+        elif _is_an_objects(place):
+            result.append(f"{target} = patch({target}, {compiled})")
         else:
-            result.append(f"{target} = {compile_call(target, arguments)}")
+            result.append(f"{target} = {compiled}")
     return result
 
 
-def _for_each(group: ModuleGroup, template: str, arguments: list[str]) -> list[str]:
-    """Applies a statement to each module. `{0}` is the module, and `{1}` the arguments."""
-    listed, root = ", ".join(arguments), _variable(group.root)
+def _needs_patches(scope: Scope) -> bool:
+    if scope.skipped or any(map(_is_an_objects, scope.functions)):
+        return True
+    return any(group.copies_compiled_call for group in scope.modules)
+
+
+def _is_an_objects(place: FunctionPlace) -> bool:
+    return place.root is not None or place.owner_class is not None
+
+
+def _skipping(module: str) -> list[str]:
+    forward = f"{module}.forward"
+    return [f"{forward} = patch({forward}, torch.compiler.disable({forward}))"]
+
+
+def _compiling(group: ModuleGroup, arguments: list[str], module: str) -> list[str]:
+    statements = [f"{module}.compile({', '.join(arguments)})"]
+    if group.built_in:
+        statements = [_WRAP_TOP_FRAME, *_indented(statements)]
+    if group.copies_compiled_call:
+        call = f"{module}._compiled_call_impl"
+        statements.append(f"{call} = patch(None, {call})")
+    return statements
+
+
+def _for_each(group: ModuleGroup, statements_for: Callable[[str], list[str]]) -> list[str]:
+    """Applies statements to each module. `statements_for` is given the module's variable."""
+    root = _variable(group.root)
     if group.paths == ("",):
-        return [template.format(root, listed)]
-    statement = template.format("module", listed)
+        return statements_for(root)
+    statements = statements_for("module")
     if len(group.paths) == 1:
-        return [f"module = {_module(group.root, group.paths[0])}", statement]
+        return [f"module = {_module(group.root, group.paths[0])}", *statements]
     if group.whole_class:
-        test = f"type(module).__name__ == {code(group.class_name)}"
-        return [f"for module in {root}.modules():", f"    if {test}:", f"        {statement}"]
+        test = f"if type(module).__name__ == {code(group.class_name)}:"
+        return [f"for module in {root}.modules():", *_indented([test, *_indented(statements)])]
     paths = list(map(code, group.paths))
     if len(paths) <= _MOST_LISTED_IN_A_LINE:
         opening = [f"for path in ({', '.join(paths)}):"]
     else:
         opening = ["for path in (", *(f"    {path}," for path in paths), "):"]
-    return [*opening, f"    module = {root}.get_submodule(path)", f"    {statement}"]
+    return [*opening, *_indented([f"module = {root}.get_submodule(path)", *statements])]
+
+
+def _indented(statements: list[str]) -> list[str]:
+    return [f"    {statement}" for statement in statements]
 
 
 def _module(root: str, path: str) -> str:

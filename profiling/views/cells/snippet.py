@@ -23,6 +23,7 @@ _SCRIPT = "torch.jit.script(model)"
 _OR_TRACE = "  # or, if that fails, torch.jit.trace(model, inputs)"
 # A scheduler that is made later fails, since it expects `step` to be a method.
 _SCHEDULER = "# With an LR scheduler, make it before this line, and pass lr as a tensor."
+_FROZEN = "# Only for weights that never change: this keeps those of its first call."
 _PTXAS = (
     "# On torch 2.11, autotuning takes far longer unless TRITON_PTXAS_PATH is",
     "# set to bin/ptxas in torch's folder.",
@@ -94,6 +95,8 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     device_type = plan.device.partition(":")[0]
     marks_steps = choice.cuda_graphs and device_type == "cuda"
     notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
+    if choice.is_frozen:
+        notes.append(_FROZEN)
     if choice.autotunes and device_type == "cuda":
         notes += _PTXAS
     if plan.in_script:
