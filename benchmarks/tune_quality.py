@@ -93,8 +93,9 @@ def tune(case: str, device: str, budget: float) -> Any:
         params = {"optimizer": "adamw"} if trains else {}
         params |= {"autocast": "bfloat16"} if trains and device != "cpu" else {}
         workload = f"{HERE}/tune_models.py:{case}"
+        allow = () if trains else ("freezing",)
         results = compiletui.tune(
-            workload, params=params, train=trains, device=device, budget=budget
+            workload, params=params, train=trains, device=device, budget=budget, allow=allow
         )
     rows = results.view("tuning")
     shown = ["candidate", "status", "speedup", "wall_us", "repeats", "compile_s"]

@@ -52,6 +52,8 @@ class Check:
     """Each tensor's worst result over the inputs. Older runs have none."""
     checked_build: str | None = None
     """What was checked, if it differs from the build that was timed."""
+    frozen: bool = False
+    """Whether the backend keeps the weights that it was compiled with, and ignores later ones."""
 
 
 @dataclass(frozen=True)

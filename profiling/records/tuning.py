@@ -5,13 +5,16 @@ from enum import StrEnum
 
 from compiletui.profiling.masking.free_text import FreeText
 
+FREEZING = "freezing"
+"""Allowing it says that the weights never change, so that a backend may keep its own copy."""
+
 
 @dataclass(frozen=True)
 class Goal:
     """What counts as best, and what a candidate may change to get there."""
 
     allow: tuple[str, ...] = ()
-    """The lower precisions that may be used: tf32, bfloat16 or float16."""
+    """What may be used: the lower precisions tf32, bfloat16 and float16, and `FREEZING`."""
     max_memory_bytes: int | None = None
     steps: int | None = None
     """If set, compile time plus this many steps is minimised, and not the time of one step."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.masking import command_line
-from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.records.tuning import FREEZING, Goal
 from compiletui.profiling.runs import protection
 from compiletui.profiling.runs.request import split_values
 from compiletui.workloads.parameters import whole_number
 
 DEFAULT_BUDGET_S = 300.0
-_PRECISIONS = ("tf32", "bfloat16", "float16")
+_ALLOWABLE = ("tf32", "bfloat16", "float16", FREEZING)
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 _SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<unit>ib?|b)?|b)?")
 _SMALLEST_BARE_SIZE = 1024
@@ -86,6 +86,11 @@ class TuneRequest:
         for flag, value in given.items():
             if value:
                 raise UsageError(f"a command makes that choice itself, so it takes no {flag}")
+        if FREEZING in self.goal.allow:
+            raise UsageError(
+                "--allow freezing is for a workload: a few steps cannot show that a script never "
+                "loads weights again. Time it with `record -b inductor+freezing=true`"
+            )
         if lower := [name for name in self.goal.allow if name != "tf32"]:
             raise UsageError(
                 f"--allow {lower[0]} would have to change the script's own code; put its forward "
@@ -97,8 +102,8 @@ def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: str | int
     """The goal that `--allow`, `--max-memory` and `--steps` describe."""
     names = [_ALIASES.get(name, name) for name in split_values(map(str.lower, allow))]
     for name in names:
-        if name not in _PRECISIONS:
-            raise unknown_name("precision for --allow:", name, _PRECISIONS)
+        if name not in _ALLOWABLE:
+            raise unknown_name("precision for --allow:", name, _ALLOWABLE)
     limit = None if max_memory is None else parse_size(str(max_memory))
     count = None if steps is None else _parse_steps(str(steps))
     return Goal(tuple(dict.fromkeys(names)), limit, count)

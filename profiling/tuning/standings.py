@@ -13,7 +13,7 @@ from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import Outcome, TensorOutcome
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
+from compiletui.profiling.records.tuning import FREEZING, Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.tuning.search import host_speed
 from compiletui.profiling.tuning.search.candidate import Candidate
@@ -96,6 +96,8 @@ class Standings:
         unchecked = None
         if check is None or check.outcome is Outcome.SKIPPED:
             unchecked = (check and check.reason) or "it has no check"
+        elif check.frozen and FREEZING not in self.tuning.goal.allow:
+            unchecked = "it ignores changes to the weights, which needs --allow freezing"
         rows = check.rows if check else ()
         result = Result(
             candidate_of(cell.plan),

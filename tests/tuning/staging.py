@@ -60,6 +60,7 @@ def _fill(
     peak=2**30,
     compile_s=10.0,
     eager_us=EAGER_US,
+    frozen=False,
 ):
     folder.path.mkdir(parents=True)
     folder.state.write(CellState(status, "" if status.finished else "compiling", error=error))
@@ -70,4 +71,5 @@ def _fill(
         folder.timing.write(Timing(eager, ours))
         folder.compilation.write(Compilation(0.1, compile_s))
         outcome = Outcome.SKIPPED if unchecked else Outcome.PASSED
-        folder.check.write(Check(Outcome.FAILED if error else outcome, error or unchecked))
+        outcome = Outcome.FAILED if error else outcome
+        folder.check.write(Check(outcome, error or unchecked, frozen=frozen))

@@ -147,6 +147,18 @@ def test_arithmetic_changes_only_as_far_as_allowed():
     assert tried("tf32", "bfloat16", autocast="float16") == set()
 
 
+def test_what_keeps_its_own_weights_is_tried_only_if_freezing_is_allowed():
+    def frozen_tried(*allow):
+        others = ("onnxruntime", "torchscript-frozen", "tensorrt")
+        classes = stack(2, parts=["Conv2d"])
+        tuned = job(classes, "inference", goal=Goal(allow), other_backends=others)
+        tried = Simulation(tuned, world(lambda _: Truth(1.3))).run(3000).results
+        return {c.backend if c.backend in others else c["freezing"] for c in tried} - {None}
+
+    assert frozen_tried() == set()
+    assert frozen_tried("freezing") == {True, "onnxruntime", "torchscript-frozen", "tensorrt"}
+
+
 def test_a_parameter_that_the_workload_interprets_itself_is_left_alone():
     tuned = job(stack(2, parts=["Conv2d"]), optimizer="adamw", changeable=frozenset())
     search = Simulation(tuned, world(lambda _: Truth(1.3))).run()

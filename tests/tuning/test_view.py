@@ -110,6 +110,13 @@ def test_a_shorter_step_casts_no_doubt_if_it_could_not_win(report, goal, facts):
     assert (rows[0]["backend"], warnings) == ("reduce-overhead", [])
 
 
+@pytest.mark.parametrize(("allow", "winner"), [((), "inductor"), (("freezing",), "openvino")])
+def test_a_backend_found_to_keep_its_weights_wins_only_if_that_is_allowed(allow, winner, report):
+    tuning = StagedTuning(allow=allow).add("inductor", 1.5, again=1.5)
+    rows, _ = report(tuning.add("openvino", 3.0, again=3.0, frozen=True))
+    assert rows[0]["backend"] == winner
+
+
 def test_each_row_says_why_it_was_tried_and_why_it_lost(report):
     tuning = (
         StagedTuning(max_memory_bytes=2 * GIB)

@@ -33,7 +33,10 @@ def layout_copies(evidence: Evidence) -> Iterator[Finding]:
         f"{share:.0%} of the {trace.clock} only changes tensors' memory layout, in "
         f"{counted(len(rows) / trace.step_count, 'kernel')} a step."
     )
-    advice = "Keep weights and images in channels_last. In inference, freezing also does it once."
+    advice = (
+        "Keep weights and images in channels_last. If the weights never change, freezing also "
+        "does it once."
+    )
     backend, params = None, dict[str, Value]()
     if evidence.profile.backend and not evidence.params["channels_last"]:
         backend, params = str(evidence.profile.backend), {"channels_last": True}

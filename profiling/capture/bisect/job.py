@@ -16,13 +16,9 @@ from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.survey import Survey
 from compiletui.profiling.capture.scopes.variant import EAGER
 from compiletui.profiling.capture.script.live_steps import Steps
-from compiletui.profiling.capture.script.replay import (
-    CallCapture,
-    CapturedCall,
-    Replayer,
-    communicates,
-)
-from compiletui.profiling.capture.script.steps.finder import Target
+from compiletui.profiling.capture.script.rehearsal import CannotReplayError, rehearse
+from compiletui.profiling.capture.script.replay import CallCapture, CapturedCall, Replayer
+from compiletui.profiling.capture.script.steps.finder import Target, name_of
 from compiletui.profiling.records.jobs.bisection import BisectRequest, BisectResult
 from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.workloads.loader import Call
@@ -71,24 +67,24 @@ def _of_script(job: JobFolder, cell: RebuiltScript, request: BisectRequest) -> S
     names = {module: member.name for module, member in program.members.items()}
     trains = bool(watcher.backward_passes or watcher.finder.stepped)
     replayer = Replayer(cell.device, steps.ranks, watcher, EAGER, False, trains, lambda _: None)
-    replayable = {
-        target: calls
-        for target, calls in captured.items()
-        if target not in watcher.loads_inside and isinstance(calls[0].call, Call)
-    }
-    if not replayable:
-        raise UsageError("the script's step has no call that can be replayed by itself")
-    for target, calls in replayable.items():
-        with replayer.replaying(calls[0]) as eager:
-            if communicates(eager):
-                raise UsageError("a call with collectives, as under FSDP, cannot be bisected")
-            alike = [each.call for each in calls if each.grad == calls[0].grad]
-            eager = eager.on([call for call in alike if isinstance(call, Call)])
-            step_on = functools.partial(_script_step, eager, target, program)
-            suspect = Suspect(eager, choice, step_on, names, CheckSettings(), job.say)
-            result = bisector.bisect(suspect, request if cell.rank == 0 else BisectRequest())
-        if result.bisection.symptom:
+    result, refusal = None, None
+    for target, calls in captured.items():
+        try:
+            with replayer.replaying(calls[0]) as eager:
+                if rehearse(eager):
+                    raise UsageError("a call with collectives, as under FSDP, cannot be bisected")
+                alike = [each.call for each in calls if each.grad == calls[0].grad]
+                eager = eager.on([call for call in alike if isinstance(call, Call)])
+                step_on = functools.partial(_script_step, eager, target, program)
+                suspect = Suspect(eager, choice, step_on, names, CheckSettings(), job.say)
+                result = bisector.bisect(suspect, request if cell.rank == 0 else BisectRequest())
+        except CannotReplayError as error:
+            refusal = f"the call of {name_of(target)} cannot be replayed: {error}"
+            job.say(refusal)
+        if result and result.bisection.symptom:
             break
+    if result is None:
+        raise UsageError(refusal or "the script's step has no call that can be replayed by itself")
     return result
 
 

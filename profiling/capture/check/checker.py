@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from compiletui.profiling.capture.check import generation, report, sketch
+from compiletui.profiling.capture.check import generation, perturb, report, sketch
 from compiletui.profiling.capture.check.observer import OUTPUT, Observation, Observer
 from compiletui.profiling.capture.check.randomness import RandomStepTest, Verdicts
 from compiletui.profiling.capture.check.report import CheckReport
@@ -39,6 +39,8 @@ class CheckSettings:
     """Whether the backend is eager itself, so that a difference is never a compiler's fault."""
     lower_precision: torch.dtype | None = None
     """A type whose rounding the backend's side is allowed, although eager does not use it."""
+    is_frozen: bool = False
+    """Whether the backend is known to ignore changes to the weights, so that no test is needed."""
     any_rank: Callable[[bool], bool] = bool
     """Whether a flag is set on any rank, so that all ranks take the same branch."""
 
@@ -89,6 +91,7 @@ class _Checker:
         self._warnings: dict[str, Notice] = {}
         self._mutated: set[str] = set()
         self._obstacle: str | None = None
+        self._is_frozen = settings.is_frozen and bool(eager.subject.weights)
 
     def run(self) -> CheckResult:
         try:
@@ -104,6 +107,7 @@ class _Checker:
             )
             self._report.void("eager does not repeat itself")
         record = self._report.check(self._sensitivity.reference, self._obstacle)
+        record = replace(record, frozen=self._is_frozen)
         warnings = [*self._warnings.values(), *report.notices(record)]
         return CheckResult(record, warnings, self._mutated)
 
@@ -124,6 +128,23 @@ class _Checker:
                 raise UnrepeatableError(failed[0])
             if observer.any_rank(self._report.has_failed):
                 return
+        is_known = self._settings.is_frozen or self._settings.is_control
+        if self._subject.mode is Mode.INFERENCE and not is_known:
+            self._is_frozen = self._ignores_new_weights()
+
+    def _ignores_new_weights(self) -> bool:
+        """Whether a backend that is right with these weights is wrong once they are changed.
+
+        In training that is a fault. In inference it is one only if the weights are ever changed.
+        """
+        updated = perturb.updated_weights(self._subject)
+        if not self._observer.any_rank(bool(updated)):
+            return False
+        steady = frozenset(self._observer.state.tensors.keys() - self._mutated)
+        observer = replace(self._observer, updated=True, steady=steady)
+        expected = observer.run(observer.eager)
+        verdicts = self._judge(observer, expected, observer.run(observer.backend))
+        return observer.any_rank(any(r.outcome is TensorOutcome.FAILED for r in verdicts.rows))
 
     def _cases(self) -> Iterator[tuple[str, Observer]]:
         """The inputs are spread over the list, since it is often sorted by size."""
@@ -139,6 +160,10 @@ class _Checker:
         got = observer.run(observer.backend)
         self._mutated |= expected.changed
         self._warn_of_non_finite(expected)
+        verdicts = self._judge(observer, expected, got)
+        return replace(verdicts, rows=self._with_strides(verdicts.rows, expected, got))
+
+    def _judge(self, observer: Observer, expected: Observation, got: Observation) -> Verdicts:
         try:
             if observer.any_rank(expected.drew):
                 verdicts = self._random_test.compare(observer, expected, got)
@@ -149,7 +174,7 @@ class _Checker:
             raise
         if observer.any_rank(_needs_logits(verdicts, expected)):
             verdicts = generation.compare(observer, self._sensitivity) or verdicts
-        return replace(verdicts, rows=self._with_strides(verdicts.rows, expected, got))
+        return verdicts
 
     def _with_strides(
         self, rows: list[TensorCheck], expected: Observation, got: Observation

@@ -9,17 +9,26 @@ from torch import Tensor, nn
 from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.state import State
 from compiletui.profiling.capture.model.workload import SEED, BuiltWorkload
+from compiletui.workloads.parameters import Mode
 
 _FLOAT32_ROUNDING = 1e-5
 
 
 def update(subject: BuiltWorkload, state: State) -> None:
     """Moves each parameter by 10%, which exposes a backend that has baked in its first value."""
-    trained = (
-        weight for weight in subject.weights.values() if weight.requires_grad and weight.is_leaf
-    )
-    for chunk, noise in _with_noise(trained, state, SEED):
+    for chunk, noise in _with_noise(updated_weights(subject).values(), state, SEED):
         chunk += noise.sign() * (0.1 * chunk.abs() + 0.001)
+
+
+def updated_weights(subject: BuiltWorkload) -> dict[str, Tensor]:
+    """Those that are trained. In inference, also parameters that need no gradient to be loaded."""
+    infers = subject.mode is Mode.INFERENCE
+    return {
+        name: weight
+        for name, weight in subject.weights.items()
+        if (weight.requires_grad and weight.is_leaf)
+        or (infers and isinstance(weight, nn.Parameter))
+    }
 
 
 def by_rounding(subject: BuiltWorkload, state: State, rounding: float, trial: int) -> None:

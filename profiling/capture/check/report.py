@@ -12,6 +12,7 @@ from compiletui.profiling.records.notice import Notice
 _LEAST_SHARE = 0.75
 """A check passes only if at least this share of the tensors was really compared."""
 _FULL_SHARE = 0.95
+FROZEN = "it keeps the weights that it was compiled with, and ignores any that are loaded later"
 _SEVERITY = {TensorOutcome.PASSED: 0, TensorOutcome.UNCHECKED: 1, TensorOutcome.FAILED: 2}
 
 
@@ -86,6 +87,8 @@ def notices(check: Check) -> list[Notice]:
     is_partial = check.tensors < _FULL_SHARE * len(check.rows)
     if check.reason and check.outcome is Outcome.PASSED and is_partial:
         found.append(Notice("check-partial", check.reason))
+    if check.frozen:
+        found.append(Notice("frozen-weights", FROZEN))
     if check.checked_build:
         found.append(Notice("check-differs", f"the check compared {check.checked_build}"))
     return found

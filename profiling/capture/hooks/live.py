@@ -7,13 +7,15 @@ import contextlib
 import functools
 import getpass
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+
+from compiletui.profiling.capture.hooks import switching
 
 Function = Callable[..., Any]
 _COLLECTIVES = ("c10d.", "_c10d_functional", "symm_mem.")
@@ -29,11 +31,6 @@ class LoaderState:
     pin_memory: bool
     yielded: int
     length: int | None
-
-
-class _CopiedAsNone(functools.partial[Any]):
-    def __reduce__(self) -> Any:
-        return type(None), ()
 
 
 def _surrounded(function: Function, before: Function, after: Function) -> Function:
@@ -130,10 +127,7 @@ def watch_profilers(starting: Callable[[], None], stopped: Callable[[], None]) -
 
 def wrap_calls(module: nn.Module, wrap: Callable[[Function], Function]) -> None:
     """Puts a wrapper around each call of this one module. Copies and pickles leave it behind."""
-    wrapper = wrap(module._compiled_call_impl or module._call_impl)
-    # Module's own __getstate__ drops this attribute. DDP's, and a compiled module's, do not.
-    is_dropped = type(module).__getstate__ is nn.Module.__getstate__
-    module._compiled_call_impl = wrapper if is_dropped else _CopiedAsNone(wrapper)
+    switching.set_call(module, wrap(module._compiled_call_impl or module._call_impl))
 
 
 def is_module_call(function: object) -> bool:
@@ -169,6 +163,33 @@ def refusing_collectives(refusal: Exception) -> Iterator[None]:
 
     with _CollectiveGuard():  # type: ignore[no-untyped-call]
         yield
+
+
+def reset_sharding(modules: Iterable[nn.Module]) -> None:
+    """Makes FSDP2 forget a forward or backward pass that an error has cut short."""
+    sharded: list[Any] = [module for module in modules if hasattr(module, "_get_fsdp_state")]
+    for module in sharded:
+        state = module._get_fsdp_state()
+        if not hasattr(module, "reset_iter_state"):
+            _reset_older_sharding(state)
+        elif state._is_root:
+            module.reset_iter_state()
+
+
+def _reset_older_sharding(state: Any) -> None:
+    """What `reset_iter_state` does, for a torch that lacks it."""
+    idle = type(state._training_state).IDLE
+    state._training_state = idle
+    state._modules_to_run_forward.clear()
+    state._state_ctx.iter_forward_root = None
+    state._state_ctx.post_backward_final_callback_queued = False
+    if state._is_root:
+        state._comm_ctx.post_forward_order.clear()
+    for group in getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]:
+        if group is not None:
+            group._training_state = idle
+            group.finalize_backward()
+            group.reshard()
 
 
 def keep_precompiled_headers_in(folder: Path) -> None:

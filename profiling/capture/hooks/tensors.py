@@ -1,10 +1,14 @@
 """Private parts of modules, tensors and the dispatcher. Checked on torch 2.11 to 2.14."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as module_hooks
+
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def parameter_table(module: nn.Module) -> dict[str, Any]:
@@ -21,6 +25,47 @@ def module_tables(module: nn.Module) -> list[dict[str, Any]]:
     """The dictionaries in which a module keeps its parameters, buffers and submodules."""
     tables = (vars(module).get(name) for name in ("_parameters", "_buffers", "_modules"))
     return [table for table in tables if isinstance(table, dict)]
+
+
+def module_hook_tables(modules: Iterable[nn.Module]) -> list[dict[int, Any]]:
+    """The dictionaries of the hooks that calls of these modules fire, global ones included."""
+    tables = [getattr(module_hooks, f"_global{name}") for name in _HOOK_TABLES]
+    for module in modules:
+        tables += [vars(module).get(name) for name in _HOOK_TABLES]
+    return [table for table in tables if isinstance(table, dict)]
+
+
+def hook_function(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """The hook as it was registered, without the wrapper that torch puts around some."""
+    return hook.hook if isinstance(hook, module_hooks._WrappedHook) else hook
+
+
+def gradient_hook_tables(leaf: Tensor) -> list[dict[int, Any]]:
+    """The dictionaries of the Python hooks that fire when a leaf gets its gradient.
+
+    A node shows its dictionary only to a new hook, so one is added to each and taken out again.
+    """
+    with torch.inference_mode(False), torch.enable_grad():
+        consumer = _Consumer.apply(leaf)
+        accumulator = consumer.grad_fn.next_functions[0][0]
+        tables = []
+        for register in (
+            leaf.register_hook,
+            leaf.register_post_accumulate_grad_hook,
+            accumulator.register_prehook,
+            accumulator.register_hook,
+        ):
+            with register(lambda *_: None) as handle:
+                tables.append(handle.hooks_dict_ref())
+    return tables
+
+
+class _Consumer(torch.autograd.Function):
+    """Leads to a tensor's gradient accumulator with no operator, which not every layout has."""
+
+    @staticmethod
+    def forward(context: Any, leaf: Tensor) -> Tensor:
+        return torch.empty(0)
 
 
 def uncompiled(module: nn.Module) -> nn.Module:

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.hooks.tensors import module_tables
+from compiletui.profiling.capture.hooks.tensors import hook_function, module_tables
 from compiletui.profiling.capture.model import traversal
 
 _DEEPEST = 8
@@ -80,11 +80,15 @@ class Saved:
 class ObjectSnapshot:
     """Every mutable object and every tensor that can be reached from some roots."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Mapping[str, Any], beyond: "ObjectSnapshot | None" = None) -> None:
+        """What the snapshot `beyond` has reached already is left to it."""
         self.saved: list[Saved] = []
         self.tensors: dict[str, Tensor] = {}
         """By the shortest path to each, such as `input['past_key_values'].layers[0].keys`."""
-        seen: dict[int, Any] = {}
+        self.unsaved: set[int] = set()
+        """The ids of objects whose state cannot be saved: iterators, and those with threads."""
+        self._seen: dict[int, Any] = dict(beyond._seen) if beyond else {}
+        seen = self._seen
         queue = collections.deque((name, root, 0) for name, root in roots.items())
         while queue:
             name, value, depth = queue.popleft()
@@ -94,12 +98,18 @@ class ObjectSnapshot:
             if isinstance(value, Tensor):
                 self.tensors[name if name not in self.tensors else f"{name} ({len(seen)})"] = value
                 continue
+            if isinstance(value, Iterator) or _is_left_to_threads(value):
+                self.unsaved.add(id(value))
             depth = 0 if isinstance(value, nn.Module) else depth
             self.saved += _save(name, value)
             if depth < _DEEPEST:
                 queue += (
                     (path.lstrip("."), child, depth + 1) for path, child in _children(name, value)
                 )
+
+    def holds(self, container: object) -> bool:
+        """Whether what this list or dictionary holds was saved."""
+        return any(saved.identity == id(container) for saved in self.saved)
 
     def changed(self) -> list[Saved]:
         return [saved for saved in self.saved if saved.has_changed]
@@ -115,7 +125,9 @@ def _save(name: str, value: Any) -> Iterator[Saved]:
 
     numpy = sys.modules.get("numpy")
     if isinstance(value, dict):
-        yield saved(lambda: dict(dict.items(value)), functools.partial(_refill, value), _same_items)
+        # An OrderedDict keeps its order apart from that of the dictionary under it.
+        kind: Any = collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
+        yield saved(lambda: dict(kind.items(value)), functools.partial(_refill, value), _same_items)
     elif isinstance(value, list | set | collections.deque):
         yield saved(lambda: list(value), functools.partial(_refill, value), _same_elements)
     elif isinstance(value, types.CellType):
@@ -135,6 +147,10 @@ def _save(name: str, value: Any) -> Iterator[Saved]:
     elif inspect.isfunction(value) and _is_users(value):
         names = sorted(traversal.global_names(value.__code__))
         yield replace(_attributes("", value.__globals__, names), identity=id(value))
+        for owner in _namespaces_used(value):
+            attributes = _attributes(owner.__name__, vars(owner), names)
+            yield replace(attributes, identity=hash((id(value), id(owner))))
+    yield from (_class_variable(value, key) for key in _class_variables(value))
     if _is_opened(value):
         if isinstance(value, nn.Module):
             yield from (_attributes(name, table) for table in module_tables(value))
@@ -167,6 +183,14 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             names = traversal.global_names(value.__code__)
             yield from (item for item in value.__globals__.items() if item[0] in names)
             yield from [("defaults", value.__defaults__), *(value.__kwdefaults__ or {}).items()]
+            for owner in _namespaces_used(value):
+                for key in sorted(names & vars(owner).keys()):
+                    yield f"{owner.__name__}.{key}", vars(owner)[key]
+    elif isinstance(value, type):
+        for key, item in _class_variables(value).items():
+            yield f"{value.__name__}.{key}", item
+    elif callable(value) and hook_function(value) is not value:
+        yield name, hook_function(value)
     if _is_opened(value):
         tables = module_tables(value) if isinstance(value, nn.Module) else []
         own = {
@@ -177,6 +201,7 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             for key, item in table.items():
                 if not any(item is other for other in tables):
                     yield f"{name}.{key}", item
+        yield from ((name, kind) for kind in type(value).__mro__)
         # A method such as `forward` may use globals.
         methods = (item for kind in type(value).__mro__ for item in vars(kind).values())
         yield from (
@@ -184,20 +209,60 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         )
 
 
+def _namespaces_used(function: types.FunctionType) -> Iterator[Any]:
+    """The user's own Python modules and functions that a function refers to by name.
+
+    Their attributes serve as global variables, as in `stats.calls += 1`.
+    """
+    names = sorted(traversal.global_names(function.__code__))
+    values = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            values.append(cell.cell_contents)
+    for value in values:
+        if _is_users_module(value) or (inspect.isfunction(value) and _is_users(value)):
+            yield value
+
+
+def _class_variables(value: Any) -> dict[str, Any]:
+    """If it is a class of the user's own, the attributes that hold data."""
+    if not (isinstance(value, type) and _is_users_module(sys.modules.get(value.__module__))):
+        return {}
+    return {
+        key: item
+        for key, item in vars(value).items()
+        if not key.startswith("__") and not hasattr(type(item), "__get__")
+    }
+
+
+def _class_variable(kind: type, key: str) -> Saved:
+    read = functools.partial(vars(kind).get, key)
+    write = functools.partial(setattr, kind, key)
+    return Saved(f"{kind.__name__}.{key}", hash((id(kind), key)), read, write, read(), _is)
+
+
 def _is_opened(value: Any) -> bool:
     """Whether an object's attributes are saved. Those that other threads may be using are not."""
+    return isinstance(value, _OPENED) or (_may_hold_state(value) and not _has_threads(value))
+
+
+def _is_left_to_threads(value: Any) -> bool:
+    return _may_hold_state(value) and not _is_opened(value)
+
+
+def _may_hold_state(value: Any) -> bool:
+    """Whether it is an object of the user's or of a library's, and no source of data."""
     if isinstance(value, type | torch.utils.data.Dataset | torch.utils.data.DataLoader):
         return False
-    if isinstance(value, _OPENED):
-        return True
     package = _package(value)
     if package in sys.stdlib_module_names and package != "__main__":
         return False
-    if package in ("torch", "triton", "numpy") or type(value).__module__.startswith(
-        "compiletui.profiling"
-    ):
-        return False
-    return not any(_package(item) in _THREADING for item in getattr(value, "__dict__", {}).values())
+    is_ours = str(type(value).__module__).startswith("compiletui.profiling")
+    return not is_ours and package not in ("torch", "triton", "numpy")
+
+
+def _has_threads(value: Any) -> bool:
+    return any(_package(item) in _THREADING for item in getattr(value, "__dict__", {}).values())
 
 
 def _package(value: Any) -> str:
@@ -205,7 +270,14 @@ def _package(value: Any) -> str:
 
 
 def _is_users(function: types.FunctionType) -> bool:
-    file = function.__code__.co_filename
+    return _is_users_file(function.__code__.co_filename)
+
+
+def _is_users_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and _is_users_file(vars(value).get("__file__") or "")
+
+
+def _is_users_file(file: str) -> bool:
     return sources.is_model_code(file) and not sources.is_installed(file)
 
 

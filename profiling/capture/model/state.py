@@ -26,12 +26,24 @@ class State:
         self.objects = objects_of(subject)
         self.tensors = _named_tensors(subject, self.objects)
         built = [t for t in self.tensors.values() if not nn.parameter.is_lazy(t)]
+        self.contents = contents or StorageSnapshot(built, subject.device)
+        self.hook_objects = hook_objects_of(subject, self.objects)
+        of_hooks = [t for t in self.hook_objects.tensors.values() if not nn.parameter.is_lazy(t)]
+        of_hooks += [t.grad for t in of_hooks if t.is_leaf and t.grad is not None]
+        self._hook_contents = StorageSnapshot(
+            (t for t in of_hooks if t not in self.contents), subject.device
+        )
+        built += of_hooks
         self._views = {id(t): (t, t.data) for t in built if is_plain(t)}
         self._gradients = {id(t): (t, t.grad) for t in built if t.is_leaf}
-        self.contents = contents or StorageSnapshot(built, subject.device)
+        self._requires_grad = [(t, t.requires_grad) for t in built if t.is_leaf]
 
     def restore(self) -> None:
         self.objects.restore()
+        self.hook_objects.restore()
+        for tensor, requires_grad in self._requires_grad:
+            if tensor.is_leaf and tensor.requires_grad != requires_grad:
+                tensor.requires_grad_(requires_grad)
         for tensor, view in self._views.values():
             if not _same_view(tensor, view):
                 tensor.data = view
@@ -39,6 +51,7 @@ class State:
             if tensor.is_leaf and tensor.grad is not gradient:
                 tensor.grad = gradient
         self.contents.restore()
+        self._hook_contents.restore()
 
     def current_tensors(self) -> dict[str, Tensor]:
         """The tensors that can be reached now, by name. A step may have replaced or added some."""
@@ -68,6 +81,14 @@ def objects_of(subject: BuiltWorkload) -> ObjectSnapshot:
             f"{name}[{key!r}]": item for key, item in (*enumerate(call.args), *call.kwargs.items())
         }
     return ObjectSnapshot(roots)
+
+
+def hook_objects_of(subject: BuiltWorkload, objects: ObjectSnapshot) -> ObjectSnapshot:
+    """A live script's hooks, and what can be reached only from them or from tensors' attributes."""
+    if not subject.hook_tables:
+        return ObjectSnapshot({})
+    roots = [*subject.hook_tables, *map(vars, objects.tensors.values())]
+    return ObjectSnapshot({f"hooks[{n}]": root for n, root in enumerate(roots)}, beyond=objects)
 
 
 def _named_tensors(subject: BuiltWorkload, objects: ObjectSnapshot) -> dict[str, Tensor]:
@@ -109,11 +130,11 @@ def random_state_kept(device: torch.device) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def restored(subject: BuiltWorkload) -> Iterator[None]:
+def restored(subject: BuiltWorkload) -> Iterator[State]:
     """Undoes all that steps inside it do to the workload and to the random generators."""
     state = State(subject)
     with random_state_kept(subject.device):
         try:
-            yield
+            yield state
         finally:
             state.restore()

@@ -106,9 +106,11 @@ class StorageSnapshot:
 
     def restore(self) -> None:
         for at, saved in self._saved.items():
-            # FSDP frees a storage by resizing it to nothing.
-            if self._live[at].untyped_storage().nbytes() >= saved.nbytes:
-                self._live[at].copy_(saved)
+            storage = self._live[at].untyped_storage()
+            # Sharding and offloading free a storage by resizing it to nothing.
+            if storage.nbytes() < saved.nbytes:
+                storage.resize_(saved.nbytes)
+            self._live[at].copy_(saved)
 
     def has_changed(self, tensor: Tensor) -> bool:
         """Whether the tensor's storage differs, bit for bit, from what was saved."""

@@ -47,6 +47,8 @@ class BuiltWorkload:
     """Where backward starts for each call, by the call's id. Eager's first step on it decides."""
     rewind: Callable[[], None] | None = None
     """Runs before every step, to put back a cache or a position that the last step advanced."""
+    hook_tables: list[dict[int, Any]] = field(default_factory=list)
+    """The hooks of a live script's modules. What they can reach is restored, but not compared."""
 
     @property
     def named_calls(self) -> dict[str, Call]:

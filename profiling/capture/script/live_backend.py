@@ -1,5 +1,6 @@
 """A backend on a live script: applying it, compiling, and checking its results."""
 
+import functools
 from dataclasses import replace
 
 import torch
@@ -13,6 +14,8 @@ from compiletui.profiling.capture.model.overrides import Overrides
 from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.survey import Survey
+from compiletui.profiling.capture.scopes.variant import EAGER
+from compiletui.profiling.capture.script.frozen import FrozenWeights
 from compiletui.profiling.capture.script.live_steps import LiveSteps, RanStep, Steps
 from compiletui.profiling.capture.script.replay import CallCapture, Replayer
 from compiletui.profiling.capture.script.reporter import Reporter
@@ -44,6 +47,8 @@ class LiveBackend:
         self._watcher, self._recorder, self._reporter = watcher, recorder, reporter
         self._cold, self._on_gpu = cold, steps.device.type == "cuda"
         self._first_s = self._compile_s = 0.0
+        self.is_stale = False
+        """Whether the script has changed weights that the backend froze. Eager then stands in."""
 
     def apply(self, trains: bool) -> Steps[None]:
         choice, watcher, survey = self._choice, self._watcher, None
@@ -94,10 +99,14 @@ class LiveBackend:
             if quiet == needed:
                 break
         self.save()
+        if self._steps.ranks.any(self.is_stale):
+            return False
         # Inputs of another shape have given a new graph, which is the one that will be timed.
         return not recompiled or self._passes((yield from self._check(capture, trains)))
 
     def save(self, later_compile_s: float = 0.0) -> None:
+        if self.is_stale:
+            return
         compilation = replace(
             eager_compilation(self._first_s, self._steps.device, self._cold),
             compile_s=self._compile_s + later_compile_s,
@@ -138,13 +147,31 @@ class LiveBackend:
             trains,
             lambda notice: self._reporter.warn(notice.code, notice.message),
             self._overrides.lower_precision,
+            self._choice.is_frozen,
         )
         with self._recorder.compile_log.ignoring():
-            return replayer.check(list(capture.calls.values()))
+            check = replayer.check(list(capture.calls.values()))
+        if replayer.frozen_models and not self.is_stale:
+            weights = FrozenWeights(replayer.frozen_models)
+            self._steps.before_step = functools.partial(self._stop_if_changed, weights)
+        return check
+
+    def _stop_if_changed(self, weights: FrozenWeights) -> None:
+        """The script must not run on with the old weights, not even for one step."""
+        name = weights.changed()
+        if name is None:
+            return
+        self.is_stale = True
+        self._steps.before_step = None
+        self._steps.backend = EAGER
+        self._steps.switch(self._steps.compiled)
+        reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
+        self._folder.check.write(Check(Outcome.FAILED, reason, frozen=True))
 
     def _passes(self, check: Check) -> bool:
-        self._folder.check.write(check)
-        return not self._steps.ranks.any(check.outcome is Outcome.FAILED)
+        if not self.is_stale:
+            self._folder.check.write(check)
+        return not self._steps.ranks.any(self.is_stale or check.outcome is Outcome.FAILED)
 
     def _graphs(self) -> int:
         with self._reporter.optional("no-compile-facts"):

@@ -86,6 +86,8 @@ class LiveSteps:
         self.marks_steps = False
         """Whether to tell CUDA graphs where each compiled step begins."""
         self.on_call: Callable[[Target, tuple[Any, ...], dict[str, Any]], None] | None = None
+        self.before_step: Callable[[], None] | None = None
+        """Runs before each step's clock starts."""
         self.loader: LoaderSettings | None = None
         self.prefetched = 0
         self.script_profiles = False
@@ -125,6 +127,8 @@ class LiveSteps:
             torch.cuda.synchronize(self.device)
 
     def one(self) -> Steps[RanStep]:
+        if self.before_step:
+            self.before_step()
         compiles, profiling = self._compiles(), self.script_is_profiling
         if self.marks_steps and self.compiled:
             torch.compiler.cudagraph_mark_step_begin()

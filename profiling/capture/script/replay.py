@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,15 +13,17 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.check import checker
+from compiletui.profiling.capture.check import checker, report
 from compiletui.profiling.capture.hooks import live
-from compiletui.profiling.capture.hooks.tensors import uncompiled
+from compiletui.profiling.capture.hooks.tensors import module_hook_tables, uncompiled
 from compiletui.profiling.capture.model import storages, traversal
-from compiletui.profiling.capture.model.state import objects_of, restored
+from compiletui.profiling.capture.model.state import hook_objects_of, objects_of
 from compiletui.profiling.capture.model.step import Step
-from compiletui.profiling.capture.model.workload import BuiltWorkload
+from compiletui.profiling.capture.model.workload import BuiltWorkload, roots
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
+from compiletui.profiling.capture.script import gradients
 from compiletui.profiling.capture.script.ranks import RankGroup
+from compiletui.profiling.capture.script.rehearsal import CannotReplayError, rehearse
 from compiletui.profiling.capture.script.steps.finder import Target, name_of
 from compiletui.profiling.capture.script.steps.watcher import Watcher
 from compiletui.profiling.records.measurements import Check, Outcome
@@ -32,14 +34,6 @@ from compiletui.workloads.parameters import Mode
 _MOST_CALLS = 6
 _SHARED = (Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
 _WORST_FIRST = (Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED)
-
-
-class _CannotReplay(Exception):
-    """Its message completes the sentence "the call cannot be replayed, because ..."."""
-
-
-class _Communicates(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -89,6 +83,10 @@ class Replayer:
     """Whether the script's steps have a backward pass."""
     warn: Callable[[Notice], None]
     lower_precision: torch.dtype | None = None
+    is_frozen: bool = False
+    """Whether the backend is known to ignore changes to the weights."""
+    frozen_models: list[nn.Module] = field(default_factory=list)
+    """The models whose weights the check has found the backend to keep."""
 
     def check(self, calls: Sequence[CapturedCall]) -> Check:
         """The worst outcome of any call."""
@@ -99,48 +97,66 @@ class Replayer:
         for captured in calls:
             name = name_of(captured.target)
             try:
-                if captured.target in self.watcher.loads_inside:
-                    raise _CannotReplay("it reads from a DataLoader, and would use up batches")
                 check = self._check(captured, ranks_alike)
                 if len(calls) > 1:
                     rows = tuple(replace(row, name=f"{name}: {row.name}") for row in check.rows)
                     reason = check.reason and f"in {name}, {check.reason}"
                     check = replace(check, reason=reason, rows=rows)
             except Exception as error:
-                why = str(error) if isinstance(error, _CannotReplay) else failures.cause(error)
+                why = str(error) if isinstance(error, CannotReplayError) else failures.cause(error)
                 check = self._skipped(f"the call of {name} cannot be replayed: {why}")
             checks.append(check)
         if not checks:
             return self._skipped("the step calls no module or compiled function to replay")
         worst = min(checks, key=lambda c: (_WORST_FIRST.index(c.outcome), -(c.max_error or 0)))
         rows = tuple(row for check in checks for row in check.rows)
-        return replace(worst, tensors=sum(check.tensors for check in checks), rows=rows)
+        tensors = sum(check.tensors for check in checks)
+        return replace(worst, tensors=tensors, rows=rows, frozen=any(c.frozen for c in checks))
 
     def _skipped(self, reason: str) -> Check:
         self.warn(Notice("check-skipped", reason))
         return Check(Outcome.SKIPPED, reason)
 
     def _check(self, captured: CapturedCall, ranks_alike: bool) -> Check:
-        if isinstance(captured.call, str):
-            raise _CannotReplay(captured.call)
-        with self.replaying(captured) as eager:
-            settings = checker.CheckSettings(lower_precision=self.lower_precision)
-            has_collectives = communicates(eager)
-            if has_collectives and not ranks_alike:
-                raise _CannotReplay("it communicates with ranks that make other calls")
-            if ranks_alike and self.ranks.any(has_collectives):
+        with contextlib.ExitStack() as stack:
+            obstacle, communicates = None, False
+            try:
+                eager = stack.enter_context(self.replaying(captured))
+                communicates = rehearse(eager)
+            except Exception as error:
+                obstacle = error
+            settings = checker.CheckSettings(
+                lower_precision=self.lower_precision, is_frozen=self.is_frozen
+            )
+            # Every rank must come to these meetings, whatever its own rehearsal gave.
+            if ranks_alike and self.ranks.any(communicates):
                 settings = replace(settings, any_rank=self.ranks.any)
+                if self.ranks.any(obstacle is not None):
+                    raise obstacle or CannotReplayError("another rank cannot replay it")
+            if obstacle:
+                raise obstacle
+            if communicates and not ranks_alike:
+                raise CannotReplayError("it communicates with ranks that make other calls")
             ours = Step(eager.subject, captured.target, self.marks_steps, self.backend)
             result = checker.check(eager, ours, settings)
             for notice in result.warnings:
                 self.warn(notice)
+            if result.check.frozen:
+                self.frozen_models += roots(eager.subject)
+            if result.check.frozen and result.check.outcome is Outcome.PASSED:
+                # A few steps cannot show that a script will never load weights again.
+                reason = f"it is right only while no weight changes: {report.FROZEN}"
+                return replace(result.check, outcome=Outcome.SKIPPED, reason=reason)
             return result.check
 
     @contextlib.contextmanager
     def replaying(self, captured: CapturedCall) -> Iterator[Step]:
         """The call as an eager step, which inside this block can run apart from the script."""
-        assert isinstance(captured.call, Call)
         target = captured.target
+        if isinstance(captured.call, str):
+            raise CannotReplayError(captured.call)
+        if target in self.watcher.loads_inside:
+            raise CannotReplayError("it reads from a DataLoader, and would use up batches")
         subject = BuiltWorkload(
             _model_of(target), [captured.call], self.device, Mode.INFERENCE, captured.autocast
         )
@@ -150,14 +166,20 @@ class Replayer:
             _require_restorable(subject, self.watcher.finder.stepped)
         elif captured.grad:
             subject.mode = Mode.TRAIN if self.trains and subject.trained else Mode.FORWARD
+        modules = _modules_of(target, subject)
+        subject.hook_tables = module_hook_tables(modules)
+        leaves = _leaves(subject)
+        # A call that runs its own backward pass or optimizer may read the gradients that it finds.
+        fresh = leaves if subject.mode is Mode.TRAIN else subject.trained.values()
         with contextlib.ExitStack() as stack:
             stack.callback(EAGER.activate)
             stack.enter_context(torch.inference_mode(captured.inference))
             stack.enter_context(_outside_autocast(self.device))
-            stack.enter_context(_gradients_set_aside(subject))
-            for module in (
-                target.modules() if isinstance(target, nn.Module) else subject.modules.values()
-            ):
+            stack.enter_context(gradients.set_aside(fresh))
+            if subject.mode is not Mode.INFERENCE:
+                stack.enter_context(gradients.hooks_muted(leaves))
+            stack.enter_context(_sharding_recovered(modules))
+            for module in modules:
                 if isinstance(module, DistributedDataParallel):
                     stack.enter_context(_without_synchronizing(module))
             yield Step(subject, target)
@@ -172,30 +194,36 @@ def _model_of(target: Target) -> Target:
     return uncompiled(module.module) if isinstance(module, DistributedDataParallel) else module
 
 
+def _modules_of(target: Target, subject: BuiltWorkload) -> list[nn.Module]:
+    """Those that the call may run, with the wrappers around the model."""
+    wrappers = target.modules() if isinstance(target, nn.Module) else ()
+    return list(dict.fromkeys([*wrappers, *subject.modules.values()]))
+
+
 def _require_restorable(subject: BuiltWorkload, optimizers: Sequence[Optimizer]) -> None:
     """A replay may step these optimizers, so the check must be able to put their state back."""
-    saved = {each.identity for each in objects_of(subject).saved}
-    if not all(id(optimizer.state) in saved for optimizer in optimizers):
-        raise _CannotReplay("it trains, and its optimizer's state could not be restored")
+    objects = objects_of(subject)
+    if not all(objects.holds(optimizer.state) for optimizer in optimizers):
+        raise CannotReplayError("it trains, and its optimizer's state could not be restored")
 
 
-def communicates(eager: Step) -> bool:
-    """Whether the call has collectives, as it does under FSDP or with SyncBatchNorm."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return False
-    modules = eager.subject.modules.values()
-    if any(type(module).__name__ == "FullyShardedDataParallel" for module in modules):
-        raise _CannotReplay("FSDP1 keeps state that cannot be restored; FSDP2 can be checked")
-    # Interrupting FSDP2 would leave it in disorder, so its weights must tell.
-    is_sharded = any(hasattr(weight, "device_mesh") for weight in eager.subject.weights.values())
-    if is_sharded or any(hasattr(module, "reshard") for module in modules):
-        return True
+def _leaves(subject: BuiltWorkload) -> list[Tensor]:
+    """Every tensor in reach of the call, or of its hooks, that backward could give a gradient."""
+    objects = objects_of(subject)
+    tensors = subject.tensors, objects.tensors, hook_objects_of(subject, objects).tensors
+    found = {id(tensor): tensor for named in tensors for tensor in named.values()}
+    built = (tensor for tensor in found.values() if not nn.parameter.is_lazy(tensor))
+    return [tensor for tensor in built if tensor.requires_grad and tensor.is_leaf]
+
+
+@contextlib.contextmanager
+def _sharding_recovered(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """FSDP2 follows each pass in objects of its own, which an error leaves half-way."""
     try:
-        with restored(eager.subject), live.refusing_collectives(_Communicates()):
-            eager.run(1)
-    except _Communicates:
-        return True
-    return False
+        yield
+    except BaseException:
+        live.reset_sharding(modules)
+        raise
 
 
 @contextlib.contextmanager
@@ -207,18 +235,6 @@ def _without_synchronizing(module: DistributedDataParallel) -> Iterator[None]:
             yield
     finally:
         module.require_forward_param_sync = broadcasts
-
-
-@contextlib.contextmanager
-def _gradients_set_aside(subject: BuiltWorkload) -> Iterator[None]:
-    kept = [(tensor, tensor.grad) for tensor in subject.trained.values()]
-    try:
-        for tensor, _ in kept:
-            tensor.grad = None
-        yield
-    finally:
-        for tensor, gradient in kept:
-            tensor.grad = gradient
 
 
 @contextlib.contextmanager

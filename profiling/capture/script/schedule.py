@@ -184,9 +184,14 @@ class Schedule:
             timing = replace(timing, backend=replace(timing.backend, peak_bytes=None))
         for compiled, folder in self._folders.items():
             is_own = compiled or self._live is None
-            folder.timing.write(timing if is_own else _eager_alone(timing))
+            if self._is_measured(compiled):
+                folder.timing.write(timing if is_own else _eager_alone(timing))
         if self._live and self._alternation.compile_s:
             self._live.save(self._alternation.compile_s)
+
+    def _is_measured(self, compiled: bool) -> bool:
+        """Once eager stands in for a stale backend, its steps only keep the ranks together."""
+        return not (compiled and self._live and self._live.is_stale)
 
     def _warn_of_profiler(self) -> None:
         if self._alternation.accepts_profiler:
@@ -227,7 +232,8 @@ class Schedule:
                 if taken is None:
                     self._reporter.warn("own-profiler", f"{_OWN_PROFILER}, so ours could not run")
                     break
-                taken[0].save(folder)
+                if self._is_measured(compiled):
+                    taken[0].save(folder)
                 sizes.append(profiles.mean_size(taken[1]))
         return sizes
 

@@ -142,6 +142,7 @@ class CellMeasurement:
             exact_strides=self._exact_strides,
             is_control=self._choice.name == EAGER and not self._overrides.params,
             lower_precision=self._overrides.lower_precision,
+            is_frozen=self._choice.is_frozen,
         )
         self._start.restore()
         with self._compile_log.ignoring():

@@ -15,8 +15,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from compiletui.profiling.backends import AS_WRITTEN, EAGER, ScopeName
+from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.tuning import FREEZING
 from compiletui.profiling.tuning.search import modules, moves
 from compiletui.profiling.tuning.search.candidate import (
     AUTOCAST,
@@ -283,6 +284,8 @@ class _Search:
         if candidate[MATMUL] and "tf32" not in allowed:
             return False
         if candidate[AUTOCAST] and candidate[AUTOCAST] not in allowed:
+            return False
+        if BackendSpec.parse(candidate.backend).is_frozen and FREEZING not in allowed:
             return False
         if all(candidate[name] for name in _OPTIMIZERS):
             return False
