@@ -1,5 +1,6 @@
 """The check, against made-up backends whose faults are known."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -328,3 +329,10 @@ def test_converted_inputs_keep_their_strides_and_aliasing():
     assert {(x.dtype, x.untyped_storage().data_ptr()) for x in inputs} == {
         (torch.float64, inputs[0].untyped_storage().data_ptr())
     }
+
+
+def test_in_inference_a_backend_that_keeps_its_weights_passes_as_frozen():
+    assert not check(mlp())[0].frozen
+    record, result = check(mlp(), copy.deepcopy)
+    assert (record.outcome, record.frozen) == ("passed", True)
+    assert [notice.code for notice in result.warnings] == ["frozen-weights"]
