@@ -45,7 +45,11 @@ def tune(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        Option("--allow", metavar="tf32,bfloat16,float16", help="Lower precisions to try."),
+        Option(
+            "--allow",
+            metavar="tf32,bfloat16,float16,freezing",
+            help="Lower precisions to try, and whether the weights never change.",
+        ),
     ] = None,
     max_memory: Annotated[
         str | None, Option("--max-memory", metavar="SIZE", help="The winner's limit, as in 40GiB.")

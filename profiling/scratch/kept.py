@@ -29,6 +29,9 @@ def caches(environment: Mapping[str, str], directory: Path) -> list[Path]:
         chosen(cache / "torch_extensions", "TORCH_EXTENSIONS_DIR"),
         chosen(chosen(home, "TRITON_HOME") / ".triton" / "cache", "TRITON_CACHE_DIR"),
     ]
+    if Path("/dev/nvidiactl").exists():
+        made_if_missing.append(chosen(home / ".nv" / "ComputeCache", "CUDA_CACHE_PATH"))
+        made_if_missing.append(chosen(cache / "torch" / "kernels", "PYTORCH_KERNEL_CACHE_PATH"))
     if environment.get("TORCHINDUCTOR_CACHE_DIR"):
         made_if_missing.append(chosen(cache, "TORCHINDUCTOR_CACHE_DIR"))
     for folder in made_if_missing:
@@ -37,8 +40,6 @@ def caches(environment: Mapping[str, str], directory: Path) -> list[Path]:
     others = [
         chosen(hub / "xet", "HF_XET_CACHE"),
         chosen(hub / "modules", "HF_MODULES_CACHE"),
-        chosen(home / ".nv" / "ComputeCache", "CUDA_CACHE_PATH"),
-        chosen(cache / "torch" / "kernels", "PYTORCH_KERNEL_CACHE_PATH"),
         chosen(cache / "pip", "PIP_CACHE_DIR"),
         chosen(cache / "uv", "UV_CACHE_DIR"),
     ]
@@ -46,6 +47,11 @@ def caches(environment: Mapping[str, str], directory: Path) -> list[Path]:
     # A variable may point at a folder that holds much more than a cache.
     precious = (directory.resolve(), home.resolve(), Path(tempfile.gettempdir()).resolve())
     return [each for each in found if not any(path.is_relative_to(each) for path in precious)]
+
+
+def profiler_folders() -> list[Path]:
+    """Under Nsight Compute, every process reports to it through named pipes in one of these."""
+    return list(Path(tempfile.gettempdir()).resolve().glob("NVIDIA-treetracker-*"))
 
 
 def channels(command: Sequence[str], directory: Path) -> list[Path]:

@@ -70,6 +70,7 @@ class ScratchLayer:
         """
         is_preloaded = self.kind is LayerKind.LIBRARY
         folders = [*kept.DEVICES, self.temporary, *(path.resolve() for path in shared)]
+        folders += kept.profiler_folders()
         if is_preloaded:
             folders.append(self.path)
         settings = {

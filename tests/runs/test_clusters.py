@@ -64,7 +64,9 @@ def test_a_run_is_seen_to_be_going_over_nfs(nfs):
 
 def test_every_lock_goes_through_the_one_module():
     files = (file for name in ("profiling", "tui") for file in (ROOT / name).rglob("*.py"))
-    assert [file.name for file in files if "flock(" in file.read_text()] == ["locking.py"]
+    locking_files = {file.name for file in files if "flock(" in file.read_text()}
+    # The patch runs in Pythons that are too old to import compiletui, and locks a local file.
+    assert locking_files == {"locking.py", "mlflow_patch.py"}
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

@@ -13,7 +13,7 @@ from compiletui.tui.toolkit.dialogs.prompt import Prompt
 # Each field's default as it is shown, and what it means.
 _FIELDS = {
     "budget": (f"{DEFAULT_BUDGET_S:g}", "seconds that the whole search may take"),
-    "allow": ("none", "lower precisions to try: tf32,bfloat16,float16"),
+    "allow": ("none", "what else to try: tf32,bfloat16,float16,freezing"),
     "max-memory": ("any", "the most that a candidate may need, as in 40GiB"),
     "steps": ("many", "minimise compile time plus this many steps"),
 }
