@@ -3,7 +3,6 @@
 python -I -S enter.py LAYER COMMAND...
 """
 
-import ctypes
 import json
 import os
 import signal
@@ -11,13 +10,6 @@ import sys
 from typing import Any
 
 _CANNOT_RUN = 126
-
-
-def _start_library(kept: list[str]) -> None:
-    """Raises AttributeError if the loader could not preload it, so the command never starts."""
-    paths = b"".join(os.fsencode(path) + b"\0" for path in kept)
-    if result := ctypes.CDLL(None).start_scratch_layer(paths, ctypes.c_size_t(len(paths))):
-        raise OSError(-result, os.strerror(-result), "its seccomp filter or its folder")
 
 
 def _give(path: str, source: str | None, mode: int | None) -> None:
@@ -34,9 +26,10 @@ def _give(path: str, source: str | None, mode: int | None) -> None:
         os.chmod(path, mode)
 
 
-def _prepare(settings: dict[str, Any]) -> None:
-    if settings["preloaded"]:
-        _start_library(settings["kept"])
+def _prepare(layer: str, settings: dict[str, Any]) -> None:
+    # The loader only warns if it cannot preload the library, which would have made this folder.
+    if settings["preloaded"] and not os.path.isdir(f"{layer}/root"):
+        raise OSError(0, "the loader did not preload it")
     for path, source, mode in settings["given"]:
         _give(path, source, mode)
 
@@ -45,7 +38,7 @@ def main(layer: str, command: list[str]) -> None:
     doing = "no scratch layer"
     try:
         with open(f"{layer}/settings.json") as file:
-            _prepare(json.load(file))
+            _prepare(layer, json.load(file))
         # Python ignores these two, and the command would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

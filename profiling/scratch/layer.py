@@ -87,7 +87,8 @@ class ScratchLayer:
         words = [*self._script("enter.py"), *command]
         if not is_preloaded:
             return [*self._script("mount.py"), *words], variables
-        preloaded = filter(None, (environment.get("LD_PRELOAD"), str(self._prepare_library())))
+        link = self._prepare_library(folders)
+        preloaded = filter(None, (environment.get("LD_PRELOAD"), str(link)))
         variables["LD_PRELOAD"] = ":".join(preloaded)
         return words, variables
 
@@ -105,7 +106,7 @@ class ScratchLayer:
             source.write_bytes(file.content)
         return str(file.path.absolute()), None if file.content is None else str(source), file.mode
 
-    def _prepare_library(self) -> Path:
+    def _prepare_library(self, kept_folders: list[Path]) -> Path:
         if any(character in str(self.path) for character in ": "):
             raise InputError(
                 f"LD_PRELOAD cannot name {self.path.parent}; "
@@ -113,6 +114,7 @@ class ScratchLayer:
             )
         for name in ("origins", "filled", "modes"):
             (self.path / name).mkdir()
+        (self.path / "kept").write_bytes(b"".join(bytes(path) + b"\0" for path in kept_folders))
         # Were it sparse, a full disk would crash whichever process touched it next.
         (self.path / "state").write_bytes(bytes(library.STATE_BYTES))
         link = self.path / "library.so"

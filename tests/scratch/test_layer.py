@@ -163,6 +163,19 @@ def test_downloads_are_kept_and_checkpoints_in_the_same_cache_are_not(kind, tmp_
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["model"]
 
 
+def test_other_preloaded_libraries_start_on_the_layer(monkeypatch):
+    """Nsight Compute's open their pipes in a constructor, in the very first process too."""
+    body = 'FILE *f = fopen("./folder/../ckpt", "a"); if (!f) _Exit(1); fputs("+", f); fclose(f);'
+    headers = "#include <stdio.h>\n#include <stdlib.h>"
+    Path("folder").mkdir()
+    Path("other.c").write_text(f"{headers}\n__attribute__((constructor)) void start() {{ {body} }}")
+    subprocess.run(["cc", "-shared", "-fPIC", "other.c", "-o", "other.so"], check=True)
+    with ScratchLayer(LayerKind.LIBRARY, cache_folder()) as layer:
+        library.built(cache_folder())
+        monkeypatch.setenv("LD_PRELOAD", str(Path("other.so").absolute()))
+        assert printed(layer, "cat", "ckpt") == "good++"
+
+
 def test_a_statically_linked_program_cannot_write_past_the_library(native):
     static = native.with_name("static")
     with ScratchLayer(LayerKind.LIBRARY, cache_folder()) as layer:

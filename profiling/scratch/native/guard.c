@@ -117,39 +117,6 @@ static void on_trap(int signal, siginfo_t *details, void *context) {
     errno = error;
 }
 
-static void fail(const char *what) {
-    dprintf(STDERR_FILENO, "compiletui: the scratch layer cannot %s\n", what);
-    _exit(126);
-}
-
-extern int __sigaction(int, const struct sigaction *, struct sigaction *);
-
-/* This library is loaded through a link in the layer's folder, so its own name says where that
- * is. No environment variable is needed, which a program might drop. */
-__attribute__((constructor)) void attach(void) {
-    char file[PATH_MAX];
-    Dl_info library;
-    if (state) return;
-    if (!dladdr(layer, &library)) fail("find its folder");
-    snprintf(layer, sizeof layer, "%s", library.dli_fname);
-    *strrchr(layer, '/') = 0;
-    join(layer_root, layer, "root");
-    join(file, layer, "state");
-    long descriptor = real(openat, AT_FDCWD, file, O_RDWR | O_CLOEXEC);
-    long mapped = kernel_call(SYS_mmap, 0, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED,
-                              descriptor, 0);
-    if (descriptor < 0 || mapped < 0) fail("open its state");
-    real(close, descriptor);
-    state = (struct state *)mapped;
-    own_the_cache();
-    pthread_atfork(NULL, NULL, own_the_cache);
-
-    struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER};
-    __sigaction(SIGSYS, &action, NULL);
-    sigaddset(&action.sa_mask, SIGSYS);
-    real(rt_sigprocmask, SIG_UNBLOCK, &action.sa_mask, NULL, _NSIG / 8);
-}
-
 static const int changing_calls[] = {
     SYS_mkdirat,   SYS_mknodat,   SYS_symlinkat,   SYS_linkat,       SYS_unlinkat,     SYS_renameat,
     SYS_renameat2, SYS_fchmod,    SYS_fchmodat,    FCHMODAT2,        SYS_fchown,       SYS_fchownat,
@@ -228,13 +195,22 @@ static long install_filter(void) {
     return real(prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
-/* Sets up an empty layer, and puts this process and all that it will start on it. `kept` holds
- * paths that each end in a zero byte. */
-__attribute__((visibility("default"))) int start_scratch_layer(const char *kept, size_t size) {
+static long read_kept_folders(void) {
+    char file[PATH_MAX];
+    TRY(join(file, layer, "kept"));
+    long descriptor = real(openat, AT_FDCWD, file, O_RDONLY | O_CLOEXEC);
+    TRY(descriptor);
+    long size = real(read, descriptor, state->kept, sizeof state->kept);
+    real(close, descriptor);
+    return size == sizeof state->kept ? -E2BIG : size;
+}
+
+/* Sets up the empty layer. The command's first process does this, before it starts any other. */
+static long start_layer(void) {
+    char around[PATH_MAX];
     pthread_mutexattr_t kind;
     struct place place;
-    if (size >= sizeof state->kept) return -E2BIG;
-    memcpy(state->kept, kept, size);
+    TRY(read_kept_folders());
     pthread_mutexattr_init(&kind);
     pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
@@ -244,9 +220,44 @@ __attribute__((visibility("default"))) int start_scratch_layer(const char *kept,
     TRY(resolve_existing(AT_FDCWD, "/", 0, &place));
     state->device = place.status.st_dev;
     /* The folder around the layer is listed through a shadow, which leaves the layer out. */
-    char around[PATH_MAX];
     TRY(join(around, layer, ".."));
     TRY(resolve_existing(AT_FDCWD, around, 0, &place));
-    TRY(make_shadow(&place));
-    return install_filter();
+    return make_shadow(&place);
+}
+
+static void fail(const char *what) {
+    dprintf(STDERR_FILENO, "compiletui: no scratch layer: cannot %s\n", what);
+    _exit(126);
+}
+
+extern int __sigaction(int, const struct sigaction *, struct sigaction *);
+
+/* This library is loaded through a link in the layer's folder, so its own name says where that
+ * is. No environment variable is needed, which a program might drop. */
+__attribute__((constructor)) void attach(void) {
+    char file[PATH_MAX];
+    Dl_info library;
+    if (state) return;
+    if (!dladdr(layer, &library)) fail("find its folder");
+    snprintf(layer, sizeof layer, "%s", library.dli_fname);
+    *strrchr(layer, '/') = 0;
+    join(layer_root, layer, "root");
+    join(file, layer, "state");
+    long descriptor = real(openat, AT_FDCWD, file, O_RDWR | O_CLOEXEC);
+    long mapped = kernel_call(SYS_mmap, 0, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED,
+                              descriptor, 0);
+    if (descriptor < 0 || mapped < 0) fail("open its state");
+    real(close, descriptor);
+    state = (struct state *)mapped;
+    own_the_cache();
+    pthread_atfork(NULL, NULL, own_the_cache);
+
+    struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    __sigaction(SIGSYS, &action, NULL);
+    sigaddset(&action.sa_mask, SIGSYS);
+    real(rt_sigprocmask, SIG_UNBLOCK, &action.sa_mask, NULL, _NSIG / 8);
+    if (state->is_started) return;
+    if (start_layer() < 0) fail("set up its folder");
+    if (install_filter() < 0) fail("install a seccomp filter");
+    state->is_started = true;
 }

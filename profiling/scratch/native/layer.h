@@ -51,6 +51,7 @@ struct state {
     pthread_mutex_t lock;
     _Atomic uint64_t epoch; /* Rises whenever a folder's path may have come to lead elsewhere. */
     _Atomic bool moved_a_folder, moved_a_file; /* What the file `moves` lists. */
+    bool is_started;
     dev_t device;
     char kept[1 << 15]; /* The folders whose writes go through, each ending in a zero byte. */
     _Atomic uint8_t changed_names[NAME_BITS / 8]; /* A Bloom filter of last path components. */
