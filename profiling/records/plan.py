@@ -126,6 +126,8 @@ class RecordedScript:
     ranks: int = 1
     discarded: Discarded = field(default_factory=Discarded)
     """What the command did to files, in the launch in which it did most."""
+    needs_overlay: bool = False
+    """Whether it has failed on the preloaded library after starting a statically linked program."""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from compiletui.profiling.records.notice import Notice
 class LayerKind(StrEnum):
     """How a command's writes are kept from the user's files, the best way first."""
 
-    OVERLAY = "overlay"
-    """The kernel's overlay file system, which needs the right to mount."""
     LIBRARY = "preloaded library"
-    """Our own library, which needs a C compiler and no privilege."""
+    """It needs a C compiler and no privilege, but cannot hold a statically linked program."""
+    OVERLAY = "overlay"
+    """It needs the right to mount, and slows a loader of tiny files by about 5%."""
     USER_OVERLAY = "overlay in a user namespace"
     """It cannot rename the user's folders, or change files that have another owner or group."""
 

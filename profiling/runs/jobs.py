@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.runs import job_leftovers, kept_commands, links, recording, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import require_directory
+from compiletui.profiling.scratch import choosing
 
 T = TypeVar("T")
 Relay = Callable[[str], None]
@@ -53,6 +55,9 @@ def run_job(
     known.remember(kept_commands.parameters_of(run).values())
     if plan.script:
         invocation = recording.invocation_to_run_again(run)
+        if plan.script.needs_overlay:
+            layer = choosing.overlay_instead(invocation.layer, cache_folder())
+            invocation = replace(invocation, layer=layer)
         known.remember(invocation.secrets)
         variables[COMMAND_VARIABLE] = codec.encode(invocation).decode()
     folder = _new_folder()

@@ -37,6 +37,14 @@ def choose(command: Sequence[str], directory: Path, cache: Path) -> LayerKind:
     )
 
 
+def overlay_instead(kind: LayerKind | None, cache: Path) -> LayerKind | None:
+    """A layer that can hold statically linked programs. If none works here, `kind` stays."""
+    if kind is not LayerKind.LIBRARY:
+        return kind
+    overlays = (LayerKind.OVERLAY, LayerKind.USER_OVERLAY)
+    return next((each for each in overlays if try_layer(each, cache) is None), kind)
+
+
 def try_layer(kind: LayerKind, cache: Path) -> str | None:
     """Changes a file on such a layer. Returns what went wrong, or None if it works."""
     try:

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 import compiletui
+from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.runs import store
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest
 from tests.record.checks import TORCHRUN, outcomes, verdict_row
 from tests.record.conftest import SCRIPTS
-from tests.scratch.conditions import in_a_container
+from tests.scratch.conditions import PROGRAMS, in_a_container, require
 from tests.scratch.programs.operations import snapshot
 from tests.support import until
 
@@ -74,6 +75,19 @@ def test_two_ranks_see_each_others_files_in_a_container(job):
     ended = in_container("record", "-b", "dynamo-eager", "--", *TORCHRUN.split(), *TRAIN[1:])
     assert ended.returncode == 0, ended.stderr
     assert verdict_row(store.find("last"), "dynamo-eager")["ranks"] == 2
+    assert snapshot(Path.cwd()) == job
+
+
+def test_a_static_program_that_writes_gets_an_overlay_or_is_named(job, tmp_path, record):
+    require(LayerKind.USER_OVERLAY)
+    static = tmp_path / "static"
+    subprocess.run(["cc", "-static", "-o", static, PROGRAMS / "native.c"], check=True)
+    script = f"{static} append last.pt x && tail -c 1 last.pt"
+    run = record(f"sh -c '{script}'")
+    assert run.output().split()[-1] == "x"
+    assert run.plan.script.needs_overlay
+    ended = in_container("record", "--", "sh", "-c", script)
+    assert "The cause may be static, which is statically linked" in ended.stderr
     assert snapshot(Path.cwd()) == job
 
 

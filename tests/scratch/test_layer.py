@@ -187,7 +187,8 @@ def test_a_statically_linked_program_cannot_write_past_the_library(native):
 def test_where_nothing_can_protect_the_files_nothing_starts(native, tmp_path_factory):
     command = [*in_a_container(), *on_layer("chosen"), native.with_name("static")]
     ended = subprocess.run([*command, "append", "ckpt", "x"], capture_output=True, text=True)
-    assert "no scratch layer can protect your files here (overlay: cannot" in ended.stderr
+    assert "no scratch layer can protect your files here" in ended.stderr
+    assert "overlay: cannot create a namespace" in ended.stderr
     assert "static is statically linked" in ended.stderr
     assert "--in-place" in ended.stderr
     broken = {"CC": "false", "COMPILETUI_CACHE": str(tmp_path_factory.mktemp("cache"))}

@@ -11,7 +11,7 @@ from compiletui.profiling.records.launch import FoundStep
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.records.plan import CellPlan, with_cells
+from compiletui.profiling.records.plan import CellPlan, RecordedScript, with_cells
 from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.records.state import CellState, Status
 
@@ -75,9 +75,11 @@ class RecordedCells:
             return changes.written + changes.removed + len(changes.static_programs)
 
         if size(discarded) > size(self.script.discarded):
-            self.script = replace(self.script, discarded=discarded)
-            self.plan = replace(self.plan, script=self.script)
-            self._folder.plan.write(self.plan)
+            self.save_script(replace(self.script, discarded=discarded))
+
+    def save_script(self, script: RecordedScript) -> None:
+        self.script, self.plan = script, replace(self.plan, script=script)
+        self._folder.plan.write(self.plan)
 
     def enter(self, cell: CellPlan, phase: str) -> None:
         state, now = self.state(cell), time.time()

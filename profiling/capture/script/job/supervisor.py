@@ -10,6 +10,7 @@ import shutil
 import socket
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError
@@ -28,6 +29,7 @@ from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.scratch import choosing
 
 _STATUS = {Ending.TIMEOUT: Status.TIMEOUT, Ending.CANCELLED: Status.CANCELLED}
 _NOT_IN_PLACE = (
@@ -83,6 +85,8 @@ class Supervisor:
 
     def _measure_all(self) -> None:
         numbers = itertools.count()
+        if self._cells.script.needs_overlay:
+            self._take_an_overlay()
         os.chdir(self._cells.plan.directory)
         with caches.in_use(self._cache) as use:
             while cells := self._cells.unfinished():
@@ -163,9 +167,20 @@ class Supervisor:
                     nofollow.touch(folder.ended)
             result.output_tail, result.discarded = command.output_tail, command.discarded
         on_progress(result)
+        if result.discarded.static_programs and causes.failure(result) and self._take_an_overlay():
+            return result  # The cell is unfinished, so the command runs again.
         cells.note_discarded(result.discarded)
         self._conclude(next(c for c in cells.plan.cells if c.id == cell.id), result, folder)
         return result
+
+    def _take_an_overlay(self) -> bool:
+        """Moves the next launches to a layer that holds statically linked programs, if any does."""
+        layer = choosing.overlay_instead(self._invocation.layer, self._cache)
+        if layer is self._invocation.layer:
+            return False
+        self._invocation = replace(self._invocation, layer=layer)
+        self._cells.save_script(replace(self._cells.script, needs_overlay=True))
+        return True
 
     def _start(self, folder: LaunchFolder) -> RunningCommand:
         output, cold = self._folder.output, self._cells.plan.settings.cold
