@@ -11,6 +11,12 @@ def fold_path(module: str) -> str:
     return _INDEX.sub("*", module)
 
 
+def enclosing_paths(module: str) -> list[str]:
+    """The paths from the root's down to the module's own: "", `layers` and `layers.3`."""
+    parts = module.split(".") if module else []
+    return [".".join(parts[:depth]) for depth in range(len(parts) + 1)]
+
+
 def common_pattern(modules: Iterable[str]) -> str:
     """The longest path that all these modules lie in, with `*` where only a number differs.
 

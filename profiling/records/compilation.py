@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.labels import SourceLocation
@@ -54,6 +55,11 @@ class ModuleGroup:
     """Whether their `forward` is torch's own, for which `Module.compile` may compile nothing."""
     copies_compiled_call: bool = False
     """Whether their class has its own way to be copied, which keeps what `Module.compile` adds."""
+
+    @cached_property
+    def full_paths(self) -> frozenset[str]:
+        """Their paths with the root's name in front, as in a `SourceLocation`."""
+        return frozenset(f"{self.root}.{path}".strip(".") for path in self.paths)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What must hold for any two sides, however their work is labelled."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -121,3 +122,16 @@ def test_alignment_is_a_longest_common_subsequence(one, other):
     assert len(pairs) == longest[-1, -1]
     assert all(one[i] == other[j] for i, j in pairs)
     assert all(np.diff(column).min(initial=1) > 0 for column in zip(*pairs, strict=True))
+
+
+def test_calls_on_one_line_pair_by_shape_and_take_the_work_nearest_to_them():
+    product = replace(at(1), library=Family.MATMUL)
+    wide, narrow = (unit(UnitKind.OPERATOR, {s: product}, shapes=s) for s in ("[8]", "[4]"))
+    first, between, last = (unit(UnitKind.OPERATOR, {name: at(1)}) for name in "abc")
+    eager = side([(each, [1000]) for each in (first, wide, between, narrow, last)])
+    calls = [unit(UnitKind.SITE, {s: product}, True, s) for s in ("[4]", "[8]")]
+    groups = Matching(eager, side([(call, [1000]) for call in calls]), eager).groups
+    assert [(set(group.before), group.after) for group in groups] == [
+        ({narrow, last}, calls[:1]),
+        ({first, wide, between}, calls[1:]),
+    ]

@@ -13,6 +13,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.kernels.generated import GeneratedCode
 from compiletui.profiling.records.labels import GraphNode, Labels, Mark, Phase, Site
 
@@ -63,6 +64,9 @@ class _ForwardNodes:
             for node in labels.sites[mark.site or 0].origins:
                 self._named[node.node].add(node)
                 self._in_module[labels.places[node.place].module].setdefault(node.place, node)
+        self._parents = {
+            path for module in self._in_module for path in enclosing_paths(module)[:-1]
+        }
 
     def norm_of(self, arguments: list[str], operators: set[str]) -> list[GraphNode]:
         """A node for each line of the one norm that these arguments and operators agree on."""
@@ -76,7 +80,7 @@ class _ForwardNodes:
         if len(modules) != 1:
             return []
         module = modules.pop()
-        is_leaf = module and not any(other.startswith(f"{module}.") for other in self._in_module)
+        is_leaf = module and module not in self._parents
         expected = _BACKWARD_OPERATORS[statistics[0].operator] | _INCIDENTAL
         return list(self._in_module[module].values()) if is_leaf and operators <= expected else []
 

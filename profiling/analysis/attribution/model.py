@@ -128,10 +128,14 @@ class Attribution:
     def kernels(self) -> dict[Unit, float]:
         return self._per_step(np.ones(len(self.unit)))
 
+    @cached_property
+    def positions(self) -> dict[Unit, int]:
+        """Each unit's position in `units`."""
+        return {unit: index for index, unit in enumerate(self.units)}
+
     def rows_of(self, units: list[Unit]) -> Array:
         """The rows of `trace.timed` that belong to any of `units`."""
-        wanted = set(units)
-        chosen = [index for index, unit in enumerate(self.units) if unit in wanted]
+        chosen = [self.positions[unit] for unit in units if unit in self.positions]
         return np.flatnonzero(np.isin(self.unit, chosen))
 
     def _per_step(self, values: Array) -> dict[Unit, float]:

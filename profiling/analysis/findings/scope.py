@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.attribution.model import Unit, UnitKind
 from compiletui.profiling.analysis.events import cuda_graphs
 from compiletui.profiling.analysis.explain.passes import Pass, kernel_passes
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
+from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, ScopeName
 from compiletui.profiling.records.compilation import CompileEvent, EventKind, ModuleGroup
@@ -115,8 +116,7 @@ def is_in_scope(evidence: Evidence, unit: Unit) -> bool:
 
 
 def _holds(groups: tuple[ModuleGroup, ...], module: str) -> bool:
-    names = (f"{group.root}.{path}".strip(".") for group in groups for path in group.paths)
-    return any(not name or f"{module}.".startswith(f"{name}.") for name in names)
+    return any(path in group.full_paths for path in enclosing_paths(module) for group in groups)
 
 
 def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:

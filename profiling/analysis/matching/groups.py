@@ -5,6 +5,7 @@ kernel for lines 1 and 2, then `mm`. The fused kernel joins the keys of lines 1 
 two groups: `mul` and `add` against the fused kernel, and `mm` against `mm`.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -75,9 +76,9 @@ def match(
         for unit, claim in claims.items():
             main_key = sets.find(main_key_of[unit]) if unit in main_key_of else unit.kind
             groups[main_key].sides[index].append(unit)
-            groups[main_key].keys += [
-                key for key in claim.weights if key not in groups[main_key].keys
-            ]
+            groups[main_key].keys += claim.weights
+    for group in groups.values():
+        group.keys = list(dict.fromkeys(group.keys))
     captured = [_captured(side) for side in sides]
     unplaced = [_unplaced_us(side) for side in sides]
     found = _merge_one_sided(list(groups.values()), eager_times)
@@ -195,11 +196,24 @@ def _split_library_calls(group: Group, sides: tuple[Attribution, Attribution]) -
         return [group]
     parts = [Group(keys=group.keys, basis=group.basis) for _ in before]
     for index, calls in enumerate((before, after)):
-        position = {unit: number for number, unit in enumerate(sides[index].units)}
+        position = sides[index].positions
         part_of = dict(
             zip(sorted(calls, key=lambda u: (u.shapes, position[u])), parts, strict=True)
         )
-        for unit in group.sides[index]:
-            nearest = min(calls, key=lambda call: abs(position[call] - position[unit]))
-            part_of[nearest].sides[index].append(unit)
+        for unit, call in _nearest_calls(group.sides[index], calls, position).items():
+            part_of[call].sides[index].append(unit)
     return parts
+
+
+def _nearest_calls(
+    units: list[Unit], calls: list[Unit], position: dict[Unit, int]
+) -> dict[Unit, Unit]:
+    """For each unit, the call that ran closest to it. In a tie, the first of `calls` wins."""
+    ordered = sorted((position[call], number) for number, call in enumerate(calls))
+    nearest = {}
+    for unit in units:
+        following = bisect_left(ordered, (position[unit], 0))
+        neighbours = ordered[max(following - 1, 0) : following + 1]
+        _, number = min((abs(at - position[unit]), number) for at, number in neighbours)
+        nearest[unit] = calls[number]
+    return nearest

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from compiletui.profiling.analysis.attribution.model import Attribution, WorkKey
+from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.kernels.families import Family, classify
 from compiletui.profiling.records.labels import Phase, SourceLocation
 
@@ -105,9 +106,7 @@ class WorkKinds:
 
     def _classes_around(self, module: str) -> list[str]:
         """The classes of a module and of those that hold it, innermost first."""
-        parts = module.split(".") if module else []
-        paths = (".".join(parts[:depth]) for depth in range(len(parts), -1, -1))
-        return [self._classes.get(path, "") for path in paths]
+        return [self._classes.get(path, "") for path in reversed(enclosing_paths(module))]
 
 
 def _first(patterns: dict[str, re.Pattern[str]], name: str) -> str | None:

@@ -6,6 +6,7 @@ A kernel that spans several is shared in proportion to eager's time for each, an
 import pandas as pd
 
 from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.matching.causes import UNMATCHED
 from compiletui.profiling.analysis.text import ROOT, file_and_line
 from compiletui.profiling.records.labels import SourceLocation
@@ -47,9 +48,8 @@ def layers(comparison: Comparison) -> View:
     classes = comparison.matching.eager.labelled.labels.classes
     subtree: dict[str, list[float]] = {}
     for module, before, after in placed[["before_us", "after_us"]].itertuples():
-        parts = module.split(".") if module else []
-        for depth in range(len(parts) + 1):
-            totals = subtree.setdefault(".".join(parts[:depth]), [0.0, 0.0])
+        for path in enclosing_paths(module):
+            totals = subtree.setdefault(path, [0.0, 0.0])
             totals[:] = totals[0] + before, totals[1] + after
     order = {module: index for index, module in enumerate(classes)}
     modules = sorted(subtree, key=lambda module: _tree_position(module, order))
@@ -106,9 +106,7 @@ def _add_up(comparison: Comparison, keys: list[str]) -> pd.DataFrame:
 
 
 def _tree_position(module: str, order: dict[str, int]) -> list[tuple[int, str]]:
-    parts = module.split(".") if module else []
-    paths = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
-    return [(order.get(path, len(order)), path) for path in paths]
+    return [(order.get(path, len(order)), path) for path in enclosing_paths(module)[1:]]
 
 
 def _view(
