@@ -20,6 +20,8 @@ from compiletui.profiling.capture.hooks.graph_nodes import RegionCall, TracedNod
 from compiletui.profiling.records.labels import Phase
 
 _HANDLE = re.compile(r"(?:#|//) \[Provenance debug handles\] (\S+):(\d+)$")
+_KERNEL_DEFINITION = re.compile(r"\n(\S+) = async_compile\.")
+_FUNCTION_DEFINITION = re.compile(r"\ndef (\w+)\(")
 _MIX_ORDER = "mix_order_reduction"
 _TRITON_LAUNCH = re.compile(r"\s*(?:call_(\w+)|(\w+)\.run)\(")
 _FINAL_REDUCTION = re.compile(r"\s*\w+ = workspace_\d+\[")
@@ -104,6 +106,8 @@ class ProvenanceLog:
 
         phase = Phase.BACKWARD if lowering.is_backward else Phase.FORWARD
         code = Path(lowering.cache_path).read_text()
+        kernels = set(_KERNEL_DEFINITION.findall(code))
+        functions = set(_FUNCTION_DEFINITION.findall(code))
         nodes_of = functools.cache(lambda graph: {node.name: node for node in graph.nodes})
         regions_of = functools.cache(graph_nodes.region_calls)
         sites: dict[int, CallSite] = {}
@@ -112,15 +116,14 @@ class ProvenanceLog:
         for name, handle, lines in site_lines(code):
             graph = self._graph_of.pop(handle, module.graph)
             origins = list(filter(None, map(nodes_of(graph).get, handles.get(handle, ()))))
-            library = not re.search(rf"\n{re.escape(name)} = async_compile\.", code)
-            library = library and not name.startswith(("triton_", "cpp_fused"))
+            library = name not in kernels and not name.startswith(("triton_", "cpp_fused"))
             nodes = graph_nodes.computing(origins, library)
             if library and nodes:
                 nodes = [graph_nodes.called_as(name, nodes[-1])]
             site = CallSite(name, lines.call, library, tuple(graph_nodes.describe(nodes, phase)))
             if library and nodes and (region := regions_of(graph).get(nodes[0])):
                 site = replace(site, nodes=(), inside=_called(region, by_graph.get(region.graph)))
-            elif f"\ndef {name}(" in code:
+            elif name in functions:
                 # Inductor replaced one node with a subgraph, all of which belongs to that node.
                 site = replace(site, inside={})
             sites |= dict.fromkeys(lines.span, site)

@@ -1,7 +1,7 @@
 """Compiling the parts of a program that a backend's options choose."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from types import MethodType, ModuleType
 from typing import Any
@@ -123,6 +123,7 @@ def _groups(program: Program, modules: Iterable[nn.Module]) -> tuple[ModuleGroup
     def key(member: Member) -> tuple[str, str]:
         return member.root, type(member.module).__name__
 
+    class_sizes = Counter(map(key, program.members.values()))
     grouped = defaultdict(list)
     for module in modules:
         grouped[key(program.members[module])].append(program.members[module])
@@ -131,8 +132,7 @@ def _groups(program: Program, modules: Iterable[nn.Module]) -> tuple[ModuleGroup
             root=root,
             class_name=class_name,
             paths=tuple(member.path for member in members),
-            whole_class=len(members)
-            == sum(key(other) == (root, class_name) for other in program.members.values()),
+            whole_class=len(members) == class_sizes[root, class_name],
             built_in=switching.is_built_in(members[0].module),
             copies_compiled_call=any(switching.copies_compiled_call(m.module) for m in members),
         )
