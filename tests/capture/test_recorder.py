@@ -1,11 +1,16 @@
 """The Recorder around training loops that compiletui did not build."""
 
+import gzip
 import inspect
+import json
+import weakref
 
 import pytest
 import torch
 from torch import nn
 
+from compiletui.profiling.capture.recorder.memory import without_allocations
+from compiletui.profiling.capture.recorder.profiler import pieces_of
 from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.layout import CellFolder
@@ -75,3 +80,32 @@ def test_a_hook_can_drive_it_and_a_closure_counts_as_the_forward_pass(training, 
     assert lines_of(places[Phase.FORWARD], "loss = model") == {"", "0", "1", "2"}
     assert lines_of(places[Phase.BACKWARD], "loss.backward") == {""}
     assert lines_of(places[Phase.OPTIMIZER], "optimizer.step") == {""}
+
+
+def test_released_steps_no_longer_hold_their_events(training, tmp_path):
+    model, _, batch = training
+    with Recorder().profile(CPU, steps=1) as steps:
+        while not steps.done:
+            model(batch)
+            steps.step()
+    folder = CellFolder(tmp_path)
+    steps.save(folder)
+    holder = weakref.ref(steps._profiler.profiler)
+    steps.release()
+    assert holder() is None
+    events = json.loads(gzip.decompress(folder.trace.read_bytes()))["traceEvents"]
+    assert sum(event["name"] == "aten::linear" for event in events) == 2
+
+
+@pytest.mark.parametrize("least_bytes", [1, 333, 5000])
+def test_a_trace_is_edited_in_pieces_as_it_would_be_whole(training, tmp_path, least_bytes):
+    model, _, batch = training
+    with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:
+        model(batch).sum().backward()
+    trace = tmp_path / "trace.json"
+    profile.export_chrome_trace(str(trace))
+    whole, pieces = trace.read_bytes(), list(pieces_of(trace, least_bytes))
+    assert len(pieces) > 3
+    assert b"".join(pieces) == whole
+    assert all(piece.endswith(b"\n") for piece in pieces[:-1])
+    assert b"".join(map(without_allocations, pieces)) == without_allocations(whole) != whole

@@ -1,9 +1,10 @@
 """A few steps of any code under `torch.profiler`."""
 
 import gzip
+import io
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ from compiletui.profiling.records.measurements import ProfilerTotals
 WARM_UP_STEPS = 2
 """A profiler that has just started can lose its first kernels, so these steps are not kept."""
 _LARGE_TRACE_BYTES = 2**19
+_PIECE_BYTES = 2**22
 
 
 class ProfiledSteps:
@@ -75,12 +77,23 @@ class ProfiledSteps:
         if self._device.type == "cuda" and folder.trace.stat().st_size < _LARGE_TRACE_BYTES:
             folder.profile.write(self._totals())
 
+    def release(self) -> None:
+        """Frees the recorded events, after which nothing can be saved.
+
+        PyTorch holds about 4 KB for each event, and its profiler is in a reference cycle. Without
+        this, the events would stay until the garbage collector next looks at old objects.
+        """
+        self._profiler.profiler = None
+
     def _export(self, target: Path, edit: Callable[[bytes], bytes] = bytes) -> None:
         with tempfile.TemporaryDirectory(prefix="trace-") as scratch:
             plain = Path(scratch) / "trace.json"
             self._profiler.export_chrome_trace(str(plain))
-            trace = code.masked_json(edit(plain.read_bytes()))
-            codec.write_atomically(target, gzip.compress(trace, 5, mtime=0))
+            compressed = io.BytesIO()
+            with gzip.GzipFile(fileobj=compressed, mode="wb", compresslevel=5, mtime=0) as file:
+                for piece in pieces_of(plain):
+                    file.write(code.masked_json(edit(piece)))
+            codec.write_atomically(target, compressed.getvalue())
 
     def _totals(self) -> ProfilerTotals:
         """PyTorch's own sum of GPU time, to check ours against.
@@ -94,3 +107,15 @@ class ProfiledSteps:
         ]
         launches = sum(row.count for row in rows)
         return ProfilerTotals(self.count, launches, sum(row.self_device_time_total for row in rows))
+
+
+def pieces_of(trace: Path, least_bytes: int = _PIECE_BYTES) -> Iterator[bytes]:
+    """An exported trace in pieces, none of which ends inside a line or an event."""
+    with trace.open("rb") as file:
+        while start := file.read(least_bytes):
+            parts = [start]
+            for line in file:
+                parts.append(line)
+                if line.rstrip().endswith(b"},"):
+                    break
+            yield b"".join(parts)

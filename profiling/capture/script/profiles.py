@@ -19,7 +19,7 @@ def take(
 
     None if the script runs a profiler of its own, beside which ours cannot run.
     """
-    for _ in range(_MOST_TRIES):
+    for attempt in range(1, _MOST_TRIES + 1):
         steps.switch(compiled)
         if steps.ranks.any(steps.script_is_profiling):
             return None
@@ -28,6 +28,8 @@ def take(
             return None
         if not steps.ranks.any(compiles or not pairing.are_typical(times, samples)):
             break
+        if attempt < _MOST_TRIES:
+            profile.release()
     return profile, times
 
 

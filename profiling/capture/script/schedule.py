@@ -234,6 +234,7 @@ class Schedule:
                     break
                 if self._is_measured(compiled):
                     taken[0].save(folder)
+                taken[0].release()
                 sizes.append(profiles.mean_size(taken[1]))
         return sizes
 

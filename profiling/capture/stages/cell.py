@@ -223,6 +223,7 @@ class CellMeasurement:
         # Nothing is timed from here on, so other cells may use the device.
         self._enter("labelling", LockMode.SHARED)
         steps.save_totals(folder)
+        steps.release()
         with self._progress.optional("no-labels"):
             harness_bytes = self._harness_bytes()
             profile.labelled(self._recorder, backend, restore, harness_bytes, owners).save(folder)
