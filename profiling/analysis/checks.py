@@ -4,8 +4,15 @@ import statistics
 from dataclasses import dataclass
 
 from compiletui.profiling import speedup
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import (
+    Check,
+    Outcome,
+    TensorCheck,
+    TensorOutcome,
+    Timing,
+)
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -46,14 +53,15 @@ class InputSpeedup:
 
 
 def by_input(profile: Profile) -> list[InputSpeedup]:
+    if profile.timing is None:
+        return []
     found = []
-    for timing in profile.timing.inputs if profile.timing else ():
-        gain = speedup.paired(timing.eager.blocks_us, timing.backend.blocks_us)
+    for each in profile.timing.inputs:
+        timing = Timing(each.eager, each.backend)
         wall_us = statistics.median(timing.backend.blocks_us)
-        valid = gain if profile.state.status is Status.OK else None
-        found.append(
-            InputSpeedup(timing.shapes, timing.inputs, wall_us, wall_us * gain.value, valid)
-        )
+        eager_wall_us = wall_time.eager_wall_us_of(timing)
+        gain = speedup.of(timing) if profile.state.status is Status.OK else None
+        found.append(InputSpeedup(each.shapes, each.inputs, wall_us, eager_wall_us, gain))
     return found
 
 

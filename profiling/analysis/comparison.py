@@ -132,7 +132,7 @@ class Comparison:
     @property
     def walls_us(self) -> tuple[float, float] | None:
         """Both sides' wall time per step."""
-        paired_us, own_us = wall_time.paired_eager_us(self.after), wall_time.wall_us(self.before)
+        paired_us, own_us = wall_time.eager_wall_us(self.after), wall_time.wall_us(self.before)
         before, after = paired_us if self.paired else own_us, wall_time.wall_us(self.after)
         return None if before is None or after is None else (before, after)
 

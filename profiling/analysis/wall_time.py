@@ -70,7 +70,10 @@ def _drift(blocks_us: Sequence[float]) -> float:
 
 def eager_shift(profile: Profile, other: Profile) -> float:
     """The ratio of the eager times that two profiles measured, or 1 if either is unknown."""
-    ours, theirs = eager_wall_us(profile), eager_wall_us(other)
+    if profile.timing is None or other.timing is None:
+        return 1.0
+    ours = statistics.median(profile.timing.eager.blocks_us)
+    theirs = statistics.median(other.timing.eager.blocks_us)
     return ours / theirs if ours and theirs else 1.0
 
 
@@ -113,18 +116,16 @@ def wall_us(profile: Profile) -> float | None:
 
 
 def eager_wall_us(profile: Profile) -> float | None:
-    """Eager's wall time, as measured in alternation with this backend."""
-    return statistics.median(profile.timing.eager.blocks_us) if profile.timing else None
+    return eager_wall_us_of(profile.timing) if profile.timing else None
 
 
-def paired_eager_us(profile: Profile) -> float | None:
-    """Eager's wall time to print beside a speed-up, so that the ratio of the two times equals it.
+def eager_wall_us_of(timing: Timing) -> float:
+    """The eager step that the speed-up is over: the backend's wall time times its speed-up.
 
     The speed-up is a median of ratios. When the machine's speed drifts, it differs from the ratio
-    of the two medians, and is the more reliable.
+    of the two medians, and is the more reliable. So this is not the median of eager's own samples.
     """
-    backend_us = wall_us(profile)
-    return backend_us * speedup.of(profile.timing).value if profile.timing and backend_us else None
+    return statistics.median(timing.backend.blocks_us) * speedup.of(timing).value
 
 
 def latency_us(profile: Profile) -> float | None:

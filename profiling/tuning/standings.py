@@ -135,7 +135,7 @@ def _measurement(cell: Cell) -> Measurement:
     profile, state = CellProfile(cell), cell.state
     try:
         compilation, _ = cell.compilation, cell.check
-        gain, eager_us = wall_time.speedup_of(profile), wall_time.paired_eager_us(profile)
+        gain, eager_us = wall_time.speedup_of(profile), wall_time.eager_wall_us(profile)
     except InputError as error:
         return Measurement(Status.FAILED, str(error))
     compile_s = compilation.compile_s if compilation else None

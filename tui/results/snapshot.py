@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from compiletui.errors import InputError
-from compiletui.profiling.analysis.wall_time import paired_eager_us, timing_warnings
+from compiletui.profiling.analysis.wall_time import timing_warnings
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import (
@@ -37,8 +37,6 @@ class RunSnapshot:
     live: bool
     warnings: tuple[Notice, ...]
     """The summary's warnings, with those about noisy timing last."""
-    paired_us: dict[str, float | None]
-    """For each cell's id, the eager time that its speed-up is measured against."""
 
     @classmethod
     def read(cls, source: RunSource, against: str = EAGER) -> "RunSnapshot":
@@ -46,13 +44,12 @@ class RunSnapshot:
         live, profiles = source.run.live, source.profiles()
         titles = short_titles(profiles.cells)
         view = summary(profiles, Selection(against=against), lambda cell: titles[cell])
-        noise, paired = set(), {}
+        noise = set()
         for cell in profiles.cells:
             with contextlib.suppress(InputError):  # The summary has warned of a damaged timing.
                 noise |= {each.code for each in timing_warnings(profiles.profile(cell))}
-                paired[cell.plan.id] = paired_eager_us(profiles.profile(cell))
         warnings = sorted(view.warnings, key=lambda warning: warning.code in noise)
-        return cls(profiles, view, against, live, tuple(warnings), paired)
+        return cls(profiles, view, against, live, tuple(warnings))
 
     def updated(self, source: RunSource, against: str) -> "RunSnapshot":
         """Reads the run again, and returns this same snapshot if nothing has changed."""
@@ -72,10 +69,7 @@ class RunSnapshot:
     def figures(self) -> dict[str, Figures]:
         """Each cell's row of the summary, by the cell's id."""
         ids = (cell.plan.id for cell in self.cells)
-        return {
-            cell_id: row | {"eager_wall_us": self.paired_us.get(cell_id)}
-            for cell_id, row in zip(ids, formats.records(self.summary), strict=True)
-        }
+        return dict(zip(ids, formats.records(self.summary), strict=True))
 
     @cached_property
     def backends(self) -> list[str]:

@@ -44,11 +44,10 @@ class SummaryTab(ViewTab):
         labels = tuple(map(snapshot.label, snapshot.cells))
         backends = tuple(cell.plan.backend for cell in snapshot.cells)
 
-        def paired(rows: ViewRows, row: int, width: int) -> Line:
-            time = snapshot.paired_us.get(snapshot.cells[row].plan.id)
-            return (
-                [] if backends[row] == EAGER else rows.painted(time, "eager_wall_us", Style.FAINT)
-            )
+        def eager_time(rows: ViewRows, row: int, width: int) -> Line:
+            if backends[row] == EAGER:
+                return []
+            return rows.painted(rows.value(row, "eager_wall_us"), "eager_wall_us", Style.FAINT)
 
         def gain(rows: ViewRows, row: int, width: int) -> Line:
             cell = snapshot.cells[row]
@@ -69,7 +68,7 @@ class SummaryTab(ViewTab):
                 "workload": told_apart(labels),
                 "backend": told_apart(backends),
                 "speedup": gain,
-                "eager_wall_us": paired,
+                "eager_wall_us": eager_time,
             },
             titles={"eager_wall_us": "eager"},
             always=("speedup",),

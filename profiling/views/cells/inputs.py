@@ -13,7 +13,7 @@ COLUMNS = (
     Column("speedup_high", Kind.RATIO, "high", "The upper end of the 95% interval."),
     Column("verdict", Kind.TEXT, "verdict", "noise: the interval holds 1, or the gap is under 2%."),
     Column("wall_us", Kind.MICROS, "wall", "Time per step on these inputs, back to back."),
-    Column("eager_wall_us", Kind.MICROS, "eager wall", "Eager's, timed beside it."),
+    Column("eager_wall_us", Kind.MICROS, "eager wall", "The eager step that its speed-up is over."),
 )
 _NO_ROWS = "Shapes are timed apart only for a workload whose list of inputs has several"
 
