@@ -7,7 +7,7 @@ import gzip
 
 import pytest
 
-from compiletui.profiling.analysis.findings.compiler import recompile_advice
+from compiletui.profiling.analysis.findings.compiler import RECOMPILE_ADVICE, guard_kind
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests import staging
@@ -115,7 +115,7 @@ def test_changing_sizes_come_with_a_cell_to_try(found):
     ],
 )
 def test_the_advice_on_a_recompile_fits_the_guard_that_failed(guard, words):
-    assert words in recompile_advice(guard)
+    assert words in RECOMPILE_ADVICE[guard_kind(guard)]
 
 
 def test_an_erratic_backend_is_noisy(sweep, file):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from enum import Enum, auto
 
 from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.findings import break_costs, scope
@@ -20,26 +21,56 @@ _BREAK_ADVICE = {
         "Use a mask of fixed shape, or set torch._dynamo.config.capture_dynamic_output_shape_ops."
     ),
 }
-_ANY_SIZE = "Compile for any size from the start, with dynamic=True or mark_dynamic."
-_RECOMPILE_ADVICE = {
-    r"(weight|bias)' size mismatch": (
+
+
+class GuardKind(Enum):
+    """What changed, so that a guard failed and Dynamo compiled again."""
+
+    WEIGHT_SHAPE = auto()
+    SIZE = auto()
+    SIZE_RANGE = auto()
+    DTYPE = auto()
+    STRIDE = auto()
+    RANK = auto()
+    MODE = auto()
+    LENGTH = auto()
+    NUMBER = auto()
+    OTHER = auto()
+
+
+_GUARD_PATTERNS = {
+    GuardKind.WEIGHT_SHAPE: r"(weight|bias)' size mismatch",
+    GuardKind.SIZE: r"size mismatch",
+    GuardKind.SIZE_RANGE: r"\.size\(\)\[",
+    GuardKind.DTYPE: r"dtype mismatch",
+    GuardKind.STRIDE: r"stride mismatch",
+    GuardKind.RANK: r"rank mismatch",
+    GuardKind.MODE: r"requires_grad mismatch|GLOBAL_STATE changed|\.training ==",
+    GuardKind.LENGTH: r"\blen\(",
+    GuardKind.NUMBER: r" == -?\d[\d.e+-]*$",
+}
+"""The first pattern that matches Dynamo's description of the guard applies."""
+RECOMPILE_ADVICE = {
+    GuardKind.WEIGHT_SHAPE: (
         "Modules with weights of different shapes each need a graph, even with dynamic=True."
     ),
-    r"size mismatch": _ANY_SIZE,
-    r"\.size\(\)\[": "Sizes left the range that was compiled for. Pad them to a few fixed ones.",
-    r"dtype mismatch": (
+    GuardKind.SIZE: "Compile for any size from the start, with dynamic=True or mark_dynamic.",
+    GuardKind.SIZE_RANGE: (
+        "Sizes left the range that was compiled for. Pad them to a few fixed ones."
+    ),
+    GuardKind.DTYPE: (
         "Each dtype needs a graph of its own. Under autocast, one block may get float32 and "
         "another a lower precision; compiling the module around them avoids that."
     ),
-    r"stride mismatch": "Pass the tensor in one memory layout, such as with .contiguous().",
-    r"rank mismatch": "Pass the tensor with the same number of dimensions in every call.",
-    r"requires_grad mismatch|GLOBAL_STATE changed|\.training ==": (
+    GuardKind.STRIDE: "Pass the tensor in one memory layout, such as with .contiguous().",
+    GuardKind.RANK: "Pass the tensor with the same number of dimensions in every call.",
+    GuardKind.MODE: (
         "Each mode of autograd, autocast or train() needs a graph of its own, which compiles once."
     ),
-    r"\blen\(": "Each length needs a graph of its own. Stack the items into one tensor.",
-    r" == -?\d[\d.e+-]*$": "Pass the changing number as a tensor, or keep it out of the function.",
+    GuardKind.LENGTH: "Each length needs a graph of its own. Stack the items into one tensor.",
+    GuardKind.NUMBER: "Pass the changing number as a tensor, or keep it out of the function.",
+    GuardKind.OTHER: "Keep what that guard tests the same, or out of the compiled function.",
 }
-"""The first pattern that matches the failed guard applies."""
 
 
 def graph_break(evidence: Evidence) -> Iterator[Finding]:
@@ -87,15 +118,17 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
         f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s, "
         f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
     )
-    advice = recompile_advice(worst.reason)
-    try_backend = evidence.with_option("dynamic", True) if advice == _ANY_SIZE else None
-    yield Finding("recompile", message, stake, advice, worst.location, try_backend)
+    kind = guard_kind(worst.reason)
+    try_backend = evidence.with_option("dynamic", True) if kind is GuardKind.SIZE else None
+    yield Finding("recompile", message, stake, RECOMPILE_ADVICE[kind], worst.location, try_backend)
 
 
-def recompile_advice(guard: str) -> str:
-    """What to do about a failed guard, given in Dynamo's words."""
-    fitting = (text for pattern, text in _RECOMPILE_ADVICE.items() if re.search(pattern, guard))
-    return next(fitting, "Keep what that guard tests the same, or out of the compiled function.")
+def guard_kind(guard: str) -> GuardKind:
+    """Classifies a failed guard, given in Dynamo's words."""
+    for kind, pattern in _GUARD_PATTERNS.items():
+        if re.search(pattern, guard):
+            return kind
+    return GuardKind.OTHER
 
 
 def _own_events(evidence: Evidence, kind: EventKind) -> list[CompileEvent]:

@@ -90,7 +90,7 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
         elif not (plan.in_script or scope.modules):
             compiling.append(f"compiled = {compile_call(entry, arguments)}")
         if choice.compiles_optimizer:
-            allowed = [each for each in arguments if not each.startswith("fullgraph=")]
+            allowed = _optimizer_arguments(choice, compilation.added_options)
             optimizer += [_SCHEDULER, f"optimizer.step = {compile_call('optimizer.step', allowed)}"]
     device_type = plan.device.partition(":")[0]
     marks_steps = choice.cuda_graphs and device_type == "cuda"
@@ -230,6 +230,13 @@ def _compile_arguments(
     elif backend.mode:
         arguments["mode"] = code(backend.mode)
     return imports, [f"{name}={value}" for name, value in sorted(arguments.items())]
+
+
+def _optimizer_arguments(choice: BackendSpec, added_options: dict[str, Value]) -> list[str]:
+    """An optimizer's step always has a graph break, so it is compiled without `fullgraph`."""
+    options = {name: value for name, value in choice.options.items() if name != "fullgraph"}
+    _, arguments = _compile_arguments(BackendSpec(choice.name, options), added_options)
+    return arguments
 
 
 def _step(called: str, params: Mapping[str, Value], device_type: str) -> list[str]:

@@ -30,6 +30,13 @@ def pasted(plan):
     return variables
 
 
+def test_a_compiled_optimizer_takes_every_argument_but_fullgraph():
+    backend = "inductor+fullgraph=true+dynamic=false+optimizer=true"
+    code = snippet_of(cell(backend, mode="train", optimizer="adamw"))
+    assert "torch.compile(model, dynamic=False, fullgraph=True)" in code
+    assert "torch.compile(optimizer.step, dynamic=False)" in code
+
+
 def test_what_a_user_reads():
     plan = cell("reduce-overhead", "cuda:1", matmul="high", autocast="bfloat16", batch=8)
     assert snippet(plan).frame["code"].tolist() == [
