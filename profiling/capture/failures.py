@@ -26,7 +26,12 @@ _MARK_STEPS = (
 
 
 class UnavailableError(CompiletuiError):
-    """A backend cannot run here. The message says why, and what to install."""
+    """A backend cannot run here. The message says why, and what to do about it."""
+
+    def __init__(self, reason: str, advice: str | None = None) -> None:
+        super().__init__(f"{reason}: {advice}" if advice else reason)
+        self.reason = reason
+        self.advice = advice
 
 
 def cause(error: BaseException) -> str:

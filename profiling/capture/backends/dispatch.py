@@ -31,14 +31,15 @@ _WITHOUT_DYNAMO: dict[str, Callable[[BuiltWorkload], Compiled]] = {
 def availability(device_type: str) -> dict[str, str | None]:
     """For each backend, why it cannot run on this kind of device, or None."""
     names = dict.fromkeys([*CATALOGUE, *dynamo.registered()])
-    return {name: _obstacle(BackendSpec(name), device_type) for name in names}
+    obstacles = {name: _obstacle(BackendSpec(name), device_type) for name in names}
+    return {name: str(obstacle) if obstacle else None for name, obstacle in obstacles.items()}
 
 
 def require(choice: BackendSpec, device: torch.device) -> None:
     """Raises for any problem that can be found before the workload is built."""
     dynamo.check_options(choice)
     if obstacle := _obstacle(choice, device.type):
-        raise UnavailableError(obstacle)
+        raise obstacle
     if choice.name == "tensorrt":
         tensorrt.check_options(choice.compiler_options)
 
@@ -50,7 +51,7 @@ def apply(choice: BackendSpec, subject: BuiltWorkload) -> Compiled:
     """
     variant.EAGER.activate()
     if subject.mode is not Mode.INFERENCE and (choice.backend.inference_only or choice.freezes):
-        raise UnavailableError(f"{choice} has no autograd: it needs -p mode=inference")
+        raise UnavailableError(f"{choice} has no autograd", "it needs -p mode=inference")
     if choice.backend.dynamo or choice.name == AS_WRITTEN:
         return dynamo.apply(choice, subject)
     return _WITHOUT_DYNAMO[choice.name](subject)
@@ -68,14 +69,14 @@ def missing_packages(choice: BackendSpec) -> list[str]:
     return [pip for name, pip in packages.items() if not importlib.util.find_spec(name)]
 
 
-def _obstacle(choice: BackendSpec, device_type: str) -> str | None:
+def _obstacle(choice: BackendSpec, device_type: str) -> UnavailableError | None:
     backend = choice.backend
     if backend.gpu_only and device_type != "cuda":
-        return f"{backend.name} needs a GPU"
+        return UnavailableError(f"{backend.name} needs a GPU")
     if missing := missing_packages(choice):
         if device_type == "cuda":
             missing = [onnx.GPU_BUILD if pip == "onnxruntime" else pip for pip in missing]
-        return f"not installed: pip install {' '.join(missing)}"
+        return UnavailableError("not installed", f"pip install {' '.join(missing)}")
     if backend.name == "onnxruntime":
         return onnx.obstacle(device_type)
     return dynamo.obstacle(choice, device_type) if backend.dynamo else None

@@ -42,16 +42,18 @@ def torch_options() -> tuple[str, ...]:
     return (*inductor.default_options(), *settings.current())
 
 
-def obstacle(choice: BackendSpec, device_type: str) -> str | None:
+def obstacle(choice: BackendSpec, device_type: str) -> UnavailableError | None:
     backend = choice.backend.dynamo
     if backend == "openxla":
-        return "it runs on the XLA devices of torch_xla, and cells run on the CPU or CUDA"
+        return UnavailableError(
+            "it runs on the XLA devices of torch_xla, and cells run on the CPU or CUDA"
+        )
     if backend != "inductor":
         return None
     if device_type == "cpu":
         return _missing("C++", "CXX", "g++")
     if importlib.util.find_spec("triton") is None:
-        return "Inductor needs Triton on a GPU: pip install triton"
+        return UnavailableError("Inductor needs Triton on a GPU", "pip install triton")
     return _missing("C", "CC", "gcc")
 
 
@@ -209,11 +211,11 @@ def _typed(options: dict[str, Value], defaults: Mapping[str, Any]) -> dict[str, 
     return options
 
 
-def _missing(language: str, variable: str, usual: str) -> str | None:
+def _missing(language: str, variable: str, usual: str) -> UnavailableError | None:
     program = os.environ.get(variable, usual)
     if shutil.which(program):
         return None
-    return (
-        f"Inductor needs a {language} compiler, and {program} was not found: "
-        f"install {usual}, or set {variable}"
+    return UnavailableError(
+        f"Inductor needs a {language} compiler, and {program} was not found",
+        f"install {usual}, or set {variable}",
     )

@@ -26,17 +26,19 @@ _MOST_OPERATORS_NAMED = 4
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
-def obstacle(device_type: str) -> str | None:
+def obstacle(device_type: str) -> UnavailableError | None:
     if device_type == "cpu":
         return None
     if _PROVIDERS["cuda"] in importlib.import_module("onnxruntime").get_available_providers():
         return None
-    return f"this is ONNX Runtime's CPU build: use --device cpu, or replace it with {GPU_BUILD}"
+    return UnavailableError(
+        "this is ONNX Runtime's CPU build", f"use --device cpu, or replace it with {GPU_BUILD}"
+    )
 
 
 def exported(subject: BuiltWorkload) -> Compiled:
     if subject.autocast:
-        raise UnavailableError("ONNX has no autocast: use -p dtype=float16 instead")
+        raise UnavailableError("ONNX has no autocast", "use -p dtype=float16 instead")
     sizes: list[int] = []
     notices: list[Notice] = []
 

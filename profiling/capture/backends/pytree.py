@@ -35,8 +35,8 @@ def filler(value: Any) -> Filler:
         holds = any(isinstance(leaf, Tensor) for _, leaf in traversal.leaves(value, ""))
         if holds and not isinstance(value, nn.Module):
             raise UnavailableError(
-                f"without Dynamo, tensors cannot be passed in a {type(value).__name__}: "
-                "use tuples, lists, dicts or dataclasses"
+                f"without Dynamo, tensors cannot be passed in a {type(value).__name__}",
+                "use tuples, lists, dicts or dataclasses",
             )
         return lambda _: value
     make, parts = _maker(value), [filler(child) for child in children]

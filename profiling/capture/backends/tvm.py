@@ -21,9 +21,9 @@ from compiletui.profiling.capture.hooks import compilers
 def require(device: torch.device) -> None:
     tvm = importlib.import_module("tvm")
     if importlib.util.find_spec("tvm.relax") is None:
-        raise UnavailableError("this TVM is too old: pip install --upgrade apache-tvm")
+        raise UnavailableError("this TVM is too old", "pip install --upgrade apache-tvm")
     if not tvm.device(device.type, device.index or 0).exist:
-        raise UnavailableError(f"this build of TVM cannot use {device}: use --device cpu")
+        raise UnavailableError(f"this build of TVM cannot use {device}", "use --device cpu")
 
 
 def backend(graph: fx.GraphModule, example_inputs: Sequence[Tensor]) -> Callable[..., Any]:

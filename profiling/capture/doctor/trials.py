@@ -99,8 +99,7 @@ def _backend(name: str, device: torch.device) -> TrialResult:
             got = compiled.step(built).forward(built.calls[0])
             expected = Step(built, built.function).forward(built.calls[0])
     except failures.UnavailableError as error:
-        reason, _, advice = str(error).partition(": ")
-        return TrialResult(Health.UNAVAILABLE, reason, advice or None)
+        return TrialResult(Health.UNAVAILABLE, error.reason, error.advice)
     except Exception as error:
         return TrialResult(Health.FAILED, failures.cause(error), see_log)
     if not torch.allclose(got, expected, atol=1e-5):

@@ -96,8 +96,10 @@ def test_a_backend_that_cannot_run_here_says_what_to_install(monkeypatch):
 def test_onnxruntimes_cpu_build_never_stands_in_on_a_gpu(monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.raises(UnavailableError, match="CPU build"):
+    with pytest.raises(UnavailableError, match="CPU build: use --device cpu") as raised:
         dispatch.require(BackendSpec("onnxruntime"), torch.device("cuda:0"))
+    assert raised.value.reason == "this is ONNX Runtime's CPU build"
+    assert raised.value.advice.startswith("use --device cpu")
 
 
 def test_a_backend_registered_with_dynamo_is_listed_and_runs(monkeypatch):
