@@ -7,20 +7,29 @@ from functools import cached_property
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
 from compiletui.workloads.parameters import Value, spell
 
+
+@dataclass(frozen=True)
+class ParameterSetting:
+    """A setting that is one of the workload's parameters, as `-p` sets them."""
+
+    name: str
+
+
+Setting = str | ParameterSetting
+"""A plain name is the compiler, or one of its options."""
+
 COMPILER = "compiler"
 SCOPE = "scope"
 SKIP = "skip"
 CUDA_GRAPHS = "cuda graphs"
 AUTOTUNE = "autotune"
 COMPILED_OPTIMIZER = "optimizer"
-PARAMETER = "-p "
-"""Begins the name of a setting that is a parameter. Other names are options of the backend."""
-FUSED_OPTIMIZER = PARAMETER + "optimizer"
-CHANNELS_LAST = PARAMETER + "channels_last"
-MATMUL = PARAMETER + "matmul"
-AUTOCAST = PARAMETER + "autocast"
+FUSED_OPTIMIZER = ParameterSetting("optimizer")
+CHANNELS_LAST = ParameterSetting("channels_last")
+MATMUL = ParameterSetting("matmul")
+AUTOCAST = ParameterSetting("autocast")
 
-Change = Mapping[str, Value]
+Change = Mapping[Setting, Value]
 """New values for some settings. None puts a setting back to its default."""
 
 _MODES = {
@@ -30,11 +39,22 @@ _MODES = {
     (False, True): "max-autotune-no-cudagraphs",
 }
 """Inductor's modes, by whether they use CUDA graphs and whether they autotune."""
-_COMPLEXITY = {SCOPE: 0.5, COMPILED_OPTIMIZER: 1.5, AUTOTUNE: 2, MATMUL: 2, AUTOCAST: 3}
+_IN_BACKEND_NAME = (COMPILER, CUDA_GRAPHS, AUTOTUNE)
+_COMPLEXITY: dict[Setting, float] = {
+    SCOPE: 0.5,
+    COMPILED_OPTIMIZER: 1.5,
+    AUTOTUNE: 2,
+    MATMUL: 2,
+    AUTOCAST: 3,
+}
 """Any other setting counts as 1."""
 _COMPILER_COMPLEXITY: dict[Value, float] = {EAGER: 0, AS_WRITTEN: 0.1, "inductor": 1.5}
-_OPTIMIZER_TITLES = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
-_TITLES = {
+_OPTIMIZER_TITLES: dict[Value, str] = {
+    "sgd-fused": "fused SGD",
+    "adam-fused": "fused Adam",
+    "adamw-fused": "fused AdamW",
+}
+_TITLES: dict[Setting, str] = {
     CUDA_GRAPHS: "CUDA graphs",
     AUTOTUNE: "autotuned",
     COMPILED_OPTIMIZER: "compiled optimizer",
@@ -47,20 +67,22 @@ _TITLES = {
 class Candidate:
     """A backend with its options, and the parameters in which it differs from the user's own."""
 
-    settings: frozenset[tuple[str, Value]] = frozenset({(COMPILER, EAGER)})
+    settings: frozenset[tuple[Setting, Value]] = frozenset({(COMPILER, EAGER)})
 
     @classmethod
     def of(cls, backend: str, params: Mapping[str, Value] | None = None) -> "Candidate":
         spec = BackendSpec.parse(backend)
-        settings: dict[str, Value] = {COMPILER: spec.name, **spec.options}
+        settings: dict[Setting, Value] = {COMPILER: spec.name}
+        settings.update(spec.options.items())
         if spec.backend.dynamo == "inductor":
             settings |= {COMPILER: "inductor", "triton.cudagraphs": None}
             settings[CUDA_GRAPHS] = spec.cuda_graphs or None
             settings[AUTOTUNE] = spec.backend.autotunes or None
-        changed = {PARAMETER + name: value for name, value in (params or {}).items()}
-        return cls().changed(settings | changed)
+        for name, value in (params or {}).items():
+            settings[ParameterSetting(name)] = value
+        return cls().changed(settings)
 
-    def __getitem__(self, name: str) -> Value:
+    def __getitem__(self, name: Setting) -> Value:
         return self._by_name.get(name)
 
     def changed(self, change: Change) -> "Candidate":
@@ -69,7 +91,7 @@ class Candidate:
 
     def change_from(self, parent: "Candidate") -> Change:
         names = {name for name, _ in self.settings ^ parent.settings}
-        return {name: self[name] for name in sorted(names)}
+        return {name: self[name] for name in sorted(names, key=_place)}
 
     @property
     def backend(self) -> str:
@@ -77,13 +99,20 @@ class Candidate:
         name = str(self[COMPILER])
         if name == "inductor":
             name = _MODES[bool(self[CUDA_GRAPHS]), bool(self[AUTOTUNE])]
-        others = (COMPILER, CUDA_GRAPHS, AUTOTUNE, PARAMETER)
-        return str(BackendSpec(name, {k: v for k, v in self._ordered if not k.startswith(others)}))
+        options = {
+            setting: value
+            for setting, value in self._ordered
+            if isinstance(setting, str) and setting not in _IN_BACKEND_NAME
+        }
+        return str(BackendSpec(name, options))
 
     @property
     def params(self) -> dict[str, Value]:
-        found = ((name, value) for name, value in self._ordered if name.startswith(PARAMETER))
-        return {name.removeprefix(PARAMETER): value for name, value in found}
+        return {
+            setting.name: value
+            for setting, value in self._ordered
+            if isinstance(setting, ParameterSetting)
+        }
 
     @property
     def complexity(self) -> float:
@@ -102,23 +131,33 @@ class Candidate:
         return ", ".join([*words, *(_title(name, value) for name, value in rest)])
 
     @cached_property
-    def _by_name(self) -> dict[str, Value]:
+    def _by_name(self) -> dict[Setting, Value]:
         return dict(self.settings)
 
     @property
-    def _ordered(self) -> list[tuple[str, Value]]:
-        def place(item: tuple[str, Value]) -> tuple[bool, bool, bool, str]:
-            return item[0] != SCOPE, item[0] != SKIP, item[0].startswith(PARAMETER), item[0]
-
-        return sorted(self.settings, key=place)
+    def _ordered(self) -> list[tuple[Setting, Value]]:
+        return sorted(self.settings, key=lambda item: _place(item[0]))
 
 
-def _title(name: str, value: Value) -> str:
-    if name == FUSED_OPTIMIZER:
-        optimizer = str(value).removesuffix("-fused")
-        return f"fused {_OPTIMIZER_TITLES.get(optimizer, optimizer)}"
+def _place(setting: Setting) -> tuple[bool, bool, bool, str]:
+    """The scope comes first, then what is skipped, the other options and the parameters."""
+    return (
+        setting != SCOPE,
+        setting != SKIP,
+        isinstance(setting, ParameterSetting),
+        _name_of(setting),
+    )
+
+
+def _name_of(setting: Setting) -> str:
+    return setting.name if isinstance(setting, ParameterSetting) else setting
+
+
+def _title(name: Setting, value: Value) -> str:
+    if name == FUSED_OPTIMIZER and value in _OPTIMIZER_TITLES:
+        return _OPTIMIZER_TITLES[value]
     if name == AUTOCAST:
         return f"{value} autocast"
     if name == SKIP:
         return f"without {' and '.join(BackendSpec('', {SKIP: value}).skips)}"
-    return _TITLES.get(name, f"{name.removeprefix(PARAMETER)}={spell(value)}")
+    return _TITLES.get(name, f"{_name_of(name)}={spell(value)}")

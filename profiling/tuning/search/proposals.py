@@ -27,11 +27,11 @@ from compiletui.profiling.tuning.search.candidate import (
     CUDA_GRAPHS,
     FUSED_OPTIMIZER,
     MATMUL,
-    PARAMETER,
     SCOPE,
     SKIP,
     Candidate,
     Change,
+    Setting,
 )
 from compiletui.profiling.tuning.search.facts import Job, Move, Proposal, Result
 from compiletui.profiling.tuning.search.ranking import BASELINE, CLEARLY_HIGHER, Ranking
@@ -45,9 +45,9 @@ _EVIDENT = 0.1
 """Only a finding gives a change of the compiler's settings this much gain."""
 _MOST_REPAIRS = 5
 _MOST_COMBINED_UNTESTED = 3
-_OPTIMIZERS = frozenset({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
+_OPTIMIZERS = frozenset[Setting]({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
 """An optimizer is either fused or compiled."""
-_SCOPE_OR_DYNAMIC = frozenset({SCOPE, "dynamic"})
+_SCOPE_OR_DYNAMIC = frozenset[Setting]({SCOPE, "dynamic"})
 """A recompile in one scope is no reason to set `dynamic` in another."""
 _FIRST = 1.0
 """The gain of a proposal that goes before any other."""
@@ -291,7 +291,7 @@ class _Search:
             return False
         if candidate.params and candidate[COMPILER] in self._job.other_backends:
             # A graph that was traced or exported once would not follow changes to the model.
-            return candidate.params.keys() == {MATMUL.removeprefix(PARAMETER)}
+            return candidate.params.keys() == {MATMUL.name}
         if candidate.params and candidate[COMPILER] == EAGER and self._job.is_script:
             return False
         return candidate.params.keys() <= self._job.changeable
