@@ -1,5 +1,6 @@
 """The names of the files in a run folder, and the record that each one holds."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -13,6 +14,7 @@ from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernels, TritonKernels
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, ProfilerTotals, Timing
+from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
 from compiletui.profiling.records.tuning import Tuning
@@ -23,12 +25,17 @@ T = TypeVar("T")
 class RecordFile(Generic[T]):
     """A JSON file that holds one record of type `T`."""
 
-    def __init__(self, path: Path, kind: type[T]) -> None:
+    def __init__(self, path: Path, kind: type[T], migrate: Callable[[T], T] | None = None) -> None:
+        """`migrate` completes a record that an earlier release saved."""
         self.path = path
         self._kind = kind
+        self._migrate = migrate
 
     def read(self) -> T | None:
-        return codec.load(self.path, self._kind)
+        record = codec.load(self.path, self._kind)
+        if record is None or self._migrate is None:
+            return record
+        return self._migrate(record)
 
     def write(self, record: T) -> None:
         codec.save(self.path, record)
@@ -41,7 +48,7 @@ class CellFolder:
         self.path = path
         self.state = RecordFile(path / "state.json", CellState)
         self.compilation = RecordFile(path / "compile.json", Compilation)
-        self.check = RecordFile(path / "check.json", Check)
+        self.check = RecordFile(path / "check.json", Check, with_tensor_roles)
         self.bisection = RecordFile(path / "bisection.json", Bisection)
         self.timing = RecordFile(path / "timing.json", Timing)
         self.profile = RecordFile(path / "profile.json", ProfilerTotals)

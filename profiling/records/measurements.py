@@ -22,16 +22,70 @@ class TensorOutcome(StrEnum):
     UNCHECKED = "unchecked"
 
 
+class TensorRole(StrEnum):
+    """What a compared tensor is to the step."""
+
+    OUTPUT = "output"
+    GRADIENT = "gradient"
+    STATE = "state"
+    """A tensor that the step changes or leaves behind, such as a buffer."""
+    STATE_GRADIENT = "state-gradient"
+    """A gradient that the step itself changes, outside training."""
+    UPDATE = "update"
+    """What the optimizer does to a weight."""
+    OPTIMIZER_STATE = "optimizer-state"
+    UNKNOWN = "unknown"
+    """The row was saved without a role. Reading the run fills it in."""
+
+    @property
+    def is_gradient(self) -> bool:
+        return self in (TensorRole.GRADIENT, TensorRole.STATE_GRADIENT)
+
+    @property
+    def is_state(self) -> bool:
+        return self in (TensorRole.STATE, TensorRole.STATE_GRADIENT)
+
+
+@dataclass(frozen=True)
+class TensorKey:
+    """Which tensor is compared. Its fields are described in `TensorCheck`."""
+
+    name: str
+    role: TensorRole
+    path: str = ""
+
+
 @dataclass(frozen=True)
 class TensorCheck:
     """The comparison of one output, gradient or changed tensor with eager's."""
 
     name: str
+    """For people, such as `gradient of fc.weight`. Code reads `role` and `path`."""
     outcome: TensorOutcome
     error: float | None = None
     """Relative to the tensor's norm. None if the difference has no size, as with another shape."""
     allowed: float | None = None
     reason: FreeText | None = None
+    role: TensorRole = TensorRole.UNKNOWN
+    path: str = ""
+    """The weight or other tensor that it belongs to, such as `fc.weight`. An output has none."""
+    called: str = ""
+    """If a script's step makes several calls, the class or function that `path` starts from."""
+
+    @classmethod
+    def of(
+        cls,
+        key: TensorKey,
+        outcome: TensorOutcome,
+        error: float | None = None,
+        allowed: float | None = None,
+        reason: str | None = None,
+    ) -> "TensorCheck":
+        return cls(key.name, outcome, error, allowed, reason, key.role, key.path)
+
+    @property
+    def key(self) -> TensorKey:
+        return TensorKey(self.name, self.role, self.path)
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Standings:
             parent=candidate_of(parent.plan) if parent else None,
             unchecked=unchecked,
             peak_bytes=timing.backend.peak_bytes if timing else None,
-            wrong_tensors=tuple(row.name for row in rows if row.outcome is TensorOutcome.FAILED),
+            wrong_tensors=tuple(row for row in rows if row.outcome is TensorOutcome.FAILED),
             compiled_paths=tuple(
                 f"{group.root}.{path}".strip(".") if group.root.islower() else path
                 for group in (scope.modules if scope else ())

@@ -56,7 +56,9 @@ def test_eager_keeps_the_users_own_settings_between_the_candidates_turns(eager):
 def test_sound_changes_pass_the_check_against_the_users_own_settings(eager, params):
     check = checked(eager, params)
     assert check.outcome == "passed", check.reason
-    assert "update of 0.weight" in [row.name for row in check.rows]
+    rows = {row.name: (row.role, row.path) for row in check.rows}
+    assert rows["update of 0.weight"] == ("update", "0.weight")
+    assert rows["exp_avg of 0.weight"] == ("optimizer-state", "0.weight")
 
 
 def test_a_model_that_overflows_in_an_allowed_precision_is_wrong(eager):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from compiletui.profiling.records.measurements import TensorCheck, TensorOutcome, TensorRole
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.tuning.search import modules, proposals, schedule
@@ -224,12 +225,35 @@ def test_two_wrong_parts_are_left_out_together():
 
 def test_the_last_wrong_gradient_and_the_error_point_at_the_culprit():
     classes, whole = stack(2) | {"pool": "Pooler"}, Candidate.of("inductor")
-    gradients = ("gradient of layers.0.attention.weight", "gradient of layers.0.mlp.weight")
+    gradients = tuple(
+        TensorCheck("a gradient", TensorOutcome.FAILED, role=TensorRole.GRADIENT, path=path)
+        for path in ("layers.0.attention.weight", "layers.0.mlp.weight")
+    )
     wrong = Result(whole, Measurement(Status.WRONG), wrong_tensors=gradients)
     assert modules.suspects(classes, wrong, [])[0] == "Mlp"
     assert modules.suspects(classes, wrong, ["layers.0", "layers.1"]) == ["Pooler", "Linear"]
     failed = Result(whole, Measurement(Status.FAILED, "Unsupported in Norm.forward"))
     assert modules.suspects(classes, failed, [])[0] == "Norm"
+
+
+def test_of_a_scripts_several_calls_the_wrong_one_points_at_the_culprit():
+    classes = stack(2) | {"pool": "Pooler"}
+    row = TensorCheck("an output", TensorOutcome.FAILED, role=TensorRole.OUTPUT, called="Pooler")
+    wrong = Result(Candidate.of("inductor"), Measurement(Status.WRONG), wrong_tensors=(row,))
+    assert modules.suspects(classes, wrong, [])[0] == "Pooler"
+    assert modules.suspects(classes, replace(wrong, wrong_tensors=()), [])[0] != "Pooler"
+
+
+def test_a_parameter_and_an_option_of_the_same_name_are_different_settings():
+    candidate = Candidate.of("inductor+optimizer=true", {"optimizer": "adamw-fused"})
+    assert candidate.backend == "inductor+optimizer=true"
+    assert candidate.params == {"optimizer": "adamw-fused"}
+    assert candidate.title == "whole model, compiled optimizer, fused AdamW"
+
+
+def test_an_option_whose_name_begins_like_a_mode_stays_in_the_backend():
+    backend = "max-autotune+autotune_in_subproc=true"
+    assert Candidate.of(backend).backend == backend
 
 
 def test_a_hang_costs_part_of_the_budget_and_a_larger_budget_tries_it_again():

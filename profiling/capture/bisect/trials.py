@@ -17,7 +17,7 @@ from compiletui.profiling.capture.bisect.graphs import TracedGraph, TracedOperat
 from compiletui.profiling.capture.check import checker
 from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.hooks.bisecting import controls, interception
-from compiletui.profiling.capture.model.state import GRADIENT, random_state, restored
+from compiletui.profiling.capture.model.state import random_state, restored
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import SEED, seed
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
@@ -159,7 +159,7 @@ def _checked(check: Check) -> TrialOutcome:
     failed = [row for row in check.rows if row.outcome is TensorOutcome.FAILED]
     if check.outcome is not Outcome.FAILED:
         return TrialOutcome(check.outcome is Outcome.PASSED, error=check.max_error)
-    in_forward = [row for row in failed if not row.name.startswith(GRADIENT)]
+    in_forward = [row for row in failed if not row.role.is_gradient]
     worst = max(in_forward or failed, key=lambda row: row.error or 0.0)
     phase = Phase.FORWARD if in_forward else Phase.BACKWARD
     return TrialOutcome(False, check.reason, phase, worst.error, worst.allowed)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from compiletui.profiling.capture.check import generation, perturb, report, sketch
-from compiletui.profiling.capture.check.observer import OUTPUT, Observation, Observer
+from compiletui.profiling.capture.check.observer import Observation, Observer
 from compiletui.profiling.capture.check.randomness import RandomStepTest, Verdicts
 from compiletui.profiling.capture.check.report import CheckReport
 from compiletui.profiling.capture.check.rounding import SensitivityTest, UnrepeatableError
@@ -20,7 +20,7 @@ from compiletui.profiling.capture.check.sketch import Sketch
 from compiletui.profiling.capture.model.state import State, random_state_kept
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.storages import StorageSnapshot
-from compiletui.profiling.records.measurements import Check, TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import Check, TensorCheck, TensorOutcome, TensorRole
 from compiletui.profiling.records.notice import Notice
 from compiletui.workloads.parameters import Mode
 
@@ -158,7 +158,7 @@ class _Checker:
     def _compare(self, observer: Observer) -> Verdicts:
         expected = observer.run(observer.eager)
         got = observer.run(observer.backend)
-        self._mutated |= expected.changed
+        self._mutated.update(expected.changed.values())
         self._warn_of_non_finite(expected)
         verdicts = self._judge(observer, expected, got)
         return replace(verdicts, rows=self._with_strides(verdicts.rows, expected, got))
@@ -181,7 +181,7 @@ class _Checker:
     ) -> list[TensorCheck]:
         result = []
         for row in rows:
-            ours, theirs = got.strides.get(row.name), expected.strides.get(row.name)
+            ours, theirs = got.strides.get(row.key), expected.strides.get(row.key)
             if ours != theirs and row.outcome is TensorOutcome.PASSED:
                 problem = f"has strides {ours}, and eager's has {theirs}"
                 if self._settings.exact_strides:
@@ -192,9 +192,9 @@ class _Checker:
         return result
 
     def _warn_of_non_finite(self, expected: Observation) -> None:
-        for name, value in expected.values.items():
+        for key, value in expected.values.items():
             if isinstance(value, Sketch) and not value.is_finite:
-                self._warn("non-finite", f"eager's {name} holds NaN or infinity")
+                self._warn("non-finite", f"eager's {key.name} holds NaN or infinity")
 
     def _warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, Notice(code, message))
@@ -204,9 +204,9 @@ def _needs_logits(verdicts: Verdicts, expected: Observation) -> bool:
     """Whether nothing failed, but all results are integers, or an integer result is unchecked."""
     if any(row.outcome is TensorOutcome.FAILED for row in verdicts.rows):
         return False
-    values = {name: value for name, value in expected.values.items() if name.startswith(OUTPUT)}
+    values = {key: value for key, value in expected.values.items() if key.role is TensorRole.OUTPUT}
     discrete = {
-        n for n, value in values.items() if not (isinstance(value, Sketch) and value.is_inexact)
+        key for key, value in values.items() if not (isinstance(value, Sketch) and value.is_inexact)
     }
-    unchecked = {row.name for row in verdicts.rows if row.outcome is TensorOutcome.UNCHECKED}
+    unchecked = {row.key for row in verdicts.rows if row.outcome is TensorOutcome.UNCHECKED}
     return discrete == values.keys() or bool(discrete & unchecked)

@@ -19,6 +19,7 @@ from compiletui.profiling.capture.check.randomness import Verdicts
 from compiletui.profiling.capture.check.rounding import SensitivityTest
 from compiletui.profiling.capture.hooks import rebuild
 from compiletui.profiling.capture.model import storages, traversal, workload
+from compiletui.profiling.records.measurements import TensorKey, TensorRole
 
 _FORCED = "the outputs of each call of the model, with both sides on eager's own tokens"
 _HOST_SHARE = 1 / 8
@@ -32,9 +33,10 @@ class _Teacher:
         self._kept: dict[str, Tensor] = {}
         self._room = _HOST_SHARE * storages.free_bytes(torch.device("cpu"))
         self._runs = self._calls = 0
+        self.has_seen_output = False
 
     @contextlib.contextmanager
-    def __call__(self, _: object, values: dict[str, Any]) -> Iterator[None]:
+    def __call__(self, _: object, values: dict[TensorKey, Any]) -> Iterator[None]:
         self._runs, self._calls = self._runs + 1, 0
         with contextlib.ExitStack() as stack:
             for module in self._modules:
@@ -42,14 +44,15 @@ class _Teacher:
                 stack.enter_context(rebuild.watching_output(module, on_output))
             yield
 
-    def _on_output(self, values: dict[str, Any], output: Any) -> None:
+    def _on_output(self, values: dict[TensorKey, Any], output: Any) -> None:
         self._calls += 1
         # One level reaches the logits, and leaves a KV cache alone.
         for path, leaf in traversal.leaves(output, "output", deepest=0):
             if not (isinstance(leaf, Tensor) and leaf.is_floating_point()):
                 continue
             name = f"{path} of model call {self._calls}"
-            values[name] = sketch.of(leaf)
+            values[TensorKey(name, TensorRole.OUTPUT)] = sketch.of(leaf)
+            self.has_seen_output = True
             if self._runs == 1 and leaf.nbytes <= self._room:
                 self._room -= leaf.nbytes
                 self._kept[name] = leaf.detach().to("cpu", copy=True)
@@ -62,15 +65,16 @@ def compare(observer: Observer, sensitivity: SensitivityTest) -> Verdicts | None
     subject = observer.eager.subject
     if isinstance(subject.function, nn.Module) or observer.eager.trains or not subject.modules:
         return None
-    forced = observer.under(_Teacher(workload.roots(subject)))
+    teacher = _Teacher(workload.roots(subject))
+    forced = observer.under(teacher)
     expected = forced.run(observer.eager)
+    was_called = teacher.has_seen_output
     with rebuild.refusing_to_compile():
         try:
             got = forced.run(observer.backend)
         except Exception as error:
             print(f"The model's calls cannot be watched: {type(error).__name__}: {error}")
             return None
-    was_called = any("model call" in name for name in expected.values)
     saw_the_same = got.values.keys() == expected.values.keys()
     if not (was_called and saw_the_same and expected.generators == got.generators):
         return None

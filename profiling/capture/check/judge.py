@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 
-from compiletui.profiling.capture.check.observer import AFTER, Observation
+from compiletui.profiling.capture.check.observer import Observation
 from compiletui.profiling.capture.check.sketch import BUCKETS, Sketch
-from compiletui.profiling.capture.model.state import GRADIENT
-from compiletui.profiling.records.measurements import TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import TensorCheck, TensorKey, TensorOutcome
 
 MARGIN = 3
 """How many times eager's own spread a backend's error may be."""
@@ -67,30 +66,26 @@ class Judge:
         """
         self._any_dtype = any_dtype
         self.expected, self.got, self._lowest = expected, got, lowest
-        names = expected.values | got.values
-        self._gaps = {name: _gap(name, expected.values, got.values, any_dtype) for name in names}
-        self._spreads = dict.fromkeys(names, Gap())
+        keys = expected.values | got.values
+        self._gaps = {key: _gap(key, expected.values, got.values, any_dtype) for key in keys}
+        self._spreads = dict.fromkeys(keys, Gap())
         self._exact: Observation | None = None
         self._largest_gradient = max(
-            (
-                _typical(value)
-                for name, value in expected.values.items()
-                if name.startswith(GRADIENT)
-            ),
+            (_typical(value) for key, value in expected.values.items() if key.role.is_gradient),
             default=0.0,
         )
 
     def allow(self, other: Observation) -> None:
         """Takes `other` for a result that is as right as eager's."""
-        for name, spread in self._spreads.items():
-            if name in self.expected.values:
-                gap = _gap(name, self.expected.values, other.values, any_dtype=True)
+        for key, spread in self._spreads.items():
+            if key in self.expected.values:
+                gap = _gap(key, self.expected.values, other.values, any_dtype=True)
                 if gap.problem:
-                    self._spreads[name] = replace(spread, problem=gap.problem)
+                    self._spreads[key] = replace(spread, problem=gap.problem)
                 else:
                     distance = max(spread.distance, gap.distance)
                     growth = max(spread.growth, abs(gap.growth))
-                    self._spreads[name] = replace(spread, distance=distance, growth=growth)
+                    self._spreads[key] = replace(spread, distance=distance, growth=growth)
 
     def allow_reference(self, exact: Observation) -> None:
         """Allows for a run in higher precision, unless that took another path than eager."""
@@ -101,50 +96,51 @@ class Judge:
     def with_result(self, got: Observation) -> "Judge":
         """A judge of another run, which allows what this one does."""
         other = Judge(self.expected, got, self._lowest, self._any_dtype)
-        other._spreads |= {name: gap for name, gap in self._spreads.items() if name in other._gaps}
+        other._spreads |= {key: gap for key, gap in self._spreads.items() if key in other._gaps}
         return other
 
-    def spread(self, name: str) -> float:
+    def spread(self, key: TensorKey) -> float:
         """The farthest that eager has been from itself, relative to the tensor's norm."""
-        return _ratio(self._spreads[name].distance, self._scale(name))
+        return _ratio(self._spreads[key].distance, self._scale(key))
 
     def rows(self) -> list[TensorCheck]:
         """A row for each tensor, and for each other value that differs."""
         return [
-            self._row(name)
-            for name, gap in self._gaps.items()
-            if gap.problem or isinstance(self.expected.values.get(name), Sketch)
+            self._row(key)
+            for key, gap in self._gaps.items()
+            if gap.problem or isinstance(self.expected.values.get(key), Sketch)
         ]
 
-    def named(self, outcome: TensorOutcome) -> list[str]:
-        return [row.name for row in self.rows() if row.outcome is outcome]
+    def keys_with(self, outcome: TensorOutcome) -> list[TensorKey]:
+        return [row.key for row in self.rows() if row.outcome is outcome]
 
-    def _row(self, name: str) -> TensorCheck:
-        gap, spread, value = self._gaps[name], self._spreads[name], self.expected.values.get(name)
+    def _row(self, key: TensorKey) -> TensorCheck:
+        gap, spread, value = self._gaps[key], self._spreads[key], self.expected.values.get(key)
         if gap.problem:
-            if name.endswith(AFTER) and name not in self.got.values and not self._existed(name):
-                return TensorCheck(name, TensorOutcome.UNCHECKED, reason="only eager makes it")
+            is_new = key.role.is_state and key not in self.expected.changed
+            if is_new and key not in self.got.values:
+                return TensorCheck.of(key, TensorOutcome.UNCHECKED, reason="only eager makes it")
             if gap.is_excusable and spread.problem:
                 reason = "a rounding error is enough to change it in eager too"
-                return TensorCheck(name, TensorOutcome.UNCHECKED, reason=reason)
-            return TensorCheck(name, TensorOutcome.FAILED, reason=gap.problem)
+                return TensorCheck.of(key, TensorOutcome.UNCHECKED, reason=reason)
+            return TensorCheck.of(key, TensorOutcome.FAILED, reason=gap.problem)
         assert isinstance(value, Sketch)
         if not value.is_inexact:
-            return TensorCheck(name, TensorOutcome.PASSED, 0.0, 0.0)
-        scale, tolerance = self._scale(name), self._tolerance(value)
+            return TensorCheck.of(key, TensorOutcome.PASSED, 0.0, 0.0)
+        scale, tolerance = self._scale(key), self._tolerance(value)
         error, growth = _ratio(gap.distance, scale), _ratio(abs(gap.growth), scale)
-        allowed = max(tolerance, MARGIN * self.spread(name))
+        allowed = max(tolerance, MARGIN * self.spread(key))
         # Random noise of relative size e adds about e**2 / 2 to a norm.
-        least = max(tolerance, _NORM_TOLERANCE, self.spread(name) ** 2)
+        least = max(tolerance, _NORM_TOLERANCE, self.spread(key) ** 2)
         allowed_growth = max(least, MARGIN * _ratio(spread.growth, scale))
-        row = TensorCheck(name, TensorOutcome.PASSED, _finite(error), _finite(allowed))
+        row = TensorCheck.of(key, TensorOutcome.PASSED, _finite(error), _finite(allowed))
         if error > allowed:
             reason = f"differs from eager's by {error:.2g} of its norm"
             reason = "is not zero where eager's is" if math.isinf(error) else reason
             return replace(row, outcome=TensorOutcome.FAILED, reason=reason)
         if growth > allowed_growth:
             reason = f"is {growth:.1%} {'larger' if gap.growth > 0 else 'smaller'} than eager's"
-            return TensorCheck(name, TensorOutcome.FAILED, growth, allowed_growth, reason)
+            return TensorCheck.of(key, TensorOutcome.FAILED, growth, allowed_growth, reason)
         if error > max(tolerance, _MOST_ERROR) or growth > max(tolerance, _MOST_NORM_ERROR):
             return self._against_reference(row) or replace(
                 row, outcome=TensorOutcome.UNCHECKED, reason="it is too sensitive to rounding"
@@ -159,33 +155,30 @@ class Judge:
         """A backend that keeps more precision than eager can be far from eager, and right."""
         if self._exact is None:
             return None
-        gap = _gap(row.name, self._exact.values, self.got.values, any_dtype=True)
-        error = _ratio(gap.distance, self._exact.values[row.name].norm)
+        gap = _gap(row.key, self._exact.values, self.got.values, any_dtype=True)
+        error = _ratio(gap.distance, self._exact.values[row.key].norm)
         if error > _MOST_NORM_ERROR:
             return None
         reason = "eager is imprecise here, so the error is against a run in higher precision"
         return replace(row, error=error, allowed=_MOST_NORM_ERROR, reason=reason)
 
-    def _scale(self, name: str) -> float:
+    def _scale(self, key: TensorKey) -> float:
         """The norm that errors are relative to.
 
         A gradient that should be zero, such as that of a bias before a norm, is all rounding noise.
         It is judged by the size of the largest gradient.
         """
-        value = self.expected.values.get(name)
+        value = self.expected.values.get(key)
         if not isinstance(value, Sketch):
             return 1.0
         is_tiny = _typical(value) < max(self._tolerance(value), 1e-3) * self._largest_gradient
-        is_noise = self._spreads[name].distance >= _ALL_NOISE * value.norm
-        if name.startswith(GRADIENT) and is_tiny and is_noise:
+        is_noise = self._spreads[key].distance >= _ALL_NOISE * value.norm
+        if key.role.is_gradient and is_tiny and is_noise:
             return self._largest_gradient * math.sqrt(value.numel)
         return value.norm
 
     def _tolerance(self, value: Sketch) -> float:
         return max(tolerance(value.dtype), tolerance(self._lowest or value.dtype))
-
-    def _existed(self, name: str) -> bool:
-        return name.removesuffix(AFTER) in self.expected.changed
 
 
 def tolerance(dtype: torch.dtype) -> float:
@@ -193,17 +186,22 @@ def tolerance(dtype: torch.dtype) -> float:
     return _TOLERANCES.get(dtype, usual)
 
 
-def _gap(name: str, expected: dict[str, Any], got: dict[str, Any], any_dtype: bool = False) -> Gap:
-    backend, eager = got.get(name), expected.get(name)
+def _gap(
+    key: TensorKey,
+    expected: dict[TensorKey, Any],
+    got: dict[TensorKey, Any],
+    any_dtype: bool = False,
+) -> Gap:
+    backend, eager = got.get(key), expected.get(key)
 
     def problem(text: str, is_excusable: bool = True) -> Gap:
         return Gap(math.inf, math.inf, text, is_excusable)
 
-    if name.endswith(AFTER) and (backend is None) != (eager is None):
+    if key.role.is_state and (backend is None) != (eager is None):
         text = "is unchanged, and eager updates it" if eager else "is changed, and not by eager"
         return problem(text)
     is_zero = isinstance(backend, Sketch) and not backend.norm and backend.specials is None
-    if name.startswith(GRADIENT) and eager is None and is_zero:
+    if key.role.is_gradient and eager is None and is_zero:
         # AOTAutograd gives zeros where eager gives no gradient at all.
         return Gap()
     if not (isinstance(eager, Sketch) and isinstance(backend, Sketch)):

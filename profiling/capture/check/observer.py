@@ -10,14 +10,12 @@ from torch import Tensor
 
 from compiletui.profiling.capture.check import perturb, sketch
 from compiletui.profiling.capture.model import traversal
-from compiletui.profiling.capture.model.state import GRADIENT, State, random_state
+from compiletui.profiling.capture.model.state import State, gradient_name, random_state
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import SEED, seed
+from compiletui.profiling.records.measurements import TensorKey, TensorRole
 
-OUTPUT = "output"
-AFTER = " after the step"
-
-Setup = Callable[[Step, dict[str, Any]], contextlib.AbstractContextManager[object]]
+Setup = Callable[[Step, dict[TensorKey, Any]], contextlib.AbstractContextManager[object]]
 """Alters one run. It is given the side that is about to run, and may add to the run's values."""
 
 
@@ -25,11 +23,11 @@ Setup = Callable[[Step, dict[str, Any]], contextlib.AbstractContextManager[objec
 class Observation:
     """What one step produced."""
 
-    values: dict[str, Any] = field(default_factory=dict)
-    """A sketch or a plain value for each output, gradient and changed tensor, by name."""
-    strides: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    changed: set[str] = field(default_factory=set)
-    """Of the tensors that were there before the step, those that it changed or replaced."""
+    values: dict[TensorKey, Any] = field(default_factory=dict)
+    """A sketch or a plain value for each output, gradient and changed tensor."""
+    strides: dict[TensorKey, tuple[int, ...]] = field(default_factory=dict)
+    changed: dict[TensorKey, str] = field(default_factory=dict)
+    """The earlier tensors that the step changed or replaced, with their names in the `State`."""
     generators: list[object] = field(default_factory=list)
     """The random generators' state at the start, after forward and after backward."""
 
@@ -95,14 +93,26 @@ class Observer:
         for name, tensor in tensors.items() if self.eager.trains else ():
             gradient = tensor.grad if tensor.is_leaf else None
             if gradient is not None and gradient is not self.state.gradient_of(tensor):
-                seen.values[GRADIENT + name] = sketch.of(gradient)
+                key = TensorKey(gradient_name(name), TensorRole.GRADIENT, name)
+                seen.values[key] = sketch.of(gradient)
+        keys = _state_keys(tensors)
         if like is None:
             watched = (item for item in tensors.items() if item[0] not in self.steady)
             changed = [name for name, tensor in watched if self.state.has_changed(name, tensor)]
-            seen.changed = self.state.tensors.keys() & changed
+            seen.changed = {keys[name]: name for name in changed if name in self.state.tensors}
         else:
-            changed = [name for name in tensors if name + AFTER in like.values]
-        seen.values |= {name + AFTER: sketch.of(tensors[name]) for name in changed}
+            changed = [name for name in tensors if keys[name] in like.values]
+        seen.values |= {keys[name]: sketch.of(tensors[name]) for name in changed}
+
+
+def _state_keys(tensors: dict[str, Tensor]) -> dict[str, TensorKey]:
+    """Outside training, the state also holds the gradients of its other tensors."""
+    owners = {gradient_name(name): name for name in tensors}
+    keys = {}
+    for name in tensors:
+        role = TensorRole.STATE_GRADIENT if name in owners else TensorRole.STATE
+        keys[name] = TensorKey(f"{name} after the step", role, owners.get(name, name))
+    return keys
 
 
 def _run_step(
@@ -115,11 +125,12 @@ def _run_step(
         output = step.forward(step.subject.calls[index])
         seen.generators.append(random_state(device))
         # This comes before backward, whose CUDA graph may overwrite the outputs.
-        for name, leaf in traversal.leaves(output, OUTPUT):
-            seen.values[name] = _keep(leaf)
+        for name, leaf in traversal.leaves(output, "output"):
+            key = TensorKey(name, TensorRole.OUTPUT)
+            seen.values[key] = _keep(leaf)
             if isinstance(leaf, Tensor) and leaf.layout is torch.strided and not leaf.is_nested:
                 sizes = zip(leaf.stride(), leaf.shape, strict=True)
-                seen.strides[name] = tuple(stride for stride, size in sizes if size > 1)
+                seen.strides[key] = tuple(stride for stride, size in sizes if size > 1)
         if backward_seed is not None:
             seed(backward_seed, device)
         step.backward(output)

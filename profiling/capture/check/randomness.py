@@ -16,13 +16,17 @@ import torch
 from torch import nn
 
 from compiletui.profiling.capture.check.judge import Judge
-from compiletui.profiling.capture.check.observer import OUTPUT, Observation, Observer
+from compiletui.profiling.capture.check.observer import Observation, Observer
 from compiletui.profiling.capture.check.rounding import SensitivityTest, has_suspects, trials
 from compiletui.profiling.capture.check.sketch import Sketch
 from compiletui.profiling.capture.hooks import rebuild
-from compiletui.profiling.capture.model.state import GRADIENT
 from compiletui.profiling.capture.model.workload import SEED
-from compiletui.profiling.records.measurements import TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import (
+    TensorCheck,
+    TensorKey,
+    TensorOutcome,
+    TensorRole,
+)
 
 _SAME_GENERATOR = "a second build, with fallback_random=True, which draws the same numbers as eager"
 _OTHER_DRAWS = "it depends on random numbers, and the two sides could not be made to draw the same"
@@ -58,7 +62,7 @@ class RandomStepTest:
         timed = self._sensitivity.judge(expected, got)
         if not has_suspects(observer, timed):
             return Verdicts(timed.rows())
-        doubted: list[str] = []
+        doubted: list[TensorKey] = []
         if _same_draws(observer, expected, got):
             self._sensitivity.explain(observer, timed)
             if self._is_settled(observer, timed):
@@ -88,8 +92,8 @@ class RandomStepTest:
                 in_step = True
                 judge = self._sensitivity.compare(altered, expected, got)
                 if self._is_settled(altered, judge):
-                    if doubted and not judge.named(TensorOutcome.FAILED):
-                        doubt = f"{doubted[-1]} {_ONLY_WITH_DROPOUT}"
+                    if doubted and not judge.keys_with(TensorOutcome.FAILED):
+                        doubt = f"{doubted[-1].name} {_ONLY_WITH_DROPOUT}"
                         return Verdicts(_unchecked(judge.rows(), doubted), build, doubt)
                     return Verdicts(judge.rows(), build)
                 doubted += _doubted(judge)
@@ -99,7 +103,7 @@ class RandomStepTest:
                 if not has_suspects(observer, judge):
                     return Verdicts(judge.rows(), build)
         if doubted:
-            doubt = f"{doubted[-1]} differs from eager's, perhaps by other random numbers"
+            doubt = f"{doubted[-1].name} differs from eager's, perhaps by other random numbers"
             return Verdicts(screened, doubt=doubt)
         return Verdicts(screened)
 
@@ -113,10 +117,10 @@ class RandomStepTest:
             return True
         reseeded = self._sensitivity.judge(judge.expected, judge.got)
         reseeded.allow(observer.run(observer.eager, SEED + 1, like=judge.expected))
-        outputs = [row for row in judge.rows() if row.name.startswith(OUTPUT)]
-        random = [row for row in outputs if reseeded.spread(row.name)]
+        outputs = [row for row in judge.rows() if row.role is TensorRole.OUTPUT]
+        random = [row for row in outputs if reseeded.spread(row.key)]
         is_proven = any(_is_large(judge, row) for row in random) and all(
-            row.error is not None and _CONVINCING * row.error < reseeded.spread(row.name)
+            row.error is not None and _CONVINCING * row.error < reseeded.spread(row.key)
             for row in random
         )
         return observer.any_rank(is_proven)
@@ -133,38 +137,38 @@ class RandomStepTest:
             reseeded.append(observer.run(observer.eager, SEED + trial, like=expected))
             judge.allow(reseeded[-1])
         random = {
-            row.name
+            row.key
             for other in reseeded
             for row in self._sensitivity.judge(expected, other).rows()
             if row.outcome is not TensorOutcome.PASSED
         }
         self._sensitivity.explain(observer, judge)
-        failed = set(judge.named(TensorOutcome.FAILED))
+        failed = set(judge.keys_with(TensorOutcome.FAILED))
         if observer.any_rank(bool(failed) or not got.drew):
             # One rare draw could put a sound backend outside eager's spread, but not three.
             others = [observer.run(observer.backend, SEED + n, like=got) for n in (1, 2)]
             for other in others:
-                failed &= set(judge.with_result(other).named(TensorOutcome.FAILED))
+                failed &= set(judge.with_result(other).keys_with(TensorOutcome.FAILED))
             repeats = (self._sensitivity.judge(got, other) for other in others)
-            if not (got.drew or any(each.named(TensorOutcome.FAILED) for each in repeats)):
+            if not (got.drew or any(each.keys_with(TensorOutcome.FAILED) for each in repeats)):
                 reason = "is the same under every seed, and eager's is random"
                 # Gradients may have varied through atomic sums alone, so only outputs count.
-                for name in random:
-                    if name.startswith(OUTPUT):
-                        faults[name] = TensorCheck(name, TensorOutcome.FAILED, reason=reason)
-        exact = set(self._sensitivity.judge(expected, got).named(TensorOutcome.PASSED))
-        open_names = (random | set(judge.named(TensorOutcome.FAILED))) - failed - exact
-        return [faults.get(row.name, row) for row in _unchecked(judge.rows(), open_names)]
+                for key in random:
+                    if key.role is TensorRole.OUTPUT:
+                        faults[key] = TensorCheck.of(key, TensorOutcome.FAILED, reason=reason)
+        exact = set(self._sensitivity.judge(expected, got).keys_with(TensorOutcome.PASSED))
+        open_keys = (random | set(judge.keys_with(TensorOutcome.FAILED))) - failed - exact
+        return [faults.get(row.key, row) for row in _unchecked(judge.rows(), open_keys)]
 
-    def _redrawn(self, observer: Observer, got: Observation) -> dict[str, TensorCheck]:
+    def _redrawn(self, observer: Observer, got: Observation) -> dict[TensorKey, TensorCheck]:
         """The gradients that change when the generator is reseeded between forward and backward."""
         judge = self._sensitivity.judge(got, observer.run(observer.backend, SEED, got, SEED + 1))
         judge.allow(observer.run(observer.backend, like=got))
         reason = "uses random numbers that are drawn again in backward, and not forward's own"
         return {
-            row.name: replace(row, reason=reason)
+            row.key: replace(row, reason=reason)
             for row in judge.rows()
-            if row.outcome is TensorOutcome.FAILED and row.name.startswith(GRADIENT)
+            if row.outcome is TensorOutcome.FAILED and row.role.is_gradient
             if row.error is None or row.error > _REDRAWN_ERROR
         }
 
@@ -191,24 +195,24 @@ def _same_draws(observer: Observer, expected: Observation, got: Observation) -> 
     return not observer.any_rank(expected.generators != got.generators)
 
 
-def _doubted(judge: Judge) -> list[str]:
+def _doubted(judge: Judge) -> list[TensorKey]:
     """Tensors that fail although large outputs agree. Turning dropout off must not clear them."""
-    outputs = [row for row in judge.rows() if row.name.startswith(OUTPUT)]
+    outputs = [row for row in judge.rows() if row.role is TensorRole.OUTPUT]
     agree = all(row.outcome is TensorOutcome.PASSED for row in outputs)
     is_telling = agree and any(_is_large(judge, row) for row in outputs)
-    return judge.named(TensorOutcome.FAILED) if is_telling else []
+    return judge.keys_with(TensorOutcome.FAILED) if is_telling else []
 
 
 def _is_large(judge: Judge, row: TensorCheck) -> bool:
-    value = judge.expected.values.get(row.name)
+    value = judge.expected.values.get(row.key)
     return isinstance(value, Sketch) and value.numel >= _LARGE
 
 
-def _unchecked(rows: list[TensorCheck], names: Iterable[str]) -> list[TensorCheck]:
-    chosen = set(names)
+def _unchecked(rows: list[TensorCheck], keys: Iterable[TensorKey]) -> list[TensorCheck]:
+    chosen = set(keys)
     return [
-        TensorCheck(row.name, TensorOutcome.UNCHECKED, reason=_OTHER_DRAWS)
-        if row.name in chosen
+        TensorCheck.of(row.key, TensorOutcome.UNCHECKED, reason=_OTHER_DRAWS)
+        if row.key in chosen
         else row
         for row in rows
     ]

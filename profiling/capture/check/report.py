@@ -5,8 +5,13 @@ from dataclasses import replace
 import torch
 
 from compiletui.nouns import counted
-from compiletui.profiling.capture.model.state import GRADIENT
-from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import (
+    Check,
+    Outcome,
+    TensorCheck,
+    TensorKey,
+    TensorOutcome,
+)
 from compiletui.profiling.records.notice import Notice
 
 _LEAST_SHARE = 0.75
@@ -20,7 +25,7 @@ class CheckReport:
     """Each tensor's worst result so far."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, TensorCheck] = {}
+        self._rows: dict[TensorKey, TensorCheck] = {}
         self._builds: dict[str, None] = {}
 
     @property
@@ -32,13 +37,15 @@ class CheckReport:
         for row in rows:
             if row.outcome is not TensorOutcome.PASSED:
                 row = replace(row, reason=f"{row.reason}{when}")
-            self._rows[row.name] = max(self._rows.get(row.name, row), row, key=_badness)
+            self._rows[row.key] = max(self._rows.get(row.key, row), row, key=_badness)
         if build:
             self._builds[build] = None
 
     def void(self, reason: str) -> None:
         """Withdraws all results, since they turned out to say nothing about the backend."""
-        self._rows = {n: TensorCheck(n, TensorOutcome.UNCHECKED, reason=reason) for n in self._rows}
+        self._rows = {
+            key: TensorCheck.of(key, TensorOutcome.UNCHECKED, reason=reason) for key in self._rows
+        }
 
     def check(self, reference: torch.dtype | None, obstacle: str | None) -> Check:
         """`obstacle` is a reason not to pass, such as one that kept the check from finishing."""
@@ -61,7 +68,7 @@ class CheckReport:
         if failed := self._with(TensorOutcome.FAILED):
             # An error flows forward to the outputs, and backward to the earlier layers' gradients.
             # So an output is named if one is wrong, and otherwise the last gradient that is.
-            first = failed[-1] if all(r.name.startswith(GRADIENT) for r in failed) else failed[0]
+            first = failed[-1] if all(row.role.is_gradient for row in failed) else failed[0]
             return Outcome.FAILED, f"{first.name} {first.reason}"
         if obstacle or not self._rows:
             return Outcome.SKIPPED, obstacle or "the step returns no tensor and changes none"

@@ -24,7 +24,7 @@ from compiletui.profiling.capture.check.observer import Observation, Observer
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.hooks.tensors import operators_called
 from compiletui.profiling.capture.model import storages
-from compiletui.profiling.capture.model.state import GRADIENT, State
+from compiletui.profiling.capture.model.state import State
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.profiling.records.measurements import TensorOutcome
 
@@ -92,7 +92,7 @@ class SensitivityTest:
             differing = [
                 row
                 for row in self.judge(judge.expected, again).rows()
-                if row.outcome is TensorOutcome.FAILED and not row.name.startswith(GRADIENT)
+                if row.outcome is TensorOutcome.FAILED and not row.role.is_gradient
                 if row.error is None or row.error > slack
             ]
             if observer.any_rank(bool(differing)):
@@ -160,7 +160,7 @@ class SensitivityTest:
 
 
 def has_suspects(observer: Observer, judge: Judge) -> bool:
-    return observer.any_rank(bool(judge.named(TensorOutcome.FAILED)))
+    return observer.any_rank(bool(judge.keys_with(TensorOutcome.FAILED)))
 
 
 def trials(observer: Observer, judge: Judge) -> Iterator[int]:

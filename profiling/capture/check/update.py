@@ -12,7 +12,14 @@ from torch import Tensor
 from compiletui.profiling.capture.check.judge import MARGIN, tolerance
 from compiletui.profiling.capture.model.state import random_state_kept
 from compiletui.profiling.capture.model.step import Step
-from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
+from compiletui.profiling.records.measurements import (
+    Check,
+    Outcome,
+    TensorCheck,
+    TensorKey,
+    TensorOutcome,
+    TensorRole,
+)
 
 _MOST_WEIGHTS = 8
 _MOST_ELEMENTS = 2**24
@@ -50,14 +57,18 @@ def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
         if id(weight) in updated and 0 < weight.numel() <= _MOST_ELEMENTS
     ]
     weights = dict(small[:: -(-len(small) // _MOST_WEIGHTS) or 1])
-    tensors = {f"update of {name}": weight for name, weight in weights.items()}
+    tensors = {
+        TensorKey(f"update of {name}", TensorRole.UPDATE, name): weight
+        for name, weight in weights.items()
+    }
     for name, weight in weights.items():
-        state = optimizer.state.get(weight, {})
-        tensors |= {f"{key} of {name}": t for key, t in state.items() if isinstance(t, Tensor)}
-    before = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        for entry, value in optimizer.state.get(weight, {}).items():
+            if isinstance(value, Tensor):
+                tensors[TensorKey(f"{entry} of {name}", TensorRole.OPTIMIZER_STATE, name)] = value
+    before = {key: tensor.detach().clone() for key, tensor in tensors.items()}
     gradients: dict[str, Tensor] = {}
 
-    def after_one_step(step: Step) -> dict[str, Tensor]:
+    def after_one_step(step: Step) -> dict[TensorKey, Tensor]:
         with step.grad_mode():
             step.backward(step.forward(step.subject.calls[0]))
             for name, weight in weights.items():
@@ -65,32 +76,32 @@ def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
                     weight.grad.copy_(gradients.setdefault(name, weight.grad.clone()))
             step.update()
         eager.variant.activate()
-        after = {name: tensor.detach().clone() for name, tensor in tensors.items()}
-        for name, tensor in tensors.items():
-            tensor.data.copy_(before[name])
+        after = {key: tensor.detach().clone() for key, tensor in tensors.items()}
+        for key, tensor in tensors.items():
+            tensor.data.copy_(before[key])
         return after
 
     expected, got = after_one_step(eager), after_one_step(backend)
     return [
-        _row(name, before[name], expected[name], got[name])
-        for name in tensors
-        if expected[name].is_floating_point() and expected[name].isfinite().all()
+        _row(key, before[key], expected[key], got[key])
+        for key in tensors
+        if expected[key].is_floating_point() and expected[key].isfinite().all()
     ]
 
 
-def _row(name: str, before: Tensor, expected: Tensor, got: Tensor) -> TensorCheck:
+def _row(key: TensorKey, before: Tensor, expected: Tensor, got: Tensor) -> TensorCheck:
     """A weight's error is measured against its update, which is far smaller than the weight."""
     distance = float((got.double() - expected.double()).norm())
     scale = float(expected.double().norm())
     allowed = max(MARGIN * tolerance(expected.dtype), _MOMENT_TOLERANCE) * scale
-    if name.startswith("update of "):
+    if key.role is TensorRole.UPDATE:
         rounding = torch.finfo(expected.dtype).eps * scale
         scale = max(float((expected.double() - before.double()).norm()), rounding)
         allowed = _UPDATE_TOLERANCE * scale + rounding
     error, limit = (distance / scale, allowed / scale) if scale else (None, None)
     if distance <= allowed:
-        return TensorCheck(name, TensorOutcome.PASSED, error or 0.0, limit)
+        return TensorCheck.of(key, TensorOutcome.PASSED, error or 0.0, limit)
     if error is None or not got.isfinite().all():
-        return TensorCheck(name, TensorOutcome.FAILED, reason="differs from eager's")
+        return TensorCheck.of(key, TensorOutcome.FAILED, reason="differs from eager's")
     reason = f"differs from eager's by {error:.2g} of its norm"
-    return TensorCheck(name, TensorOutcome.FAILED, error, limit, reason)
+    return TensorCheck.of(key, TensorOutcome.FAILED, error, limit, reason)

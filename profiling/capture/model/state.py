@@ -14,8 +14,6 @@ from compiletui.profiling.capture.model.storages import StorageSnapshot, is_plai
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.workloads.parameters import Mode
 
-GRADIENT = "gradient of "
-
 
 class State:
     """A workload's tensors, their gradients and its Python objects, as they were at one moment."""
@@ -91,6 +89,10 @@ def hook_objects_of(subject: BuiltWorkload, objects: ObjectSnapshot) -> ObjectSn
     return ObjectSnapshot({f"hooks[{n}]": root for n, root in enumerate(roots)}, beyond=objects)
 
 
+def gradient_name(name: str) -> str:
+    return f"gradient of {name}"
+
+
 def _named_tensors(subject: BuiltWorkload, objects: ObjectSnapshot) -> dict[str, Tensor]:
     tensors = subject.tensors
     known = {id(tensor) for tensor in tensors.values()}
@@ -98,7 +100,7 @@ def _named_tensors(subject: BuiltWorkload, objects: ObjectSnapshot) -> dict[str,
     if subject.mode is Mode.TRAIN:
         return tensors
     # Outside training, gradients are the workload's own: it may read them or add to them.
-    gradients = {GRADIENT + name: t.grad for name, t in tensors.items() if t.is_leaf}
+    gradients = {gradient_name(name): t.grad for name, t in tensors.items() if t.is_leaf}
     return tensors | {name: t for name, t in gradients.items() if t is not None}
 
 

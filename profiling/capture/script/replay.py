@@ -99,7 +99,9 @@ class Replayer:
             try:
                 check = self._check(captured, ranks_alike)
                 if len(calls) > 1:
-                    rows = tuple(replace(row, name=f"{name}: {row.name}") for row in check.rows)
+                    rows = tuple(
+                        replace(row, name=f"{name}: {row.name}", called=name) for row in check.rows
+                    )
                     reason = check.reason and f"in {name}, {check.reason}"
                     check = replace(check, reason=reason, rows=rows)
             except Exception as error:

@@ -5,6 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from compiletui.profiling.records.measurements import TensorCheck
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.speedup import Speedup
@@ -88,8 +89,8 @@ class Result:
     unchecked: str | None = None
     """Why its results could not be compared with eager's, if so."""
     peak_bytes: int | None = None
-    wrong_tensors: tuple[str, ...] = ()
-    """The names of those that failed the check, in the model's order."""
+    wrong_tensors: tuple[TensorCheck, ...] = ()
+    """Those that failed the check, in the model's order."""
     compiled_paths: tuple[str, ...] = ()
     """The modules that it compiled, unless it compiled the whole step."""
     recompiles: int = 0

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.tuning.search.facts import Result
 
 _CONTAINERS = ("ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "Sequential")
@@ -11,7 +12,6 @@ _STANDARD_LAYER = re.compile(
     r"Linear|Embedding|Identity|Flatten|Dropout(\dd)?|Conv(Transpose)?\dd|(Adaptive)?(Max|Avg)Pool\dd"
     r"|(Batch|Instance)Norm\dd|(Layer|Group|RMS)Norm|(Re|GE|Si)LU|Tanh|Sigmoid|Softmax"
 )
-_GRADIENT = "gradient of "
 
 
 def is_inside(path: str, outer: str) -> bool:
@@ -42,10 +42,7 @@ def suspects(classes: Mapping[str, str], broken: Result, cleared: Iterable[str])
     and small ones before large ones, because leaving those out costs least.
     """
     paths, innocent = list(classes), list(cleared)
-    gradients = [name for name in broken.wrong_tensors if name.startswith(_GRADIENT)]
-    only_in_backward = gradients and len(gradients) == len(broken.wrong_tensors)
-    last_wrong = gradients[-1].removeprefix(_GRADIENT) if only_in_backward else None
-    named = set(re.findall(r"\w+", broken.decisive.error or ""))
+    last_wrong, named = _last_wrong_gradient(broken), _named_by_fault(broken)
     scope = broken.compiled_paths or ("",)
 
     def suspicion(path: str) -> tuple[bool, bool, bool, int]:
@@ -60,6 +57,21 @@ def suspects(classes: Mapping[str, str], broken: Result, cleared: Iterable[str])
         if any(path != outer and is_inside(path, outer) for outer in scope)
     ]
     return list(dict.fromkeys(classes[path] for path in sorted(compiled, key=suspicion)))
+
+
+def _last_wrong_gradient(broken: Result) -> str | None:
+    """The path of its weight in the model, if nothing but gradients is wrong."""
+    wrong = broken.wrong_tensors
+    if wrong and all(row.role.is_gradient and not row.called for row in wrong):
+        return wrong[-1].path
+    return None
+
+
+def _named_by_fault(broken: Result) -> set[str]:
+    """The classes whose calls were wrong, or else the words of the exception that was raised."""
+    if broken.status is Status.WRONG:
+        return {row.called for row in broken.wrong_tensors}
+    return set(re.findall(r"\w+", broken.decisive.error or ""))
 
 
 def own_innermost(classes: Mapping[str, str], among: Iterable[str]) -> list[str]:

@@ -13,6 +13,8 @@ from compiletui.profiling.masking.text import masked
 
 COMPILE_LINE = "got = run(lambda function: torch.compile("
 """How the one line that compiles begins."""
+GRADIENT = "gradient of "
+"""How the script's failure begins if a gradient is wrong."""
 
 _MOST_NAMED = 8
 
@@ -30,7 +32,7 @@ _RUN = '''def run(prepare):
             results[f"output {{index}} of call {{number}}"] = output.detach().clone()
 {backward}    results |= {{name: x.detach() for name, x in t.items()}}
     trained = [name for name in t if t[name].requires_grad]
-    return results | {{f"gradient of {{name}}": t[name].grad for name in trained}}'''
+    return results | {{f"{gradient}{{name}}": t[name].grad for name in trained}}'''
 
 _BACKWARD = """        heads = [output for output in outputs if output.requires_grad]
         seeded = torch.Generator().manual_seed(2)
@@ -103,7 +105,9 @@ def text(draft: Draft, settings: ScriptSettings, tensors: list[str], data: str |
         *writer.definitions,
         _function("make_tensors()", [*tensors, "return t"]),
         _function("build(t)", build),
-        _RUN.format(modes=draft.modes, backward=_BACKWARD if settings.trains else ""),
+        _RUN.format(
+            gradient=GRADIENT, modes=draft.modes, backward=_BACKWARD if settings.trains else ""
+        ),
         _COMPARE,
         data or "",
         "expected = run(lambda function: function)\n"

@@ -13,7 +13,6 @@ from compiletui.profiling.capture.bisect.reproducer import drafts, script
 from compiletui.profiling.capture.bisect.reproducer.script import Draft, ScriptSettings
 from compiletui.profiling.capture.bisect.reproducer.tensors import UnwritableError
 from compiletui.profiling.capture.bisect.trials import TrialOutcome, Trials, run_once
-from compiletui.profiling.capture.model.state import GRADIENT
 from compiletui.profiling.records.jobs.bisection import Bisection, WrittenReproducer
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE
@@ -94,7 +93,7 @@ def _failure(text: str, path: Path, fault: TrialOutcome) -> str | None:
         at_compile = any(line.strip().startswith(script.COMPILE_LINE) for line in lines)
         stated = (line for line in reversed(lines) if at_compile and f"{fault.raised}:" in line)
         return next(stated, None)
-    wanted = _FAILS + (GRADIENT if fault.phase is Phase.BACKWARD else "")
+    wanted = _FAILS + (script.GRADIENT if fault.phase is Phase.BACKWARD else "")
     in_comparison = any(line.endswith(", in compare") for line in lines)
     return next((line for line in lines if in_comparison and line.startswith(wanted)), None)
 
