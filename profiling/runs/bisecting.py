@@ -1,4 +1,4 @@
-"""Bisecting a saved cell, and writing its reproducer. `capture/bisect/` does the work."""
+"""Bisecting a saved cell, and writing its reproducer. `capture/tasks/bisect/` does the work."""
 
 import os
 import tempfile

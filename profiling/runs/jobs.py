@@ -1,6 +1,6 @@
 """Running a job beside a saved cell, with that run's interpreter, directory and launcher.
 
-`run_job` is the only place where such a job starts. `capture/jobs/` has the other side.
+`run_job` is the only place where such a job starts. `capture/supervise/job.py` has the other side.
 """
 
 import os

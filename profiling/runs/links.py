@@ -18,7 +18,7 @@ from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.messages import Message
 
-BOOT = Path(__file__).parent.parent / "capture" / "process" / "boot.py"
+BOOT = Path(__file__).parent.parent / "capture" / "supervise" / "boot.py"
 
 
 class ChildLink:

@@ -4,12 +4,12 @@ import torch
 
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch
-from compiletui.profiling.capture.bisect import bisector
-from compiletui.profiling.capture.bisect.trials import Suspect
 from compiletui.profiling.capture.check.checker import CheckSettings
 from compiletui.profiling.capture.model import workload
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.warmup import StartingState
+from compiletui.profiling.capture.tasks.bisect import bisector
+from compiletui.profiling.capture.tasks.bisect.trials import Suspect
 from compiletui.profiling.records.jobs.bisection import BisectRequest
 from compiletui.workloads.loader import Builder
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from compiletui.profiling.capture.bisect.search import narrow
+from compiletui.profiling.capture.tasks.bisect.search import narrow
 from compiletui.profiling.records.jobs.bisection import Stage
 from tests.bisecting.cases.planted import Fault
 

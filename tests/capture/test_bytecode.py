@@ -8,7 +8,7 @@ import pytest
 IMPORTING = """
 import importlib.machinery, importlib.util, os, sys, time
 from pathlib import Path
-from compiletui.profiling.capture.process import bytecode
+from compiletui.profiling.capture.supervise import bytecode
 
 def refuse(*_, **__):
     raise AssertionError("it was compiled here")
@@ -23,7 +23,7 @@ print(big.part.answer, sys.pycache_prefix, children)
 """
 COUNTING = """
 from compiletui import machine
-from compiletui.profiling.capture.process import bytecode
+from compiletui.profiling.capture.supervise import bytecode
 machine.usable_cores = lambda: {cores}
 print(bytecode.helpers_for("big"))
 """

@@ -10,7 +10,7 @@ import pytest
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.process import caches
+from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.runs import store
 from tests.support import cell_of, is_running, until, write_file
 

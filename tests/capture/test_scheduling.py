@@ -10,11 +10,12 @@ import pytest
 
 from compiletui.cli.run import _Reporter
 from compiletui.profiling.capture.device import nvml
-from compiletui.profiling.capture.process import processes, worker
-from compiletui.profiling.capture.process.admission import CellQueue
+from compiletui.profiling.capture.process import processes
 from compiletui.profiling.capture.process.assignment import Progress
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode
-from compiletui.profiling.capture.process.scheduler import Sweep
+from compiletui.profiling.capture.supervise import worker
+from compiletui.profiling.capture.supervise.admission import CellQueue
+from compiletui.profiling.capture.supervise.scheduler import Sweep
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings

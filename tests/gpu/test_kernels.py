@@ -4,7 +4,7 @@ import pytest
 
 from compiletui import consent
 from compiletui.profiling.analysis.kernels import bottleneck
-from compiletui.profiling.capture.kernels import ncu
+from compiletui.profiling.capture.device import ncu
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.profiling.sources.runs import RunSource

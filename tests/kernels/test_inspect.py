@@ -13,8 +13,8 @@ import torch
 import compiletui
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis.kernels import bottleneck, lookup
+from compiletui.profiling.capture.device import ncu
 from compiletui.profiling.capture.doctor import toolchain
-from compiletui.profiling.capture.kernels import ncu
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.kernels import CellKernel
 from tests.kernels.pages import open_the_kernel

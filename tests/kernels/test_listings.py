@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from compiletui.profiling.capture.hooks.kernels.triton import TunedKernel
-from compiletui.profiling.capture.kernels import listings
+from compiletui.profiling.capture.recorder import listings
 from compiletui.profiling.records.jobs.kernels import SOURCE_MARK, LaunchConfig, TritonKernels
 from compiletui.profiling.runs.run import Run
 from tests.gpu import record

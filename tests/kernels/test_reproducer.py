@@ -6,7 +6,7 @@ import zlib
 import pytest
 import torch
 
-from compiletui.profiling.capture.kernels import arguments
+from compiletui.profiling.capture.tasks.kernels import arguments
 from tests.support import recorded, write_file
 
 

@@ -14,7 +14,7 @@ import torch
 import compiletui
 from compiletui.errors import UsageError
 from compiletui.folders import home_folder
-from compiletui.profiling.capture.bisect.reproducer.tensors import TensorTable
+from compiletui.profiling.capture.tasks.bisect.reproducer.tensors import TensorTable
 from compiletui.profiling.output.saved import CAP_BYTES
 from compiletui.profiling.report import commands
 from compiletui.profiling.runs import kept_commands, planning, recording, store

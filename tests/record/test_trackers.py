@@ -12,7 +12,7 @@ from urllib.parse import urlparse
 
 import pytest
 
-from compiletui.profiling.capture.script import trackers
+from compiletui.profiling.capture.inject import trackers
 
 SITE = Path(trackers.__file__).parents[1] / "site"
 OLD_RUN = "a" * 32

@@ -15,8 +15,8 @@ from compiletui.errors import UsageError
 from compiletui.profiling import locking
 from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.hooks import startup
-from compiletui.profiling.capture.process import probe, server
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode, device_lock
+from compiletui.profiling.capture.supervise import probe, server
 from compiletui.profiling.records.environment import Device, Environment, Probe
 from compiletui.profiling.runs import devices, store
 from tests import staging

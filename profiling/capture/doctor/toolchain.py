@@ -16,7 +16,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.kernels import ncu
+from compiletui.profiling.capture.device import ncu
 from compiletui.profiling.records.checkup import Health, TrialResult
 
 _NO_GPU = TrialResult(Health.UNAVAILABLE, "only cells on a GPU use it")

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Iterator
 
 import torch
@@ -20,6 +21,8 @@ _PRELOADED = (
     "triton.compiler.code_generator",
     "torchvision",
 )
+
+_READ_AT_IMPORT = ("TORCH", "PYTORCH", "CUDA", "CUBLAS", "CUDNN", "TRITON", "OMP_", "MKL_")
 
 
 def preload_compiler() -> None:
@@ -61,3 +64,8 @@ def counting_slices_without_cuda() -> Iterator[None]:
         yield
     finally:
         vars(torch.cuda)["_device_count_nvml"] = original
+
+
+def settings_in_environment() -> dict[str, str]:
+    """The variables that torch and its libraries read as they are imported."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_IMPORT)}

@@ -1,1 +1,1 @@
-"""The runner, its scheduler, and the worker that it forks for each cell."""
+"""What any of our processes may need: forking, signals, locks, pauses and reporting progress."""

@@ -12,7 +12,7 @@ from compiletui.profiling.capture.hooks import listeners
 from compiletui.profiling.capture.hooks.compile_events import CompileLog
 from compiletui.profiling.capture.hooks.kernels.triton import AutotuneLog
 from compiletui.profiling.capture.hooks.provenance import ProvenanceLog
-from compiletui.profiling.capture.kernels import listings
+from compiletui.profiling.capture.recorder import listings
 from compiletui.profiling.capture.recorder.known_tensors import HeldMemory
 from compiletui.profiling.capture.recorder.labeller import Labeller
 from compiletui.profiling.capture.recorder.memory import MemoryLog, without_allocations

@@ -11,8 +11,8 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dynamo
-from compiletui.profiling.capture.bisect import cures
 from compiletui.profiling.capture.scopes.program import Program
+from compiletui.profiling.capture.tasks.bisect import cures
 from compiletui.profiling.records.compilation import Compilation, FunctionPlace, Scope
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.views.cells.snippet import snippet_of

@@ -1,0 +1,200 @@
+"""Where a Python process of a recorded command starts to be watched: just after it imports torch.
+
+Most such processes never take a step: a launcher, a loader's worker, a compile worker. So little
+is imported and nothing is changed for good until a step has been found.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import torch
+
+from compiletui.errors import CompiletuiError, UsageError
+from compiletui.profiling import locking
+from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.script.ranks import RankGroup
+from compiletui.profiling.capture.script.reporter import Reporter
+from compiletui.profiling.capture.script.steps.finder import StepFinder, Target
+from compiletui.profiling.capture.script.steps.watcher import Watcher
+from compiletui.profiling.masking import command_line, known
+from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.scratch import escapes
+
+if TYPE_CHECKING:
+    from compiletui.profiling.capture.tasks.measure.script import Schedule
+
+_OLDEST_TORCH = "2.11"
+
+
+def attach() -> None:
+    launch = LaunchFolder(Path(os.environ[LAUNCH_VARIABLE]))
+    order = launch.order.read()
+    if order is None or any("compile_worker" in word for word in sys.orig_argv):
+        return
+    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
+        raise CompiletuiError(
+            f"compiletui needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}"
+        )
+    for arguments in (sys.orig_argv, sys.argv):
+        known.remember(command_line.masked(arguments)[1])
+    if order.on_layer and _has_other_nodes():
+        raise CompiletuiError(f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}")
+    WatchedProcess(launch, order).install()
+
+
+def _has_other_nodes() -> bool:
+    """A wrapper script can hide the number of nodes, but launchers tell it to each rank."""
+    everywhere = os.environ.get("WORLD_SIZE")
+    return everywhere is not None and os.environ.get("LOCAL_WORLD_SIZE", everywhere) != everywhere
+
+
+class WatchedProcess:
+    """Listens to one process's `Watcher`, and runs a `Schedule` once the step is known."""
+
+    def __init__(self, launch: LaunchFolder, order: Order) -> None:
+        self._launch, self._order = launch, order
+        self._reporter = Reporter(launch, self._is_in_backend)
+        self._watcher = Watcher(StepFinder(order.step_at), self)
+        self._schedule: Schedule | None = None
+        self._trigger: object = None
+        self._ranks: RankGroup | None = None
+        self._claim: BinaryIO | None = None
+        self._left = False
+
+    def install(self) -> None:
+        self._watcher.install()
+        os.register_at_fork(after_in_child=self._after_fork)
+        atexit.register(self._at_exit)
+        show_error = sys.excepthook
+
+        def report_error(
+            kind: type[BaseException], error: BaseException, stack: TracebackType | None
+        ) -> None:
+            show_error(kind, error, stack)
+            if not self._left:
+                self._reporter.fail(error, self._blame())
+                if self._is_compiled:
+                    self._reporter.park()
+
+        sys.excepthook = report_error
+
+    def progressed(self) -> None:
+        if torch.utils.data.get_worker_info() is not None:
+            self._leave()
+        if not self._left:
+            self._reporter.progressed()
+            if self._watcher.finder.misses_step_at:
+                name = self._order.step_at
+                self._give_up(UsageError(f"the script trains, but has never called {name}"))
+
+    def step_ended(self) -> None:
+        self._reporter.steps += 1
+        try:
+            with self._watcher.paused():
+                self._advance()
+        except Exception as error:
+            self._give_up(error)
+        if self._left:
+            self._watcher.leave()
+
+    def called(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._schedule:
+            self._schedule.steps.note_call(target, args, kwargs)
+
+    def loading(self, iterator: Any) -> contextlib.AbstractContextManager[object]:
+        steps = self._schedule and self._schedule.steps
+        return steps.loading(iterator) if steps else contextlib.nullcontext()
+
+    def failed(self, error: BaseException) -> None:
+        """A failure that the backend may have caused must not reach the script's `finally`."""
+        if self._reporter.stopping:
+            self._reporter.park()
+        if self._is_compiled and isinstance(error, Exception):
+            traceback.print_exception(error)
+            self._reporter.fail(error, self._blame())
+            self._reporter.park()
+
+    def profiler_starting(self) -> None:
+        if self._schedule:
+            self._schedule.steps.profiler_starting()
+
+    @property
+    def _is_compiled(self) -> bool:
+        return self._schedule is not None and self._schedule.steps.runs_backend
+
+    def _is_in_backend(self) -> bool:
+        return self._is_compiled and self._watcher.is_in_model
+
+    def _blame(self) -> str:
+        if self._schedule and self._is_compiled:
+            return f"the script failed while it ran {self._schedule.backend}: "
+        return "the script failed: "
+
+    def _advance(self) -> None:
+        finder = self._watcher.finder
+        if self._schedule and finder.trigger is not self._trigger:
+            # What looked like the step was not: say, an evaluation before the training began.
+            self._schedule.abandon()
+            self._schedule = None
+            self._watcher.search()
+        if self._schedule is None:
+            if not finder.is_settled or not self._claim_rank():
+                return
+            # This imports the compiler, which takes seconds and reads the environment.
+            from compiletui.profiling.capture.tasks.measure.script import Schedule
+
+            assert self._ranks is not None
+            self._trigger = finder.trigger
+            self._schedule = Schedule(
+                self._launch, self._order, self._watcher, self._reporter, self._ranks
+            )
+        if self._schedule.advance():
+            self._reporter.update(status=Status.OK)
+            self._reporter.park()
+
+    def _claim_rank(self) -> bool:
+        """Only one process records each rank. Any other that steps is left alone."""
+        if self._ranks is None:
+            ranks, claim = RankGroup(), None
+            with contextlib.suppress(FileNotFoundError):
+                claim = locking.open_lock(self._launch.claim(ranks.rank))
+            if claim is None or not locking.try_lock(claim):
+                self._leave()
+                return False
+            self._ranks, self._claim = ranks, claim
+            os.environ.pop(LAUNCH_VARIABLE, None)
+            self._reporter.update(rank=ranks.rank, ranks=ranks.size)
+        return True
+
+    def _give_up(self, error: Exception) -> None:
+        if isinstance(error, CompiletuiError):
+            status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
+            self._reporter.fail(error, "", status)
+        else:
+            traceback.print_exception(error)
+            self._reporter.fail(error, f"{self._reporter.report.phase or 'recording'} failed: ")
+        self._reporter.park()
+
+    def _leave(self) -> None:
+        self._left, self._schedule = True, None
+        self._watcher.leave()
+
+    def _after_fork(self) -> None:
+        """A child that is forked before any step may be a rank. A later one is a helper."""
+        self._reporter = Reporter(self._launch, self._is_in_backend)
+        if self._claim:
+            self._claim.close()
+            self._leave()
+
+    def _at_exit(self) -> None:
+        if not self._left:
+            self._reporter.update(exited=True)
+        if self._schedule:
+            self._schedule.close()

@@ -1,0 +1,22 @@
+"""Saying how a command ended."""
+
+import re
+import signal
+
+_STATES_AN_ERROR = re.compile(r"^[\w.]*(Error|Exception)\b|\berror: ", re.IGNORECASE)
+_LONGEST_LINE = 300
+
+
+def exit_message(code: int, output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    telling = [line for line in lines[-20:] if _STATES_AN_ERROR.search(line)] or lines
+    last = f": {telling[-1][:_LONGEST_LINE]}" if telling else ""
+    return f"the command {describe_exit(code)}{last}"
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    if -code == signal.SIGKILL:
+        return "was killed (SIGKILL), which usually means that the machine ran out of memory"
+    return f"was ended by {signal.Signals(-code).name} ({signal.strsignal(-code)})"

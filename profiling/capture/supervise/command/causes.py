@@ -1,0 +1,125 @@
+"""Saying in one line why a launch gave no result."""
+
+import re
+
+from compiletui.nouns import counted
+from compiletui.profiling.capture.process.exits import describe_exit, exit_message
+from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
+from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.scratch import escapes
+
+_STEPS_NEEDED = 60
+"""Roughly how many steps it takes to warm up, time, profile and label both sides."""
+
+_LOST_A_PEER = re.compile(
+    r"Connection (closed|reset)|Broken pipe|Dist\w*Error|ChildFailedError|SignalException"
+    r"|ProcessExitedException|ProcessRaisedException|gloo/transport|NCCL.*(abort|remote)"
+)
+_TORCHRUN_FAILURE = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: \d+ \(pid: (\d+)\)")
+_NOT_ENTERED = (
+    "compiletui enters Python through PYTHONPATH, so the command must add to that variable "
+    "instead of replacing it, must not pass -I, -E or -S, and must not start a container"
+)
+_STATIC = "The cause may be {}, which is statically linked and so cannot use the scratch layer here"
+
+
+def failure(result: LaunchResult) -> str | None:
+    """What went wrong in the script itself, or None if nothing did."""
+    if result.full_disk:
+        return result.full_disk
+    cause = _cause_in_the_script(result)
+    if cause and (static := result.discarded.static_programs):
+        return f"{cause}. {_STATIC.format(', '.join(static))}; {escapes.IN_PLACE}"
+    return cause
+
+
+def _cause_in_the_script(result: LaunchResult) -> str | None:
+    errors = sorted((r for r in result.reports if r.error), key=lambda r: r.error_time or 0)
+    # When one rank goes, the others fail too. Their errors only say that it has gone.
+    if own := [report for report in errors if not _LOST_A_PEER.search(report.error or "")]:
+        return _described(own[0])
+    if died := _death(result):
+        return died
+    if errors:
+        return _described(errors[0])
+    if result.ending is Ending.EXITED and result.exit_code:
+        return exit_message(result.exit_code, result.output_tail)
+    return None
+
+
+def interruption(result: LaunchResult, launch: LaunchFolder, timeout_s: float) -> str:
+    """Why a launch in which nothing failed ended before it had measured everything."""
+    if result.ending is Ending.UNWATCHED:
+        problem = launch.problem.read_text().splitlines()[0] if launch.problem.exists() else None
+        return f"the script could not be watched: {problem or _NOT_ENTERED}"
+    if result.ending is Ending.CANCELLED:
+        return f"cancelled, {_progress(result, launch)}{_position(result)}"
+    if result.ending is Ending.TIMEOUT:
+        return f"no result after {timeout_s:g} s, {_progress(result, launch)}{_position(result)}"
+    if ranks := result.ranks:
+        return _too_soon(min(rank.steps for rank in ranks))
+    if steps := max((report.steps for report in result.reports), default=0):
+        return _too_soon(steps)
+    if not launch.python_started.exists():
+        return f"the command started no Python that could be watched; {_NOT_ENTERED}"
+    return f"the script ended, {_no_step(result, launch)}"
+
+
+def _too_soon(steps: int) -> str:
+    needed = max(_STEPS_NEEDED, 2 * steps if steps >= _STEPS_NEEDED else 0)
+    return f"the script ended too soon, after {counted(steps, 'step')}; it needs about {needed}"
+
+
+def _described(report: ProcessReport) -> str:
+    in_a_job = report.rank is not None and report.ranks > 1
+    return f"rank {report.rank}: {report.error}" if in_a_job else str(report.error)
+
+
+def _death(result: LaunchResult) -> str | None:
+    """Names the rank that was killed or crashed. torchrun then ends the others in the same way."""
+    ranks = {report.pid: report for report in result.ranks if report.ranks > 1}
+    vanished = [pid for pid in result.vanished if pid in ranks]
+    codes = {int(pid): int(code) for code, pid in _TORCHRUN_FAILURE.findall(result.output_tail)}
+    for pid, report in ranks.items():
+        if pid in codes and not report.error:
+            return f"rank {report.rank} died while {report.phase}: it {describe_exit(codes[pid])}"
+    if vanished and (result.exit_code != 0 or len(vanished) < len(ranks)):
+        return f"rank {ranks[vanished[0]].rank} died while {ranks[vanished[0]].phase}"
+    return None
+
+
+def _progress(result: LaunchResult, launch: LaunchFolder) -> str:
+    if ranks := result.ranks:
+        return f"while {ranks[0].phase}, in step {min(rank.steps for rank in ranks) + 1}"
+    return _no_step(result, launch)
+
+
+def _no_step(result: LaunchResult, launch: LaunchFolder) -> str:
+    if not launch.torch_imported.exists():
+        return "and it never imported torch"
+    order = launch.order.read()
+    if steps := max((report.steps for report in result.reports), default=0):
+        return f"after only {counted(steps, 'step')}"
+    if order and order.step_at:
+        return f"and it never called {order.step_at}, which --step-at names"
+    return (
+        "and no step was found: no optimizer stepped, and no module was called repeatedly. "
+        "Name the function that does one step with --step-at"
+    )
+
+
+def _position(result: LaunchResult) -> str:
+    """Where the script stood. In a job, the rank that has done least is the one that hangs."""
+    stuck = [report for report in result.ranks or result.reports if report.where]
+    if not stuck:
+        return ""
+    last = min(stuck, key=lambda report: report.calls)
+    if last.ranks == 1:
+        return f"; the script was at {last.where}"
+    if any(report.calls > last.calls for report in result.ranks):
+        return f"; rank {last.rank} hangs at {last.where}, and the others wait for it"
+    places: dict[str | None, list[str]] = {}
+    for report in stuck:
+        places.setdefault(report.where, []).append(str(report.rank))
+    rarest_first = sorted(places.items(), key=lambda item: len(item[1]))[:3]
+    return "".join(f"; rank {', '.join(ranks[:4])} was at {where}" for where, ranks in rarest_first)

@@ -1,0 +1,93 @@
+"""A job's process. It imports torch only if the job builds a workload."""
+
+import faulthandler
+import os
+import shutil
+import threading
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+from compiletui.errors import CompiletuiError
+from compiletui.profiling import locking
+from compiletui.profiling.capture.process import family, processes
+from compiletui.profiling.capture.supervise import keeper
+from compiletui.profiling.capture.supervise.command import causes, launch
+from compiletui.profiling.capture.supervise.command.command import RunningCommand
+from compiletui.profiling.capture.tasks import table
+from compiletui.profiling.masking import known
+from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder
+from compiletui.profiling.records.launch import LaunchFolder, Order
+from compiletui.profiling.records.layout import RunFolder
+
+
+def main(name: str, path: str) -> None:
+    job = JobFolder(Path(path))
+    known.remember(job.invocation.secrets)
+    faulthandler.enable()
+    if job.invocation.arguments:
+        keeper.continue_under_a_keeper()
+    family.adopt_orphans()
+    _end_with_the_caller()
+    try:
+        if name in table.PLAIN_JOBS:
+            job.finish(table.function_of(name)(job))
+        elif job.order.plan.script:
+            _in_the_script(name, job)
+        else:
+            from compiletui.profiling.capture.tasks import rebuild
+
+            job.finish(rebuild.on_workload(job, table.function_of(name)))
+    except CompiletuiError as error:
+        job.fail(str(error))
+    except (Exception, SystemExit) as error:
+        from compiletui.profiling.capture import failures
+
+        traceback.print_exc()
+        job.fail(f"{job.doing or 'the job'} failed: {failures.cause(error)} (see {job.log})")
+    family.kill_descendants()
+    processes.leave(0)
+
+
+def _end_with_the_caller() -> None:
+    """The caller holds the other end of standard input, and writes nothing to it."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        family.kill_descendants()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _in_the_script(name: str, job: JobFolder) -> None:
+    """Runs the recorded command again. Its `Schedule` then runs the job instead of measuring.
+
+    The job's folder stands in for the run's, so that nothing in the run is overwritten.
+    """
+    order = job.order
+    assert order.plan.script is not None
+    folder = LaunchFolder.of(RunFolder(job.path), 0)
+    shutil.rmtree(folder.path, ignore_errors=True)  # An earlier job of this folder made it.
+    folder.path.mkdir(parents=True)
+    cell, timeout_s = order.cell, order.plan.settings.timeout_s
+    measuring = Order(cell.id, cell.backend, None, order.cache, order.plan.script.step_at)
+    on_layer, stop = job.invocation.layer is not None, keeper.StopRequest()
+    folder.order.write(
+        replace(measuring, changed_params=cell.changed_params, job=name, on_layer=on_layer)
+    )
+    job.say("running the script up to its step")
+    with locking.open_lock(folder.run.lock) as lock:
+        # The script's processes end themselves once nobody holds this lock.
+        locking.lock(lock)
+        hidden, cache = {COMMAND_VARIABLE: ""}, Path(order.cache)
+        with RunningCommand(job.invocation, folder, hidden, job.log, cache) as command:
+            result = launch.watch(command, folder, timeout_s, lambda: stop.received, lambda _: None)
+            folder.ended.touch()
+    result.output_tail, result.discarded = command.output_tail, command.discarded
+    job.discarded.write(result.discarded)
+    if not job.has_ended:
+        raise CompiletuiError(
+            causes.failure(result) or causes.interruption(result, folder, timeout_s)
+        )

@@ -1,0 +1,95 @@
+"""The runner: imports torch once, then forks a child for each request of its front end.
+
+It must do nothing but import. A compile here would initialise CUDA, and one parallel tensor
+operation would start threads, and either would break every child.
+"""
+
+import functools
+import gc
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import torch
+
+from compiletui.profiling.capture.doctor import trials
+from compiletui.profiling.capture.hooks import startup
+from compiletui.profiling.capture.process import processes
+from compiletui.profiling.capture.process.assignment import Assignment
+from compiletui.profiling.capture.supervise import caches, probe, worker
+from compiletui.profiling.capture.supervise.scheduler import Sweep
+from compiletui.profiling.records import codec, messages
+from compiletui.profiling.records.layout import RunFolder
+
+_OLDEST_TORCH = "2.11"
+
+
+def main(cache: Path, role: str, arguments: list[str]) -> None:
+    if role == "worker":
+        worker.main(codec.decode(Assignment, arguments[0].encode()), fresh=True)
+        processes.leave(0)
+    if role == "launched":
+        _serve_one_run(cache)
+    else:
+        _serve(cache, socket.socket(fileno=int(arguments[0])))
+    processes.leave(0)
+
+
+def preload() -> None:
+    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
+        sys.exit(f"compiletui needs torch {_OLDEST_TORCH} or later; this is {torch.__version__}")
+    with startup.counting_slices_without_cuda():
+        startup.preload_compiler()
+    gc.freeze()
+
+
+def _serve(cache: Path, connection: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while received := messages.receive(connection):
+        message, descriptor = received
+        processes.fork(functools.partial(_handle, cache, message, descriptor, connection))
+        os.close(descriptor)
+
+
+def _serve_one_run(cache: Path) -> None:
+    """Under a launcher, the job must last as long as the sweep, and so must its output."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    for line in sys.stdin.buffer:
+        message = codec.decode(messages.Message, line)
+        if message.verb == "sweep":
+            return _handle(cache, message, output)
+        _, status = os.waitpid(
+            processes.fork(functools.partial(_handle, cache, message, output)), 0
+        )
+        if status:
+            sys.exit(f"the probe {processes.describe_end(status)}")
+    return None
+
+
+def _handle(
+    cache: Path, message: messages.Message, descriptor: int, connection: socket.socket | None = None
+) -> None:
+    if connection:
+        connection.close()
+    os.set_inheritable(descriptor, False)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if message.verb == "probe":
+        processes.die_with_parent()
+        os.chdir(message.path)
+        answer = probe.probe(message.files, descriptor)
+        with os.fdopen(descriptor, "wb") as pipe:
+            pipe.write(codec.encode(answer))
+    elif message.verb == "doctor":
+        processes.die_with_parent()
+        with caches.in_use(cache):
+            checkup = trials.examine(message.device, message.backends, descriptor)
+        with os.fdopen(descriptor, "wb") as pipe:
+            pipe.write(codec.encode(checkup))
+    else:
+        folder = RunFolder(Path(message.path))
+        processes.print_to(folder.log)
+        os.environ.update(message.variables)
+        Sweep(folder, cache, held=[descriptor]).run()

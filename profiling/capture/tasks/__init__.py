@@ -1,0 +1,1 @@
+"""What is done with a workload or a script: measuring it, bisecting it, looking into a kernel."""

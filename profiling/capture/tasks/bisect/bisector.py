@@ -1,0 +1,70 @@
+"""Bisecting one step: the place of its fault, the stage, and a cure.
+
+Every trial is the ordinary check, on the whole step with only a part of it compiled. No value
+inside that part is watched, since that would change what is fused. And an error that merely flows
+through a part does not make it fail, because its inputs come from eager.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.capture.tasks.bisect import cures, locate, stages
+from compiletui.profiling.capture.tasks.bisect.reproducer import writing
+from compiletui.profiling.capture.tasks.bisect.trials import Suspect, Trials, compiling
+from compiletui.profiling.records.jobs.bisection import (
+    Bisection,
+    BisectRequest,
+    BisectResult,
+    CodePlace,
+    Stage,
+)
+
+
+def bisect(suspect: Suspect, request: BisectRequest) -> BisectResult:
+    trials, choice = Trials(suspect), suspect.choice
+    fault = trials.whole(f"the whole step on {choice}", lambda: trials.backend)
+    if fault.symptom is None:
+        return BisectResult(Bisection(None, compiles=trials.count))
+    result = Bisection(fault.symptom, fault.raised is not None, fault.phase)
+    if not (choice.backend.dynamo or choice.name == AS_WRITTEN):
+        limit = f"{choice.name} does not go through torch.compile, so it cannot be narrowed."
+        result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
+        return BisectResult(result, no_reproducer=f"{choice.name} does not use torch.compile")
+    known, stage, detail = request.known, None, None
+    traced = trials.with_graphs("Dynamo's graphs, with nothing compiled", compiling(()))
+    if traced.repeats(fault):
+        found, stage = locate.among_modules(trials, fault), Stage.DYNAMO
+    else:
+        found = locate.among_operators(trials, fault, known.span if known else None)
+    if known and (known.culprit, known.span) == (found.culprit, found.span):
+        result = known
+    else:
+        if found.operators:
+            stage, detail = stages.stage_of(trials, found)
+        result = replace(
+            result,
+            culprit=found.culprit,
+            error=found.trial.error,
+            needed=_other_lines(found),
+            cleared=tuple(found.cleared),
+            stage=stage,
+            stage_detail=detail,
+            cures=cures.tried(trials, found, stage),
+            limits=tuple(found.limits),
+            span=found.span,
+        )
+        result = replace(result, compiles=trials.count)
+    if request.reproducer is None:
+        return BisectResult(result)
+    try:
+        return BisectResult(result, writing.write(trials, found, result, Path(request.reproducer)))
+    except writing.NoReproducerError as error:
+        return BisectResult(result, no_reproducer=str(error))
+
+
+def _other_lines(found: locate.Located) -> tuple[CodePlace, ...]:
+    lines = dict.fromkeys(replace(each.place, operator=None) for each in found.operators)
+    if found.culprit:
+        lines.pop(replace(found.culprit, operator=None), None)
+    return tuple(lines)

@@ -1,0 +1,131 @@
+"""Changes that may cure a fault, in order of how much compiling they give up."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from compiletui.profiling.backends import AS_WRITTEN, BackendSpec
+from compiletui.profiling.capture.hooks import inductor
+from compiletui.profiling.capture.hooks.bisecting import controls, interception
+from compiletui.profiling.capture.model.step import Step
+from compiletui.profiling.capture.scopes import placement
+from compiletui.profiling.capture.scopes.variant import Change, Variant
+from compiletui.profiling.capture.tasks.bisect.locate import Located
+from compiletui.profiling.capture.tasks.bisect.trials import Trials, compiling
+from compiletui.profiling.records.jobs.bisection import CodePlace, Cure, Stage
+
+_Candidate = tuple[str, Callable[[], Step]]
+"""A cure in words, and how to make the step that has it."""
+_INDUCTOR_GUESSES: dict[str, Any] = {
+    "emulate_precision_casts": True,
+    "inplace_buffers": False,
+    "pattern_matcher": False,
+    "layout_optimization": False,
+}
+_DISABLE = "m.forward = types.MethodType(torch.compiler.disable(m.forward.__func__), m)"
+"""As a method it follows a copy of the module, and does not keep the module from being pickled."""
+_NO_FUSION = ("max_fusion_size", 1)
+_SAFER_BACKENDS = {
+    Stage.INDUCTOR: "aot_eager",
+    Stage.DECOMPOSITION: "aot_eager",
+    Stage.BACKEND: "aot_eager",
+    Stage.AOT_AUTOGRAD: "dynamo-eager",
+}
+
+
+def tried(trials: Trials, found: Located, stage: Stage | None) -> tuple[Cure, ...]:
+    """Every cure that was checked on the whole step. It stops at the first that passes."""
+    cures = []
+    for change, make_step in _candidates(trials, found, stage):
+        cures.append(Cure(change, trials.whole(f"the cure {change}", make_step).passed))
+        if cures[-1].passed:
+            break
+    return tuple(cures)
+
+
+def _candidates(trials: Trials, found: Located, stage: Stage | None) -> Iterator[_Candidate]:
+    suspect = trials.suspect
+    choice = suspect.choice
+
+    def on(spec: BackendSpec) -> _Candidate:
+        return str(spec), functools.partial(suspect.step_on, spec)
+
+    def with_setting(option: str, value: Any) -> _Candidate:
+        if choice.name != AS_WRITTEN:
+            return on(replace(choice, options=choice.options | {option: value}))
+        change = functools.partial(controls.patched, {option: value})
+        line = "{}.{} = {!r}".format(*controls.config_of(option), value)
+        return line, functools.partial(_as_written, trials, change)
+
+    yield from itertools.starmap(with_setting, _settings(trials, found, stage))
+    whole = {name: value for name, value in choice.options.items() if name != "fullgraph"}
+    if found.trial.raised and choice.options.get("fullgraph"):
+        yield on(replace(choice, options=whole))
+    for name in _skips(found.culprit):
+        if choice.name != AS_WRITTEN:
+            yield on(BackendSpec.parse(f"{replace(choice, options=whole)}+skip={name}"))
+        elif module := [m for m, path in suspect.names.items() if path == name]:
+            line = f"{_DISABLE}, where m is the module {name}"
+            yield line, functools.partial(_as_written, trials, placement.skipping(module[0]))
+    if stage is Stage.INDUCTOR and _cures_part(trials, found, *_NO_FUSION):
+        yield with_setting(*_NO_FUSION)
+    if (safer := _SAFER_BACKENDS.get(stage or Stage.INDUCTOR)) and safer != choice.name:
+        kept = {k: value for k, value in choice.options.items() if k not in choice.compiler_options}
+        yield on(BackendSpec(safer, kept))
+
+
+def _as_written(trials: Trials, change: Change) -> Step:
+    own = trials.backend.variant
+    return trials.backend.under(Variant(own.position, [*own.changes, change]))
+
+
+def _settings(trials: Trials, found: Located, stage: Stage | None) -> Iterator[tuple[str, Any]]:
+    """The default of each setting that the user changed, and then guesses among Inductor's.
+
+    Each is tried on the smallest failing part first, where there is one, as that compiles quickly.
+    """
+    candidates = {name: default for name, (_, default) in trials.changed_settings().items()}
+    graph = trials.graph_of(found.operators)
+    if graph and interception.is_inductor(graph.compiler) and stage is not Stage.DYNAMO:
+        given = interception.compile_arguments(graph.compiler)["options"]
+        globally = inductor.default_options()
+        candidates = {name: globally[name] for name in given} | candidates
+        if stage in (Stage.INDUCTOR, Stage.DECOMPOSITION):
+            candidates |= _INDUCTOR_GUESSES
+        candidates = {k: v for k, v in candidates.items() if (globally | given).get(k) != v}
+    else:
+        candidates = {k: value for k, value in candidates.items() if not _is_inductors(k)}
+    for option, value in candidates.items():
+        is_testable = found.operators and not option.startswith("dynamo.")
+        if not is_testable or _cures_part(trials, found, option, value):
+            yield option, value
+
+
+def _is_inductors(option: str) -> bool:
+    return controls.config_of(option)[1] == option
+
+
+def _cures_part(trials: Trials, found: Located, option: str, value: Any) -> bool:
+    def swap(compiler: interception.Compiler) -> interception.Compiler:
+        if _is_inductors(option):
+            return interception.with_inductor_options(compiler, {option: value})
+
+        def patched(*args: Any) -> Any:
+            with controls.patched({option: value}):
+                return compiler(*args)
+
+        return patched
+
+    what = f"compiling that part with {option}={value}"
+    return trials.with_graphs(what, compiling(found.operators, swap)).passed
+
+
+def _skips(culprit: CodePlace | None) -> list[str]:
+    """The module, then the same one in every layer, then its class: a fault may be in each."""
+    if culprit is None or not culprit.module:
+        return []
+    every_layer = re.sub(r"(?<![^.])\d+(?=\.)", "*", culprit.module)
+    return list(dict.fromkeys([culprit.module, every_layer, str(culprit.module_class)]))

@@ -1,0 +1,1 @@
+"""Compiling, checking, timing and profiling a backend beside eager."""
