@@ -30,7 +30,7 @@ def record(
             "--backend",
             metavar="BACKEND,...",
             help="By default as-written if the script compiles, else inductor. "
-            "The command runs once for each.",
+            "They take turns in one run of the command.",
             autocompletion=completing.backends,
         ),
     ] = None,
@@ -52,7 +52,7 @@ def record(
     ] = None,
     timeout: Annotated[
         float | None,
-        Option("--timeout", metavar="SECONDS", help="The limit of each run; by default 1800."),
+        Option("--timeout", metavar="SECONDS", help="The limit of each backend; by default 1800."),
     ] = None,
     cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
     in_place: options.InPlace = False,
@@ -108,7 +108,7 @@ class _Narrator:
             return
         ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
         self._say_once(f"a step is {script.step}{ranks}")
-        running = [cell for cell in cells if cell.state.phase]
+        running = [cell for cell in cells if cell.state.phase not in ("", "waiting")]
         for cell in running[-1:]:
             self._say_once(f"{cell.plan.backend}: {cell.state.phase}")
         for cell in cells:

@@ -1,6 +1,6 @@
 """The files through which a recorded command's processes and their supervisor talk.
 
-A launch is one run of the command, which measures one backend. Its folder lies inside the run
+A launch is one run of the command, which measures some backends. Its folder lies inside the run
 folder, so that every node of a job sees it, and is removed when the recording ends.
 """
 
@@ -19,6 +19,8 @@ from compiletui.workloads.parameters import Value
 
 LAUNCH_VARIABLE = "COMPILETUI_LAUNCH"
 """The environment variable that gives the command's processes their launch folder."""
+STEPS_FOR_A_SIDE = 60
+"""Roughly how many steps it takes to warm up, time, profile and label a backend beside eager."""
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,27 @@ class Invocation:
 
 
 @dataclass(frozen=True)
-class Order:
-    """What one launch is to measure."""
+class OrderedSide:
+    """One backend that a launch is to measure."""
 
     cell: str
     backend: str | None
     """None means `as-written` if the script compiles, and otherwise the default backend."""
+    changed_params: dict[str, Value] = field(default_factory=dict)
+    """What a tuning changes on this side alone."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """What one launch is to measure."""
+
+    sides: tuple[OrderedSide, ...]
     eager_cell: str | None
     """The eager cell, if this launch is to fill that too."""
     cache: str
     step_at: str | None = None
     cold: bool = False
     timing_s: float = 3.0
-    changed_params: dict[str, Value] = field(default_factory=dict)
-    """What a tuning changes on the backend's side alone."""
     job: str | None = None
     """The name of a job to run on the script's step, instead of measuring it."""
     on_layer: bool = False
@@ -67,6 +76,15 @@ class FoundStep:
 
 
 @dataclass(frozen=True)
+class FinishedSide:
+    """A side that one process is done with. Its check, in the cell's folder, may have failed."""
+
+    cell: str
+    status: Status = Status.OK
+    error: FreeText | None = None
+
+
+@dataclass(frozen=True)
 class ProcessReport:
     """How far one Python process of the command has come, and how it ended."""
 
@@ -76,6 +94,11 @@ class ProcessReport:
     """None until the process has found its step."""
     ranks: int = 1
     found: FoundStep | None = None
+    cell: str = ""
+    """The side whose turn it is."""
+    is_fresh: bool = True
+    """Whether no other side has run before it, which might be the cause of a failure."""
+    finished: tuple[FinishedSide, ...] = ()
     phase: str = ""
     steps: int = 0
     calls: int = 0
@@ -83,9 +106,10 @@ class ProcessReport:
     used_backend: bool = False
     """Whether the backend has run at all, so that it may be the cause of a failure."""
     eager_done: bool = False
-    warnings: tuple[Notice, ...] = ()
+    warnings: dict[str, tuple[Notice, ...]] = field(default_factory=dict)
+    """By the cell in whose turn they came."""
     status: Status = Status.RUNNING
-    """`OK` once everything is measured. `FAILED` and `UNAVAILABLE` come with an `error`."""
+    """`OK` once it has nothing more to measure. `FAILED` and `UNAVAILABLE` come with an `error`."""
     error: FreeText | None = None
     error_time: float | None = None
     out_of_memory: bool = False

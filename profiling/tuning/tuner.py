@@ -114,7 +114,12 @@ class Tuner:
         is_baseline = wanted[0].key == plan.cells[0].key
         # The tuner's own limits end a cell, and not the runner's.
         timeout_s = max(plan.settings.timeout_s, self._tuning.budget_s)
-        settings = replace(plan.settings, as_written_joins=is_baseline, timeout_s=timeout_s)
+        settings = replace(
+            plan.settings,
+            as_written_joins=is_baseline,
+            timeout_s=timeout_s,
+            sides_share_a_launch=False,
+        )
         plan = replace(plan, cells=with_cells(plan.cells, wanted), settings=settings)
         ids = {candidate_of(cell): cell.id for cell in plan.cells}
         self._save(replace(self._tuning, stage=TuningStage.SEARCHING))
@@ -139,6 +144,7 @@ class Tuner:
             plan.settings,
             jobs=jobs,
             profile=False,
+            sides_share_a_launch=False,
             timing_s=_FINAL_SAMPLING * plan.settings.timing_s,
             as_written_joins=False,
             # With a number of steps, a finalist compiles from nothing, as the user's job would.

@@ -64,6 +64,7 @@ class ScriptGridTab(GridTab):
             ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
             lines += wrap(line(("A step is ", Style.FAINT), f"{script.step}{ranks}"), width - 2)
         running = [cell.state for cell in snapshot.cells if cell.state.status is Status.RUNNING]
+        running = [state for state in running if state.phase != "waiting"]
         if running:
             lines.append(_stages(running[-1].phase or _STAGES[0]))
         return [line(" ", *row) for row in lines]

@@ -140,6 +140,12 @@ class CompileLog(logging.Handler):
         self._logged = logged
         self._ignored.update(range(first, self.compiles()))
 
+    def forget(self) -> None:
+        """Leaves out every compile so far."""
+        self._ignored.update(range(self.compiles()))
+        for found in (self._logged, self._unsaved, self._built, self._loaded):
+            found.clear()
+
     def _rows(self) -> list[Any]:
         rows = enumerate(_metrics())
         return [row for index, row in rows if index not in self._ignored]

@@ -149,6 +149,12 @@ def with_version(function: Function, position: Position, compiled: Function) -> 
     return function
 
 
+def without_versions(function: Function) -> Function:
+    """What `function` runs while the switch is off, whatever other versions it has been given."""
+    versions = vars(function).get("compiletui_versions")
+    return function if versions is None or inspect.ismethod(function) else versions[OFF]
+
+
 def compile_in_place(
     module: nn.Module, position: Position, compiler: Callable[[Function], Function]
 ) -> None:

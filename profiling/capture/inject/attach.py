@@ -28,7 +28,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import escapes
 
 if TYPE_CHECKING:
-    from compiletui.profiling.capture.tasks.measure.script import Schedule
+    from compiletui.profiling.capture.tasks.measure.schedule import Schedule
 
 _OLDEST_TORCH = "2.11"
 
@@ -148,7 +148,7 @@ class WatchedProcess:
             if not finder.is_settled or not self._claim_rank():
                 return
             # This imports the compiler, which takes seconds and reads the environment.
-            from compiletui.profiling.capture.tasks.measure.script import Schedule
+            from compiletui.profiling.capture.tasks.measure.schedule import Schedule
 
             assert self._ranks is not None
             self._trigger = finder.trigger

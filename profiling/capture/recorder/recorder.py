@@ -111,6 +111,12 @@ class Recorder:
         self._provenance.listen()
         listeners.softly(self._autotuning.listen, (), {})
 
+    def start_again(self) -> None:
+        """Forgets all that was compiled. Call it after Dynamo is reset, which reuses its names."""
+        self.compile_log.forget()
+        self._provenance.graphs.clear()
+        self._provenance.captured.clear()
+
     def profile(
         self, device: torch.device, steps: int, warm_up: int = WARM_UP_STEPS
     ) -> ProfiledSteps:

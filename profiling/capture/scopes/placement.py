@@ -55,7 +55,7 @@ def place(
     variant.changes += map(skipping, skipped)
     for optimizer in program.optimizers if choice.compiles_optimizer else ():
         # An optimizer's step breaks the graph on purpose.
-        step = switching.behind_skipped_frame(optimizer.step)
+        step = switching.behind_skipped_frame(switching.without_versions(optimizer.step))
         step = switching.compile_ours(step, **{**arguments, "fullgraph": False})
         vars(optimizer)["step"] = switching.with_version(optimizer.step, variant.position, step)
         variant.changes.append(StepCountersOnDevice(optimizer))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from compiletui.profiling.backends import AS_WRITTEN, BackendSpec, ScopeName
+from compiletui.profiling.backends import AS_WRITTEN, BackendSpec
 from compiletui.profiling.capture.backends import dispatch, dynamo
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.failures import UnavailableError
@@ -13,7 +13,6 @@ from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.overrides import Overrides
 from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.capture.scopes.program import Program
-from compiletui.profiling.capture.scopes.survey import Survey
 from compiletui.profiling.capture.scopes.variant import EAGER
 from compiletui.profiling.capture.script.frozen import FrozenWeights
 from compiletui.profiling.capture.script.live_steps import LiveSteps, RanStep, Steps
@@ -43,31 +42,40 @@ class LiveBackend:
         overrides: Overrides,
     ) -> None:
         self._overrides = overrides
-        self._choice, self._folder, self._steps = choice, folder, steps
+        self.choice, self.folder, self._steps = choice, folder, steps
         self._watcher, self._recorder, self._reporter = watcher, recorder, reporter
         self._cold, self._on_gpu = cold, steps.device.type == "cuda"
         self._first_s = self._compile_s = 0.0
+        self._variant = EAGER
+        self.has_ruined_weights = False
+        """Whether its step left weights that no other side could be checked on."""
         self.is_stale = False
         """Whether the script has changed weights that the backend froze. Eager then stands in."""
 
-    def apply(self, trains: bool) -> Steps[None]:
-        choice, watcher, survey = self._choice, self._watcher, None
-        self._reporter.update(used_backend=True)
+    def apply(self, program: Program, trains: bool) -> None:
+        """Puts the backend in place. It has no effect until `enter`."""
+        choice = self.choice
         dispatch.require(choice, self._steps.device)
         if trains and (choice.backend.inference_only or choice.freezes):
             raise UnavailableError(f"{choice} has no autograd, and this script trains")
-        if ScopeName.BLOCKS_AND_LOSS in choice.scopes:
-            with Survey() as survey:
-                yield from self._steps.one()
-        program = Program.of(watcher.roots, watcher.finder.stepped, survey)
         variant = dynamo.variant(choice, program, self._steps.device)
-        self._steps.backend = self._overrides.added_to(variant, program.optimizers)
+        self._variant = self._overrides.added_to(variant, program.optimizers)
         if choice.compiles_optimizer or "optimizer" in self._overrides.params:
             kind = "compiled" if choice.compiles_optimizer else "fused"
             self._reporter.warn("check-partial", f"the {kind} optimizer's updates were not checked")
+
+    def enter(self) -> None:
+        """Makes this the backend of the script's compiled steps."""
+        self._steps.backend = self._variant
         self._steps.replays_graphs = self._uses_cuda_graphs
         # The snippet marks steps too. Code that runs as written decides that for itself.
-        self._steps.marks_steps = self._uses_cuda_graphs and choice.name != AS_WRITTEN
+        self._steps.marks_steps = self._uses_cuda_graphs and self.choice.name != AS_WRITTEN
+
+    def leave(self) -> None:
+        """Makes every step an eager one."""
+        self._steps.backend, self._steps.before_step = EAGER, None
+        self._steps.replays_graphs = self._steps.marks_steps = False
+        self._steps.switch(compiled=False)
 
     def compile_and_check(self, trains: bool) -> Steps[bool]:
         """Runs the backend until it stops compiling. False if its results are wrong on any rank.
@@ -80,29 +88,42 @@ class LiveBackend:
         self._first_s = self._compile_s = first.time().us / 1e6
         self.save()
         if self._steps.ranks.any(was_finite and not self._weights_are_finite()):
+            self.has_ruined_weights = True
             check = Check(Outcome.FAILED, _NOT_FINITE)
         else:
             check = yield from self._check(capture, trains)
         if not self._passes(check):
             return False
         self._reporter.update(phase="compiling")
-        # CUDA graphs warm up on one step, record on the next, and only then replay.
-        needed, quiet, recompiled = (2 if self._uses_cuda_graphs else 1), 0, False
-        for _ in range(_MOST_WARM_UP_STEPS):
-            graphs = self._graphs()
-            step, latest = yield from self._compiled_step()
-            if step.compiles:
-                self._compile_s += step.time().us / 1e6
-            if self._steps.ranks.any(self._graphs() > graphs):
-                capture, recompiled = latest, True
-            quiet = 0 if self._steps.ranks.any(step.compiles) else quiet + 1
-            if quiet == needed:
-                break
+        compile_s, recompiled = yield from self._warm_up()
+        self._compile_s += compile_s
         self.save()
         if self._steps.ranks.any(self.is_stale):
             return False
         # Inputs of another shape have given a new graph, which is the one that will be timed.
-        return not recompiled or self._passes((yield from self._check(capture, trains)))
+        return not recompiled or self._passes((yield from self._check(recompiled, trains)))
+
+    def compile_again(self) -> Steps[None]:
+        """Brings its graphs back after Dynamo was reset. What was saved of compiling stays."""
+        yield from self._compiled_step()
+        yield from self._warm_up()
+
+    def _warm_up(self) -> Steps[tuple[float, CallCapture | None]]:
+        """The time of the steps that compiled, and the calls of the last that gave a new graph."""
+        # CUDA graphs warm up on one step, record on the next, and only then replay.
+        needed = 2 if self._uses_cuda_graphs else 1
+        quiet, compile_s, recompiled = 0, 0.0, None
+        for _ in range(_MOST_WARM_UP_STEPS):
+            graphs = self._graphs()
+            step, capture = yield from self._compiled_step()
+            if step.compiles:
+                compile_s += step.time().us / 1e6
+            if self._steps.ranks.any(self._graphs() > graphs):
+                recompiled = capture
+            quiet = 0 if self._steps.ranks.any(step.compiles) else quiet + 1
+            if quiet == needed:
+                break
+        return compile_s, recompiled
 
     def save(self, later_compile_s: float = 0.0) -> None:
         if self.is_stale:
@@ -118,13 +139,13 @@ class LiveBackend:
             compilation = self._recorder.with_compile_events(compilation)
         for notice in (*self._steps.backend.notices, *dynamo.baseline_notices()):
             self._reporter.warn(notice.code, notice.message)
-        if dynamo.uses_cuda_graphs(self._choice) and not self._on_gpu:
+        if dynamo.uses_cuda_graphs(self.choice) and not self._on_gpu:
             self._reporter.warn("cudagraph-skipped", "CUDA graphs need a GPU, so none were used")
-        self._folder.compilation.write(compilation)
+        self.folder.compilation.write(compilation)
 
     @property
     def _uses_cuda_graphs(self) -> bool:
-        return self._on_gpu and dynamo.uses_cuda_graphs(self._choice)
+        return self._on_gpu and dynamo.uses_cuda_graphs(self.choice)
 
     def _compiled_step(self) -> Steps[tuple[RanStep, CallCapture]]:
         self._steps.switch(compiled=True)
@@ -147,7 +168,7 @@ class LiveBackend:
             trains,
             lambda notice: self._reporter.warn(notice.code, notice.message),
             self._overrides.lower_precision,
-            self._choice.is_frozen,
+            self.choice.is_frozen,
         )
         with self._recorder.compile_log.ignoring():
             check = replayer.check(list(capture.calls.values()))
@@ -166,11 +187,11 @@ class LiveBackend:
         self._steps.backend = EAGER
         self._steps.switch(self._steps.compiled)
         reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
-        self._folder.check.write(Check(Outcome.FAILED, reason, frozen=True))
+        self.folder.check.write(Check(Outcome.FAILED, reason, frozen=True))
 
     def _passes(self, check: Check) -> bool:
         if not self.is_stale:
-            self._folder.check.write(check)
+            self.folder.check.write(check)
         return not self._steps.ranks.any(self.is_stale or check.outcome is Outcome.FAILED)
 
     def _graphs(self) -> int:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from compiletui.profiling.capture import failures, sources
 from compiletui.profiling.capture.process import assignment, family, processes
 from compiletui.profiling.records import codec
-from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 
@@ -50,8 +50,15 @@ class Reporter:
                 self._is_saved = False
 
     def warn(self, code: str, message: str) -> None:
-        if (notice := Notice(code, message)) not in self.report.warnings:
-            self.update(warnings=(*self.report.warnings, notice))
+        """The warning is for the side whose turn it is."""
+        notice, report = Notice(code, message), self.report
+        earlier = report.warnings.get(report.cell, ())
+        if notice not in earlier:
+            self.update(warnings=report.warnings | {report.cell: (*earlier, notice)})
+
+    def finish_side(self, status: Status = Status.OK, error: str | None = None) -> None:
+        side = FinishedSide(self.report.cell, status, error)
+        self.update(finished=(*self.report.finished, side))
 
     def optional(self, code: str) -> contextlib.AbstractContextManager[None]:
         """Turns a failure inside it into a warning, so that the measurement goes on."""

@@ -17,7 +17,7 @@ from compiletui.profiling.capture.supervise.command.command import RunningComman
 from compiletui.profiling.capture.tasks import table
 from compiletui.profiling.masking import known
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder
-from compiletui.profiling.records.launch import LaunchFolder, Order
+from compiletui.profiling.records.launch import LaunchFolder, Order, OrderedSide
 from compiletui.profiling.records.layout import RunFolder
 
 
@@ -72,11 +72,10 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     shutil.rmtree(folder.path, ignore_errors=True)  # An earlier job of this folder made it.
     folder.path.mkdir(parents=True)
     cell, timeout_s = order.cell, order.plan.settings.timeout_s
-    measuring = Order(cell.id, cell.backend, None, order.cache, order.plan.script.step_at)
+    side = OrderedSide(cell.id, cell.backend, cell.changed_params)
+    measuring = Order((side,), None, order.cache, order.plan.script.step_at)
     on_layer, stop = job.invocation.layer is not None, keeper.StopRequest()
-    folder.order.write(
-        replace(measuring, changed_params=cell.changed_params, job=name, on_layer=on_layer)
-    )
+    folder.order.write(replace(measuring, job=name, on_layer=on_layer))
     job.say("running the script up to its step")
     with locking.open_lock(folder.run.lock) as lock:
         # The script's processes end themselves once nobody holds this lock.

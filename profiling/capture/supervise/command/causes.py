@@ -5,11 +5,8 @@ import re
 from compiletui.nouns import counted
 from compiletui.profiling.capture.process.exits import describe_exit, exit_message
 from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
-from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.records.launch import STEPS_FOR_A_SIDE, LaunchFolder, ProcessReport
 from compiletui.profiling.scratch import escapes
-
-_STEPS_NEEDED = 60
-"""Roughly how many steps it takes to warm up, time, profile and label both sides."""
 
 _LOST_A_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|Dist\w*Error|ChildFailedError|SignalException"
@@ -66,7 +63,7 @@ def interruption(result: LaunchResult, launch: LaunchFolder, timeout_s: float) -
 
 
 def _too_soon(steps: int) -> str:
-    needed = max(_STEPS_NEEDED, 2 * steps if steps >= _STEPS_NEEDED else 0)
+    needed = max(STEPS_FOR_A_SIDE, 2 * steps if steps >= STEPS_FOR_A_SIDE else 0)
     return f"the script ended too soon, after {counted(steps, 'step')}; it needs about {needed}"
 
 

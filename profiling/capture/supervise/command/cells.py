@@ -1,6 +1,7 @@
 """Keeping a recording's plan and the states of its cells up to date."""
 
 import contextlib
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -81,6 +82,14 @@ class RecordedCells:
         self.script, self.plan = script, replace(self.plan, script=script)
         self._folder.plan.write(self.plan)
 
+    def clear(self, cell: CellPlan) -> None:
+        """Queues the cell again, without what an earlier launch may have left of it."""
+        shutil.rmtree(self.folder(cell).path, ignore_errors=True)
+        self._write(cell, CellState())
+
+    def with_id(self, cell_id: str) -> CellPlan:
+        return next(cell for cell in self.plan.cells if cell.id == cell_id)
+
     def enter(self, cell: CellPlan, phase: str) -> None:
         state, now = self.state(cell), time.time()
         if state.phase != phase:
@@ -107,6 +116,10 @@ class RecordedCells:
             warnings=tuple(warnings),
         )
         self._write(cell, state)
+
+    def finish_the_rest(self, status: Status, error: str) -> None:
+        for cell in self.unfinished():
+            self.finish(cell, status, error)
 
     def clear_backends_of(self, error: str) -> None:
         """Eager alone has failed with `error`, so the same error elsewhere is not the backend's."""

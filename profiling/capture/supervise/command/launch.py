@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -11,7 +12,8 @@ from compiletui.profiling import nofollow
 from compiletui.profiling.capture.process import family
 from compiletui.profiling.capture.supervise.command import disks
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
-from compiletui.profiling.records.launch import LaunchFolder, ProcessReport
+from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.records.state import Status
 
@@ -59,6 +61,24 @@ class LaunchResult:
         by_rank = {each.rank: each for each in sorted(claimed, key=lambda each: each.steps)}
         return sorted(by_rank.values(), key=lambda report: report.rank or 0)
 
+    @property
+    def cell(self) -> str | None:
+        """The side whose turn it is. Ranks change sides together."""
+        return next((rank.cell for rank in self.ranks if rank.cell), None)
+
+    @property
+    def finished(self) -> list[FinishedSide]:
+        """The sides that every rank is done with. Of several outcomes, an error counts."""
+        ranks, outcomes = self.ranks, defaultdict(list)
+        for side in (side for rank in ranks for side in rank.finished):
+            outcomes[side.cell].append(side)
+        complete = (sides for sides in outcomes.values() if len(sides) == ranks[0].ranks)
+        return [min(sides, key=lambda side: side.error is None) for sides in complete]
+
+    def warnings_of(self, cell: str) -> list[Notice]:
+        notices = (notice for rank in self.ranks for notice in rank.warnings.get(cell, ()))
+        return list(dict.fromkeys(notices))
+
 
 def watch(
     command: RunningCommand,
@@ -67,13 +87,16 @@ def watch(
     cancelled: Callable[[], bool],
     on_progress: Callable[[LaunchResult], None],
 ) -> LaunchResult:
-    """Returns once the command can be killed."""
+    """Returns once the command can be killed. Each side's turn has `timeout_s` to itself."""
     result, began = LaunchResult(), time.monotonic()
-    next_look, rank_ended = began + _LOOK_AROUND_S, None
+    next_look, rank_ended, turn = began + _LOOK_AROUND_S, None, None
     while True:
         result.exit_code, now = command.exit_code, time.monotonic()
         _refresh(result, launch)
         on_progress(result)
+        if turn and result.cell != turn:
+            began = now
+        turn = result.cell
         if _has_given_all(result):
             result.ending = Ending.STOPPED
             break

@@ -1,6 +1,6 @@
-"""The supervisor: it runs the command once for each backend, and records how each cell ended.
+"""The supervisor: it runs the command until every cell has ended.
 
-Each backend gets a run of its own, so that one that breaks the script costs only its own cell.
+One launch measures all the backends. Another follows only if that one was cut short.
 """
 
 import contextlib
@@ -18,37 +18,29 @@ from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.capture.process.exits import exit_message
 from compiletui.profiling.capture.supervise import caches, keeper
-from compiletui.profiling.capture.supervise.command import causes, disks, launch
+from compiletui.profiling.capture.supervise.command import causes, conclusion, disks, launch
 from compiletui.profiling.capture.supervise.command.cells import RecordedCells
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
-from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
+from compiletui.profiling.capture.supervise.command.launch import LaunchResult
 from compiletui.profiling.capture.supervise.command.output_spans import noting_span
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
-from compiletui.profiling.records.launch import Invocation, LaunchFolder, Order, ProcessReport
+from compiletui.profiling.records.launch import (
+    Invocation,
+    LaunchFolder,
+    Order,
+    OrderedSide,
+    ProcessReport,
+)
 from compiletui.profiling.records.layout import RunFolder
-from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import choosing
 
-_STATUS = {Ending.TIMEOUT: Status.TIMEOUT, Ending.CANCELLED: Status.CANCELLED}
 _NOT_IN_PLACE = (
     "it traces one fixed input with no guards, which is unsafe on a script's changing batches; "
     "give the model to `compiletui run` instead"
 )
-_EAGER_WARNINGS = {"own-profiler", "no-profile", "no-labels", "gpu-shared", "throttled"}
-"""The warnings of a launch that concern its eager side too."""
-
-
-def _may_be_the_backend(status: Status, result: LaunchResult) -> bool:
-    """If it may, the other cells deserve a run of their own."""
-    if result.full_disk:
-        return False
-    if status is Status.TIMEOUT:
-        return bool(result.ranks) and all(rank.in_backend for rank in result.ranks)
-    used = any(rank.used_backend for rank in result.ranks)
-    return status is Status.UNAVAILABLE or (used and status is not Status.CANCELLED)
 
 
 def _works_in_place(backend: str) -> bool:
@@ -73,15 +65,19 @@ class Supervisor:
         self._folder, self._invocation, self._cache = folder, invocation, cache
         self._cells = RecordedCells(folder)
         self._stop = keeper.StopRequest()
+        self._alone: set[str] = set()
+        """The cells that are to have a launch of their own."""
 
     def lead(self) -> None:
         shutil.rmtree(self._folder.launches, ignore_errors=True)
         try:
             self._measure_all()
         except CompiletuiError as error:
-            self._finish_the_rest(Status.FAILED, str(error))
+            self._cells.finish_the_rest(Status.FAILED, str(error))
         except OSError as error:
-            self._finish_the_rest(Status.FAILED, disks.describe_error(error, self._folder.path))
+            self._cells.finish_the_rest(
+                Status.FAILED, disks.describe_error(error, self._folder.path)
+            )
         shutil.rmtree(self._folder.launches, ignore_errors=True)
 
     def _measure_all(self) -> None:
@@ -90,14 +86,15 @@ class Supervisor:
             self._take_an_overlay()
         os.chdir(self._cells.plan.directory)
         with caches.in_use(self._cache) as use:
-            while cells := self._cells.unfinished():
+            for cell in self._cells.unfinished():
+                if not _works_in_place(cell.backend):
+                    self._cells.finish(cell, Status.UNAVAILABLE, _NOT_IN_PLACE)
+            while self._cells.unfinished():
                 if self._cancelled():
-                    self._finish_the_rest(Status.CANCELLED, "cancelled before it began")
+                    self._cells.finish_the_rest(Status.CANCELLED, "cancelled before it began")
                     break
-                if not _works_in_place(cells[0].backend):
-                    self._cells.finish(cells[0], Status.UNAVAILABLE, _NOT_IN_PLACE)
-                    continue
-                result = self._measure(cells[0], LaunchFolder.of(self._folder, next(numbers)))
+                folder = LaunchFolder.of(self._folder, next(numbers))
+                result = self._measure(self._sides_to_launch(), folder)
                 if any(rank.phase in ("checking", "compiling") for rank in result.ranks):
                     use.repair()
 
@@ -127,38 +124,36 @@ class Supervisor:
                         folder.report(host, os.getpid()).write(report)
                 time.sleep(launch.POLL_S)
 
-    def _measure(self, cell: CellPlan, folder: LaunchFolder) -> LaunchResult:
+    def _sides_to_launch(self) -> list[CellPlan]:
+        """The next unfinished cell, and all that can take turns with it in one process."""
+        first, *others = self._cells.unfinished()
+        settings = self._cells.plan.settings
+
+        def can_share(cell: CellPlan) -> bool:
+            if cell.backend == EAGER or cell.id in self._alone:
+                return False
+            # Freezing is a setting of the whole process.
+            return not BackendSpec.parse(cell.backend).is_frozen
+
+        if not settings.sides_share_a_launch or settings.cold or not can_share(first):
+            return [first]
+        return [first, *filter(can_share, others)]
+
+    def _measure(self, sides: list[CellPlan], folder: LaunchFolder) -> LaunchResult:
         cells, settings = self._cells, self._cells.plan.settings
-        with_eager = not cells.state(cells.eager).status.finished
-        running = [cell, cells.eager] if with_eager and cell != cells.eager else [cell]
-        for each in running:
-            # An earlier launch may have left part of the eager cell.
-            shutil.rmtree(cells.folder(each).path, ignore_errors=True)
-            cells.enter(each, "starting")
-        chooses = cells.script.chooses_backend and cell == cells.plan.cells[1]
+        eager = [] if cells.state(cells.eager).status.finished else [cells.eager]
+        launched = [*sides, *(cell for cell in eager if cell not in sides)]
+        for cell in launched:
+            cells.clear(cell)
+        for cell in (sides[0], *eager):
+            cells.enter(cell, "starting")
         folder.path.mkdir(parents=True)
-        folder.order.write(
-            Order(
-                cell.id,
-                backend=None if chooses else cell.backend,
-                eager_cell=cells.eager.id if with_eager else None,
-                cache=str(self._cache),
-                cold=settings.cold,
-                step_at=cells.script.step_at,
-                timing_s=settings.timing_s,
-                changed_params=cell.changed_params,
-                on_layer=self._invocation.layer is not None,
-            )
-        )
+        folder.order.write(self._order(sides, with_eager=bool(eager)))
 
         def on_progress(result: LaunchResult) -> None:
-            for first in result.ranks[:1]:
-                if first.found and first.rank == 0:
-                    cells.complete_plan(first.found, first.ranks, cell.id)
-                    for each in running:
-                        cells.enter(each, first.phase)
+            self._note_progress(result, launched)
 
-        folders = [cells.folder(each) for each in running]
+        folders = [cells.folder(cell) for cell in launched]
         with disks.reserve(folder.path), noting_span(self._folder.output, folders):
             with self._start(folder) as command:
                 result = launch.watch(
@@ -169,10 +164,47 @@ class Supervisor:
             result.output_tail, result.discarded = command.output_tail, command.discarded
         on_progress(result)
         if result.discarded.static_programs and causes.failure(result) and self._take_an_overlay():
-            return result  # The cell is unfinished, so the command runs again.
+            return result  # The cells are unfinished, so the command runs again.
         cells.note_discarded(result.discarded)
-        self._conclude(next(c for c in cells.plan.cells if c.id == cell.id), result, folder)
+        running = cells.with_id(result.cell or sides[0].id)
+        if conclusion.conclude(cells, running, result, folder):
+            self._alone.add(running.id)
+        for cell in cells.unfinished():
+            if cell.id in (side.id for side in sides):
+                cells.clear(cell)
         return result
+
+    def _order(self, sides: list[CellPlan], with_eager: bool) -> Order:
+        cells, settings = self._cells, self._cells.plan.settings
+
+        def ordered(cell: CellPlan) -> OrderedSide:
+            chooses = cells.script.chooses_backend and cell == cells.plan.cells[1]
+            return OrderedSide(cell.id, None if chooses else cell.backend, cell.changed_params)
+
+        return Order(
+            tuple(map(ordered, sides)),
+            eager_cell=cells.eager.id if with_eager else None,
+            cache=str(self._cache),
+            cold=settings.cold,
+            step_at=cells.script.step_at,
+            timing_s=settings.timing_s,
+            on_layer=self._invocation.layer is not None,
+        )
+
+    def _note_progress(self, result: LaunchResult, launched: list[CellPlan]) -> None:
+        cells, first = self._cells, next(iter(result.ranks), None)
+        if first is None or first.found is None or first.rank != 0:
+            return
+        cells.complete_plan(first.found, first.ranks, launched[0].id)
+        conclusion.note_finished(cells, result)
+        for cell in launched:
+            state = cells.state(cell)
+            if state.status.finished:
+                continue
+            if cell.id in (first.cell, cells.eager.id):
+                cells.enter(cell, first.phase)
+            elif state.status is Status.RUNNING:
+                cells.enter(cell, "waiting")
 
     def _take_an_overlay(self) -> bool:
         """Moves the next launches to a layer that holds statically linked programs, if any does."""
@@ -186,41 +218,6 @@ class Supervisor:
     def _start(self, folder: LaunchFolder) -> RunningCommand:
         output, cold = self._folder.output, self._cells.plan.settings.cold
         return RunningCommand(self._invocation, folder, {}, output, self._cache, cold)
-
-    def _conclude(self, cell: CellPlan, result: LaunchResult, folder: LaunchFolder) -> None:
-        """Gives a status to this launch's cell, and to every other whose fate it has shown."""
-        cells, ranks = self._cells, result.ranks
-        warnings = list(dict.fromkeys(notice for rank in ranks for notice in rank.warnings))
-        status, error = self._outcome(result, folder)
-        ended_early = result.ending is Ending.EXITED and not causes.failure(result)
-        if error and ended_early and cells.folder(cell).timing.path.exists():
-            if not cells.folder(cell).labels.path.exists():
-                warnings.append(Notice("no-profile", f"the profile is incomplete: {error}"))
-            status, error = Status.OK, None
-        eager_done = status is Status.OK or (ranks and all(rank.eager_done for rank in ranks))
-        if eager_done and not cells.state(cells.eager).status.finished:
-            shared = [notice for notice in warnings if notice.code in _EAGER_WARNINGS]
-            cells.finish(cells.eager, Status.OK, warnings=shared)
-        out_of_memory = any(report.out_of_memory for report in result.reports)
-        cells.finish(cell, status, error, warnings, out_of_memory)
-        if error and cell.backend == EAGER:
-            cells.clear_backends_of(error)
-        if error and (ended_early or not _may_be_the_backend(status, result)):
-            self._finish_the_rest(status, error)
-
-    def _outcome(self, result: LaunchResult, folder: LaunchFolder) -> tuple[Status, str | None]:
-        ranks = result.ranks
-        if ranks and sum(rank.status is Status.OK for rank in ranks) == ranks[0].ranks:
-            return Status.OK, None
-        if failure := causes.failure(result):
-            unavailable = any(rank.status is Status.UNAVAILABLE for rank in ranks)
-            return Status.UNAVAILABLE if unavailable else Status.FAILED, failure
-        why = causes.interruption(result, folder, self._cells.plan.settings.timeout_s)
-        return _STATUS.get(result.ending, Status.FAILED), why
-
-    def _finish_the_rest(self, status: Status, error: str) -> None:
-        for cell in self._cells.unfinished():
-            self._cells.finish(cell, status, error)
 
     def _cancelled(self) -> bool:
         return self._stop.received or self._folder.cancel.exists()
