@@ -15,11 +15,13 @@ OF_THE_STANDARD_LIBRARY = {
     "_getframe",
     "_current_frames",
 }
+OF_MLFLOW = {"_active_experiment_id"}
 LOOKS_UP_A_NAME = {"getattr", "setattr", "hasattr", "object"}
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in OF_THE_STANDARD_LIBRARY
+    is_of_another_library = name in OF_THE_STANDARD_LIBRARY | OF_MLFLOW
+    return name.startswith("_") and not name.endswith("__") and not is_of_another_library
 
 
 def private_names(source):

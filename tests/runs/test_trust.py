@@ -4,13 +4,16 @@ import io
 import os
 import shutil
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import compiletui
 from compiletui import consent
 from compiletui.errors import InputError
+from compiletui.folders import cache_folder
 from compiletui.profiling import nofollow
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.plan import RecordedScript
@@ -24,8 +27,10 @@ from tests.tui.driving import using
 
 
 @pytest.fixture
-def marker(tmp_path):
-    return tmp_path / "it-ran"
+def marker():
+    """It lies in the cache, where a command's write is not thrown away with its scratch layer."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=cache_folder())) / "it-ran"
 
 
 @pytest.fixture
