@@ -49,9 +49,14 @@ def caches(environment: Mapping[str, str], directory: Path) -> list[Path]:
     return [each for each in found if not any(path.is_relative_to(each) for path in precious)]
 
 
-def profiler_folders() -> list[Path]:
+def is_under_ncu() -> bool:
+    return "NV_COMPUTE_PROFILER_PERFWORKS_DIR" in os.environ
+
+
+def ncu_folders() -> list[Path]:
     """Under Nsight Compute, every process reports to it through named pipes in one of these."""
-    return list(Path(tempfile.gettempdir()).resolve().glob("NVIDIA-treetracker-*"))
+    temporary = Path(tempfile.gettempdir()).resolve()
+    return list(temporary.glob("NVIDIA-treetracker-*")) if is_under_ncu() else []
 
 
 def channels(command: Sequence[str], directory: Path) -> list[Path]:

@@ -70,7 +70,7 @@ class ScratchLayer:
         """
         is_preloaded = self.kind is LayerKind.LIBRARY
         folders = [*kept.DEVICES, self.temporary, *(path.resolve() for path in shared)]
-        folders += kept.profiler_folders()
+        folders += kept.ncu_folders()
         if is_preloaded:
             folders.append(self.path)
         settings = {
@@ -118,7 +118,7 @@ class ScratchLayer:
         # Were it sparse, a full disk would crash whichever process touched it next.
         (self.path / "state").write_bytes(bytes(library.STATE_BYTES))
         link = self.path / "library.so"
-        link.symlink_to(library.built(self._cache))
+        link.symlink_to(library.built(self._cache, kept.is_under_ncu()))
         return link
 
 

@@ -22,25 +22,29 @@ FLAGS = (
 )
 
 
-def built(cache: Path) -> Path:
-    """The library's file in the cache. Raises if it cannot be built."""
-    digest = hashlib.sha256(repr((FLAGS, platform.machine(), platform.libc_ver())).encode())
+def built(cache: Path, under_ncu: bool = False) -> Path:
+    """The library's file in the cache. Raises if it cannot be built.
+
+    Nsight Compute crashes unless its own `dlopen` comes first, so under it ours is left out.
+    """
+    flags = (*FLAGS, "-DLEAVE_DLOPEN") if under_ncu else FLAGS
+    digest = hashlib.sha256(repr((flags, platform.machine(), platform.libc_ver())).encode())
     for source in sorted(SOURCES.glob("*.[ch]")):
         digest.update(source.read_bytes())
     library = cache / "scratch" / f"{digest.hexdigest()[:16]}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            _compile(Path(folder, library.name)).replace(library)
+            _compile(Path(folder, library.name), flags).replace(library)
     return library
 
 
-def _compile(output: Path) -> Path:
+def _compile(output: Path, flags: tuple[str, ...]) -> Path:
     names = (os.environ.get("CC", "cc"), "gcc", "clang")
     compiler = next(filter(None, map(shutil.which, names)), None)
     if compiler is None:
         raise CompiletuiError("there is no C compiler to build it with")
-    command = [compiler, *FLAGS, "-o", str(output), *map(str, SOURCES.glob("*.c")), "-ldl"]
+    command = [compiler, *flags, "-o", str(output), *map(str, SOURCES.glob("*.c")), "-ldl"]
     ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if ended.returncode:
         lines = ended.stderr.splitlines() or ["it printed nothing"]

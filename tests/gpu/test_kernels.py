@@ -1,7 +1,10 @@
 """Single kernels on a real GPU. Their tensors are far larger than its L2 cache."""
 
+import sys
+
 import pytest
 
+import compiletui
 from compiletui import consent
 from compiletui.profiling.analysis.kernels import bottleneck
 from compiletui.profiling.capture.device import ncu
@@ -19,6 +22,16 @@ def step(x, y, rows):
 def workload(device):
     x, y = torch.randn(2**26, device=device), torch.randn(2**14, 2**12, device=device)
     return step, (x, y, torch.randperm(2**14, device=device))
+"""
+SCRIPT = """
+class Wave(nn.Module):
+    def forward(self, x):
+        return x.sin() * 2
+
+model, x = Wave(), torch.randn(2**26, device="cuda")
+open("written", "w").close()
+for _ in range(100_000):
+    model(x)
 """
 KERNELS = pytest.mark.parametrize(
     ("backend", "name"),
@@ -67,3 +80,13 @@ def test_ncu_agrees_with_the_profile(find, backend, name):
 def test_a_reproducer_agrees_with_the_profile(find, backend, name):
     kernel = find(backend, name)
     assert kernel.reproduce().median_us == pytest.approx(kernel.profiled_us, rel=0.15)
+
+
+def test_ncu_counts_a_scripts_kernel_on_the_scratch_layer(tmp_path, monkeypatch):
+    if ncu.find() is None:
+        pytest.skip(ncu.NOT_FOUND)
+    monkeypatch.chdir(tmp_path)
+    write_file(tmp_path / "infer.py", SCRIPT)
+    results = compiletui.record([sys.executable, "infer.py"], backends="inductor")
+    assert "Memory-bound" in compiletui.inspect(results, "triton_poi").view()["limit"].iloc[0]
+    assert [path.name for path in tmp_path.iterdir()] == ["infer.py"]

@@ -153,6 +153,10 @@ def on_script(
 ) -> Steps[None]:
     """Every rank runs the job, so that they stay in step. Only rank 0's result counts."""
     _require_same_machine(job.order)
+    if steps.device.type != torch.device(job.order.cell.device).type:
+        raise UsageError(
+            f"this cell ran on {job.order.cell.device}, and the script now uses {steps.device}"
+        )
     cell = RebuiltScript(job, steps, watcher, prepare)
     result = yield from table.function_of(name)(job, cell)
     if cell.rank == 0:

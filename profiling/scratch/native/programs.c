@@ -233,6 +233,7 @@ REPLACE(int, posix_spawn_file_actions_destroy, (void *actions)) {
     return NEXT(posix_spawn_file_actions_destroy)(actions);
 }
 
+#ifndef LEAVE_DLOPEN
 static __attribute__((noinline)) const char *library_path(const char *name) {
     static __thread char room[PATH_MAX];
     /* The loader searches for a bare name, and expands $ORIGIN. */
@@ -248,3 +249,4 @@ static __attribute__((noinline)) const char *library_path(const char *name) {
 REPLACE(void *, dlopen, (const char *name, int flags)) {
     return NEXT(dlopen)(library_path(name), flags);
 }
+#endif
