@@ -40,14 +40,18 @@ class ScratchLayer:
         self.kind, self._cache, self._given = kind, cache, list(given)
         remove_abandoned()
         try:
-            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent_folder()))
-            # The lock gets its name once it is held, so nobody takes this layer for abandoned.
-            self._lock = locking.open_lock(self.path / f"{_LOCK}.new")
-            locking.lock(self._lock)
-            Path(self._lock.name).rename(self.path / _LOCK)
-            self.temporary = self.path / "temporary"
-            """For files of our own that the command writes. Those writes go through."""
-            self.temporary.mkdir()
+            with contextlib.ExitStack() as stack:
+                self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent_folder()))
+                unnamed = self.path / f"{_LOCK}.new"
+                stack.callback(shutil.rmtree, self.path, ignore_errors=True)
+                self._lock = stack.enter_context(locking.open_lock(unnamed))
+                # The lock gets its name once it is held, so nobody takes this layer for abandoned.
+                locking.lock(self._lock)
+                unnamed.rename(self.path / _LOCK)
+                self.temporary = self.path / "temporary"
+                """For files of our own that the command writes. Those writes go through."""
+                self.temporary.mkdir()
+                stack.pop_all()
         except OSError as error:
             raise InputError(
                 f"cannot make a scratch layer in {parent_folder()}: {error.strerror}; "
@@ -112,7 +116,7 @@ class ScratchLayer:
                 f"LD_PRELOAD cannot name {self.path.parent}; "
                 f"set {FOLDER_VARIABLE} to a folder whose path has no space or colon"
             )
-        for name in ("origins", "filled", "modes"):
+        for name in ("origins", "filled", "modes", "copies"):
             (self.path / name).mkdir()
         (self.path / "kept").write_bytes(b"".join(bytes(path) + b"\0" for path in kept_folders))
         # Were it sparse, a full disk would crash whichever process touched it next.

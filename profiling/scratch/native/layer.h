@@ -54,7 +54,7 @@ struct state {
     bool is_started;
     dev_t device;
     char kept[1 << 15]; /* The folders whose writes go through, each ending in a zero byte. */
-    _Atomic uint8_t changed_names[NAME_BITS / 8]; /* A Bloom filter of last path components. */
+    _Atomic uint8_t changed_names[NAME_BITS / 8]; /* A Bloom filter of names, and of inodes. */
 };
 
 enum where {
@@ -166,6 +166,8 @@ long resolve(int folder, const char *path, int how, struct place *place);
 long resolve_existing(int folder, const char *path, int how, struct place *place);
 long resolve_descriptor(int descriptor, int how, struct place *place);
 void mark_changed(const char *path);
+void mark_stand_in(ino_t inode);
+bool may_stand_in(const struct stat *status);
 bool is_unchanged(int folder, const char *path);
 void forget_working_folder(void);
 void own_the_cache(void);

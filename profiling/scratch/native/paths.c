@@ -241,16 +241,26 @@ static uint64_t bit_of(const char *name, size_t length) {
     return (hash(name, length, 0) >> 32) % NAME_BITS;
 }
 
+static void set_bit(uint64_t bit) { state->changed_names[bit / 8] |= 1 << bit % 8; }
+
+static bool has_bit(uint64_t bit) { return state->changed_names[bit / 8] & 1 << bit % 8; }
+
 void mark_changed(const char *path) {
     const char *name = strrchr(path, '/') + 1;
-    uint64_t bit = bit_of(name, strlen(name));
-    state->changed_names[bit / 8] |= 1 << bit % 8;
+    set_bit(bit_of(name, strlen(name)));
+}
+
+/* Shadows and copies are marked by inode, so that `fstat` of any other file needs no look-up. */
+void mark_stand_in(ino_t inode) { set_bit(bit_of((const char *)&inode, sizeof inode)); }
+
+bool may_stand_in(const struct stat *status) {
+    return status->st_dev == state->device &&
+           has_bit(bit_of((const char *)&status->st_ino, sizeof status->st_ino));
 }
 
 static bool is_unchanged_name(const char *name, size_t length) {
     if (!length || (name[0] == '.' && length <= 2 && name[length - 1] == '.')) return false;
-    uint64_t bit = bit_of(name, length);
-    return !(state->changed_names[bit / 8] & 1 << bit % 8);
+    return !has_bit(bit_of(name, length));
 }
 
 void forget_working_folder(void) { working_folder_epoch++; }

@@ -17,14 +17,16 @@ static bool is_descriptor(const char *path, int flags) {
     return flags & AT_EMPTY_PATH && (!path || !*path);
 }
 
-/* A shadow passes for its origin, since `rm -r`, `find` and git check that a folder stays itself. */
+/* A shadow or a copy passes for the user's own: `rm -r` and git check that a file stays itself. */
 SLOW void disguise(struct stat *status) {
-    char path[PATH_MAX];
+    char path[PATH_MAX], record[PATH_MAX];
     struct stat other;
     ino_t shadow = status->st_ino;
-    if (!origin_of(shadow, path) || real_lstat(path, &other) < 0) return;
+    record_path(record, S_ISDIR(status->st_mode) ? "origins" : "copies", shadow);
+    if (read_link(record, path) < 0 || real_lstat(path, &other) < 0) return;
     status->st_dev = other.st_dev;
     status->st_ino = other.st_ino;
+    if (!S_ISDIR(status->st_mode)) return;
     status->st_nlink = 1; /* As on file systems that do not count subfolders. */
     record_path(path, "modes", shadow);
     real_lstat(path, &other);
@@ -33,22 +35,18 @@ SLOW void disguise(struct stat *status) {
     status->st_gid = other.st_gid;
 }
 
-static bool may_be_shadow(const struct stat *status) {
-    return S_ISDIR(status->st_mode) && status->st_dev == state->device;
-}
-
 SLOW long stat_by_walking(int folder, const char *path, struct stat *status, int flags) {
     struct place place;
     TRY(resolve_existing(folder, path, how_of(path, flags), &place));
     *status = place.status;
-    if (may_be_shadow(status)) disguise(status);
+    if (may_stand_in(status)) disguise(status);
     return 0;
 }
 
 long layer_stat(int folder, const char *path, struct stat *status, int flags) {
     if (is_descriptor(path, flags)) {
         TRY(real(newfstatat, folder, "", status, flags));
-        if (may_be_shadow(status)) disguise(status);
+        if (may_stand_in(status)) disguise(status);
         return 0;
     }
     if (is_unchanged(folder, path)) {
@@ -83,7 +81,7 @@ long layer_statx(int folder, const char *path, int flags, unsigned mask, struct 
         .st_uid = status->stx_uid,
         .st_gid = status->stx_gid,
     };
-    if (!may_be_shadow(&shown)) return 0;
+    if (!may_stand_in(&shown)) return 0;
     disguise(&shown);
     status->stx_dev_major = major(shown.st_dev);
     status->stx_dev_minor = minor(shown.st_dev);
@@ -129,7 +127,7 @@ long layer_chdir(const char *path) {
     struct place place;
     TRY(resolve_existing(AT_FDCWD, path, FOLLOW, &place));
     /* Relative paths take the fast path only from the user's own folder. */
-    bool is_shadow = may_be_shadow(&place.status) && origin_of(place.status.st_ino, origin);
+    bool is_shadow = may_stand_in(&place.status) && origin_of(place.status.st_ino, origin);
     TRY(real(chdir, is_shadow ? origin : place.actual));
     forget_working_folder();
     return 0;

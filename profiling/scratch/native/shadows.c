@@ -6,6 +6,7 @@
  *   origins/N   a link to its origin
  *   filled/N    exists once it is filled
  *   modes/N     a folder with the mode that the command gave it. The shadow itself stays writable
+ *   copies/N    for a file, a link to the user's file that it is a copy of
  */
 #include "layer.h"
 
@@ -111,6 +112,7 @@ static long new_shadow(const char *path, const char *origin) {
     TRY(real(fchmodat, AT_FDCWD, path, 0700));
     TRY(real_lstat(path, &status));
     forget_folder(status.st_ino);
+    mark_stand_in(status.st_ino);
     record_path(record, "origins", status.st_ino);
     return real(symlinkat, origin, AT_FDCWD, record);
 }
@@ -224,7 +226,13 @@ long copy_up(struct place *place, bool with_data) {
         /* A copy of a pipe or a device would be cut off from whoever is at its other end. */
         return -EPERM;
     }
-    return publish(draft, place);
+    strcpy(target, place->actual);
+    TRY(publish(draft, place));
+    if (!S_ISREG(place->status.st_mode)) return 0;
+    mark_stand_in(place->status.st_ino);
+    record_path(draft, "copies", place->status.st_ino);
+    real(unlinkat, AT_FDCWD, draft, 0);
+    return real(symlinkat, target, AT_FDCWD, draft);
 }
 
 /* Readies the entry at `place` to be made, replaced or, with `loses_name`, taken away.

@@ -129,7 +129,14 @@ long layer_link(int from_folder, const char *from, int to_folder, const char *to
 
 /* Call it once `place` has been removed or replaced. */
 static void note_gone(const struct place *place) {
-    if (!place->exists || S_ISREG(place->status.st_mode)) return;
+    char record[PATH_MAX];
+    if (!place->exists) return;
+    if (S_ISREG(place->status.st_mode)) {
+        if (place->status.st_nlink > 1 || !may_stand_in(&place->status)) return;
+        record_path(record, "copies", place->status.st_ino);
+        real(unlinkat, AT_FDCWD, record, 0);
+        return;
+    }
     if (place->where == LAYERED && is_folder(place)) forget_folder(place->status.st_ino);
     state->epoch++;
 }

@@ -116,6 +116,12 @@ def set_time(path):
     return os.stat(path).st_mtime
 
 
+def stays_itself(path, change):
+    before = os.lstat(path)
+    change()
+    return os.path.samestat(before, os.lstat(path))
+
+
 def described(status):
     return status.st_mode, 0 if stat.S_ISDIR(status.st_mode) else status.st_size
 
@@ -149,7 +155,8 @@ def one_operation(chance, tree, native, keeps_folders):
         "rmtree": lambda: shutil.rmtree(path),
         "rename": lambda: os.rename(path, other),
         "rename from inside": lambda: rename_from_inside(path, other),
-        "link": lambda: os.link(path, other),
+        "link": lambda: stays_itself(path, lambda: os.link(path, other)) or os.path.islink(path),
+        "same": lambda: os.path.samefile(path, other),
         "symlink": lambda: os.symlink(chance.choice(NAMES), path),
         "realpath": lambda: os.path.realpath(path),
         "chmod": lambda: os.chmod(path, mode),
