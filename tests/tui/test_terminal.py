@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from compiletui.profiling.runs import recording, store
+from tests.support import until
 from tests.tui.driving import PATIENCE_S
 
 TRACE = Path(__file__).parents[1] / "trace" / "data" / "h200" / "resnet18.inductor.json.gz"
@@ -91,6 +93,25 @@ def test_it_ends_when_the_line_drops(start):
     os.close(terminal.ours)
     terminal.process.send_signal(signal.SIGHUP)
     assert terminal.process.wait(PATIENCE_S) == 128 + signal.SIGHUP
+
+
+@pytest.mark.parametrize(("number", "goes_on"), [(signal.SIGTERM, False), (signal.SIGHUP, True)])
+def test_sigterm_cancels_a_run_that_it_started_and_a_hang_up_does_not(start, number, goes_on):
+    command = ("sh", "-c", 'sleep "${SECONDS_TO_SLEEP:-0}"')
+    first = recording.start(recording.RecordRequest(command))
+    until(lambda: not first.live)
+    terminal = start("open", SECONDS_TO_SLEEP="600")
+    terminal.read_until(b"quit")
+    terminal.send(b"r")
+    terminal.read_until(b"Run it")
+    terminal.send(b"\r")
+    terminal.read_until(b"running")
+    terminal.process.send_signal(number)
+    assert terminal.finish() == 128 + number
+    (run,) = (each for each in store.saved() if each.plan.id != first.plan.id)
+    assert (run.live and not run.folder.cancel.exists()) == goes_on
+    run.cancel()
+    until(lambda: not run.live)
 
 
 def test_a_cursor_move_is_a_few_lines_and_torch_is_never_loaded(start):
