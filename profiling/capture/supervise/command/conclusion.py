@@ -32,9 +32,9 @@ def conclude(
     It returns True instead if that cell deserves a launch of its own. After other sides, a failure
     may be their doing, or the script's own at a step that the cell alone would not reach.
     """
-    ranks = result.ranks
-    if ranks and sum(rank.status is Status.OK for rank in ranks) == ranks[0].ranks:
+    if result.all_ranks_done:
         return False
+    ranks = result.ranks
     status, error = _outcome(result, launch, cells.plan.settings.timeout_s)
     ended_early = result.ending is Ending.EXITED and not causes.failure(result)
     has_ended = cells.state(running).status.finished

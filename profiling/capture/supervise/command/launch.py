@@ -62,6 +62,11 @@ class LaunchResult:
         return sorted(by_rank.values(), key=lambda report: report.rank or 0)
 
     @property
+    def all_ranks_done(self) -> bool:
+        ranks = self.ranks
+        return bool(ranks) and sum(rank.status is Status.OK for rank in ranks) == ranks[0].ranks
+
+    @property
     def cell(self) -> str | None:
         """The side whose turn it is. Ranks change sides together."""
         return next((rank.cell for rank in self.ranks if rank.cell), None)
@@ -155,10 +160,7 @@ def _refresh(result: LaunchResult, launch: LaunchFolder) -> None:
 
 
 def _has_given_all(result: LaunchResult) -> bool:
-    ranks = result.ranks
-    if any(each.parked and each.error for each in result.reports):
-        return True
-    return bool(ranks) and sum(each.status is Status.OK for each in ranks) == ranks[0].ranks
+    return result.all_ranks_done or any(each.parked and each.error for each in result.reports)
 
 
 def _a_rank_has_ended(result: LaunchResult) -> bool:

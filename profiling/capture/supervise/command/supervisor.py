@@ -37,13 +37,13 @@ from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import choosing
 
-_NOT_IN_PLACE = (
+_NOT_FOR_A_SCRIPT = (
     "it traces one fixed input with no guards, which is unsafe on a script's changing batches; "
     "give the model to `compiletui run` instead"
 )
 
 
-def _works_in_place(backend: str) -> bool:
+def _works_on_a_script(backend: str) -> bool:
     return backend in (EAGER, AS_WRITTEN) or BackendSpec.parse(backend).backend.dynamo is not None
 
 
@@ -87,8 +87,8 @@ class Supervisor:
         os.chdir(self._cells.plan.directory)
         with caches.in_use(self._cache) as use:
             for cell in self._cells.unfinished():
-                if not _works_in_place(cell.backend):
-                    self._cells.finish(cell, Status.UNAVAILABLE, _NOT_IN_PLACE)
+                if not _works_on_a_script(cell.backend):
+                    self._cells.finish(cell, Status.UNAVAILABLE, _NOT_FOR_A_SCRIPT)
             while self._cells.unfinished():
                 if self._cancelled():
                     self._cells.finish_the_rest(Status.CANCELLED, "cancelled before it began")
