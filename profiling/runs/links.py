@@ -1,10 +1,12 @@
 """The two ways to reach a runner: as a detached child, or through a cluster's launcher."""
 
 import contextlib
+import json
 import os
 import shlex
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -14,6 +16,8 @@ from typing import Any, BinaryIO
 from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.folders import cache_folder
 from compiletui.profiling import nofollow
+from compiletui.profiling.masking import command_line, known
+from compiletui.profiling.output import launcher_log
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.messages import Message
@@ -116,11 +120,13 @@ class LauncherLink:
 
     def hand_over(self, folder: RunFolder, lock: BinaryIO, variables: dict[str, str]) -> None:
         self._send(Message("sweep", str(folder.path), variables=variables))
-        # A lock cannot be passed to another machine, so a local `cat` holds it until the job's
+        # A lock cannot be passed to another machine, so a local process holds it until the job's
         # output ends. It also logs the scheduler's last messages, such as a time limit being hit.
+        secrets = {*known.secrets(), *command_line.masked(launcher_words(self._launcher))[1]}
         with nofollow.open_log(folder.log, empty=True) as log:
             detach(
-                ["cat"],
+                [sys.executable, "-P", "-m", launcher_log.__name__, str(folder.log)],
+                env={**os.environ, launcher_log.SECRETS_VARIABLE: json.dumps(sorted(secrets))},
                 stdin=self._process.stdout,
                 stdout=log,
                 stderr=log,

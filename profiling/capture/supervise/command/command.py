@@ -107,8 +107,10 @@ class RunningCommand:
 
 
 def _environment(launch: LaunchFolder, cache: Path, empty_cache: Path | None) -> dict[str, str]:
-    # A killed compile can leave broken files, which only in our own cache we may remove.
-    environment = {**_DEFAULTS, "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), **os.environ}
+    environment = {**_DEFAULTS, **os.environ}
+    if not environment.get("TORCHINDUCTOR_CACHE_DIR"):
+        # A killed compile can leave broken files, which only in our own cache we may remove.
+        environment["TORCHINDUCTOR_CACHE_DIR"] = str(cache / "inductor")
     if empty_cache:
         environment["TORCHINDUCTOR_CACHE_DIR"] = str(empty_cache / "inductor")
         environment["TRITON_CACHE_DIR"] = str(empty_cache / "triton")
