@@ -246,6 +246,14 @@ class BackendSpec:
     def with_option(self, option: str, value: Value) -> "BackendSpec":
         return replace(self, options={**self.options, option: value})
 
+    def without_option(self, option: str) -> "BackendSpec":
+        kept = {name: value for name, value in self.options.items() if name != option}
+        return replace(self, options=kept)
+
+    def with_skip(self, module: str) -> "BackendSpec":
+        """Leaves one more module uncompiled."""
+        return self.with_option("skip", _SEPARATOR.join([*self.skips, module]))
+
     def require_known(self, torch_options: Collection[str]) -> None:
         """Raises for an option that torch lacks. Does nothing if torch gave no list of them."""
         of_inductor = self.compiler_options if self.backend.dynamo == "inductor" else {}

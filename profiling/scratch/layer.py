@@ -7,12 +7,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from compiletui.errors import InputError
 from compiletui.profiling import locking
+from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.records.scratch import Discarded, LayerKind
 from compiletui.profiling.scratch import contents, escapes, kept, library
 
@@ -22,21 +22,10 @@ _PREFIX = "compiletui-layer-"
 _LOCK = "lock"
 
 
-@dataclass(frozen=True)
-class GivenFile:
-    """A file that a layer starts with, in place of the user's."""
-
-    path: Path
-    content: bytes | None
-    """None means that the file does not exist on the layer."""
-    mode: int | None = None
-    """None keeps the mode of the user's file."""
-
-
 class ScratchLayer:
     """A layer for one run of one command. Leaving the `with` block removes it."""
 
-    def __init__(self, kind: LayerKind, cache: Path, given: Iterable[GivenFile] = ()) -> None:
+    def __init__(self, kind: LayerKind, cache: Path, given: Iterable[FileEdit] = ()) -> None:
         self.kind, self._cache, self._given = kind, cache, list(given)
         remove_abandoned()
         try:
@@ -104,7 +93,7 @@ class ScratchLayer:
     def _script(self, name: str) -> list[str]:
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name(name)), str(self.path)]
 
-    def _stored(self, file: GivenFile, number: int) -> tuple[str, str | None, int | None]:
+    def _stored(self, file: FileEdit, number: int) -> tuple[str, str | None, int | None]:
         source = self.path / f"given-{number}"
         if file.content is not None:
             source.write_bytes(file.content)

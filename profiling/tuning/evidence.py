@@ -1,6 +1,6 @@
 """What the search learns from profiles: the kind of job, and what each cell's findings suggest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiletui.profiling.analysis import findings, wall_time
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
@@ -11,8 +11,8 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.tuning.search import moves
-from compiletui.profiling.tuning.search.candidate import COMPILER, CUDA_GRAPHS, Candidate, Change
 from compiletui.profiling.tuning.search.facts import Job, Move
+from compiletui.profiling.tuning.search.recipe import COMPILER, CUDA_GRAPHS, Change, Recipe
 from compiletui.profiling.tuning.standings import candidate_of
 from compiletui.workloads.parameters import with_defaults
 
@@ -90,13 +90,13 @@ def _idle_share(profile: CellProfile) -> float | None:
     return max(1 - profile.totals.busy_us / wall_us, 0.0)
 
 
-def _change(finding: Finding, candidate: Candidate, job: Job) -> Change:
+def _change(finding: Finding, candidate: Recipe, job: Job) -> Change:
     if finding.code == "slow-optimizer":
         return moves.faster_optimizer(job)
-    if finding.try_backend is None and not finding.try_params:
+    if finding.candidate is None:
         return {}
-    params = candidate.params | (finding.try_params or {})
-    suggested = Candidate.of(finding.try_backend or candidate.backend, params)
+    params = {**candidate.params, **finding.candidate.params}
+    suggested = Recipe.of(replace(finding.candidate, params=params))
     if candidate[COMPILER] == EAGER and suggested[CUDA_GRAPHS]:
         return {CUDA_GRAPHS: True}
     return suggested.change_from(candidate) if suggested[COMPILER] == candidate[COMPILER] else {}

@@ -8,6 +8,7 @@ from functools import cached_property
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import Outcome, TensorOutcome
@@ -16,10 +17,10 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import FREEZING, Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.tuning.search import host_speed
-from compiletui.profiling.tuning.search.candidate import Candidate
 from compiletui.profiling.tuning.search.facts import Measurement, Result
 from compiletui.profiling.tuning.search.moves import AS_WRITTEN_WHY
 from compiletui.profiling.tuning.search.ranking import Ranking
+from compiletui.profiling.tuning.search.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,8 @@ class Standings:
         return TriedCandidate(cell, trial, result)
 
 
-def candidate_of(cell: CellPlan) -> Candidate:
-    return Candidate.of(cell.backend, cell.changed_params)
+def candidate_of(cell: CellPlan) -> Recipe:
+    return Recipe.of(Candidate.of_cell(cell))
 
 
 def _final_cells(run: Run, number: int) -> list[Cell]:

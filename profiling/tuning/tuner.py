@@ -13,10 +13,9 @@ from dataclasses import replace
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
-from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.records import codec
-from compiletui.profiling.records.plan import CellPlan, with_cells
+from compiletui.profiling.records.plan import with_cells
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
@@ -24,12 +23,10 @@ from compiletui.profiling.tuning import bench, evidence, opening
 from compiletui.profiling.tuning.bench import Bench, TimeSpent
 from compiletui.profiling.tuning.evidence import Diagnosis
 from compiletui.profiling.tuning.search import schedule
-from compiletui.profiling.tuning.search.candidate import Candidate
 from compiletui.profiling.tuning.search.facts import Job, Result
 from compiletui.profiling.tuning.search.schedule import End, Final, Wave
 from compiletui.profiling.tuning.standings import Standings, candidate_of
 from compiletui.profiling.tuning.starting import TunerAnswer, TunerOrder
-from compiletui.workloads.parameters import with_defaults
 
 _ENDING_S = 3.0
 _MOST_ENDING_SHARE = 0.2
@@ -105,7 +102,7 @@ class Tuner:
 
     def _measure(self, wave: Wave, results: list[Result]) -> None:
         run, plan = self._run, self._run.plan
-        wanted = [self._cell_plan(proposal.candidate) for proposal in wave.proposals]
+        wanted = [proposal.candidate.as_cell(plan.cells[0]) for proposal in wave.proposals]
         keys = {cell.key for cell in wanted}
         for cell in run.cells():
             if cell.key in keys:
@@ -162,17 +159,6 @@ class Tuner:
         before = [r.preparing_s + r.measuring_s for r in results if r.candidate in final.candidates]
         limit_s = max(_SLOWEST_MEASURING * max(before), self._tuning.budget_s / 2)
         self._bench.measure(again, TimeSpent(limit_s, limit_s))
-
-    def _cell_plan(self, candidate: Candidate) -> CellPlan:
-        eager = self._run.plan.cells[0]
-        own = with_defaults(eager.params)
-        return replace(
-            eager,
-            backend=candidate.backend,
-            params=eager.params | candidate.params,
-            baseline={name: own[name] for name in candidate.params},
-            named=candidate.backend != EAGER,
-        )
 
     def _note(self, trial: Trial) -> None:
         trials = {each.cell: each for each in self._tuning.trials} | {trial.cell: trial}

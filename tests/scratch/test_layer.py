@@ -12,9 +12,10 @@ import pytest
 
 from compiletui.errors import UsageError
 from compiletui.folders import cache_folder
+from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.records.scratch import Discarded, LayerKind
 from compiletui.profiling.scratch import choosing, kept, library
-from compiletui.profiling.scratch.layer import GivenFile, ScratchLayer
+from compiletui.profiling.scratch.layer import ScratchLayer
 from tests.scratch.conditions import in_a_container, on_layer, require
 
 
@@ -49,9 +50,9 @@ def test_a_layer_starts_with_the_files_that_it_is_given(kind, folder):
     Path("train.sh").write_text("#!/bin/sh\necho old")
     Path("train.sh").chmod(0o755)
     given = [
-        GivenFile(Path("train.sh"), b"#!/bin/sh\ncat new/part.py; ls"),
-        GivenFile(folder / "new" / "part.py", b"patched\n"),
-        GivenFile(Path("ckpt"), None),
+        FileEdit(Path("train.sh"), b"#!/bin/sh\ncat new/part.py; ls"),
+        FileEdit(folder / "new" / "part.py", b"patched\n"),
+        FileEdit(Path("ckpt"), None),
     ]
     with ScratchLayer(kind, cache_folder(), given) as layer:
         assert printed(layer, "./train.sh").split() == ["patched", "new", "train.sh"]

@@ -89,7 +89,7 @@ class Simulation:
             p for p in truths if preparing[p] <= wave.limit_s and truths[p].status is Status.OK
         ]
         working = [*in_time, *(result for result in self.results.values() if result.speedup)]
-        has_answer = any(each.candidate.backend != "eager" for each in working)
+        has_answer = any(each.candidate.backend.name != "eager" for each in working)
         limit_s = wave.limit_s if has_answer else max(wave.limit_s, wave.patient_limit_s)
         clock_s = min(max(preparing.values()), limit_s)
         for proposal, truth in truths.items():

@@ -4,14 +4,19 @@ import math
 import random
 import statistics
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from compiletui.profiling.backends import BackendSpec
+from compiletui.profiling.candidate import Candidate, FileEdit
 from compiletui.profiling.records.measurements import TensorCheck, TensorOutcome, TensorRole
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.tuning.search import modules, proposals, schedule
-from compiletui.profiling.tuning.search.candidate import (
+from compiletui.profiling.tuning.search.facts import Measurement, Move, Proposal, Result
+from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
+from compiletui.profiling.tuning.search.recipe import (
     AUTOCAST,
     AUTOTUNE,
     CHANNELS_LAST,
@@ -21,20 +26,22 @@ from compiletui.profiling.tuning.search.candidate import (
     MATMUL,
     SCOPE,
     SKIP,
-    Candidate,
+    Recipe,
 )
-from compiletui.profiling.tuning.search.facts import Measurement, Move, Proposal, Result
-from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 from tests.tuning.simulation import Simulation, Truth, job, measured, stack
 
 GIB = 2**30
+
+
+def recipe(backend, params=None):
+    return Recipe.of(Candidate(BackendSpec.parse(backend), params or {}))
 
 
 def world(compiled, eager=None):
     """`compiled` gives the truth about candidates that have a compiler."""
 
     def truth(candidate):
-        if candidate.backend != "eager":
+        if str(candidate.backend) != "eager":
             return compiled(candidate)
         return (eager if candidate == BASELINE else None) or Truth(1.0, 0)
 
@@ -68,7 +75,7 @@ def test_a_large_transformer_reaches_its_best_recipe_within_the_default_budget(
 
 @pytest.mark.parametrize(("steps", "expected_s"), [(None, 20), (1000, 40)])
 def test_a_fused_optimizer_is_expected_to_find_its_graphs_in_the_cache(steps, expected_s):
-    compiled = Candidate.of("inductor")
+    compiled = recipe("inductor")
     results = [Result(compiled, measured(1.2, compile_s=40))]
     costs = schedule.Costs(job(goal=Goal(steps=steps)), results)
     assert costs.compile_s(compiled.changed({FUSED_OPTIMIZER: "adamw-fused"})) == expected_s
@@ -76,12 +83,12 @@ def test_a_fused_optimizer_is_expected_to_find_its_graphs_in_the_cache(steps, ex
 
 
 def test_blocks_that_share_no_graph_took_about_as_long_to_compile_as_the_whole_model_will():
-    blocks, paths = Candidate.of("inductor+scope=blocks"), tuple(f"layers.{n}" for n in range(8))
+    blocks, paths = recipe("inductor+scope=blocks"), tuple(f"layers.{n}" for n in range(8))
 
     def whole_s(recompiles):
         first = measured(1.2, compile_s=60)
         result = Result(blocks, first, compiled_paths=paths, recompiles=recompiles)
-        return schedule.Costs(job(), [result]).compile_s(Candidate.of("inductor"))
+        return schedule.Costs(job(), [result]).compile_s(recipe("inductor"))
 
     assert whole_s(recompiles=0) > 100
     assert whole_s(recompiles=7) == pytest.approx(60, rel=0.05)
@@ -97,8 +104,8 @@ def test_a_cpu_bound_model_gets_cuda_graphs_in_its_first_wave():
     eager = Truth(1.0, 0, facts={"hints": (hint,)})
     search = Simulation(job(mode="inference"), world(truth, eager)).run()
     assert "whole model, CUDA graphs" in search.waves[1]
-    assert search.ranking.winner.candidate.backend == "reduce-overhead"
-    assert "max-autotune" in [candidate.backend for candidate in search.results]
+    assert str(search.ranking.winner.candidate.backend) == "reduce-overhead"
+    assert "max-autotune" in [str(candidate.backend) for candidate in search.results]
     assert search.is_complete
 
 
@@ -116,7 +123,7 @@ def test_changes_that_won_apart_are_combined_and_one_that_lost_is_dropped():
 
 
 def test_changes_tried_all_at_once_do_not_both_fuse_and_compile_the_optimizer():
-    parent = Candidate.of("inductor")
+    parent = recipe("inductor")
     changes = [{FUSED_OPTIMIZER: "adamw-fused"}, {COMPILED_OPTIMIZER: True}, {CHANNELS_LAST: True}]
     each = [Proposal(parent.changed(change), "it is a test", parent=parent) for change in changes]
     assert proposals.all_at_once(each).candidate == parent.changed(changes[0] | changes[2])
@@ -131,7 +138,7 @@ def test_a_finding_proposes_a_change_that_the_search_does_not_know():
         return Truth(1.2, facts={"hints": (hint,)})
 
     search = Simulation(job({}), world(truth)).run()
-    assert search.ranking.winner.candidate.backend == "inductor+epilogue_fusion=false"
+    assert str(search.ranking.winner.candidate.backend) == "inductor+epilogue_fusion=false"
     assert search.waves[2][0] == "whole model, epilogue_fusion=false"
 
 
@@ -154,7 +161,9 @@ def test_what_keeps_its_own_weights_is_tried_only_if_freezing_is_allowed():
         classes = stack(2, parts=["Conv2d"])
         tuned = job(classes, "inference", goal=Goal(allow), other_backends=others)
         tried = Simulation(tuned, world(lambda _: Truth(1.3))).run(3000).results
-        return {c.backend if c.backend in others else c["freezing"] for c in tried} - {None}
+        return {str(c.backend) if str(c.backend) in others else c["freezing"] for c in tried} - {
+            None
+        }
 
     assert frozen_tried() == set()
     assert frozen_tried("freezing") == {True, "onnxruntime", "torchscript-frozen", "tensorrt"}
@@ -174,7 +183,7 @@ def test_a_part_that_compiles_wrongly_is_left_out(culprit):
         return Truth((1.3 if candidate[SCOPE] else 1.4) - 0.1 * str(candidate[SKIP]).count("|"))
 
     winner = Simulation(job(), world(truth)).run().ranking.winner
-    assert winner.candidate.backend == f"inductor+skip={culprit}"
+    assert str(winner.candidate.backend) == f"inductor+skip={culprit}"
 
 
 @pytest.mark.parametrize("side_by_side", [1, 3])
@@ -188,7 +197,7 @@ def test_only_a_scope_that_fails_with_dynamic_shapes_gets_static_ones(side_by_si
         return Truth(1.5) if candidate[SCOPE] else Truth(whole, 30)
 
     winner = Simulation(job(side_by_side=side_by_side), world(truth)).run().ranking.winner
-    assert winner.candidate.backend == best
+    assert str(winner.candidate.backend) == best
 
 
 @pytest.mark.parametrize("budget_s", [140, 300])
@@ -209,7 +218,7 @@ def test_a_whole_model_that_never_recompiles_does_not_inherit_static_shapes(budg
 
 
 def test_changes_tried_all_at_once_do_not_take_static_shapes_to_another_scope():
-    parent = Candidate.of("inductor+scope=blocks")
+    parent = recipe("inductor+scope=blocks")
     changes = [{SCOPE: None}, {"dynamic": False}, {CHANNELS_LAST: True}]
     each = [Proposal(parent.changed(change), "it is a test", parent=parent) for change in changes]
     assert proposals.all_at_once(each).candidate == parent.changed(changes[0] | changes[2])
@@ -224,7 +233,7 @@ def test_two_wrong_parts_are_left_out_together():
 
 
 def test_the_last_wrong_gradient_and_the_error_point_at_the_culprit():
-    classes, whole = stack(2) | {"pool": "Pooler"}, Candidate.of("inductor")
+    classes, whole = stack(2) | {"pool": "Pooler"}, recipe("inductor")
     gradients = tuple(
         TensorCheck("a gradient", TensorOutcome.FAILED, role=TensorRole.GRADIENT, path=path)
         for path in ("layers.0.attention.weight", "layers.0.mlp.weight")
@@ -239,27 +248,34 @@ def test_the_last_wrong_gradient_and_the_error_point_at_the_culprit():
 def test_of_a_scripts_several_calls_the_wrong_one_points_at_the_culprit():
     classes = stack(2) | {"pool": "Pooler"}
     row = TensorCheck("an output", TensorOutcome.FAILED, role=TensorRole.OUTPUT, called="Pooler")
-    wrong = Result(Candidate.of("inductor"), Measurement(Status.WRONG), wrong_tensors=(row,))
+    wrong = Result(recipe("inductor"), Measurement(Status.WRONG), wrong_tensors=(row,))
     assert modules.suspects(classes, wrong, [])[0] == "Pooler"
     assert modules.suspects(classes, replace(wrong, wrong_tensors=()), [])[0] != "Pooler"
 
 
 def test_a_parameter_and_an_option_of_the_same_name_are_different_settings():
-    candidate = Candidate.of("inductor+optimizer=true", {"optimizer": "adamw-fused"})
-    assert candidate.backend == "inductor+optimizer=true"
+    candidate = recipe("inductor+optimizer=true", {"optimizer": "adamw-fused"})
+    assert str(candidate.backend) == "inductor+optimizer=true"
     assert candidate.params == {"optimizer": "adamw-fused"}
     assert candidate.title == "whole model, compiled optimizer, fused AdamW"
 
 
 def test_an_option_whose_name_begins_like_a_mode_stays_in_the_backend():
     backend = "max-autotune+autotune_in_subproc=true"
-    assert Candidate.of(backend).backend == backend
+    assert str(recipe(backend).backend) == backend
+
+
+def test_a_change_of_settings_keeps_the_edits():
+    edits = (FileEdit(Path("train.py"), b"pass"),)
+    start = Recipe.of(Candidate(BackendSpec("inductor"), edits=edits))
+    expected = Candidate(BackendSpec("reduce-overhead"), edits=edits)
+    assert start.changed({CUDA_GRAPHS: True}) == expected
 
 
 def test_a_hang_costs_part_of_the_budget_and_a_larger_budget_tries_it_again():
     truth = world(lambda c: Truth(1.5, 400) if c[SCOPE] == "blocks-and-loss" else Truth(1.2))
     search = Simulation(job(), truth).run(300)
-    slow = Candidate.of("inductor+scope=blocks-and-loss")
+    slow = recipe("inductor+scope=blocks-and-loss")
     assert search.results[slow].status is Status.TIMEOUT
     assert search.ranking.winner.speedup.value == pytest.approx(1.2)
     assert search.run(3000).ranking.winner.candidate == slow
@@ -272,7 +288,7 @@ def test_a_compile_that_takes_most_of_the_budget_is_waited_for_if_nothing_else_w
 
 def test_the_codes_own_compile_calls_are_a_candidate_and_can_get_a_fused_optimizer():
     def truth(candidate):
-        speedup = 1.5 if candidate.backend == "as-written" else 1.2
+        speedup = 1.5 if str(candidate.backend) == "as-written" else 1.2
         return Truth(speedup * (1.1 if candidate[FUSED_OPTIMIZER] else 1))
 
     tuned = job(is_script=True, compiles_itself=True, optimizer="adam", side_by_side=1)
@@ -301,7 +317,7 @@ def test_eager_wins_unless_something_beats_it_beyond_noise(speedup):
 def test_a_fused_optimizer_can_win_without_a_compiler():
     def truth(candidate):
         return Truth(
-            (1 if candidate.backend == "eager" else 0.7) * (1.1 if candidate.params else 1)
+            (1 if str(candidate.backend) == "eager" else 0.7) * (1.1 if candidate.params else 1)
         )
 
     winner = Simulation(job(optimizer="adamw"), truth).run().ranking.winner
@@ -364,14 +380,14 @@ def test_the_reported_figure_is_not_the_luckiest_of_many():
 
 
 def test_a_finalist_that_is_wrong_the_second_time_loses():
-    flaky = Result(Candidate.of("reduce-overhead"), measured(2), (Measurement(Status.WRONG),))
-    sound = Result(Candidate.of("inductor"), measured(1.5))
+    flaky = Result(recipe("reduce-overhead"), measured(2), (Measurement(Status.WRONG),))
+    sound = Result(recipe("inductor"), measured(1.5))
     ranking = Ranking([Result(BASELINE, measured(1)), flaky, sound], Goal())
     assert (ranking.winner, ranking.finalists) == (sound, [sound])
 
 
 def test_a_high_but_uncertain_figure_is_timed_again_before_eager_is_called_best():
-    unsure = Result(Candidate.of("inductor"), measured(1.15, width=0.2))
+    unsure = Result(recipe("inductor"), measured(1.15, width=0.2))
     ranking = Ranking([Result(BASELINE, measured(1)), unsure], Goal())
     assert (ranking.winner.candidate, ranking.finalists) == (BASELINE, [unsure])
     confirmed = replace(unsure, repeats=(measured(1.12),))
@@ -382,14 +398,14 @@ def test_a_high_but_uncertain_figure_is_timed_again_before_eager_is_called_best(
 def test_of_candidates_that_tie_the_simplest_wins():
     results = [Result(BASELINE, measured(1))]
     for backend, speedup in (("max-autotune", 1.52), ("inductor", 1.5), ("as-written", 1.495)):
-        results.append(Result(Candidate.of(backend), measured(speedup)))
-    assert Ranking(results, Goal()).winner.candidate.backend == "as-written"
-    assert Ranking(results[:3], Goal()).winner.candidate.backend == "inductor"
+        results.append(Result(recipe(backend), measured(speedup)))
+    assert str(Ranking(results, Goal()).winner.candidate.backend) == "as-written"
+    assert str(Ranking(results[:3], Goal()).winner.candidate.backend) == "inductor"
 
 
 def test_a_fused_optimizer_wins_a_tie_with_a_compiled_one():
-    fused = Result(Candidate.of("inductor", {"optimizer": "adamw-fused"}), measured(1.503))
-    compiled = Result(Candidate.of("inductor+optimizer=true"), measured(1.511))
+    fused = Result(recipe("inductor", {"optimizer": "adamw-fused"}), measured(1.503))
+    compiled = Result(recipe("inductor+optimizer=true"), measured(1.511))
     assert Ranking([Result(BASELINE, measured(1)), compiled, fused], Goal()).winner is fused
 
 
@@ -422,4 +438,4 @@ def test_any_search_ends_with_a_winner_that_qualifies(seed):
         assert (truths[winner.candidate].status, winner.unchecked) == (Status.OK, None)
         assert winner.peak_bytes <= (goal.max_memory_bytes or 10)
         assert winner.speedup.value > 1.02
-    assert all(Candidate.of(c.backend, c.params) == c for c in search.results)
+    assert all(recipe(str(c.backend), c.params) == c for c in search.results)

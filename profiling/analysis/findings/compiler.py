@@ -119,8 +119,8 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
         f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
     )
     kind = guard_kind(worst.reason)
-    try_backend = evidence.with_option("dynamic", True) if kind is GuardKind.SIZE else None
-    yield Finding("recompile", message, stake, RECOMPILE_ADVICE[kind], worst.location, try_backend)
+    candidate = evidence.with_option("dynamic", True) if kind is GuardKind.SIZE else None
+    yield Finding("recompile", message, stake, RECOMPILE_ADVICE[kind], worst.location, candidate)
 
 
 def guard_kind(guard: str) -> GuardKind:

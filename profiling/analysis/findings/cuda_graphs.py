@@ -7,6 +7,7 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis.events.cuda_graphs import replays
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.timeline import host
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.labels import SourceLocation
 
@@ -69,5 +70,5 @@ def input_copies(evidence: Evidence) -> Iterator[Finding]:
             "torch._dynamo.mark_static_address."
         )
         name = _WITHOUT_GRAPHS.get(evidence.profile.backend.name)
-        try_backend = name and str(replace(evidence.profile.backend, name=name))
-        yield Finding("input-copies", message, micros, advice, try_backend=try_backend)
+        candidate = Candidate(replace(evidence.profile.backend, name=name)) if name else None
+        yield Finding("input-copies", message, micros, advice, candidate=candidate)

@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.attribution.model import Attribution
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import SCOPE_OPTIONS, ScopeName
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
@@ -31,9 +32,8 @@ class Finding:
     """Per step: the most that a fix could gain."""
     advice: str
     location: SourceLocation = field(default_factory=SourceLocation)
-    try_backend: str | None = None
-    """With `try_params`, the cell that would put the advice to the test."""
-    try_params: dict[str, Value] | None = None
+    candidate: Candidate | None = None
+    """What would put the advice to the test. Its parameters are set on top of the cell's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,27 +88,27 @@ class Evidence:
                     weights[replace(key.location, module="")] += duration
         return weights.most_common(1)[0][0] if weights else SourceLocation()
 
-    def with_option(self, option: str, value: Value) -> str | None:
+    def with_option(self, option: str, value: Value) -> Candidate | None:
         """This cell's backend with an option set, if it takes that option and lacks it."""
         spec = self.profile.backend
         if spec is None or spec.backend.dynamo is None or option in spec.options:
             return None
         if option not in ("dynamic", *SCOPE_OPTIONS) and spec.backend.dynamo != "inductor":
             return None
-        return str(spec.with_option(option, value))
+        return Candidate(spec.with_option(option, value))
 
-    def with_scope(self, scope: ScopeName) -> str | None:
+    def with_scope(self, scope: ScopeName) -> Candidate | None:
         """This cell's backend with another scope, unless it has that scope or a custom one."""
         spec = self.profile.backend
         if spec is None or spec.backend.dynamo is None or scope in spec.scopes:
             return None
         if not set(spec.scopes) <= set(ScopeName):
             return None
-        return str(spec.with_option("scope", scope.value))
+        return Candidate(spec.with_option("scope", scope.value))
 
-    def with_skip(self, module: str) -> str | None:
+    def with_skip(self, module: str) -> Candidate | None:
         """This cell's backend with a module left uncompiled. The root module cannot be."""
         spec = self.profile.backend
         if spec is None or spec.backend.dynamo is None or not module or module in spec.skips:
             return None
-        return f"{spec}+skip={module}"
+        return Candidate(spec.with_skip(module))

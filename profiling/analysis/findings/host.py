@@ -8,6 +8,8 @@ from compiletui.profiling.analysis.events import intervals
 from compiletui.profiling.analysis.findings.finding import CPU_BOUND, NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.timeline import host, idle
 from compiletui.profiling.analysis.timeline.host import Task
+from compiletui.profiling.backends import BackendSpec
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.model import Trace
 
@@ -55,11 +57,11 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         advice = "Give each step more work, such as a larger batch, or compile more of it at once."
         yield Finding("host-bound", message, waiting, advice)
         return
-    try_backend = "reduce-overhead" if spec else None
+    candidate = Candidate(BackendSpec("reduce-overhead")) if spec else None
     if spec and spec.options:
-        try_backend = evidence.with_option("triton.cudagraphs", True) or try_backend
+        candidate = evidence.with_option("triton.cudagraphs", True) or candidate
     advice = 'Replay it as a CUDA graph, with mode="reduce-overhead", or use a larger batch.'
-    yield Finding("host-bound", message, waiting, advice, try_backend=try_backend)
+    yield Finding("host-bound", message, waiting, advice, candidate=candidate)
 
 
 def _overhead_bound(trace: Trace, wall_us: float | None) -> Iterator[Finding]:

@@ -11,9 +11,9 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.kernels.totals import by_kernel
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
-from compiletui.workloads.parameters import Value
 
 _FLOOR_NS = 4000
 """A kernel this short is all launch latency, however many blocks it has."""
@@ -37,13 +37,12 @@ def layout_copies(evidence: Evidence) -> Iterator[Finding]:
         "Keep weights and images in channels_last. If the weights never change, freezing also "
         "does it once."
     )
-    backend, params = None, dict[str, Value]()
+    candidate = None
     if evidence.profile.backend and not evidence.params["channels_last"]:
-        backend, params = str(evidence.profile.backend), {"channels_last": True}
+        candidate = Candidate(evidence.profile.backend, {"channels_last": True})
     elif evidence.params["mode"] == "inference":
-        backend = evidence.with_option("freezing", True)
-    place = evidence.location_of(rows)
-    yield Finding("layout-copies", message, micros, advice, place, backend, params or None)
+        candidate = evidence.with_option("freezing", True)
+    yield Finding("layout-copies", message, micros, advice, evidence.location_of(rows), candidate)
 
 
 def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
@@ -96,9 +95,9 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
         message += f" This GPU multiplies {rates['tf32'] / rates['float32']:.1f}x as fast in TF32."
         micros *= 1 - rates["float32"] / rates["tf32"]
     advice = 'If 10 bits of mantissa will do, call torch.set_float32_matmul_precision("high").'
-    backend = str(evidence.profile.backend) if evidence.profile.backend else None
-    params: dict[str, Value] | None = {"matmul": "high"} if backend else None
-    yield Finding("tf32-off", message, micros, advice, evidence.location_of(rows), backend, params)
+    backend = evidence.profile.backend
+    candidate = Candidate(backend, {"matmul": "high"}) if backend else None
+    yield Finding("tf32-off", message, micros, advice, evidence.location_of(rows), candidate)
 
 
 def _has_tf32(evidence: Evidence, trace: Trace) -> bool:

@@ -16,8 +16,9 @@ from compiletui.profiling.analysis.findings.finding import (
 )
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.trace.model import HostKind, Trace
-from compiletui.workloads.parameters import UNIVERSAL, Value
+from compiletui.workloads.parameters import UNIVERSAL
 
 _STEP = "Optimizer.step#"
 _HAS_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
@@ -61,15 +62,10 @@ def slow_optimizer(evidence: Evidence) -> Iterator[Finding]:
     if name in _HAS_FUSED:
         advice = f"Pass fused=True to torch.optim.{name}, or compile its step."
     fused = f"{evidence.params['optimizer']}-fused"
-    params: dict[str, Value] | None = None
-    if profile.plan and fused in UNIVERSAL["optimizer"].choices:
-        backend, params = profile.plan.backend, {"optimizer": fused}
-    else:
-        backend = evidence.with_option("optimizer", True) or ""
-    stake_us = _SAVED * cost_us
-    yield Finding(
-        "slow-optimizer", message, stake_us, advice, try_backend=backend or None, try_params=params
-    )
+    candidate = evidence.with_option("optimizer", True)
+    if profile.backend and fused in UNIVERSAL["optimizer"].choices:
+        candidate = Candidate(profile.backend, {"optimizer": fused})
+    yield Finding("slow-optimizer", message, _SAVED * cost_us, advice, candidate=candidate)
 
 
 def optimizer_name(trace: Trace) -> str | None:

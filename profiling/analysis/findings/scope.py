@@ -10,7 +10,8 @@ from compiletui.profiling.analysis.explain.passes import Pass, kernel_passes
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.backends import AS_WRITTEN, ScopeName
+from compiletui.profiling.backends import AS_WRITTEN, BackendSpec, ScopeName
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.compilation import CompileEvent, EventKind, ModuleGroup
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.notice import Notice
@@ -24,7 +25,7 @@ def warnings(profile: Profile) -> Iterator[Notice]:
         yield Notice("nothing-compiled", reason[0])
     if generation_events(profile):
         better = _with_scope(profile, _scope_for_generation(profile))
-        fix = f"use -b {better}" if better else "compile the model's forward instead"
+        fix = f"use -b {better.backend}" if better else "compile the model's forward instead"
         yield Notice("compiled-generate", f"it compiled the loop of generate(); {fix}")
 
 
@@ -86,7 +87,7 @@ def outside_scope(evidence: Evidence) -> Iterator[Finding]:
             micros,
             advice,
             evidence.location_of(rows),
-            "inductor" if spec.name == AS_WRITTEN else better,
+            Candidate(BackendSpec("inductor")) if spec.name == AS_WRITTEN else better,
         )
 
 
@@ -172,8 +173,8 @@ def _scope_for_generation(profile: Profile) -> str:
     return ScopeName.BLOCKS if spec and ScopeName.MODEL in spec.scopes else ScopeName.MODEL
 
 
-def _with_scope(profile: Profile, scope: str) -> str | None:
+def _with_scope(profile: Profile, scope: str) -> Candidate | None:
     spec = profile.backend
     if spec is None or spec.backend.dynamo is None:
         return None
-    return str(spec.with_option("scope", str(scope)))
+    return Candidate(spec.with_option("scope", str(scope)))

@@ -9,7 +9,7 @@ from compiletui.profiling.records.measurements import TensorCheck
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.speedup import Speedup
-from compiletui.profiling.tuning.search.candidate import Candidate, Change
+from compiletui.profiling.tuning.search.recipe import Change, Recipe
 from compiletui.workloads.parameters import Value, with_defaults
 
 
@@ -55,10 +55,10 @@ class Move:
 class Proposal:
     """A candidate to try, and the reason."""
 
-    candidate: Candidate
+    candidate: Recipe
     why: str
     gain: float = 0.0
-    parent: Candidate | None = None
+    parent: Recipe | None = None
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ class Measurement:
 class Result:
     """A candidate that was tried, with its first measurement and any later ones."""
 
-    candidate: Candidate
+    candidate: Recipe
     first: Measurement
     repeats: tuple[Measurement, ...] = ()
     """Those taken in fresh processes, after it had been chosen as a finalist."""
-    parent: Candidate | None = None
+    parent: Recipe | None = None
     unchecked: str | None = None
     """Why its results could not be compared with eager's, if so."""
     peak_bytes: int | None = None

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from compiletui.profiling.backends import CATALOGUE, ScopeName
 from compiletui.profiling.tuning.search import modules
-from compiletui.profiling.tuning.search.candidate import (
+from compiletui.profiling.tuning.search.facts import Job, Move
+from compiletui.profiling.tuning.search.recipe import (
     AUTOCAST,
     AUTOTUNE,
     CHANNELS_LAST,
@@ -18,10 +19,9 @@ from compiletui.profiling.tuning.search.candidate import (
     FUSED_OPTIMIZER,
     MATMUL,
     SCOPE,
-    Candidate,
     Change,
+    Recipe,
 )
-from compiletui.profiling.tuning.search.facts import Job, Move
 
 AS_WRITTEN_WHY = "the code has compile calls of its own"
 _HAS_FUSED = ("sgd", "adam", "adamw")
@@ -67,7 +67,7 @@ def faster_optimizer(job: Job) -> Change:
     return {COMPILED_OPTIMIZER: True}
 
 
-def of_compiler(job: Job, base: Candidate, recompiles: int = 0) -> Iterator[Move]:
+def of_compiler(job: Job, base: Recipe, recompiles: int = 0) -> Iterator[Move]:
     if job.optimizer and job.optimizer != "sgd":
         gain = 0.004 if job.optimizer in _HAS_FUSED else 0.03
         change: Change = {COMPILED_OPTIMIZER: True, FUSED_OPTIMIZER: None}
@@ -93,7 +93,7 @@ def of_compiler(job: Job, base: Candidate, recompiles: int = 0) -> Iterator[Move
         yield Move(change, 0.002, "it is torch.compile's max-autotune mode")
 
 
-def to_save_memory(job: Job, base: Candidate) -> Iterator[Move]:
+def to_save_memory(job: Job, base: Recipe) -> Iterator[Move]:
     if base[CUDA_GRAPHS]:
         yield Move({CUDA_GRAPHS: None}, 0.2, "CUDA graphs keep a memory pool of their own")
     if job.trains:

@@ -19,7 +19,9 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeN
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import FREEZING
 from compiletui.profiling.tuning.search import modules, moves
-from compiletui.profiling.tuning.search.candidate import (
+from compiletui.profiling.tuning.search.facts import Job, Move, Proposal, Result
+from compiletui.profiling.tuning.search.ranking import BASELINE, CLEARLY_HIGHER, Ranking
+from compiletui.profiling.tuning.search.recipe import (
     AUTOCAST,
     AUTOTUNE,
     COMPILED_OPTIMIZER,
@@ -29,12 +31,10 @@ from compiletui.profiling.tuning.search.candidate import (
     MATMUL,
     SCOPE,
     SKIP,
-    Candidate,
     Change,
+    Recipe,
     Setting,
 )
-from compiletui.profiling.tuning.search.facts import Job, Move, Proposal, Result
-from compiletui.profiling.tuning.search.ranking import BASELINE, CLEARLY_HIGHER, Ranking
 
 _WON = 1.01
 """A change is kept for combining from this gain on, since several small gains can add up."""
@@ -105,7 +105,7 @@ class _Search:
             *self._from_findings(),
             *self._without_our_compiler(),
         ]
-        best: dict[Candidate, Proposal] = {}
+        best: dict[Recipe, Proposal] = {}
         for proposal in sorted(found, key=lambda each: -each.gain):
             if not self._ranking.find(proposal.candidate) and self._is_allowed(proposal.candidate):
                 best.setdefault(proposal.candidate, proposal)
@@ -195,7 +195,9 @@ class _Search:
     def _without_our_compiler(self) -> Iterator[Proposal]:
         """Other backends, and changed parameters on eager or on the code's own compile calls."""
         if self._job.compiles_itself:
-            yield Proposal(Candidate.of(AS_WRITTEN), moves.AS_WRITTEN_WHY, _FIRST / 2, BASELINE)
+            yield Proposal(
+                Recipe(BackendSpec(AS_WRITTEN)), moves.AS_WRITTEN_WHY, _FIRST / 2, BASELINE
+            )
         for move in moves.other_backends(self._job):
             yield self._apply(move, BASELINE)
         leader = self._leader
@@ -248,7 +250,7 @@ class _Search:
             hint = None if move.change.get(AUTOTUNE) else next(same, None)
             yield Move(move.change, hint.gain + move.gain, hint.why) if hint else move
 
-    def _is_new(self, move: Move, candidate: Candidate) -> bool:
+    def _is_new(self, move: Move, candidate: Recipe) -> bool:
         """Whether this change has yet to be made to a working candidate of the same kind."""
         change = candidate.changed(move.change).change_from(candidate)
         return not any(
@@ -258,7 +260,7 @@ class _Search:
             if _is_alike(parent.candidate, candidate, change)
         )
 
-    def _apply(self, move: Move, parent: Candidate) -> Proposal:
+    def _apply(self, move: Move, parent: Recipe) -> Proposal:
         candidate = parent.changed(move.change)
         default = ScopeName.MODEL if self._job.is_script else ScopeName.WHOLE
         if candidate[SCOPE] == default:
@@ -266,7 +268,7 @@ class _Search:
         candidate = self._without_needless_dynamic(candidate, parent)
         return Proposal(candidate, move.why, move.gain, parent)
 
-    def _without_needless_dynamic(self, candidate: Candidate, parent: Candidate) -> Candidate:
+    def _without_needless_dynamic(self, candidate: Recipe, parent: Recipe) -> Recipe:
         """Blocks of different widths may need `dynamic` set where the whole model does not."""
         static_scopes = {failed[SCOPE] for failed in self._need_static}
         if candidate[SCOPE] or None in static_scopes:
@@ -279,13 +281,13 @@ class _Search:
         is_needless = whole_compiles_once or parent[SCOPE] in static_scopes
         return candidate.changed({"dynamic": None}) if is_needless else candidate
 
-    def _is_allowed(self, candidate: Candidate) -> bool:
+    def _is_allowed(self, candidate: Recipe) -> bool:
         allowed = self._job.goal.allow
         if candidate[MATMUL] and "tf32" not in allowed:
             return False
         if candidate[AUTOCAST] and candidate[AUTOCAST] not in allowed:
             return False
-        if BackendSpec.parse(candidate.backend).is_frozen and FREEZING not in allowed:
+        if candidate.backend.is_frozen and FREEZING not in allowed:
             return False
         if all(candidate[name] for name in _OPTIMIZERS):
             return False
@@ -297,7 +299,7 @@ class _Search:
         return candidate.params.keys() <= self._job.changeable
 
 
-def _is_alike(one: Candidate, other: Candidate, change: Change) -> bool:
+def _is_alike(one: Recipe, other: Recipe, change: Change) -> bool:
     """Whether a change's effect on one says what it would do to the other.
 
     CUDA graphs and dynamic shapes act on each compiled region, so they depend on the scope.

@@ -8,10 +8,10 @@ from functools import cached_property
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.speedup import Speedup, Verdict
-from compiletui.profiling.tuning.search.candidate import Candidate
 from compiletui.profiling.tuning.search.facts import Result
+from compiletui.profiling.tuning.search.recipe import Recipe
 
-BASELINE = Candidate()
+BASELINE = Recipe()
 _EVEN = Speedup(1.0, 1.0, 1.0)
 CLEARLY_HIGHER = 1.05
 """A ratio from which a change deserves another look, even if its interval holds 1."""
@@ -40,7 +40,7 @@ class Ranking:
         times = [result.eager_us for result in results if result.eager_us]
         self._eager_s = statistics.median(times) / 1e6 if times else 0.0
 
-    def find(self, candidate: Candidate | None) -> Result | None:
+    def find(self, candidate: Recipe | None) -> Result | None:
         return self._by_candidate.get(candidate) if candidate else None
 
     def merit(self, result: Result) -> Speedup | None:

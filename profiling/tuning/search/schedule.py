@@ -9,19 +9,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from compiletui.profiling.backends import EAGER, BackendSpec
+from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR
 from compiletui.profiling.tuning.search import modules, proposals
-from compiletui.profiling.tuning.search.candidate import (
+from compiletui.profiling.tuning.search.facts import Job, Proposal, Result
+from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
+from compiletui.profiling.tuning.search.recipe import (
     AUTOTUNE,
     COMPILER,
     FUSED_OPTIMIZER,
     SCOPE,
-    Candidate,
+    Recipe,
 )
-from compiletui.profiling.tuning.search.facts import Job, Proposal, Result
-from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 
 _COMPILE_S = 10.0
 _COMPILE_S_PER_MODULE = 0.2
@@ -58,7 +58,7 @@ class Wave:
 class Final:
     """Finalists to time again in fresh processes."""
 
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[Recipe, ...]
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Costs:
         """What a cell takes apart from compiling."""
         return self._building_s + self._measuring_s
 
-    def compile_s(self, candidate: Candidate) -> float:
+    def compile_s(self, candidate: Recipe) -> float:
         """That of the most similar candidate so far, scaled by the guesses for the two.
 
         Of several, the slowest counts, since the others may have found their graphs in the cache.
@@ -136,7 +136,7 @@ class Costs:
         scale = self._guess_s(candidate) / self._guess_s(nearest.candidate)
         return (nearest.first.compile_s or 0.0) * scale
 
-    def preparing_s(self, candidate: Candidate) -> float:
+    def preparing_s(self, candidate: Recipe) -> float:
         return self._building_s + self.compile_s(candidate)
 
     def wave_s(self, wave: Sequence[Proposal]) -> float:
@@ -151,7 +151,7 @@ class Costs:
         total_s = sum(preparing) if one_by_one else max(preparing, default=0.0)
         return total_s + sum(result.measuring_s for result in finalists)
 
-    def _guess_s(self, candidate: Candidate) -> float:
+    def _guess_s(self, candidate: Recipe) -> float:
         if candidate[COMPILER] == EAGER:
             return 0.0
         count = self._modules_in_blocks if candidate[SCOPE] else len(self._job.classes)
@@ -222,4 +222,4 @@ def _could_pay(proposal: Proposal, ranking: Ranking, costs: Costs) -> bool:
 
 
 def _runs_alone(proposal: Proposal) -> bool:
-    return BackendSpec.parse(proposal.candidate.backend).autotunes
+    return proposal.candidate.backend.autotunes

@@ -4,6 +4,7 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings import find
 from compiletui.profiling.analysis.findings.finding import Evidence
 from compiletui.profiling.analysis.text import file_and_line
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.views.table import Column, Kind, View
 
 COLUMNS = (
@@ -25,9 +26,16 @@ def findings(comparison: Comparison) -> View:
     for finding in find(evidence):
         file, line = finding.location.file, finding.location.line
         where = file_and_line(finding.location) or None
-        rows.append(vars(finding) | {"where": where, "file": file, "line": line})
+        place = {"where": where, "file": file, "line": line}
+        rows.append(vars(finding) | place | _trial_columns(finding.candidate))
     trace = evidence.trace
     caption = "Stakes overlap, so they do not add up" if rows else "Nothing stands out"
     if trace and not trace.on_gpu:
         caption = f"CPU time. {caption}"
     return View.of("findings", COLUMNS, rows, caption, trace.warnings if trace else ())
+
+
+def _trial_columns(candidate: Candidate | None) -> dict[str, object]:
+    if candidate is None:
+        return {"try_backend": None, "try_params": None}
+    return {"try_backend": str(candidate.backend), "try_params": dict(candidate.params) or None}

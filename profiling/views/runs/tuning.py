@@ -10,9 +10,9 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning import drift
-from compiletui.profiling.tuning.search.candidate import AUTOCAST
 from compiletui.profiling.tuning.search.facts import Result
 from compiletui.profiling.tuning.search.ranking import Ranking
+from compiletui.profiling.tuning.search.recipe import AUTOCAST
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.views.cells.snippet import snippet_of
 from compiletui.profiling.views.table import Column, Kind, View

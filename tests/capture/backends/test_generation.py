@@ -50,7 +50,7 @@ class CompiledOnly(Profile):
 def test_breaks_inside_generate_become_one_piece_of_advice():
     profile = CompiledOnly()
     ours, own = findings.find(Evidence(Comparison(profile, profile)))
-    assert ours.try_backend == "inductor+dynamic=true+scope=model"
+    assert str(ours.candidate.backend) == "inductor+dynamic=true+scope=model"
     assert own.location.file == "/home/me/model.py"
     assert [notice.code for notice in scope.warnings(profile)] == ["compiled-generate"]
 

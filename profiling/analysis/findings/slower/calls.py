@@ -23,6 +23,7 @@ from compiletui.profiling.analysis.roofline.work import OperatorCall
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.wall_time import CPU_NOISE
 from compiletui.profiling.backends import ScopeName
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import Phase, SourceLocation
 from compiletui.profiling.trace.model import NONE
 
@@ -69,9 +70,9 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
             f"{duration(after)}, against {duration(before)} in {comparison.names[0]}. "
             f"{cause or 'Its arguments and kernel are the same, so the cause is unknown'}."
         )
-        advice, try_backend = _advice(evidence, difference, family, module)
+        advice, candidate = _advice(evidence, difference, family, module)
         where = replace(location, module=module)
-        yield Finding("slower-call", message, after - before, advice, where, try_backend)
+        yield Finding("slower-call", message, after - before, advice, where, candidate)
 
 
 def _calls_by_line(matching: Matching) -> dict[tuple[SourceLocation, Family], _Calls]:
@@ -144,19 +145,21 @@ def _describe(difference: _Difference) -> str | None:
 
 def _advice(
     evidence: Evidence, difference: _Difference, family: Family, module: str
-) -> tuple[str, str | None]:
+) -> tuple[str, Candidate | None]:
     """Each setting gives the call its eager arguments back."""
     if evidence.comparison.across_runs:
         return "Look at what changed in the code or the environment that feeds this call.", None
     if _describe(difference) is None:
         return "Run it again, to see whether it lasts. Clocks and caches can do this.", None
+    own_layout = evidence.with_option("layout_optimization", False)
+    only_blocks = evidence.with_scope(ScopeName.BLOCKS)
     if family is Family.CONVOLUTION and "-> channels_last" in " ".join(difference.layouts):
-        if backend := evidence.with_option("layout_optimization", False):
-            return "Keep eager's memory layout, with layout_optimization off.", backend
-    elif difference.values and "*" in module and (backend := evidence.with_scope(ScopeName.BLOCKS)):
+        if own_layout:
+            return "Keep eager's memory layout, with layout_optimization off.", own_layout
+    elif difference.values and "*" in module and only_blocks:
         advice = (
             "The code that prepares these arguments takes another path while it is compiled. "
             "Compile only the repeated blocks, and leave that code eager."
         )
-        return advice, backend
+        return advice, only_blocks
     return "Leave this module uncompiled.", evidence.with_skip(module)

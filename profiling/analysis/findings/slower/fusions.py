@@ -112,8 +112,8 @@ def slower_template(evidence: Evidence) -> Iterator[Finding]:
         if key.location.module:
             message += f" The largest loss is in {key.location.module}."
         advice = f'Leave these to the library, with {option}="ATEN".'
-        try_backend = evidence.with_option(option, "ATEN")
-        yield Finding("slower-fusion", message, after - before, advice, key.location, try_backend)
+        candidate = evidence.with_option(option, "ATEN")
+        yield Finding("slower-fusion", message, after - before, advice, key.location, candidate)
 
 
 def _has_template(group: Group, family: Family) -> bool:

@@ -50,7 +50,7 @@ def bisect(suspect: Suspect, request: BisectRequest) -> BisectResult:
             cleared=tuple(found.cleared),
             stage=stage,
             stage_detail=detail,
-            cures=cures.tried(trials, found, stage),
+            cures=cures.try_cures(trials, found, stage),
             limits=tuple(found.limits),
             span=found.span,
         )

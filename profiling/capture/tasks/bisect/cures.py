@@ -1,13 +1,12 @@
 """Changes that may cure a fault, in order of how much compiling they give up."""
 
 import functools
-import itertools
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from compiletui.profiling.backends import AS_WRITTEN, BackendSpec
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.capture.hooks import inductor
 from compiletui.profiling.capture.hooks.bisecting import controls, interception
 from compiletui.profiling.capture.model.step import Step
@@ -17,8 +16,6 @@ from compiletui.profiling.capture.tasks.bisect.locate import Located
 from compiletui.profiling.capture.tasks.bisect.trials import Trials, compiling
 from compiletui.profiling.records.jobs.bisection import CodePlace, Cure, Stage
 
-_Candidate = tuple[str, Callable[[], Step]]
-"""A cure in words, and how to make the step that has it."""
 _INDUCTOR_GUESSES: dict[str, Any] = {
     "emulate_precision_casts": True,
     "inplace_buffers": False,
@@ -36,50 +33,59 @@ _SAFER_BACKENDS = {
 }
 
 
-def tried(trials: Trials, found: Located, stage: Stage | None) -> tuple[Cure, ...]:
+def try_cures(trials: Trials, found: Located, stage: Stage | None) -> tuple[Cure, ...]:
     """Every cure that was checked on the whole step. It stops at the first that passes."""
     cures = []
-    for change, make_step in _candidates(trials, found, stage):
+    for candidate in _candidates(trials, found, stage):
+        change = _in_words(candidate)
+        make_step = functools.partial(_step_of, trials, candidate)
         cures.append(Cure(change, trials.whole(f"the cure {change}", make_step).passed))
         if cures[-1].passed:
             break
     return tuple(cures)
 
 
-def _candidates(trials: Trials, found: Located, stage: Stage | None) -> Iterator[_Candidate]:
-    suspect = trials.suspect
-    choice = suspect.choice
-
-    def on(spec: BackendSpec) -> _Candidate:
-        return str(spec), functools.partial(suspect.step_on, spec)
-
-    def with_setting(option: str, value: Any) -> _Candidate:
-        if choice.name != AS_WRITTEN:
-            return on(replace(choice, options=choice.options | {option: value}))
-        change = functools.partial(controls.patched, {option: value})
-        line = "{}.{} = {!r}".format(*controls.config_of(option), value)
-        return line, functools.partial(_as_written, trials, change)
-
-    yield from itertools.starmap(with_setting, _settings(trials, found, stage))
-    whole = {name: value for name, value in choice.options.items() if name != "fullgraph"}
+def _candidates(trials: Trials, found: Located, stage: Stage | None) -> Iterator[Candidate]:
+    """`as-written` has no options of its own, so a candidate for it has just the one to try."""
+    choice = trials.suspect.choice
+    for option, value in _settings(trials, found, stage):
+        yield Candidate(choice.with_option(option, value))
+    with_breaks = choice.without_option("fullgraph")
     if found.trial.raised and choice.options.get("fullgraph"):
-        yield on(replace(choice, options=whole))
+        yield Candidate(with_breaks)
     for name in _skips(found.culprit):
-        if choice.name != AS_WRITTEN:
-            yield on(BackendSpec.parse(f"{replace(choice, options=whole)}+skip={name}"))
-        elif module := [m for m, path in suspect.names.items() if path == name]:
-            line = f"{_DISABLE}, where m is the module {name}"
-            yield line, functools.partial(_as_written, trials, placement.skipping(module[0]))
+        if choice.name != AS_WRITTEN or name in trials.suspect.names.values():
+            yield Candidate(with_breaks.with_skip(name))
     if stage is Stage.INDUCTOR and _cures_part(trials, found, *_NO_FUSION):
-        yield with_setting(*_NO_FUSION)
-    if (safer := _SAFER_BACKENDS.get(stage or Stage.INDUCTOR)) and safer != choice.name:
+        yield Candidate(choice.with_option(*_NO_FUSION))
+    safer = _SAFER_BACKENDS.get(stage or Stage.INDUCTOR)
+    if safer and safer != choice.name:
         kept = {k: value for k, value in choice.options.items() if k not in choice.compiler_options}
-        yield on(BackendSpec(safer, kept))
+        yield Candidate(BackendSpec(safer, kept))
 
 
-def _as_written(trials: Trials, change: Change) -> Step:
+def _step_of(trials: Trials, candidate: Candidate) -> Step:
+    backend = candidate.backend
+    if backend.name != AS_WRITTEN:
+        return trials.suspect.step_on(backend)
+    change: Change = functools.partial(controls.patched, backend.options)
+    if backend.skips:
+        names = trials.suspect.names
+        change = placement.skipping(next(m for m in names if names[m] in backend.skips))
     own = trials.backend.variant
     return trials.backend.under(Variant(own.position, [*own.changes, change]))
+
+
+def _in_words(candidate: Candidate) -> str:
+    """As `-b` takes it. `-b as-written` takes no options, so that gets a line of Python."""
+    backend = candidate.backend
+    if backend.name != AS_WRITTEN:
+        return str(backend)
+    if backend.skips:
+        return f"{_DISABLE}, where m is the module {backend.skips[0]}"
+    [(option, value)] = backend.options.items()
+    config, name = controls.config_of(option)
+    return f"{config}.{name} = {value!r}"
 
 
 def _settings(trials: Trials, found: Located, stage: Stage | None) -> Iterator[tuple[str, Any]]:

@@ -1,10 +1,11 @@
-"""A way to run the step, as a set of settings that can be changed one at a time."""
+"""A candidate as the search sees it: as settings that can be changed one at a time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.candidate import Candidate
 from compiletui.workloads.parameters import Value, spell
 
 
@@ -63,61 +64,53 @@ _TITLES: dict[Setting, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A backend with its options, and the parameters in which it differs from the user's own."""
+class Recipe(Candidate):
+    """A candidate that can be read and changed by its settings. It has no fields of its own.
 
-    settings: frozenset[tuple[Setting, Value]] = frozenset({(COMPILER, EAGER)})
+    `of` and `changed` give each set of settings one spelling. For example,
+    `inductor+triton.cudagraphs=true` becomes `reduce-overhead`.
+    """
 
     @classmethod
-    def of(cls, backend: str, params: Mapping[str, Value] | None = None) -> "Candidate":
-        spec = BackendSpec.parse(backend)
-        settings: dict[Setting, Value] = {COMPILER: spec.name}
-        settings.update(spec.options.items())
-        if spec.backend.dynamo == "inductor":
-            settings |= {COMPILER: "inductor", "triton.cudagraphs": None}
-            settings[CUDA_GRAPHS] = spec.cuda_graphs or None
-            settings[AUTOTUNE] = spec.backend.autotunes or None
-        for name, value in (params or {}).items():
-            settings[ParameterSetting(name)] = value
-        return cls().changed(settings)
+    def of(cls, candidate: Candidate) -> "Recipe":
+        return cls(candidate.backend, candidate.params, candidate.edits).changed({})
 
     def __getitem__(self, name: Setting) -> Value:
-        return self._by_name.get(name)
+        return self.settings.get(name)
 
-    def changed(self, change: Change) -> "Candidate":
-        settings = self._by_name | dict(change)
-        return Candidate(frozenset(item for item in settings.items() if item[1] is not None))
+    @cached_property
+    def settings(self) -> dict[Setting, Value]:
+        settings: dict[Setting, Value] = {COMPILER: self.backend.name}
+        settings.update(self.backend.options.items())
+        if self.backend.backend.dynamo == "inductor":
+            settings |= {COMPILER: "inductor", "triton.cudagraphs": None}
+            settings[CUDA_GRAPHS] = self.backend.cuda_graphs or None
+            settings[AUTOTUNE] = self.backend.backend.autotunes or None
+        for name, value in self.params.items():
+            settings[ParameterSetting(name)] = value
+        return _in_order(settings)
 
-    def change_from(self, parent: "Candidate") -> Change:
-        names = {name for name, _ in self.settings ^ parent.settings}
+    def changed(self, change: Change) -> "Recipe":
+        settings = _in_order({**self.settings, **change})
+        compiler = str(settings[COMPILER])
+        if compiler == "inductor":
+            compiler = _MODES[bool(settings.get(CUDA_GRAPHS)), bool(settings.get(AUTOTUNE))]
+        options, params = {}, {}
+        for setting, value in settings.items():
+            if isinstance(setting, ParameterSetting):
+                params[setting.name] = value
+            elif setting not in _IN_BACKEND_NAME:
+                options[setting] = value
+        return Recipe(BackendSpec(compiler, options), params, self.edits)
+
+    def change_from(self, parent: "Recipe") -> Change:
+        names = {name for name, _ in self.settings.items() ^ parent.settings.items()}
         return {name: self[name] for name in sorted(names, key=_place)}
-
-    @property
-    def backend(self) -> str:
-        """As it is written after `-b`."""
-        name = str(self[COMPILER])
-        if name == "inductor":
-            name = _MODES[bool(self[CUDA_GRAPHS]), bool(self[AUTOTUNE])]
-        options = {
-            setting: value
-            for setting, value in self._ordered
-            if isinstance(setting, str) and setting not in _IN_BACKEND_NAME
-        }
-        return str(BackendSpec(name, options))
-
-    @property
-    def params(self) -> dict[str, Value]:
-        return {
-            setting.name: value
-            for setting, value in self._ordered
-            if isinstance(setting, ParameterSetting)
-        }
 
     @property
     def complexity(self) -> float:
         """Roughly how much the user must change, and how much can go wrong. It settles ties."""
-        rest = sum(_COMPLEXITY.get(name, 1) for name, _ in self.settings if name != COMPILER)
+        rest = sum(_COMPLEXITY.get(name, 1) for name in self.settings if name != COMPILER)
         return _COMPILER_COMPLEXITY.get(self[COMPILER], 4) + rest
 
     @property
@@ -127,16 +120,14 @@ class Candidate:
         words = [] if compiler == "inductor" else [compiler]
         if compiler == "inductor" or self[SCOPE]:
             words.append(scope.replace("-", " ") if scope in list(ScopeName) else scope)
-        rest = (item for item in self._ordered if item[0] not in (COMPILER, SCOPE))
+        rest = (item for item in self.settings.items() if item[0] not in (COMPILER, SCOPE))
         return ", ".join([*words, *(_title(name, value) for name, value in rest)])
 
-    @cached_property
-    def _by_name(self) -> dict[Setting, Value]:
-        return dict(self.settings)
 
-    @property
-    def _ordered(self) -> list[tuple[Setting, Value]]:
-        return sorted(self.settings, key=lambda item: _place(item[0]))
+def _in_order(settings: Change) -> dict[Setting, Value]:
+    """Leaves out the settings that are at their default."""
+    names = sorted(settings, key=_place)
+    return {name: settings[name] for name in names if settings[name] is not None}
 
 
 def _place(setting: Setting) -> tuple[bool, bool, bool, str]:
