@@ -82,7 +82,8 @@ def _reproducer(
 
     if kernel is None:
         run = open_run(source).run
-        notes = faults.export_reproducer(run, faults.meant(run, selection), out, force, stages())
+        cell = faults.select_faulty_cell(run, selection)
+        notes = faults.export_reproducer(run, cell, out, force, stages())
     else:
         notes = CellKernel.find(open_source(source), selection, kernel).export(out, force, stages())
     for sentence in notes:

@@ -76,4 +76,4 @@ def mixed_verdicts(profile: Profile) -> list[Notice]:
         f"it is slower on {len(slower)} of {len(gains)} input shapes, with a speed-up of "
         f"{gains[worst].value:.2f}x on {worst}; the `inputs` view has each"
     )
-    return [Notice("inputs-differ", message)]
+    return [Notice("inputs-differ", message, case="slower")]

@@ -42,10 +42,11 @@ def timing_warnings(profile: Profile) -> list[Notice]:
         return found
     gain = speedup.of(profile.timing)
     if (width := gain.half_width) > _WIDE:
-        found.append(Notice("wide-interval", f"the speed-up is known only to within {width:.0%}"))
+        message = f"the speed-up is known only to within {width:.0%}"
+        found.append(Notice("wide-interval", message, case="width"))
     if profile.plan and profile.plan.is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
-        found.append(Notice("control-failed", message))
+        found.append(Notice("control-failed", message, case="ratio"))
     return found + _drift_warnings(profile.timing)
 
 
@@ -58,8 +59,9 @@ def _drift_warnings(timing: Timing) -> list[Notice]:
     message = f"eager's own time moved {eager - 1:+.0%} during timing"
     if abs(math.log(backend)) < abs(math.log(eager / backend)):
         advice = "so trust the backend's time more than the speed-up"
-        return [Notice("drift", f"{message} and the backend's {backend - 1:+.0%}, {advice}")]
-    return [Notice("drift", f"{message}, so trust only the ratio")]
+        message += f" and the backend's {backend - 1:+.0%}, {advice}"
+        return [Notice("drift", message, case="eager alone")]
+    return [Notice("drift", f"{message}, so trust only the ratio", case="both sides")]
 
 
 def _drift(blocks_us: Sequence[float]) -> float:
@@ -86,7 +88,7 @@ def host_shift(profile: Profile, baseline: Profile) -> list[Notice]:
         f"eager took {shift:.2f}x as long beside it as in the {baseline.name} "
         "cell, so compare speed-ups and not wall times, unless only eager is CPU-bound"
     )
-    return [Notice("drift-between-cells", message)]
+    return [Notice("drift-between-cells", message, case=baseline.name)]
 
 
 def profile_warnings(profile: Profile) -> list[Notice]:
@@ -108,7 +110,7 @@ def profile_warnings(profile: Profile) -> list[Notice]:
         f"under the profiler its {clock} was {busy / wall:.1f}x its wall time without it, "
         "so kernel times are too high; something else may have been running"
     )
-    return [Notice("slow-profile", message)]
+    return [Notice("slow-profile", message, case=clock)]
 
 
 def wall_us(profile: Profile) -> float | None:

@@ -56,10 +56,13 @@ class ModuleGroup:
     copies_compiled_call: bool = False
     """Whether their class has its own way to be copied, which keeps what `Module.compile` adds."""
 
+    def full_path(self, path: str) -> str:
+        """One of `paths` with the root's name in front, as in a `SourceLocation`."""
+        return f"{self.root}.{path}".strip(".")
+
     @cached_property
     def full_paths(self) -> frozenset[str]:
-        """Their paths with the root's name in front, as in a `SourceLocation`."""
-        return frozenset(f"{self.root}.{path}".strip(".") for path in self.paths)
+        return frozenset(map(self.full_path, self.paths))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernels, TritonKernels
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, ProfilerTotals, Timing
+from compiletui.profiling.records.migrations.own_command import with_own_command
 from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
@@ -83,7 +84,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.plan = RecordFile(path / "plan.json", Plan)
+        self.plan = RecordFile(path / "plan.json", Plan, with_own_command)
         self.environment = RecordFile(path / "environment.json", Environment)
         self.log = path / "runner.txt"
         self.lock = path / ".lock"

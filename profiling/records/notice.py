@@ -1,7 +1,6 @@
 """Warnings that are stored and shown together with the numbers they concern."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compiletui.profiling.masking.free_text import FreeText
 
@@ -14,8 +13,10 @@ class Notice:
     """A stable, hyphenated name that programs may match on."""
     message: FreeText
     """One sentence: what happened and, where there is one, what to do about it."""
+    case: str = field(default="", compare=False)
+    """For a message with figures, a word for what it says. Another cell may have other figures."""
 
     @property
-    def wording(self) -> str:
-        """The message without its figures, by which the same warning is known in another cell."""
-        return re.sub(r"[-+]?[\d.,]+", "", self.message)
+    def kind(self) -> tuple[str, str]:
+        """Warnings of one kind differ at most in their figures, so it is enough to give one."""
+        return self.code, self.case or self.message

@@ -130,6 +130,8 @@ class RecordedScript:
     """What the command did to files, in the launch in which it did most."""
     needs_overlay: bool = False
     """Whether it has failed on the preloaded library after starting a statically linked program."""
+    own_command: str = ""
+    """The part of `Plan.command` that is ours, such as `compiletui record -b inductor`."""
 
 
 @dataclass(frozen=True)

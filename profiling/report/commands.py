@@ -18,8 +18,8 @@ _MODULE = re.compile(r"[A-Za-z_][\w.]*")
 def shown(plan: Plan) -> str:
     """Our own options stay. Of the user's command and launcher, only the names do."""
     if plan.script:
-        ours = plan.command.partition(" -- ")[0]
-        return f"{ours} -- {_without_values(plan.script.arguments)}".lstrip(" -")
+        theirs = _without_values(plan.script.arguments)
+        return " -- ".join(filter(None, (plan.script.own_command, theirs)))
     command = plan.command
     if plan.launcher:
         launcher = _without_values([word.strip("'\"") for word in plan.launcher.split()])

@@ -177,9 +177,9 @@ def _section(profiles: RunProfiles, cell: Cell, number: int) -> Section:
 
 def _said_once(warned: Iterable[tuple[Notice, str]]) -> list[str]:
     """Warnings that differ only in their figures are given once, with the first one's figures."""
-    same: dict[str, tuple[str, dict[str, None]]] = {}
+    same: dict[tuple[str, str], tuple[str, dict[str, None]]] = {}
     for notice, name in warned:
-        same.setdefault(notice.wording, (notice.message.rstrip("."), {}))[1][name] = None
+        same.setdefault(notice.kind, (notice.message.rstrip("."), {}))[1][name] = None
     found = []
     for message, names in same.values():
         first, *others = names

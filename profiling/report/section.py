@@ -172,9 +172,11 @@ def _add(section: Section, name: str, comparison: Comparison) -> None:
         titles = dict.fromkeys(("before_us", "before_bytes"), before)
         titles |= dict.fromkeys(("after_us", "after_bytes"), after)
         titles |= {"delta_us": "change", "delta_bytes": "change"}
-        if "_kernels" in columns or name == "kernels":
-            titles["before_kernels"] = noun = _noun(comparison.after)
-            title, titles["short_name"] = title.replace("Kernels", noun.title()), noun[:-1]
+        if "_kernels" in columns:
+            titles["before_kernels"] = _noun(comparison.after)
+        if name == "kernels":
+            titles["short_name"] = "kernel" if comparison.after.trace.on_gpu else "operator"
+            title = _noun(comparison.after).title()
         table = table_of(view, title, columns, titles, bar, note)
         if "before_us" in columns:
             table = replace(table, caption=f"{comparison.after.trace.clock} per step")

@@ -8,7 +8,7 @@ from typing import Any
 from pygments.lexers import get_lexer_by_name
 
 from compiletui.profiling.masking.code import masked_python
-from compiletui.profiling.report.tables import tone_of
+from compiletui.profiling.report.tables import tones_of
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind, View
@@ -56,9 +56,10 @@ def excerpts(lines: View, sources: Mapping[str, str]) -> list[Excerpt]:
     """From the `lines` view and each file's saved text. The file that changed most is first."""
     columns = (lines.column(name) for name in ("before_us", "after_us", "delta_us"))
     figures = zip(*(formats.column_text(lines, column) for column in columns), strict=True)
+    tones = tones_of(lines, "delta_us")
     rows: list[dict[str, Any]] = [
-        row | {"figures": texts}
-        for row, texts in zip(formats.records(lines), figures, strict=True)
+        row | {"figures": texts, "tone": tone}
+        for row, texts, tone in zip(formats.records(lines), figures, tones, strict=True)
         if row["matched"] and row["line"] and sources.get(row["file"])
     ]
     rows.sort(key=lambda row: -max(row["before_us"], row["after_us"]))
@@ -107,10 +108,8 @@ def _around(
     for number in numbers:
         place = number, text[number - 1], number != numbers[0] and number - 1 not in near
         if row := timed.get(number):
-            change, weight = row["figures"][2], abs(row["delta_us"]) / largest
-            found.append(
-                ExcerptLine(*place, row["figures"], tone_of(change), weight, row["shared"])
-            )
+            weight = abs(row["delta_us"]) / largest
+            found.append(ExcerptLine(*place, row["figures"], row["tone"], weight, row["shared"]))
         else:
             found.append(ExcerptLine(*place))
     return found

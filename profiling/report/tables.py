@@ -1,17 +1,19 @@
 """Views as the tables of a report: chosen columns as text, with a bar for one figure."""
 
 import itertools
-import re
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from compiletui.profiling.views import formats
-from compiletui.profiling.views.column_units import column_format
+from compiletui.profiling.views.column_units import ColumnUnit, column_format
 from compiletui.profiling.views.table import Column, Kind, View
 
 _MOST_ROWS = 60
 _CHANGES = ("delta_us", "delta_bytes")
+_TONES = {-1: "good", 0: "", 1: "bad"}
+"""Less time or memory is good. A change that is printed as zero is neither."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,13 @@ class ReportTable:
     view: str = ""
 
 
-def tone_of(change: str) -> str:
-    """Less time or memory is good. A change that is printed as zero is neither."""
-    if not re.search("[1-9]", change):
-        return ""
-    return "good" if change.startswith("-") else "bad"
+def tones_of(view: View, name: str) -> list[str]:
+    """The tone of each row's entry in a column. Only changes have one."""
+    if name not in _CHANGES:
+        return [""] * len(view.frame)
+    changes = view.frame[name].to_numpy(float, na_value=math.nan)
+    unit = ColumnUnit.of(view.column(name).kind, changes)
+    return [_TONES[unit.sign(change)] for change in changes]
 
 
 def table_of(
@@ -91,6 +95,7 @@ def table_of(
     names = columns.split() or [column.name for column in view.columns if column.brief]
     texts = {name: _texts(shown, view.column(name.rstrip("?"))) for name in names}
     texts = {name: found for name, found in texts.items() if any(found)}
+    tones = {name: tones_of(shown, name) for name in texts}
     headings = []
     for name in texts:
         column = view.column(name.rstrip("?"))
@@ -100,10 +105,7 @@ def table_of(
     bars = _bars([record[bar] for record in records], bar in _CHANGES) if bar else None
     notes = formats.column_text(shown, view.column(note)) if note else None
     for index in range(len(records)):
-        entries = [
-            TableEntry(found[index], tone_of(found[index]) if name in _CHANGES else "")
-            for name, found in texts.items()
-        ]
+        entries = [TableEntry(texts[name][index], tones[name][index]) for name in texts]
         if notes:
             entries[0] = replace(entries[0], note=notes[index])
         rows.append(TableRow(entries, bars[index] if bars else None))
@@ -116,7 +118,8 @@ def waterfall(why: View, names: tuple[str, str], noun: str) -> ReportTable:
     first = sum(record["before_us"] for record in records)
     levels = list(itertools.accumulate((record["delta_us"] for record in records), initial=first))
     last, top = levels[-1], max(levels) or 1
-    time = column_format(Kind.MICROS, [first, last])
+    unit = ColumnUnit.of(Kind.MICROS, [first, last])
+    time = unit.show
     change = column_format(Kind.DELTA_MICROS, [first, last])
 
     def total(name: str, micros: float, texts: Sequence[str], tone: str) -> TableRow:
@@ -125,7 +128,7 @@ def waterfall(why: View, names: tuple[str, str], noun: str) -> ReportTable:
 
     rows = [total(names[0], first, (time(first), "", ""), "before")]
     for record, ends in zip(records, itertools.pairwise(levels), strict=True):
-        tone = tone_of(change(record["delta_us"]))
+        tone = _TONES[unit.sign(record["delta_us"])]
         entries = [
             TableEntry(record["label"]),
             TableEntry(time(record["before_us"])),

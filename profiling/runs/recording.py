@@ -58,6 +58,10 @@ class RecordRequest:
 
     def command_line(self) -> str:
         """The command line that makes this same request, with its secrets masked."""
+        return f"{self.own_command()} -- {command_line.masked_text(self.command)}"
+
+    def own_command(self) -> str:
+        """The part of the command line before the user's command."""
         words = ["compiletui", "record"]
         options = {
             "-b": ",".join(self.backends),
@@ -69,7 +73,7 @@ class RecordRequest:
             words.append("--cold")
         if protection.is_in_place():
             words.append("--in-place")
-        return f"{shlex.join(words)} -- {command_line.masked_text(self.command)}"
+        return shlex.join(words)
 
 
 def split_command(text: str) -> tuple[str, ...]:
@@ -208,7 +212,12 @@ def make_plan(request: RecordRequest) -> Plan:
             settings=settings,
             command=request.command_line(),
             directory=str(Path.cwd()),
-            script=RecordedScript(arguments, request.step_at, chooses_backend=not chosen),
+            script=RecordedScript(
+                arguments,
+                request.step_at,
+                chooses_backend=not chosen,
+                own_command=request.own_command(),
+            ),
         )
     )
     if chosen:

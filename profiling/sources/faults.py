@@ -11,7 +11,7 @@ from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.trace.output import check_target, writing
 
 
-def meant(run: Run, selection: Selection) -> Cell:
+def select_faulty_cell(run: Run, selection: Selection) -> Cell:
     """The one selected cell that has a fault. If none has, a sound one, to say so."""
     cells = selection.matching(run.cells())
     if faulty := [cell for cell in cells if bisecting.has_fault(cell)]:
@@ -20,15 +20,15 @@ def meant(run: Run, selection: Selection) -> Cell:
     return next((cell for cell in compiled if not cell.state.status.measured), compiled[0])
 
 
-def shown(run: Run, selection: Selection) -> Cell:
-    """The cell whose `divergence` is meant: the one that has been bisected, if any has."""
+def select_bisected_cell(run: Run, selection: Selection) -> Cell:
+    """The cell whose `divergence` to show: the one that has been bisected, if any has."""
     done = [cell for cell in selection.matching(run.cells()) if cell.folder.bisection.path.exists()]
-    return Selection().one(done) if done else meant(run, selection)
+    return Selection().one(done) if done else select_faulty_cell(run, selection)
 
 
 def bisect(run: Run, selection: Selection, relay: Relay = lambda _: None) -> Cell:
-    """Bisects the cell that is meant, unless it is sound, and returns it."""
-    cell = meant(run, selection)
+    """Bisects the selected cell that has a fault, unless it is sound, and returns it."""
+    cell = select_faulty_cell(run, selection)
     if bisecting.has_fault(cell):
         bisecting.bisect(run, cell, relay)
     elif not cell.state.status.measured:

@@ -87,7 +87,7 @@ class RunSource:
         if entry.takes in (Takes.RUN, Takes.TUNING):
             return entry.function(profiles, selection)
         if name == "divergence":
-            return self.cell_view(name, faults.shown(self.run, selection))
+            return self.cell_view(name, faults.select_bisected_cell(self.run, selection))
         cell = self.one_cell(selection, compared=entry.takes is not Takes.TRACE)
         if entry.takes is Takes.RANKS:
             return self.ranks_view(cell)

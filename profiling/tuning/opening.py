@@ -104,8 +104,9 @@ def _prepare(session: TuningSession) -> None:
 
 def _create(plan: Plan, request: TuneRequest, out: Path | None) -> Run:
     plan = replace(plan, command=request.command_line())
-    if request.command:
-        return recording.create(plan, request.command, out)
+    if plan.script:
+        script = replace(plan.script, own_command=request.own_command())
+        return recording.create(replace(plan, script=script), request.command, out)
     return store.create(plan, out)
 
 

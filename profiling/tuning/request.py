@@ -63,6 +63,12 @@ class TuneRequest:
 
     def command_line(self) -> str:
         """The command line that makes this same request, with its secrets masked."""
+        if not self.command:
+            return self.own_command()
+        return f"{self.own_command()} -- {command_line.masked_text(self.command)}"
+
+    def own_command(self) -> str:
+        """The command line without the user's command."""
         words = ["compiletui", "tune", *([self.workload] if self.workload else [])]
         for name, values in self.params.items():
             words += ["-p", f"{name}={','.join(values)}"]
@@ -78,8 +84,7 @@ class TuneRequest:
         words += [str(word) for option in options.items() if option[1] for word in option]
         if self.command and protection.is_in_place():
             words.append("--in-place")
-        script = f" -- {command_line.masked_text(self.command)}" if self.command else ""
-        return shlex.join(words) + script
+        return shlex.join(words)
 
     def _check_for_command(self) -> None:
         given = {"-p or --train": self.params, "--device": self.device, "--python": self.python}

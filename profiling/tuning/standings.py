@@ -109,7 +109,7 @@ class Standings:
             peak_bytes=timing.backend.peak_bytes if timing else None,
             wrong_tensors=tuple(row for row in rows if row.outcome is TensorOutcome.FAILED),
             compiled_paths=tuple(
-                f"{group.root}.{path}".strip(".") if group.root.islower() else path
+                group.full_path(path)
                 for group in (scope.modules if scope else ())
                 for path in group.paths
             ),

@@ -1,6 +1,7 @@
 """One unit and one precision for a whole column, so that its values can be compared by eye."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,33 +22,53 @@ _UNITS: dict[Kind, Sequence[tuple[str, float, float]]] = {
 _ROUNDING_ERROR = 1e-6
 
 
+@dataclass(frozen=True)
+class ColumnUnit:
+    """The unit and the precision in which one column's values are written."""
+
+    name: str
+    size: float
+    decimals: int
+
+    @classmethod
+    def of(cls, kind: Kind, values: Sequence[float | None] | Array) -> "ColumnUnit":
+        """The unit that suits the largest value.
+
+        It has one decimal, or two if a quarter of the values are below one unit. So 31,300, 1,999
+        and 260 microseconds become 31.30 ms, 2.00 ms and 0.26 ms, and 3 would become <0.01 ms.
+        """
+        sizes = np.abs(np.asarray(values, float))
+        sizes = sizes[np.isfinite(sizes) & (sizes > _ROUNDING_ERROR)]
+        largest = sizes.max(initial=0)
+        name, size = next((name, size) for name, size, start in _UNITS[kind] if largest >= start)
+        decimals = 0 if name == "B" else 1
+        if decimals and len(sizes):
+            decimals += int(np.quantile(sizes, 0.25, method="lower") < size)
+        return cls(name, size, decimals)
+
+    def sign(self, value: float | None) -> int:
+        """1 or -1, or 0 if the value is unknown or is written as zero."""
+        if value is None or units.is_unknown(value):
+            return 0
+        return int(np.sign(round(float(value) / self.size, self.decimals)))
+
+    def number(self, value: float, signed: bool = False) -> str:
+        """The value without the unit's name."""
+        digits = f"{value / self.size:z.{self.decimals}f}"
+        if signed:
+            return f"+{digits}" if self.sign(value) > 0 else digits
+        if value > _ROUNDING_ERROR and self.sign(value) == 0:
+            return f"<{10.0**-self.decimals:.{self.decimals}f}"
+        return digits
+
+    def show(self, value: Any, signed: bool = False) -> str:
+        return "" if units.is_unknown(value) else f"{self.number(value, signed)} {self.name}"
+
+
 def column_format(
     kind: Kind, values: Sequence[float | None] | Array, signed: bool = False
 ) -> Callable[[Any], str]:
-    """Returns a function that writes any of `values` in the unit that suits the largest.
-
-    It has one decimal, or two if a quarter of the values are below one unit. So 31,300, 1,999 and
-    260 microseconds become 31.30 ms, 2.00 ms and 0.26 ms, and 3 would become <0.01 ms.
-    """
+    """Returns a function that writes any of `values`, all in one unit."""
     if kind not in _UNITS:
         return partial(units.show, kind=kind)
-    sizes = np.abs(np.asarray(values, float))
-    sizes = sizes[np.isfinite(sizes) & (sizes > _ROUNDING_ERROR)]
-    largest = sizes.max(initial=0)
-    name, unit = next((name, unit) for name, unit, start in _UNITS[kind] if largest >= start)
-    decimals = 0 if name == "B" else 1
-    if decimals and len(sizes):
-        decimals += int(np.quantile(sizes, 0.25, method="lower") < unit)
-    finest = 10.0**-decimals
-
-    def show(value: Any) -> str:
-        if units.is_unknown(value):
-            return ""
-        if signed or kind is Kind.DELTA_MICROS:
-            sign = "+" if value / unit >= finest / 2 else ""
-            return f"{sign}{value / unit:z.{decimals}f} {name}"
-        if value > _ROUNDING_ERROR and value / unit < finest / 2:
-            return f"<{finest:.{decimals}f} {name}"
-        return f"{value / unit:z.{decimals}f} {name}"
-
-    return show
+    return partial(ColumnUnit.of(kind, values).show, signed=signed or kind is Kind.DELTA_MICROS)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.tasks.bisect.search import narrow
 from compiletui.profiling.records.jobs.bisection import Stage
 from tests.bisecting.cases.planted import Fault
@@ -85,6 +86,13 @@ def test_code_that_differs_when_traced_is_named_by_its_line(bisected, workload, 
     found = bisected(f"{AWKWARD}:{workload}", "dynamo-eager").bisection
     assert place(found) == ("1", line_of(mark), phase)
     assert (found.stage, found.cure) == (Stage.DYNAMO, "dynamo-eager+skip=1")
+
+
+def test_the_cure_for_the_codes_own_compile_call_is_a_line_of_python(bisected):
+    switching.intercept()
+    found = bisected(f"{AWKWARD}:compiling_itself", "as-written").bisection
+    assert "torch.compiler.disable" in found.cure
+    assert found.cure.endswith("where m is the module 1")
 
 
 def test_a_backend_that_cannot_compile_an_operator_gets_a_reproducer(bisected, tmp_path):

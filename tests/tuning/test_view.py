@@ -8,10 +8,12 @@ import pytest
 
 import compiletui
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_size
+from compiletui.profiling.tuning.standings import Standings
 from tests.support import recorded
 from tests.tuning.staging import StagedTuning
 
@@ -277,3 +279,10 @@ def test_compiling_is_said_to_gain_nothing_only_where_that_was_measured():
 
 def test_a_budget_may_have_its_unit():
     assert parse_budget("90s") == parse_budget("90") == 90
+
+
+def test_a_compiled_module_outside_the_main_model_keeps_its_roots_name():
+    run = StagedTuning().add("inductor+scope=model", 1.5).run
+    groups = ModuleGroup("", "Block", ("layers.0",)), ModuleGroup("Critic", "Critic", ("",))
+    run.cells()[-1].folder.compilation.write(Compilation(0.1, 10.0, scope=Scope(groups)))
+    assert Standings(run).entries[-1].result.compiled_paths == ("layers.0", "Critic")

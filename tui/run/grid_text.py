@@ -2,7 +2,7 @@
 
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.views.column_units import column_format
+from compiletui.profiling.views.column_units import ColumnUnit
 from compiletui.profiling.views.table import Kind
 from compiletui.tui.results import cell_text
 from compiletui.tui.results.snapshot import RunSnapshot
@@ -20,8 +20,8 @@ class GridText:
         self._snapshot = snapshot
         rows = snapshot.figures.values()
         times = [row[name] for row in rows for name in ("wall_us", "eager_wall_us")]
-        self._show = column_format(Kind.MICROS, times)
-        self._time_width = max((len(self._show(time)) for time in times), default=0)
+        self._unit = ColumnUnit.of(Kind.MICROS, times)
+        self._time_width = max((len(self._unit.show(time)) for time in times), default=0)
         self._pair_width = 2 * self._time_width + 2
         self.full_width = _SPEEDUP_WIDTH + _INTERVAL_WIDTH + self._pair_width
 
@@ -39,7 +39,7 @@ class GridText:
         if cell.plan.backend == snapshot.against:
             return self._baseline(cell)
         if figures["speedup"] is None:
-            return line(self._show(figures["wall_us"]))
+            return line(self._unit.show(figures["wall_us"]))
         times = self._pair(cell)
         for interval in (True, False):
             said = cell_text.speedup(figures, interval)
@@ -63,8 +63,8 @@ class GridText:
         others = [each for each in self._snapshot.siblings(cell).values() if each is not cell]
         times = [time for time in map(self._baseline_us, others) if time] or [own]
         if times == [None] or cell_text.agree(min(times), max(times)):
-            return line(self._show(times[0]))
-        return line(f"{self._number(min(times))} to {self._show(max(times))}")
+            return line(self._unit.show(times[0]))
+        return line(f"{self._unit.number(min(times))} to {self._unit.show(max(times))}")
 
     def _pair(self, cell: Cell) -> Line:
         """The baseline's time and the cell's, if the speed-up is their ratio."""
@@ -74,8 +74,5 @@ class GridText:
         paired = self._snapshot.against == EAGER
         if not (before and (paired or cell_text.agree(before / after, figures["speedup"]))):
             return []
-        start = (f"{self._number(before)} → ", Style.FAINT)
-        return line(start, self._show(after).rjust(self._time_width))
-
-    def _number(self, micros: float) -> str:
-        return self._show(micros).split()[0]
+        start = (f"{self._unit.number(before)} → ", Style.FAINT)
+        return line(start, self._unit.show(after).rjust(self._time_width))

@@ -8,8 +8,14 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
+from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.matching import causes
-from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS, LOSS, OPTIMIZER
+from compiletui.profiling.analysis.matching.work_kinds import (
+    AROUND_ATTENTION,
+    LIBRARY_KINDS,
+    LOSS,
+    OPTIMIZER,
+)
 from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.state import Status
@@ -25,7 +31,13 @@ _NEVER_FUSED = (
     causes.INPUT_COPIES,
     causes.RUNTIME,
     causes.REST,
+    Family.LAYOUT.value,
 )
+_IN_A_SENTENCE = {
+    LOSS: "the loss",
+    OPTIMIZER: "the optimizer",
+    AROUND_ATTENTION: "the work around attention",
+}
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
     effects = [
         _Effect(
-            _in_a_sentence(label),
+            _IN_A_SENTENCE.get(label, label),
             after - before,
             may_be_noise=_may_be_noise(comparison, before, after),
         )
@@ -112,7 +124,7 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     ]
     if len(fused) > 1:
         label, delta_us = fused.sort_values("delta_us").iloc[0][["label", "delta_us"]]
-        detail = f"{duration(-delta_us)} of it in {_in_a_sentence(label)}"
+        detail = f"{duration(-delta_us)} of it in {_IN_A_SENTENCE.get(label, label)}"
         effects.append(_Effect("fusion", fused["delta_us"].sum(), detail))
     elif len(fused):
         row, noun = fused.iloc[0], "kernels" if comparison.after.trace.on_gpu else "operators"
@@ -131,7 +143,7 @@ def _fused_labels(comparison: Comparison) -> set[str]:
     found = []
     for profile, rows in zip(comparison.profiles, comparison.causes, strict=True):
         found.append(set(rows["label"][profile.is_fused[rows["row"]]]))
-    return found[1] - found[0] - {*_NEVER_FUSED, "layout conversion"}
+    return found[1] - found[0] - set(_NEVER_FUSED)
 
 
 def _line_effects(comparison: Comparison) -> list[_Effect]:
@@ -161,9 +173,3 @@ def _host_effect(comparison: Comparison, before: StepTimes, after: StepTimes) ->
         return _Effect("time outside operators", delta_us)
     # The host is no slower, but the GPU finishes sooner and then has to wait for it.
     return _Effect("waiting for the CPU" if delta_us > 0 else "less idle time", delta_us)
-
-
-def _in_a_sentence(label: str) -> str:
-    if label in (LOSS, OPTIMIZER):
-        return f"the {label}"
-    return f"the work {label}" if label.startswith("around ") else label

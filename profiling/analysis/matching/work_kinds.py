@@ -17,6 +17,7 @@ from compiletui.profiling.records.labels import Phase, SourceLocation
 
 OPTIMIZER = "optimizer"
 LOSS = "loss"
+AROUND_ATTENTION = "around attention"
 LIBRARY_KINDS = {
     Family.MATMUL: "matmul",
     Family.CONVOLUTION: "convolution",
@@ -37,7 +38,7 @@ _SPECIFIC = _patterns(
         "BatchNorm": r"batch_?norm",
         "GroupNorm": r"group_?norm",
         "norm": r"instance_?norm|(?-i:Norm)(\dd)?$",
-        "around attention": r"rotary|(?-i:RoPE|Rope)",
+        AROUND_ATTENTION: r"rotary|(?-i:RoPE|Rope)",
         "embedding": r"^embedding(_?bag|_\w*backward)?$",
         "dropout": r"dropout|droppath",
         "pooling": r"pool(\dd|ing|_|$)",
@@ -46,7 +47,7 @@ _SPECIFIC = _patterns(
 # These match the class of the module or of the nearest one around it.
 _BLOCKS = _patterns(
     {
-        "around attention": r"attention|attn",
+        AROUND_ATTENTION: r"attention|attn",
         "mixture of experts": r"(?-i:Mo[Ee])(Block|Layer|$)|experts?$|router",
         "MLP": r"mlp$|feed_?forward|ffn|swiglu",
     }

@@ -104,7 +104,7 @@ class Monitor:
                 return
             mean = fmean(clock for clock, _ in self._clocks)
             message += f", to {mean:.0f} of {top.value} MHz on average"
-        yield Notice("throttled", message)
+        yield Notice("throttled", message, case=causes)
 
     def _other_processes(self) -> Iterator[Notice]:
         count, found = ctypes.c_uint(_MOST_PROCESSES), (_NvmlProcess * _MOST_PROCESSES)()
@@ -115,7 +115,7 @@ class Monitor:
         others = len(set(pids) - ours) if os.getpid() in pids else len(pids) - len(ours)
         if others > 0:
             who = "another process was" if others == 1 else f"{others} other processes were"
-            yield Notice("gpu-shared", f"{who} on the GPU during timing")
+            yield Notice("gpu-shared", f"{who} on the GPU during timing", case="others")
 
     def _ask(self, name: str, *arguments: object) -> bool:
         """Whether the driver has that function, and answered."""

@@ -64,6 +64,7 @@ def _missing_kernels(trace: Trace) -> Iterator[Notice]:
             _CAPTURED,
             f"{captured:,} of {len(calls):,} launches were captured into a CUDA graph, and so did "
             "not run. Their kernels run when the graph is replayed.",
+            case="count",
         )
     if len(calls) > captured and not (trace.work["kind"] == "kernel").any():
         yield Notice(
@@ -76,6 +77,7 @@ def _missing_kernels(trace: Trace) -> Iterator[Notice]:
             _MISSING,
             f"{missing:,} of {len(calls):,} launches have no kernel in the trace, so GPU time may "
             "be too low. Synchronize before the profiler stops.",
+            case="some",
         )
 
 
@@ -99,6 +101,7 @@ def _unnamed_kernels(trace: Trace) -> Iterator[Notice]:
             _UNNAMED,
             f"Different Triton kernels share the name triton_ in {counted(calls, 'call')}. To tell "
             "them apart, record with TORCHINDUCTOR_UNIQUE_KERNEL_NAMES=1.",
+            case="count",
         )
 
 
@@ -132,4 +135,5 @@ def _outside_steps(trace: Trace) -> Iterator[Notice]:
             OUTSIDE_STEPS,
             f"{outside / duration.sum():.0%} of the {trace.clock} {verb} outside the recorded "
             "steps. Figures per step include it, unless you choose steps (--step).",
+            case=trace.clock,
         )

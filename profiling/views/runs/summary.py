@@ -97,7 +97,7 @@ def _said_once(warned: dict[Notice, list[str]]) -> tuple[Notice, ...]:
     """Warnings that differ only in their figures are given once, with the first cell's figures."""
     same: dict[tuple[str, str], tuple[Notice, list[str]]] = {}
     for notice, names in warned.items():
-        same.setdefault((notice.code, notice.wording), (notice, []))[1].extend(names)
+        same.setdefault(notice.kind, (notice, []))[1].extend(names)
     found = []
     for notice, (first, *others) in same.values():
         also = f" (also {', '.join(others)})" if others else ""

@@ -109,6 +109,11 @@ def omitting():
     return around(Omitting()), torch.randn(8, 16)
 
 
+def compiling_itself():
+    model, inputs = omitting()
+    return torch.compile(model, backend="eager"), inputs
+
+
 def detour():
     return around(Detour()), torch.randn(8, 16)
 

@@ -24,6 +24,7 @@ _SIGNATURES = {
     "convolution_backward": f"grad_output input weight _ {_CONVOLUTION}",
 }
 _ADDS_FIRST = re.compile(r"b?addb?m[mv]|_addmm_activation")
+_CHANNELS_LAST = "channels_last"
 
 Argument = Tensor | str
 
@@ -47,14 +48,23 @@ def changed_values(before: OperatorCall, after: OperatorCall) -> list[str]:
 
 
 def changed_layouts(before: OperatorCall, after: OperatorCall) -> list[str]:
-    """Tensors that have the same shape on both sides, but other strides."""
     changes = {
-        name: f"{_layout(old)} -> {_layout(new)}"
-        for name, old, new in _pairs(before, after)
-        if isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape
-        if old.strides and new.strides and _strides(old) != _strides(new)
+        name: f"{_layout(old)} -> {_layout(new)}" for name, old, new in _restrided(before, after)
     }
     return list(_joined(changes))
+
+
+def turns_channels_last(before: OperatorCall, after: OperatorCall) -> bool:
+    return any(_layout(new) == _CHANNELS_LAST for _, _, new in _restrided(before, after))
+
+
+def _restrided(before: OperatorCall, after: OperatorCall) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """The tensors that have the same shape on both sides, but other strides."""
+    for name, old, new in _pairs(before, after):
+        if not (isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape):
+            continue
+        if old.strides and new.strides and _strides(old) != _strides(new):
+            yield name, old, new
 
 
 def _pairs(before: OperatorCall, after: OperatorCall) -> Iterator[tuple[str, Argument, Argument]]:
@@ -86,7 +96,7 @@ def _layout(tensor: Tensor) -> str:
     dims = list(range(len(tensor.shape)))
     orders = {"contiguous": dims, "transposed": [*dims[:-2], *dims[:-3:-1]]}
     if len(dims) > 3:
-        orders = {"contiguous": dims, "channels_last": [0, *dims[2:], 1]} | orders
+        orders = {"contiguous": dims, _CHANNELS_LAST: [0, *dims[2:], 1]} | orders
     for name, order in orders.items():
         step, is_dense = 1, True
         for dim in reversed(order):

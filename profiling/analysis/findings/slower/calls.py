@@ -43,6 +43,7 @@ class _Calls:
 class _Difference:
     values: list[str]
     layouts: list[str]
+    turns_channels_last: bool
     kernels: tuple[str, str]
 
 
@@ -70,7 +71,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
             f"{duration(after)}, against {duration(before)} in {comparison.names[0]}. "
             f"{cause or 'Its arguments and kernel are the same, so the cause is unknown'}."
         )
-        advice, candidate = _advice(evidence, difference, family, module)
+        advice, candidate = _advice(evidence, difference, family, calls.modules)
         where = replace(location, module=module)
         yield Finding("slower-call", message, after - before, advice, where, candidate)
 
@@ -114,16 +115,19 @@ def _difference(matching: Matching, pairs: list[tuple[Unit, Unit]]) -> _Differen
     ]
     values: list[str] = []
     layouts: list[str] = []
+    turns_channels_last = False
     for pair in (*forward[:1], worst):
         before, after = (_call(side, unit) for side, unit in zip(matching.sides, pair, strict=True))
         if before and after and not (values or layouts):
             values = arguments.changed_values(before, after)
             layouts = arguments.changed_layouts(before, after)
+            turns_channels_last = arguments.turns_channels_last(before, after)
     old, new = (
         costliest_kernel(side, [unit]) for side, unit in zip(matching.sides, worst, strict=True)
     )
     is_comparable = matching.after.trace.on_gpu or "attention" in old
-    return _Difference(values, layouts, (old, new) if is_comparable else (old, old))
+    kernels = (old, new) if is_comparable else (old, old)
+    return _Difference(values, layouts, turns_channels_last, kernels)
 
 
 def _call(side: Attribution, unit: Unit) -> OperatorCall | None:
@@ -144,7 +148,7 @@ def _describe(difference: _Difference) -> str | None:
 
 
 def _advice(
-    evidence: Evidence, difference: _Difference, family: Family, module: str
+    evidence: Evidence, difference: _Difference, family: Family, modules: set[str]
 ) -> tuple[str, Candidate | None]:
     """Each setting gives the call its eager arguments back."""
     if evidence.comparison.across_runs:
@@ -153,13 +157,13 @@ def _advice(
         return "Run it again, to see whether it lasts. Clocks and caches can do this.", None
     own_layout = evidence.with_option("layout_optimization", False)
     only_blocks = evidence.with_scope(ScopeName.BLOCKS)
-    if family is Family.CONVOLUTION and "-> channels_last" in " ".join(difference.layouts):
+    if family is Family.CONVOLUTION and difference.turns_channels_last:
         if own_layout:
             return "Keep eager's memory layout, with layout_optimization off.", own_layout
-    elif difference.values and "*" in module and only_blocks:
+    elif difference.values and len(modules) > 1 and only_blocks:
         advice = (
             "The code that prepares these arguments takes another path while it is compiled. "
             "Compile only the repeated blocks, and leave that code eager."
         )
         return advice, only_blocks
-    return "Leave this module uncompiled.", evidence.with_skip(module)
+    return "Leave this module uncompiled.", evidence.with_skip(common_pattern(modules))
