@@ -20,7 +20,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compiletui.profiling.capture.process import family
+from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.sources.runs import RunSource
 
@@ -84,7 +84,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="work in this new folder, and keep it")
     options = parser.parse_args()
     # The runner outlives the command for a moment, and its CPU time must still be counted.
-    family.adopt_orphans()
+    process_tree.adopt_orphans()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).absolute()
         folder.mkdir(exist_ok=True)

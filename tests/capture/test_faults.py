@@ -12,7 +12,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.runs import store
-from tests.support import cell_of, is_running, until, write_file
+from tests.support import cell_of, is_running, parent_of, until, write_file
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -56,7 +56,7 @@ def faults(tmp_path):
 
 
 def hanging(folder):
-    """The sweep, the worker that hangs, and that worker's child."""
+    """The worker that hangs, between its keeper and its child."""
     until((folder / "pids").exists)
     return [int(pid) for pid in (folder / "pids").read_text().split()]
 
@@ -99,8 +99,8 @@ def test_cancelling_keeps_finished_cells_and_leaves_no_process(sweep, faults, tm
 
 def test_a_killed_runner_leaves_a_run_that_resumes(sweep, faults, tmp_path, runner):
     run = sweep(*faults("fine", "hangs"), backends=["eager"], profile=False, jobs=1, wait=False)
-    sweeping, worker, child = hanging(tmp_path)
-    os.kill(sweeping, signal.SIGKILL)
+    keeper, worker, child = hanging(tmp_path)
+    os.kill(parent_of(keeper), signal.SIGKILL)
     until(lambda: not run.live and not is_running(worker) and not is_running(child))
     assert statuses(run) == ["ok", "cancelled"]
     first = run.cells()[0].timing

@@ -22,7 +22,7 @@ from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings
 from compiletui.profiling.records.state import GpuMemory, Status
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
-from tests.support import cell_of, is_running, until, write_file
+from tests.support import cell_of, is_running, parent_of, until, write_file
 
 pytestmark = pytest.mark.xdist_group("scheduling")
 
@@ -109,10 +109,10 @@ def test_a_speed_up_waits_neither_for_a_long_compile_nor_for_labels(gated, tmp_p
 
 
 def test_paused_workers_end_with_a_killed_runner(gated, tmp_path):
-    sweeping, *paused = map(int, (tmp_path / "pids").read_text().split())
+    keeper, *paused = map(int, (tmp_path / "pids").read_text().split())
     until(lambda: is_stopped(paused[0]))
-    os.kill(sweeping, signal.SIGKILL)
-    until(lambda: not any(map(is_running, paused)))
+    os.kill(parent_of(keeper), signal.SIGKILL)
+    until(lambda: not any(map(is_running, paused)) and not gated[0].live)
     assert [cell.state.status for cell in gated[0].cells()] == ["cancelled"] * 3
 
 

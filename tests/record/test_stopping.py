@@ -12,7 +12,7 @@ import pytest
 
 from compiletui.profiling.runs import store
 from tests.record.checks import assert_stopped_cleanly, outcomes
-from tests.support import cell_of, is_running, line_of, until
+from tests.support import cell_of, is_running, line_of, parent_of, until
 
 COMPILETUI = [sys.executable, "-m", "compiletui"]
 SLEEPER = "sh -c 'setsid sleep 600 & echo $$ $! > pids; echo x > left; touch hanging; wait'"
@@ -33,10 +33,6 @@ def front_end(*words):
         text=True,
         process_group=0,
     )
-
-
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def assert_nothing_is_left(run, layers):
@@ -97,11 +93,8 @@ def test_a_signal_to_the_runner_ends_the_command_even_if_frozen(record, layers, 
     until(Path("hanging").exists)
     shell, helper = map(int, Path("pids").read_text().split())
     os.kill(helper, signal.SIGSTOP)
-    supervisor = parent_of(shell)
-    os.kill(
-        supervisor if victim == "supervisor" else parent_of(supervisor),
-        signal.Signals[f"SIG{name}"],
-    )
+    keeper = parent_of(shell)
+    os.kill(keeper if victim == "keeper" else parent_of(keeper), signal.Signals[f"SIG{name}"])
     assert_nothing_is_left(run, layers)
 
 
@@ -109,8 +102,8 @@ def test_with_both_killed_the_script_ends_and_the_next_launch_removes_its_layer(
     run = record("python loop.py --fault hang --at 1", wait=False)
     until(Path("hanging").exists)
     script, helper = map(int, Path("pids").read_text().split())
-    supervisor = parent_of(script)
-    runners = (supervisor, parent_of(supervisor))
+    keeper = parent_of(script)
+    runners = (keeper, parent_of(keeper))
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in runners:
             os.kill(pid, number)

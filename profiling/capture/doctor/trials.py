@@ -1,11 +1,7 @@
 """`doctor`: tries the toolchain and every backend, each in a child that may crash or hang."""
 
 import functools
-import os
-import select
-from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import torch
 
@@ -17,8 +13,7 @@ from compiletui.profiling.capture.doctor import toolchain
 from compiletui.profiling.capture.hooks import inductor
 from compiletui.profiling.capture.model import workload
 from compiletui.profiling.capture.model.step import Step
-from compiletui.profiling.capture.process import processes
-from compiletui.profiling.records import codec
+from compiletui.profiling.capture.process.child import ForkedCall, NoAnswerError
 from compiletui.profiling.records.checkup import Checkup, Health, TrialResult
 from compiletui.workloads.loader import Builder
 
@@ -39,51 +34,31 @@ _MOST_AT_ONCE = 4
 _SEE_LOG = "`compiletui run {workload} -b {backend}` keeps the whole log"
 
 
-@dataclass(frozen=True)
-class _Child:
-    name: str
-    pid: int
-    answer: int
-
-
-def examine(device: str, backends: Iterable[str], answer: int) -> Checkup:
-    """`answer` is a descriptor that the children must not keep open."""
+def examine(device: str, backends: Iterable[str]) -> Checkup:
     trials = _TOOLCHAIN | {name: functools.partial(_backend, name) for name in backends}
     at_once = min(machine.usable_cores(), _MOST_AT_ONCE)
-    running: deque[_Child] = deque()
+    running: dict[str, ForkedCall[TrialResult]] = {}
     results = {}
     for name, trial in trials.items():
         if len(running) == at_once:
-            child = running.popleft()
-            results[child.name] = _finish(child)
-        reading, writing = os.pipe()
-        pid = processes.fork(functools.partial(_try, trial, device, writing, answer))
-        os.close(writing)
-        running.append(_Child(name, pid, reading))
-    return Checkup(results | {child.name: _finish(child) for child in running}, device)
+            oldest = next(iter(running))
+            results[oldest] = _result(running.pop(oldest))
+        running[name] = ForkedCall(functools.partial(_try, trial, device), TrialResult)
+    return Checkup(results | {name: _result(call) for name, call in running.items()}, device)
 
 
-def _try(trial: _Trial, device: str, writing: int, answer: int) -> None:
-    os.close(answer)
-    processes.die_with_parent()
+def _try(trial: _Trial, device: str) -> TrialResult:
     try:
-        result = trial(torch.device(device))
+        return trial(torch.device(device))
     except Exception as error:
-        result = TrialResult(Health.FAILED, failures.cause(error))
-    with os.fdopen(writing, "wb") as pipe:
-        pipe.write(codec.encode(result))
+        return TrialResult(Health.FAILED, failures.cause(error))
 
 
-def _finish(child: _Child) -> TrialResult:
-    with os.fdopen(child.answer, "rb") as pipe:
-        line = pipe.readline() if select.select([pipe], [], [], _TIMEOUT_S)[0] else None
-    if line != b"":
-        processes.end_group(child.pid)
-    _, status = os.waitpid(child.pid, 0)
-    if line:
-        return codec.decode(TrialResult, line)
-    ending = f"took over {_TIMEOUT_S} s" if line is None else processes.describe_end(status)
-    return TrialResult(Health.FAILED, f"the trial {ending}")
+def _result(call: ForkedCall[TrialResult]) -> TrialResult:
+    try:
+        return call.result(_TIMEOUT_S)
+    except NoAnswerError as ending:
+        return TrialResult(Health.FAILED, f"the trial {ending}")
 
 
 def _backend(name: str, device: torch.device) -> TrialResult:

@@ -1,10 +1,11 @@
-"""Saying how a command ended."""
+"""Saying how a process ended."""
 
 import re
 import signal
 
 _STATES_AN_ERROR = re.compile(r"^[\w.]*(Error|Exception)\b|\berror: ", re.IGNORECASE)
 _LONGEST_LINE = 300
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 
 
 def exit_message(code: int, output: str) -> str:
@@ -19,4 +20,8 @@ def describe_exit(code: int) -> str:
         return f"exited with code {code}"
     if -code == signal.SIGKILL:
         return "was killed (SIGKILL), which usually means that the machine ran out of memory"
-    return f"was ended by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    names = {number.value: number.name for number in signal.Signals}
+    cause = f"{names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"
+    if -code in _CRASHES:
+        return f"crashed with {cause}"
+    return f"was ended by {cause}"

@@ -1,14 +1,15 @@
 """Pausing a worker while another is timed, and the worker's clock, which leaves those pauses out.
 
-The scheduler stops the worker's whole process group, compilers included. Before it lets the group
+The scheduler stops the worker's whole process tree, compilers included. Before it lets the tree
 go on, it writes the total length of the pauses to a file in the worker's scratch folder.
 """
 
 import contextlib
 import os
-import signal
 import time
 from pathlib import Path
+
+from compiletui.profiling.capture.process.child import ChildProcess
 
 _FILE = "paused_ns"
 _BYTES = 8
@@ -18,9 +19,9 @@ _descriptor: int | None = None
 class Pauser:
     """The scheduler's side: it stops and continues one worker."""
 
-    def __init__(self, group: int, guard: int, scratch: Path, marker: Path) -> None:
+    def __init__(self, child: ChildProcess, scratch: Path, marker: Path) -> None:
         """`marker` exists during a pause, and tells the front ends that the cell is waiting."""
-        self._group, self._guard, self._file, self._marker = group, guard, scratch / _FILE, marker
+        self._child, self._file, self._marker = child, scratch / _FILE, marker
         self._since_ns: int | None = None
         self._total_ns = 0
         self.clear()
@@ -32,10 +33,8 @@ class Pauser:
     def pause(self) -> None:
         if self._since_ns is not None:
             return
+        self._child.pause()
         with contextlib.suppress(OSError):
-            os.killpg(self._group, signal.SIGSTOP)
-            # The guard stays awake, to end the group if the scheduler dies meanwhile.
-            os.kill(self._guard, signal.SIGCONT)
             self._marker.touch()
         self._since_ns = time.monotonic_ns()
 
@@ -45,8 +44,7 @@ class Pauser:
         self._total_ns += time.monotonic_ns() - self._since_ns
         with contextlib.suppress(OSError):
             self._file.write_bytes(self._total_ns.to_bytes(_BYTES))
-        with contextlib.suppress(OSError):
-            os.killpg(self._group, signal.SIGCONT)
+        self._child.resume()
         self.clear()
 
     def clear(self) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from compiletui.profiling.capture import failures, sources
-from compiletui.profiling.capture.process import assignment, family, processes
+from compiletui.profiling.capture.process import assignment, process_tree, processes
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
 from compiletui.profiling.records.notice import Notice
@@ -107,7 +107,7 @@ class Reporter:
         # The supervisor has died, or cannot reach this node, as when srun started us.
         self.stopping = True
         time.sleep(_ORPHAN_GRACE_S)
-        family.kill_descendants()
+        process_tree.kill_descendants()
         os.kill(os.getpid(), signal.SIGKILL)
 
     def _has_news(self) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compiletui import machine
-from compiletui.profiling.capture.process import processes
+from compiletui.profiling.capture.process.child import ChildProcess
 
 PACKAGES = ("numpy", "torch", "sympy", "mpmath", "networkx", "triton", "torchvision")
 """In the order of their import."""
@@ -52,13 +52,10 @@ def _start(
     stack.callback(setattr, sys, "pycache_prefix", sys.pycache_prefix)
     sys.pycache_prefix = stack.enter_context(folder)
     for share in range(helpers):
-        pid = processes.fork(functools.partial(_compile, packages, share, helpers))
-        stack.callback(os.waitpid, pid, 0)
-        stack.callback(processes.end_group, pid)
+        stack.enter_context(ChildProcess(functools.partial(_compile, packages, share, helpers)))
 
 
 def _compile(packages: Sequence[str], share: int, shares: int) -> None:
-    processes.die_with_parent()
     os.nice(19)
     for package in packages:
         spec = importlib.util.find_spec(package)

@@ -23,13 +23,15 @@ class CacheUse:
     damaged: bool = False
 
     def repair(self) -> None:
-        suspects = [
-            path
+        # Unlike `rglob`, `os.walk` passes over a folder that another run removes meanwhile.
+        built = (
+            Path(parent, name)
             for folder in ("inductor", "tmp")
-            for pattern in ("*.so", "*.gch")
-            for path in (self.cache / folder).rglob(pattern)
-            if not _is_complete(path)
-        ]
+            for parent, _, names in os.walk(self.cache / folder)
+            for name in names
+            if name.endswith((".so", ".gch"))
+        )
+        suspects = [path for path in built if not _is_complete(path)]
         for path in {path.resolve() for path in suspects} - (_open_files() if suspects else set()):
             path.unlink(missing_ok=True)
         self.damaged = False

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import shutil
+import signal
 import threading
 import traceback
 from dataclasses import replace
@@ -10,8 +11,7 @@ from pathlib import Path
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import locking
-from compiletui.profiling.capture.process import family, processes
-from compiletui.profiling.capture.supervise import keeper
+from compiletui.profiling.capture.process import process_tree, processes
 from compiletui.profiling.capture.supervise.command import causes, launch
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
 from compiletui.profiling.capture.tasks import table
@@ -25,10 +25,8 @@ def main(name: str, path: str) -> None:
     job = JobFolder(Path(path))
     known.remember(job.invocation.secrets)
     faulthandler.enable()
-    if job.invocation.arguments:
-        keeper.continue_under_a_keeper()
-    family.adopt_orphans()
-    _end_with_the_caller()
+    process_tree.adopt_orphans()
+    _end_with_the_caller(runs_the_script=bool(job.invocation.arguments) and name in table.CELL_JOBS)
     try:
         if name in table.PLAIN_JOBS:
             job.finish(table.function_of(name)(job))
@@ -45,18 +43,21 @@ def main(name: str, path: str) -> None:
 
         traceback.print_exc()
         job.fail(f"{job.doing or 'the job'} failed: {failures.cause(error)} (see {job.log})")
-    family.kill_descendants()
+    process_tree.kill_descendants()
     processes.leave(0)
 
 
-def _end_with_the_caller() -> None:
+def _end_with_the_caller(runs_the_script: bool) -> None:
     """The caller holds the other end of standard input, and writes nothing to it."""
 
     def watch() -> None:
         while os.read(0, 1):
             pass
-        family.kill_descendants()
-        os._exit(1)
+        if runs_the_script:
+            os.kill(os.getpid(), signal.SIGTERM)  # Its launch ends, and removes its layer.
+        else:
+            process_tree.kill_descendants()
+            os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
@@ -74,7 +75,7 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     cell, timeout_s = order.cell, order.plan.settings.timeout_s
     side = OrderedSide(cell.id, cell.backend, cell.changed_params)
     measuring = Order((side,), None, order.cache, order.plan.script.step_at)
-    on_layer, stop = job.invocation.layer is not None, keeper.StopRequest()
+    on_layer, stop = job.invocation.layer is not None, processes.StopRequest()
     folder.order.write(replace(measuring, job=name, on_layer=on_layer))
     job.say("running the script up to its step")
     with locking.open_lock(folder.run.lock) as lock:

@@ -20,8 +20,9 @@ from compiletui.machine import usable_cores
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.device.footprints import Footprints
-from compiletui.profiling.capture.process import processes
+from compiletui.profiling.capture.process import exits
 from compiletui.profiling.capture.process.assignment import Assignment
+from compiletui.profiling.capture.process.child import ChildProcess
 from compiletui.profiling.capture.process.locks import DeviceLock, device_lock
 from compiletui.profiling.capture.process.pauses import Pauser
 from compiletui.profiling.capture.supervise import caches, turns, worker
@@ -55,12 +56,9 @@ class Sweep:
         self._footprints = Footprints(cache, plan.directory)
         self._expect_earlier_memory()
         self._workers: list[WorkerProcess] = []
-        self._copiers: dict[str, int] = {}
-        """The process that saves each running cell's log."""
         lock = DeviceLock(device_lock(cache, plan.cells[0].device))
         self._turns = turns.Turns(lock, has_answer)
-        self._lifeline, alive = os.pipe()
-        self._held = [*held, *lock.descriptors(), self._lifeline, alive]
+        self._held = [*held, *lock.descriptors()]
         self._signalled = False
 
     def run(self) -> None:
@@ -112,8 +110,9 @@ class Sweep:
             each.had_company |= len(cells) > 1
 
     def _start(self, cell: CellPlan, threads: int, compiles_alone: bool) -> None:
-        copier, log = processes.fork_log_copier(self._folder.cell(cell.id).log)
-        self._copiers[cell.id] = copier
+        folder = self._folder.cell(cell.id)
+        with contextlib.suppress(OSError):
+            folder.log.unlink(missing_ok=True)
         ours, theirs = socket.socketpair()
         scratch = Path(tempfile.mkdtemp(prefix="cell-"))
         assignment = Assignment(
@@ -127,17 +126,13 @@ class Sweep:
             compiles_alone=compiles_alone,
         )
         with theirs:
-            pid = processes.fork(functools.partial(self._become_worker, assignment, ours, log))
-        os.close(log)
-        guard = processes.guard_group(pid, self._lifeline)
-        pauser = Pauser(pid, guard.pid, scratch, self._folder.cell(cell.id).paused)
-        self._workers.append(WorkerProcess(cell, pid, ours, scratch, guard, pauser))
+            child = ChildProcess(
+                functools.partial(self._become_worker, assignment, ours), folder.log
+            )
+        pauser = Pauser(child, scratch, folder.paused)
+        self._workers.append(WorkerProcess(cell, child, ours, scratch, pauser))
 
-    def _become_worker(self, assignment: Assignment, ours: socket.socket, log: int) -> None:
-        processes.print_to_descriptor(log)
-        os.close(log)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    def _become_worker(self, assignment: Assignment, ours: socket.socket) -> None:
         for connection in (ours, *(other.connection for other in self._workers)):
             connection.close()
         for descriptor in self._held:
@@ -146,14 +141,13 @@ class Sweep:
 
     def _listen(self) -> None:
         began = time.monotonic()
-        listening = {w.connection: w for w in self._workers if not w.hung_up}
-        # A worker that has hung up is about to end, and the next one is waiting for that.
-        patience = _POLL_S if len(listening) == len(self._workers) else _POLL_S / 10
-        ready, _, _ = select.select(listening, [], [], patience)
+        listening = {w.connection.fileno(): w for w in self._workers if not w.hung_up}
+        children = [each.child.fileno() for each in self._workers]
+        ready, _, _ = select.select([*listening, *children], [], [], _POLL_S)
         for running in self._workers:
             if running.is_working:
                 running.spent_s += time.monotonic() - began
-        for connection in ready:
+        for connection in listening.keys() & set(ready):
             sender = listening[connection]
             sender.receive()
             self._queue.learn(sender.cell, self._state(sender.cell).gpu_memory)
@@ -163,20 +157,19 @@ class Sweep:
         cut_short = False
         limit = self._plan.settings.timeout_s
         for running in list(self._workers):
-            pid, status = os.waitpid(running.pid, os.WNOHANG)
-            if pid:
+            code = running.child.exit_code
+            if self._signalled:
+                break
+            if code is not None:
                 running.receive()
-                ending = f"the worker {running.final_message or processes.describe_end(status)}"
-                killed = os.waitstatus_to_exitcode(status) == -signal.SIGKILL
+                ending = f"the worker {running.final_message or exits.describe_exit(code)}"
+                killed = code == -signal.SIGKILL
                 cut_short |= self._clean_up(running, Status.FAILED, ending, out_of_memory=killed)
             elif running.is_short_of_memory:
-                self._kill(running)
                 cut_short |= self._clean_up(running, Status.FAILED, "", out_of_memory=True)
             elif running.spent_s > limit:
-                self._kill(running)
                 cut_short |= self._clean_up(running, Status.TIMEOUT, f"no result after {limit:g} s")
             elif (time_is_up := self._folder.cell(running.cell.id).time_is_up).exists():
-                self._kill(running)
                 cut_short |= self._clean_up(running, Status.TIMEOUT, time_is_up.read_text())
         return cut_short
 
@@ -184,9 +177,7 @@ class Sweep:
         self, ended: WorkerProcess, status: Status, error: str, out_of_memory: bool = False
     ) -> bool:
         """Gives the cell `status`, unless its worker has recorded a result. True if it had not."""
-        processes.end_group(ended.pid)
-        ended.guard.wait()
-        processes.end_log_copier(self._copiers.pop(ended.cell.id))
+        ended.child.kill()
         ended.connection.close()
         ended.pauser.clear()
         shutil.rmtree(ended.scratch, ignore_errors=True)
@@ -216,15 +207,8 @@ class Sweep:
                     self._plan = plan
                     self._queue.add(added[0])
 
-    def _kill(self, running: WorkerProcess) -> None:
-        processes.end_group(running.pid)
-        os.waitpid(running.pid, 0)
-
     def _cancel(self) -> None:
-        for running in self._workers:
-            processes.end_group(running.pid)
         for running in list(self._workers):
-            self._kill(running)
             self._clean_up(running, Status.CANCELLED, "cancelled")
         for cell in self._queue.cells:
             self._record(cell, CellState(Status.CANCELLED, error="cancelled before it began"))

@@ -16,8 +16,9 @@ import torch
 
 from compiletui.profiling.capture.doctor import trials
 from compiletui.profiling.capture.hooks import startup
-from compiletui.profiling.capture.process import processes
+from compiletui.profiling.capture.process import exits, processes
 from compiletui.profiling.capture.process.assignment import Assignment
+from compiletui.profiling.capture.process.child import ChildProcess
 from compiletui.profiling.capture.supervise import caches, probe, worker
 from compiletui.profiling.capture.supervise.scheduler import Sweep
 from compiletui.profiling.records import codec, messages
@@ -61,11 +62,10 @@ def _serve_one_run(cache: Path) -> None:
         message = codec.decode(messages.Message, line)
         if message.verb == "sweep":
             return _handle(cache, message, output)
-        _, status = os.waitpid(
-            processes.fork(functools.partial(_handle, cache, message, output)), 0
-        )
-        if status:
-            sys.exit(f"the probe {processes.describe_end(status)}")
+        with ChildProcess(functools.partial(_handle, cache, message, output)) as child:
+            code = child.wait()
+        if code:
+            sys.exit(f"the probe {exits.describe_exit(code)}")
     return None
 
 
@@ -79,13 +79,13 @@ def _handle(
     if message.verb == "probe":
         processes.die_with_parent()
         os.chdir(message.path)
-        answer = probe.probe(message.files, descriptor)
+        answer = probe.probe(message.files)
         with os.fdopen(descriptor, "wb") as pipe:
             pipe.write(codec.encode(answer))
     elif message.verb == "doctor":
         processes.die_with_parent()
         with caches.in_use(cache):
-            checkup = trials.examine(message.device, message.backends, descriptor)
+            checkup = trials.examine(message.device, message.backends)
         with os.fdopen(descriptor, "wb") as pipe:
             pipe.write(codec.encode(checkup))
     else:

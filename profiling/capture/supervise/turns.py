@@ -6,12 +6,12 @@ the others are paused until it has been timed and profiled.
 
 import contextlib
 import socket
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from compiletui.profiling.capture.process import locks
+from compiletui.profiling.capture.process.child import ChildProcess
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode
 from compiletui.profiling.capture.process.pauses import Pauser
 from compiletui.profiling.records.plan import CellPlan
@@ -24,10 +24,9 @@ class WorkerProcess:
     """The scheduler's view of a running worker."""
 
     cell: CellPlan
-    pid: int
+    child: ChildProcess
     connection: socket.socket
     scratch: Path
-    guard: "subprocess.Popen[bytes]"
     pauser: Pauser
     wants: LockMode | None = None
     holds: LockMode | None = None

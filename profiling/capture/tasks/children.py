@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError
+from compiletui.profiling.capture.process.child import ChildProcess, executing
 from compiletui.profiling.records.jobs.folder import JobFolder
 
 _BOOT = Path(__file__).parents[1] / "supervise" / "boot.py"
@@ -37,31 +38,25 @@ def run_alone(job: JobFolder, script: str) -> "subprocess.CompletedProcess[str]"
     """Runs a script as its reader will: by itself, in a folder that has none of the user's code."""
     (folder := job.path / "alone").mkdir(exist_ok=True)
     (folder / "reproducer.py").write_text(script, encoding="utf-8")
-    return _run(job, [sys.executable, "reproducer.py"], subprocess.DEVNULL, {}, folder)
+    return _run(job, [sys.executable, "reproducer.py"], None, {}, folder)
 
 
 def _run(
     job: JobFolder,
     command: Sequence[str],
-    stdin: int,
+    stdin: int | None,
     variables: Mapping[str, str],
     directory: Path | None = None,
 ) -> "subprocess.CompletedProcess[str]":
     timeout_s = job.order.plan.settings.timeout_s
-    # A pipe would stay open for as long as any compile worker outlived the command.
+    environment = {**os.environ, **variables}
+    # The output is parsed, so it must be neither masked nor capped, as a log is.
     with (job.path / "output.txt").open("w+", errors="replace") as output:
-        try:
-            code = subprocess.call(
-                command,
-                stdin=stdin,
-                stdout=output,
-                stderr=output,
-                cwd=directory,
-                env={**os.environ, **variables},
-                timeout=timeout_s,
-            )
-        except subprocess.TimeoutExpired:
-            raise CompiletuiError(f"no result after {timeout_s:g} s, while {job.doing}") from None
+        function = executing(command, environment, directory, stdin, output.fileno())
+        with ChildProcess(function) as child:
+            code = child.wait(timeout_s)
+        if code is None:
+            raise CompiletuiError(f"no result after {timeout_s:g} s, while {job.doing}")
         output.seek(0)
         printed = output.read()
     print(printed, flush=True)

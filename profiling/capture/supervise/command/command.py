@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-import subprocess
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from compiletui.errors import UsageError
+from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.inject import trackers
-from compiletui.profiling.capture.process import family, processes
-from compiletui.profiling.output.copier import OutputCopier
+from compiletui.profiling.capture.process.child import ChildProcess, executing
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, Invocation, LaunchFolder
 from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.scratch import kept
@@ -21,10 +22,10 @@ _DEFAULTS = {"PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
 _OTHER_NODES_S = 1.0
 
 
-class RunningCommand:
-    """One run of the command, in the working folder.
+class RunningCommand(ChildProcess):
+    """One run of the command, in the working folder. Any number may be alive at once.
 
-    Leaving the `with` block kills every process that it started, and removes its scratch layer.
+    `kill` also removes its scratch layer.
     """
 
     def __init__(
@@ -35,15 +36,23 @@ class RunningCommand:
         output: Path,
         cache: Path,
         cold: bool = False,
+        given: Sequence[FileEdit] = (),
     ) -> None:
-        """`variables` are added to the environment. Output is appended to `output`."""
+        """`variables` are added to the environment. Output is appended to `output`.
+
+        The command sees the `given` files in place of the user's, which takes a layer.
+        """
+        if given and not invocation.layer:
+            raise UsageError(
+                "other versions of files need a scratch layer, so leave out --in-place"
+            )
         self._launch = launch
         self.layer: ScratchLayer | None = None
         self.discarded = Discarded()
-        """What the command left on its layer. It is known once the `with` block is left."""
+        """What the command left on its layer. It is known after `kill`."""
         with contextlib.ExitStack() as stack:
             if invocation.layer:
-                self.layer = stack.enter_context(ScratchLayer(invocation.layer, cache))
+                self.layer = stack.enter_context(ScratchLayer(invocation.layer, cache, given))
                 temporary = self.layer.temporary
             else:
                 temporary = Path(stack.enter_context(TemporaryDirectory(prefix="compiletui-")))
@@ -53,53 +62,24 @@ class RunningCommand:
                 environment |= trackers.variables(temporary)
                 shared = [launch.run.path, cache, *kept.caches(environment, Path.cwd())]
                 words, environment = self.layer.wrap(words, environment, shared)
-            self._start(words, environment, output)
+            super().__init__(executing(words, environment), output, if_abandoned=stack.close)
             self._folders = stack.pop_all()
 
-    def __enter__(self) -> "RunningCommand":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def kill(self) -> None:
+        if self._is_killed:
+            return
         with self._folders:
-            family.kill_descendants(_OTHER_NODES_S if self._launch.other_nodes.exists() else 0.0)
-            self._process.wait()
-            self._guard.wait()
-            with contextlib.suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            os.close(self._alive)
-            self._output.finish()
+            if self._launch.other_nodes.exists():
+                # Every node freezes its ranks before any is killed, so that none sees another die.
+                self.pause()
+                time.sleep(_OTHER_NODES_S)
+            super().kill()
             if self.layer:
                 self.discarded = self.layer.discarded()
 
-    def _start(self, words: list[str], environment: dict[str, str], output: Path) -> None:
-        self._process = subprocess.Popen(
-            words,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-        lifeline, self._alive = os.pipe()
-        self._guard = processes.guard_group(self._process.pid, lifeline)
-        os.close(lifeline)
-        assert self._process.stdout is not None
-        with self._process.stdout as pipe:
-            self._output = OutputCopier(pipe.fileno(), output)
-
-    @property
-    def exit_code(self) -> int | None:
-        """None while it runs, and minus the signal's number if one ended it."""
-        return self._process.poll()
-
-    @property
-    def output_tail(self) -> str:
-        return self._output.tail
-
     def has_loaded_torch(self) -> bool:
         """Whether any of its processes has torch's library in memory."""
-        for pid in family.descendants():
+        for pid in self.pids():
             with contextlib.suppress(OSError):
                 if b"libtorch_python" in Path(f"/proc/{pid}/maps").read_bytes():
                     return True

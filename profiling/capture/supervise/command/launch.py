@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from compiletui.profiling import nofollow
-from compiletui.profiling.capture.process import family
+from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.supervise.command import disks
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
 from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
@@ -102,6 +102,9 @@ def watch(
         if turn and result.cell != turn:
             began = now
         turn = result.cell
+        if result.exit_code is not None and cancelled():
+            result.ending = Ending.CANCELLED
+            break
         if _has_given_all(result):
             result.ending = Ending.STOPPED
             break
@@ -182,4 +185,4 @@ def _has_ended(report: ProcessReport) -> bool:
 
 
 def _is_gone(report: ProcessReport) -> bool:
-    return report.host == socket.gethostname() and not family.is_alive(report.pid)
+    return report.host == socket.gethostname() and not process_tree.is_alive(report.pid)

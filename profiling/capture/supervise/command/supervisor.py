@@ -16,8 +16,9 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
+from compiletui.profiling.capture.process import processes
 from compiletui.profiling.capture.process.exits import exit_message
-from compiletui.profiling.capture.supervise import caches, keeper
+from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.capture.supervise.command import causes, conclusion, disks, launch
 from compiletui.profiling.capture.supervise.command.cells import RecordedCells
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
@@ -50,7 +51,6 @@ def _works_on_a_script(backend: str) -> bool:
 def main(cache: Path, path: str) -> None:
     invocation = codec.decode(Invocation, sys.stdin.buffer.readline())
     known.remember(invocation.secrets)
-    keeper.continue_under_a_keeper()
     supervisor = Supervisor(RunFolder(Path(path)), invocation, cache)
     if invocation.joins:
         supervisor.follow()
@@ -64,7 +64,7 @@ class Supervisor:
     def __init__(self, folder: RunFolder, invocation: Invocation, cache: Path) -> None:
         self._folder, self._invocation, self._cache = folder, invocation, cache
         self._cells = RecordedCells(folder)
-        self._stop = keeper.StopRequest()
+        self._stop = processes.StopRequest()
         self._alone: set[str] = set()
         """The cells that are to have a launch of their own."""
 
@@ -117,6 +117,7 @@ class Supervisor:
                 if self._stop.received:
                     nofollow.touch(self._folder.cancel)
                 if command.exit_code and not reported:
+                    command.kill()
                     cause = exit_message(command.exit_code, command.output_tail)
                     error, reported = f"on another node, {cause}", True
                     report = ProcessReport(host, 0, ranks=2, error=error, error_time=time.time())

@@ -1,0 +1,81 @@
+"""A process's descendants, whatever process groups and sessions they have moved to."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_WAIT_S = 30
+"""A process frees its GPU memory as it exits, which can take seconds."""
+
+
+def adopt_orphans() -> None:
+    """Makes a descendant whose parent exits our own child, so that `descendants` still finds it."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def is_alive(pid: int) -> bool:
+    """Whether the process still runs. A zombie does not."""
+    return _stat(pid)[0] not in "ZX"
+
+
+def descendants(root: int, spared: Collection[int] = ()) -> list[int]:
+    """Parents come first. The `spared` processes are left out, with all that is below them."""
+    children = defaultdict(list)
+    for entry in Path("/proc").glob("[0-9]*"):
+        pid = int(entry.name)
+        if pid not in spared:
+            children[_stat(pid)[1]].append(pid)
+    found = children[root]
+    for pid in found:
+        found += children[pid]
+    return found
+
+
+def freeze(root: int, spared: Collection[int] = ()) -> list[int]:
+    """Stops the descendants, and any that they start meanwhile. Returns them, parents first."""
+    frozen: list[int] = []
+    while True:
+        running = [pid for pid in descendants(root, spared) if pid not in frozen]
+        if not running:
+            return frozen
+        send(running, signal.SIGSTOP)
+        frozen += running
+
+
+def kill_descendants(spared: Collection[int] = ()) -> None:
+    """Freezes all of ours before killing any, so that none can react to another's end."""
+    frozen = freeze(os.getpid(), spared)
+    send(frozen, signal.SIGKILL)
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+    for pid in frozen:
+        while not _has_gone(pid) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def _has_gone(pid: int) -> bool:
+    """A child of ours is reaped, which is possible only once its last thread has ended."""
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:
+        return not is_alive(pid)
+
+
+def _stat(pid: int) -> tuple[str, int]:
+    """The process's state letter and its parent."""
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+    except (OSError, ValueError):
+        return "X", 0
+    return state.decode(), int(parent)
