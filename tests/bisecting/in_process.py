@@ -5,6 +5,7 @@ import torch
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch
 from compiletui.profiling.capture.check.checker import CheckSettings
+from compiletui.profiling.capture.hooks.tensors import path_without_wrappers
 from compiletui.profiling.capture.model import workload
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.warmup import StartingState
@@ -23,7 +24,7 @@ def bisected(name, backend, reproducer=None, **params):
         eager,
         BackendSpec.parse(str(backend)),
         lambda choice: dispatch.apply(choice, built).step(built),
-        {module: path for path, module in built.modules.items()},
+        {module: path_without_wrappers(path) for path, module in built.modules.items()},
         CheckSettings(),
     )
     return bisector.bisect(suspect, BisectRequest(reproducer and str(reproducer)))
