@@ -1,4 +1,4 @@
-"""What the search learns from profiles: the kind of job, and what each cell's findings suggest."""
+"""What the search learns from profiles: what is tuned, and what each cell's findings suggest."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.tuning.search import moves
-from compiletui.profiling.tuning.search.facts import Job, Move
+from compiletui.profiling.tuning.search.facts import Move, TuningSubject
 from compiletui.profiling.tuning.search.recipe import COMPILER, CUDA_GRAPHS, Change, Recipe
 from compiletui.profiling.tuning.standings import candidate_of
 from compiletui.workloads.parameters import with_defaults
@@ -29,6 +29,7 @@ _MADE_WORSE = (
 )
 _FUSED_STEP = r"aten::_fused_(?:adam|sgd|adagrad)"
 _UNKNOWN_STAKE = 0.05
+_LARGEST_STAKE = 0.9
 _MOST_SIDE_BY_SIDE = 4
 """More at once would only guess further ahead of the evidence."""
 _CELL_OVER_PEAK = 1.5
@@ -46,12 +47,12 @@ class Diagnosis:
     idle_share: float | None = None
 
 
-def job_of(profiles: RunProfiles, tuning: Tuning) -> Job:
+def subject_of(profiles: RunProfiles, tuning: Tuning) -> TuningSubject:
     """It is complete once the eager cell has been measured."""
     plan, eager = profiles.plan, profiles.profile(profiles.cells[0])
     labels = eager.load_labels() if eager.has_labels else None
     params = with_defaults(eager.cell.plan.params)
-    return Job(
+    return TuningSubject(
         tuning.goal,
         params,
         changeable=_OF_SCRIPTS if plan.script else _OF_WORKLOADS - set(tuning.own_params),
@@ -70,15 +71,15 @@ def job_of(profiles: RunProfiles, tuning: Tuning) -> Job:
     )
 
 
-def diagnose(profiles: RunProfiles, cell: Cell, job: Job) -> Diagnosis:
+def diagnose(profiles: RunProfiles, cell: Cell, subject: TuningSubject) -> Diagnosis:
     evidence = Evidence(profiles.comparison(cell))
     found, candidate = findings.find(evidence), candidate_of(cell.plan)
     hints = []
     for finding in found:
-        if change := _change(finding, candidate, job):
+        if change := _change(finding, candidate, subject):
             stake = (finding.at_stake_us or 0) / (evidence.wall_us or float("inf"))
             why = f"{candidate.title} has the finding {finding.code}"
-            hints.append(Move(change, min(stake or _UNKNOWN_STAKE, 0.9), why))
+            hints.append(Move(change, min(stake or _UNKNOWN_STAKE, _LARGEST_STAKE), why))
     made_worse = (finding.message for finding in found if finding.code in _MADE_WORSE)
     return Diagnosis(tuple(hints), next(made_worse, None), _idle_share(profiles.profile(cell)))
 
@@ -90,9 +91,9 @@ def _idle_share(profile: CellProfile) -> float | None:
     return max(1 - profile.totals.busy_us / wall_us, 0.0)
 
 
-def _change(finding: Finding, candidate: Recipe, job: Job) -> Change:
+def _change(finding: Finding, candidate: Recipe, subject: TuningSubject) -> Change:
     if finding.code == "slow-optimizer":
-        return moves.faster_optimizer(job)
+        return moves.faster_optimizer(subject)
     if finding.candidate is None:
         return {}
     params = {**candidate.params, **finding.candidate.params}

@@ -23,7 +23,7 @@ from compiletui.profiling.tuning import bench, evidence, opening
 from compiletui.profiling.tuning.bench import Bench, TimeSpent
 from compiletui.profiling.tuning.evidence import Diagnosis
 from compiletui.profiling.tuning.search import schedule
-from compiletui.profiling.tuning.search.facts import Job, Result
+from compiletui.profiling.tuning.search.facts import Result, TuningSubject
 from compiletui.profiling.tuning.search.schedule import End, Final, Wave
 from compiletui.profiling.tuning.standings import Standings, candidate_of
 from compiletui.profiling.tuning.starting import TunerAnswer, TunerOrder
@@ -64,37 +64,37 @@ class Tuner:
 
     def _search(self) -> TuningStage:
         while not self._reason_to_stop():
-            job, results = self._knowledge()
+            subject, results = self._knowledge()
             left_s = self._deadline - time.time()
-            match action := schedule.next_action(job, results, left_s, self._tuning.budget_s):
+            match action := schedule.next_action(subject, results, left_s, self._tuning.budget_s):
                 case Wave() if not self._reason_to_stop():
                     self._measure(action, results)
                 case Final() if not self._reason_to_stop():
-                    self._time_again(action, job, results)
+                    self._time_again(action, subject, results)
                 case End(is_complete):
                     return TuningStage.COMPLETE if is_complete else TuningStage.OUT_OF_TIME
         return TuningStage.STOPPED if self._is_asked_to_stop() else TuningStage.OUT_OF_TIME
 
-    def _knowledge(self) -> tuple[Job, list[Result]]:
+    def _knowledge(self) -> tuple[TuningSubject, list[Result]]:
         profiles = RunProfiles(self._profiles)
-        job = evidence.job_of(profiles, self._tuning)
+        subject = evidence.subject_of(profiles, self._tuning)
         for entry in Standings(self._run).entries:
-            if (found := self._diagnosis(profiles, entry.cell, job)) != Diagnosis():
+            if (found := self._diagnosis(profiles, entry.cell, subject)) != Diagnosis():
                 trial = replace(entry.trial, diagnosis=found.made_worse)
                 self._note(replace(trial, idle_share=found.idle_share))
         # The standings are read again, because they depend on what has just been noted.
-        return job, [
-            replace(entry.result, hints=self._diagnosis(profiles, entry.cell, job).hints)
+        return subject, [
+            replace(entry.result, hints=self._diagnosis(profiles, entry.cell, subject).hints)
             for entry in Standings(self._run).entries
             if entry.cell.state.status.finished
         ]
 
-    def _diagnosis(self, profiles: RunProfiles, cell: Cell, job: Job) -> Diagnosis:
+    def _diagnosis(self, profiles: RunProfiles, cell: Cell, subject: TuningSubject) -> Diagnosis:
         if cell not in self._diagnoses and cell.state.status is Status.OK:
             self._diagnoses[cell] = Diagnosis()
             try:
                 if not self._reason_to_stop():
-                    self._diagnoses[cell] = evidence.diagnose(profiles, cell, job)
+                    self._diagnoses[cell] = evidence.diagnose(profiles, cell, subject)
             except Exception:
                 # Findings only guide the search, which can go on without those of one cell.
                 traceback.print_exc()
@@ -132,11 +132,11 @@ class Tuner:
                 trial = replace(entry.trial, preparing_s=each.preparing_s)
                 self._note(replace(trial, measuring_s=each.measuring_s))
 
-    def _time_again(self, final: Final, job: Job, results: list[Result]) -> None:
+    def _time_again(self, final: Final, subject: TuningSubject, results: list[Result]) -> None:
         """The finalists get a run of their own, since a run holds each cell only once."""
         plan, folder = self._run.plan, self._run.folder.final(self._tuning.finals)
         finalists = [cell for cell in plan.cells if candidate_of(cell) in final.candidates]
-        jobs = 1 if job.goal.steps else job.side_by_side
+        jobs = 1 if subject.goal.steps else subject.side_by_side
         settings = replace(
             plan.settings,
             jobs=jobs,

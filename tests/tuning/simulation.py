@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.search import schedule
-from compiletui.profiling.tuning.search.facts import Job, Measurement, Result
+from compiletui.profiling.tuning.search.facts import Measurement, Result, TuningSubject
 from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 from compiletui.profiling.tuning.search.schedule import End, Final
 from compiletui.workloads.parameters import with_defaults
@@ -37,7 +37,7 @@ def stack(layers, block="Layer", parts=("Attention", "Mlp", "Norm", "Linear")):
 def job(classes=None, mode="train", **more):
     more = {"on_gpu": True, "side_by_side": 3, "changeable": WORKLOAD_PARAMS} | more
     params = with_defaults({"mode": mode} | more.pop("params", {}))
-    return Job(params=params, classes=stack(8) if classes is None else classes, **more)
+    return TuningSubject(params=params, classes=stack(8) if classes is None else classes, **more)
 
 
 def measured(speedup, width=0.005, compile_s=None):
@@ -47,7 +47,7 @@ def measured(speedup, width=0.005, compile_s=None):
 
 @dataclass
 class Simulation:
-    job: Job
+    job: TuningSubject
     truth: object
     """A function from a candidate to its Truth."""
     building_s: float = 3.0

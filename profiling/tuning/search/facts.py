@@ -1,4 +1,4 @@
-"""What the search knows: about the job, and about each candidate that it has tried."""
+"""What the search knows: about what is tuned, and about each candidate that it has tried."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ from compiletui.workloads.parameters import Value, with_defaults
 
 
 @dataclass(frozen=True)
-class Job:
+class TuningSubject:
     """The workload or script that is being tuned, as its eager cell shows it."""
 
     goal: Goal = field(default_factory=Goal)
@@ -47,8 +47,14 @@ class Move:
 
     change: Change
     gain: float
-    """The share of the step's time that it is hoped to save. It only orders what is tried."""
+    """The share of the step's time that it is hoped to save, which is below 1."""
     why: str
+    has_evidence: bool = False
+    """Whether eager's findings suggest it too."""
+
+    def hoped_for(self, score: float) -> float:
+        """The score that a candidate would have after this change, if its gain came true."""
+        return score / (1 - self.gain)
 
 
 @dataclass(frozen=True)

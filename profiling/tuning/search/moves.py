@@ -1,4 +1,4 @@
-"""The changes that are worth trying on any job of a kind, even when no finding suggests them.
+"""The changes that are worth trying even when no finding suggests them.
 
 Their gains are guesses that set the order. A finding that suggests the same change replaces the
 guess with the time that it measured.
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from compiletui.profiling.backends import CATALOGUE, ScopeName
 from compiletui.profiling.tuning.search import modules
-from compiletui.profiling.tuning.search.facts import Job, Move
+from compiletui.profiling.tuning.search.facts import Move, TuningSubject
 from compiletui.profiling.tuning.search.recipe import (
     AUTOCAST,
     AUTOTUNE,
@@ -28,82 +28,85 @@ _HAS_FUSED = ("sgd", "adam", "adamw")
 _RECOMPUTE = "functorch.activation_memory_budget"
 
 
-def of_scope(job: Job) -> list[Move]:
+def of_scope(subject: TuningSubject) -> list[Move]:
     """The scopes that apply, in the order in which to start from them."""
     whole = Move({SCOPE: None}, 0.06, "it is what plain torch.compile does")
-    if not modules.blocks(job.classes):
+    if not modules.blocks(subject.classes):
         return [whole]
     why = "the model repeats a block, which then compiles only once"
-    has_loss = job.trains and job.has_loss
+    has_loss = subject.trains and subject.has_loss
     blocks = Move({SCOPE: ScopeName.BLOCKS.value}, 0.003 if has_loss else 0.1, why)
     with_loss = Move({SCOPE: ScopeName.BLOCKS_AND_LOSS.value}, 0.1, why)
     return [with_loss, blocks, whole] if has_loss else [blocks, whole]
 
 
-def of_parameters(job: Job) -> Iterator[Move]:
+def of_parameters(subject: TuningSubject) -> Iterator[Move]:
     """These need no compiler."""
-    if job.optimizer in _HAS_FUSED and "optimizer" in job.changeable:
-        gain = 0.005 if job.optimizer == "sgd" else 0.04
+    if subject.optimizer in _HAS_FUSED and "optimizer" in subject.changeable:
+        gain = 0.005 if subject.optimizer == "sgd" else 0.04
         yield Move(
-            faster_optimizer(job), gain, "a fused optimizer reads and writes each weight once"
+            faster_optimizer(subject), gain, "a fused optimizer reads and writes each weight once"
         )
-    if modules.convolves(job.classes):
+    if modules.convolves(subject.classes):
         yield Move({CHANNELS_LAST: True}, 0.05, "convolutions often run faster in channels_last")
-    is_float32 = job.params["autocast"] == "off" and job.params["dtype"] in ("keep", "float32")
-    if is_float32 and job.on_gpu and not job.uses_tf32:
+    is_float32 = subject.params["autocast"] == "off" and subject.params["dtype"] in (
+        "keep",
+        "float32",
+    )
+    if is_float32 and subject.on_gpu and not subject.uses_tf32:
         yield Move({MATMUL: "high"}, 0.15, "--allow permits TF32")
     # float16 has no advantage over bfloat16 in training, where it also needs loss scaling.
-    skips_float16 = job.trains and "bfloat16" in job.goal.allow
-    for dtype in ("bfloat16", "float16") if is_float32 else ():
-        if not (dtype == "float16" and skips_float16):
-            gain = 0.3 if job.on_gpu else 0.05
+    skips_float16 = subject.trains and "bfloat16" in subject.goal.allow
+    for dtype in ("bfloat16", "float16"):
+        if is_float32 and not (dtype == "float16" and skips_float16):
+            gain = 0.3 if subject.on_gpu else 0.05
             yield Move({AUTOCAST: dtype}, gain, f"--allow permits {dtype}")
 
 
-def faster_optimizer(job: Job) -> Change:
+def faster_optimizer(subject: TuningSubject) -> Change:
     """Fusing costs no compile time, and does not recompile when the learning rate changes."""
-    if job.optimizer in _HAS_FUSED and "optimizer" in job.changeable:
-        return {FUSED_OPTIMIZER: f"{job.optimizer}-fused", COMPILED_OPTIMIZER: None}
+    if subject.optimizer in _HAS_FUSED and "optimizer" in subject.changeable:
+        return {FUSED_OPTIMIZER: f"{subject.optimizer}-fused", COMPILED_OPTIMIZER: None}
     return {COMPILED_OPTIMIZER: True}
 
 
-def of_compiler(job: Job, base: Recipe, recompiles: int = 0) -> Iterator[Move]:
-    if job.optimizer and job.optimizer != "sgd":
-        gain = 0.004 if job.optimizer in _HAS_FUSED else 0.03
+def of_compiler(subject: TuningSubject, base: Recipe, recompiles: int = 0) -> Iterator[Move]:
+    if subject.optimizer and subject.optimizer != "sgd":
+        gain = 0.004 if subject.optimizer in _HAS_FUSED else 0.03
         change: Change = {COMPILED_OPTIMIZER: True, FUSED_OPTIMIZER: None}
         yield Move(change, gain, "compiling the optimizer's step fuses its kernels")
     if recompiles:
         yield Move({"dynamic": True}, 0.01, f"{base.title} recompiled")
         # A workload's inputs are all known. A script may yet bring shapes without end.
-        if not job.is_script:
+        if not subject.is_script:
             why = f"{base.title} recompiled, which makes Dynamo turn to slower dynamic shapes"
             yield Move({"dynamic": False}, 0.05, why)
-    if job.compiler != "inductor":
+    if subject.compiler != "inductor":
         return
-    if job.on_gpu:
+    if subject.on_gpu:
         why = "CUDA graphs remove launch overhead"
         yield Move({CUDA_GRAPHS: True}, 0.02, why)
         yield Move({CUDA_GRAPHS: True, SCOPE: None}, 0.03, why)
-    if job.params["mode"] == "inference":
+    if subject.params["mode"] == "inference":
         why = "freezing folds the weights into the graph"
-        yield Move({"freezing": True}, 0.05 if modules.convolves(job.classes) else 0.02, why)
+        yield Move({"freezing": True}, 0.05 if modules.convolves(subject.classes) else 0.02, why)
     yield Move({AUTOTUNE: True}, 0.01, "autotuning may find faster matmuls and convolutions")
-    if job.on_gpu and not base[AUTOTUNE]:
+    if subject.on_gpu and not base[AUTOTUNE]:
         change = {AUTOTUNE: True, CUDA_GRAPHS: True, SCOPE: None}
         yield Move(change, 0.002, "it is torch.compile's max-autotune mode")
 
 
-def to_save_memory(job: Job, base: Recipe) -> Iterator[Move]:
+def to_save_memory(subject: TuningSubject, base: Recipe) -> Iterator[Move]:
     if base[CUDA_GRAPHS]:
         yield Move({CUDA_GRAPHS: None}, 0.2, "CUDA graphs keep a memory pool of their own")
-    if job.trains:
+    if subject.trains:
         # The smaller share follows only if the larger one has not been enough.
         share = 0.2 if base[_RECOMPUTE] else 0.5
         yield Move({_RECOMPUTE: share}, 0.2, "recomputing activations needs less memory")
 
 
-def other_backends(job: Job) -> Iterator[Move]:
-    for name in job.other_backends:
+def other_backends(subject: TuningSubject) -> Iterator[Move]:
+    for name in subject.other_backends:
         backend = CATALOGUE.get(name)
-        if job.params["mode"] == "inference" or not (backend and backend.inference_only):
+        if subject.params["mode"] == "inference" or not (backend and backend.inference_only):
             yield Move({COMPILER: name}, 0.015, "it is installed")

@@ -19,8 +19,8 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeN
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import FREEZING
 from compiletui.profiling.tuning.search import modules, moves
-from compiletui.profiling.tuning.search.facts import Job, Move, Proposal, Result
-from compiletui.profiling.tuning.search.ranking import BASELINE, CLEARLY_HIGHER, Ranking
+from compiletui.profiling.tuning.search.facts import Move, Proposal, Result, TuningSubject
+from compiletui.profiling.tuning.search.ranking import BASELINE, LUCK, Ranking
 from compiletui.profiling.tuning.search.recipe import (
     AUTOCAST,
     AUTOTUNE,
@@ -36,15 +36,9 @@ from compiletui.profiling.tuning.search.recipe import (
     Setting,
 )
 
-_WON = 1.01
-"""A change is kept for combining from this gain on, since several small gains can add up."""
 _HOPELESS = 0.75
 """Below this share of the best merit, only another scope, CUDA graphs or a finding can help."""
-_NEARLY = 0.95
-_EVIDENT = 0.1
-"""Only a finding gives a change of the compiler's settings this much gain."""
 _MOST_REPAIRS = 5
-_MOST_COMBINED_UNTESTED = 3
 _OPTIMIZERS = frozenset[Setting]({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
 """An optimizer is either fused or compiled."""
 _SCOPE_OR_DYNAMIC = frozenset[Setting]({SCOPE, "dynamic"})
@@ -53,17 +47,17 @@ _FIRST = 1.0
 """The gain of a proposal that goes before any other."""
 
 
-def propose(job: Job, results: Sequence[Result]) -> list[Proposal]:
+def propose(subject: TuningSubject, results: Sequence[Result]) -> list[Proposal]:
     """Every candidate that is worth trying now and has not been tried, the most promising first."""
     if not any(result.candidate == BASELINE for result in results):
         return [Proposal(BASELINE, "it is the baseline", _FIRST)]
     # Later timings exist only for finalists, so comparing them with the rest would be unfair.
     as_first_timed = [replace(result, first=result.decisive, repeats=()) for result in results]
-    return _Search(job, as_first_timed).proposals()
+    return _Search(subject, as_first_timed).proposals()
 
 
 def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
-    """The best few changes to one parent together, for when no time is left to combine them."""
+    """All the changes to one parent that go together, for when no time is left to combine them."""
     parent = next((proposal.parent for proposal in proposals if proposal.parent), None)
     if parent is None:
         return None
@@ -73,7 +67,7 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
         for alternatives in (_OPTIMIZERS, _SCOPE_OR_DYNAMIC):
             if not taken.isdisjoint(alternatives):
                 taken |= alternatives
-        if taken.isdisjoint(own) and len(changes) < _MOST_COMBINED_UNTESTED:
+        if taken.isdisjoint(own):
             changes.append(own)
     if len(changes) < 2:
         return None
@@ -83,10 +77,10 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
 
 
 class _Search:
-    def __init__(self, job: Job, results: Sequence[Result]) -> None:
-        self._job, self._results = job, results
-        self._ranking = ranking = Ranking(results, job.goal)
-        self._compiled = [r for r in results if r.candidate[COMPILER] == job.compiler]
+    def __init__(self, subject: TuningSubject, results: Sequence[Result]) -> None:
+        self._subject, self._results = subject, results
+        self._ranking = ranking = Ranking(results, subject.goal)
+        self._compiled = [r for r in results if r.candidate[COMPILER] == subject.compiler]
         working = [result for result in self._compiled if result.speedup]
         checked = [result for result in working if result.unchecked is None] or working
         fitting = [result for result in checked if ranking.fits(result)]
@@ -113,9 +107,11 @@ class _Search:
 
     def _to_start(self) -> Iterator[Proposal]:
         """Nothing compiled works yet, so the next scope is tried, with the likeliest changes."""
-        plain = BASELINE.changed({COMPILER: self._job.compiler})
+        plain = BASELINE.changed({COMPILER: self._subject.compiler})
         scopes = [
-            m for m in moves.of_scope(self._job) if not self._ranking.find(plain.changed(m.change))
+            m
+            for m in moves.of_scope(self._subject)
+            if not self._ranking.find(plain.changed(m.change))
         ]
         if not scopes:
             return
@@ -123,20 +119,25 @@ class _Search:
         yield Proposal(first, scopes[0].why, _FIRST)
         # If a scope has failed, changes to the next would probably fail with it.
         if not self._compiled:
-            of_compiler = self._with_evidence(moves.of_compiler(self._job, first))
-            evident = [move for move in of_compiler if move.gain >= _EVIDENT]
+            of_compiler = self._with_evidence(moves.of_compiler(self._subject, first))
+            evident = [move for move in of_compiler if move.has_evidence]
             for move in (
                 *scopes[1:],
-                *self._with_evidence(moves.of_parameters(self._job)),
+                *self._with_evidence(moves.of_parameters(self._subject)),
                 *evident,
             ):
                 yield self._apply(move, first)
 
     def _from_base(self, base: Result) -> Iterator[Proposal]:
-        job, candidate = self._job, base.candidate
+        subject, candidate = self._subject, base.candidate
         tried = {(r.candidate[SCOPE], r.candidate[SKIP]) for r in self._compiled}
-        found = [m for m in moves.of_scope(job) if (m.change[SCOPE], candidate[SKIP]) not in tried]
-        usual = [*moves.of_parameters(job), *moves.of_compiler(job, candidate, base.recompiles)]
+        found = [
+            m for m in moves.of_scope(subject) if (m.change[SCOPE], candidate[SKIP]) not in tried
+        ]
+        usual = [
+            *moves.of_parameters(subject),
+            *moves.of_compiler(subject, candidate, base.recompiles),
+        ]
         others = [m for m in self._with_evidence(usual) if not self._leads_to_a_loser(m, base)]
         best = self._ranking.score(self._leader) if self._leader else 1.0
         is_hopeless = self._ranking.fits(base) and self._ranking.score(base) < _HOPELESS * best
@@ -146,7 +147,9 @@ class _Search:
         if self._fastest and not self._ranking.fits(self._fastest):
             for over in (base, self._fastest):
                 saving = (
-                    () if self._ranking.fits(over) else moves.to_save_memory(job, over.candidate)
+                    ()
+                    if self._ranking.fits(over)
+                    else moves.to_save_memory(subject, over.candidate)
                 )
                 yield from (self._apply(move, over.candidate) for move in saving)
 
@@ -158,8 +161,7 @@ class _Search:
             for result in self._compiled
             if (result.candidate[SCOPE], result.candidate[SKIP]) == (scope, skip)
         ]
-        reachable = max(scores, default=math.inf) / max(1 - move.gain, 0.05)
-        return reachable < _NEARLY * self._ranking.score(base)
+        return LUCK * move.hoped_for(max(scores, default=math.inf)) < self._ranking.score(base)
 
     def _combination(self, base: Result) -> Iterator[Proposal]:
         """The base, with every change that won when it was made to another candidate."""
@@ -169,9 +171,11 @@ class _Search:
             if parent is None or parent not in self._compiled or result.unchecked:
                 continue
             before, after = self._ranking.merit(parent), self._ranking.merit(result)
-            ratio = after.over(before) if before and after else None
-            least = _WON if ratio and ratio.low > 1 else CLEARLY_HIGHER
-            if ratio and ratio.value >= least and self._ranking.fits(result):
+            if not (before and after and self._ranking.fits(result)):
+                continue
+            ratio = after.over(before)
+            # Any sure gain counts, since several small ones can add up.
+            if ratio.low > 1 or ratio.value >= LUCK:
                 won.append((ratio.value, result.candidate.change_from(parent.candidate)))
         combined, gain = base.candidate, 0.0
         # The largest gain is applied last, so that it prevails where two changes conflict.
@@ -185,24 +189,26 @@ class _Search:
         """Any candidate's findings count, if the time at stake could put it in the lead."""
         best = self._ranking.score(self._leader) if self._leader else 1.0
         for result in self._compiled:
-            for move in result.hints if result.speedup else ():
-                potential = self._ranking.score(result) / max(1 - move.gain, 0.05)
-                could_lead = result is self._base or potential > _WON * best
+            if result.speedup is None:
+                continue
+            for move in result.hints:
+                potential = move.hoped_for(self._ranking.score(result))
+                could_lead = result is self._base or potential > best
                 if could_lead and self._is_new(move, result.candidate):
                     gain = max(1 - best / potential, 0.001)
                     yield self._apply(Move(move.change, gain, move.why), result.candidate)
 
     def _without_our_compiler(self) -> Iterator[Proposal]:
         """Other backends, and changed parameters on eager or on the code's own compile calls."""
-        if self._job.compiles_itself:
+        if self._subject.compiles_itself:
             yield Proposal(
                 Recipe(BackendSpec(AS_WRITTEN)), moves.AS_WRITTEN_WHY, _FIRST / 2, BASELINE
             )
-        for move in moves.other_backends(self._job):
+        for move in moves.other_backends(self._subject):
             yield self._apply(move, BASELINE)
         leader = self._leader
         if self._compiled and leader and leader not in self._compiled:
-            for move in self._with_evidence(moves.of_parameters(self._job)):
+            for move in self._with_evidence(moves.of_parameters(self._subject)):
                 if self._is_new(move, leader.candidate):
                     yield self._apply(move, leader.candidate)
 
@@ -234,8 +240,11 @@ class _Search:
         if not broken or (self._base and self._base.candidate[SKIP]):
             return
         culprit = min(broken, key=lambda result: result.candidate.complexity)
-        names = modules.suspects(self._job.classes, culprit, cleared)
-        skips = [*names[:_MOST_REPAIRS], "|".join(modules.own_innermost(self._job.classes, names))]
+        names = modules.suspects(self._subject.classes, culprit, cleared)
+        skips = [
+            *names[:_MOST_REPAIRS],
+            "|".join(modules.own_innermost(self._subject.classes, names)),
+        ]
         fault = "is wrong" if culprit.status is Status.WRONG else "fails"
         for place, skip in enumerate(filter(None, skips)):
             why = f"{culprit.candidate.title} {fault}, and this part may be the cause"
@@ -248,7 +257,12 @@ class _Search:
         for move in usual:
             same = (hint for hint in hints if hint.change.items() <= move.change.items())
             hint = None if move.change.get(AUTOTUNE) else next(same, None)
-            yield Move(move.change, hint.gain + move.gain, hint.why) if hint else move
+            if hint is None:
+                yield move
+                continue
+            # The guess still orders the moves that one finding suggests.
+            gain = 1 - (1 - hint.gain) * (1 - move.gain)
+            yield Move(move.change, gain, hint.why, has_evidence=True)
 
     def _is_new(self, move: Move, candidate: Recipe) -> bool:
         """Whether this change has yet to be made to a working candidate of the same kind."""
@@ -262,7 +276,7 @@ class _Search:
 
     def _apply(self, move: Move, parent: Recipe) -> Proposal:
         candidate = parent.changed(move.change)
-        default = ScopeName.MODEL if self._job.is_script else ScopeName.WHOLE
+        default = ScopeName.MODEL if self._subject.is_script else ScopeName.WHOLE
         if candidate[SCOPE] == default:
             candidate = candidate.changed({SCOPE: None})
         candidate = self._without_needless_dynamic(candidate, parent)
@@ -282,7 +296,7 @@ class _Search:
         return candidate.changed({"dynamic": None}) if is_needless else candidate
 
     def _is_allowed(self, candidate: Recipe) -> bool:
-        allowed = self._job.goal.allow
+        allowed = self._subject.goal.allow
         if candidate[MATMUL] and "tf32" not in allowed:
             return False
         if candidate[AUTOCAST] and candidate[AUTOCAST] not in allowed:
@@ -291,12 +305,12 @@ class _Search:
             return False
         if all(candidate[name] for name in _OPTIMIZERS):
             return False
-        if candidate.params and candidate[COMPILER] in self._job.other_backends:
+        if candidate.params and candidate[COMPILER] in self._subject.other_backends:
             # A graph that was traced or exported once would not follow changes to the model.
             return candidate.params.keys() == {MATMUL.name}
-        if candidate.params and candidate[COMPILER] == EAGER and self._job.is_script:
+        if candidate.params and candidate[COMPILER] == EAGER and self._subject.is_script:
             return False
-        return candidate.params.keys() <= self._job.changeable
+        return candidate.params.keys() <= self._subject.changeable
 
 
 def _is_alike(one: Recipe, other: Recipe, change: Change) -> bool:

@@ -13,16 +13,12 @@ from compiletui.profiling.tuning.search.recipe import Recipe
 
 BASELINE = Recipe()
 _EVEN = Speedup(1.0, 1.0, 1.0)
-CLEARLY_HIGHER = 1.05
-"""A ratio from which a change deserves another look, even if its interval holds 1."""
+LUCK = 1.05
+"""A figure from one process may be too high or too low by this ratio, whatever its interval."""
 _MOST_FINALISTS = 3
-_WITHIN_REACH = 0.95
-"""A candidate with this share of the best one's merit may overtake it when both are timed again."""
 _MOST_REPEATS = 2
 _SPREADS_IN_A_TIE = 2.5
 _WIDEST_TIE = 0.1
-_MOST_CONFIRMED = 4
-"""On a noisy machine each repeat can bring another candidate to the top. This ends that."""
 
 
 class Ranking:
@@ -113,17 +109,14 @@ class Ranking:
     def finalists(self) -> list[Result]:
         """Those that should be timed again now, the likeliest winner first."""
         # A high figure that is too uncertain to beat eager may become certain with more samples.
-        hopeful = [r for r in self._eligible if not r.repeats and self.score(r) >= CLEARLY_HIGHER]
+        hopeful = [r for r in self._eligible if not r.repeats and self.score(r) >= LUCK]
         contenders = sorted([*self._contenders, *hopeful], key=self.score, reverse=True)
-        if (
-            not contenders
-            or sum(bool(each.repeats) for each in self._contenders) >= _MOST_CONFIRMED
-        ):
+        if not contenders:
             return []
         best = contenders[0]
         tied = [result for result in contenders if self.ties(best, result)]
         simplest = min(tied, key=lambda result: result.candidate.complexity)
-        near = [r for r in contenders if self.score(r) >= _WITHIN_REACH * self.score(best)]
+        near = [r for r in contenders if LUCK * self.score(r) >= self.score(best)]
         chosen = {result.candidate: result for result in (simplest, best, *near)}
         return [result for result in [*chosen.values()][:_MOST_FINALISTS] if _is_unsure(result)]
 

@@ -13,7 +13,7 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR
 from compiletui.profiling.tuning.search import modules, proposals
-from compiletui.profiling.tuning.search.facts import Job, Proposal, Result
+from compiletui.profiling.tuning.search.facts import Proposal, Result, TuningSubject
 from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 from compiletui.profiling.tuning.search.recipe import (
     AUTOTUNE,
@@ -30,14 +30,14 @@ _AUTOTUNING = 3
 """How many times as long an autotuned compile is expected to take."""
 _CACHED = 0.5
 """The share of a compile that is left when its graphs are in the cache: Dynamo traces again."""
-_WAVE_SHARE = 0.4
-"""The share of the search's time that one wave may take, if waiting for it delays other cells."""
-_PATIENCE = 0.5
+_FAIR_SHARE = 0.4
+"""The share of the time that one wave, or timing the finalists, may take from other candidates."""
+_COMPILE_SHARE = 0.5
 """The share of the search's time after which a compile counts as hung."""
-_LAST_PATIENCE = 0.75
+_MAX_COMPILE_SHARE = 0.75
+"""The share of the search's time that a compile may take when nothing better is waiting."""
 _SLACK = 1.5
-_MOST_RESERVED = 0.4
-"""The most of the budget that is kept back for the finalists."""
+"""How many times as long as its estimate something may turn out to take."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +70,18 @@ class End:
 
 
 def next_action(
-    job: Job, results: Sequence[Result], left_s: float, budget_s: float
+    subject: TuningSubject, results: Sequence[Result], left_s: float, budget_s: float
 ) -> Wave | Final | End:
-    ranking, costs = Ranking(results, job.goal), Costs(job, results)
+    ranking, costs = Ranking(results, subject.goal), Costs(subject, results)
     if ranking.baseline is None or ranking.baseline.status is Status.CANCELLED:
         # The limit is for `as-written`, which may join it. Eager itself has the whole budget.
-        return Wave(tuple(proposals.propose(job, [])), _PATIENCE * left_s)
+        return Wave(tuple(proposals.propose(subject, [])), _COMPILE_SHARE * left_s)
     if ranking.memory_is_unknown:
         return End(is_complete=True)
-    search_s = left_s - min(costs.final_s(ranking.finalists[:2]), _MOST_RESERVED * budget_s)
+    search_s = left_s - min(costs.final_s(ranking.finalists[:2]), _FAIR_SHARE * budget_s)
     # A candidate may have been cut short by an earlier budget, and deserve another try.
     settled = [r for r in results if not _deserves_longer(r, _limit_s(ranking, search_s))]
-    wanted = [p for p in proposals.propose(job, settled) if _could_pay(p, ranking, costs)]
+    wanted = [p for p in proposals.propose(subject, settled) if _could_pay(p, ranking, costs)]
     # With nothing compiled yet there is no answer to protect, and the guesses may be too high.
     is_first = not any(result.speedup for result in results if result is not ranking.baseline)
     possible = [
@@ -90,7 +90,7 @@ def next_action(
         if costs.wave_s([proposal]) <= search_s or (is_first and search_s > costs.least_s)
     ]
     if possible:
-        return _wave(job, possible, ranking, costs, search_s)
+        return _wave(subject, possible, ranking, costs, search_s)
     finalists = ranking.finalists
     while finalists and costs.final_s(finalists) > left_s * (1 if finalists[1:] else _SLACK):
         finalists.pop()
@@ -102,8 +102,8 @@ def next_action(
 class Costs:
     """Estimates how long cells will take, from those that have run."""
 
-    def __init__(self, job: Job, results: Sequence[Result]) -> None:
-        self._job = job
+    def __init__(self, subject: TuningSubject, results: Sequence[Result]) -> None:
+        self._subject = subject
         eager = next((result for result in results if result.candidate == BASELINE), None)
         self._building_s = eager.preparing_s if eager else 0.0
         measuring = [result.measuring_s for result in results if result.status.measured]
@@ -123,8 +123,9 @@ class Costs:
         """
         if candidate[COMPILER] == EAGER or not self._compiled:
             return self._guess_s(candidate)
-        for result in self._compiled if not self._job.goal.steps else ():
-            if candidate.change_from(result.candidate).keys() == {FUSED_OPTIMIZER}:
+        uses_cache = not self._subject.goal.steps
+        for result in self._compiled:
+            if uses_cache and candidate.change_from(result.candidate).keys() == {FUSED_OPTIMIZER}:
                 return _CACHED * (result.first.compile_s or 0.0)
         nearest = min(
             self._compiled,
@@ -145,23 +146,25 @@ class Costs:
 
     def final_s(self, finalists: Sequence[Result]) -> float:
         """Finalists find their kernels in the cache, unless compile time is part of the goal."""
-        cached = 0.0 if self._job.goal.steps else 1 - _CACHED
+        cached = 0.0 if self._subject.goal.steps else 1 - _CACHED
         preparing = [r.preparing_s - cached * (r.first.compile_s or 0.0) for r in finalists]
-        one_by_one = self._job.goal.steps or self._job.side_by_side < len(finalists)
+        one_by_one = self._subject.goal.steps or self._subject.side_by_side < len(finalists)
         total_s = sum(preparing) if one_by_one else max(preparing, default=0.0)
         return total_s + sum(result.measuring_s for result in finalists)
 
     def _guess_s(self, candidate: Recipe) -> float:
         if candidate[COMPILER] == EAGER:
             return 0.0
-        count = self._modules_in_blocks if candidate[SCOPE] else len(self._job.classes)
-        seconds = (_COMPILE_S + _COMPILE_S_PER_MODULE * count) * (1 if self._job.trains else 0.5)
+        count = self._modules_in_blocks if candidate[SCOPE] else len(self._subject.classes)
+        seconds = (_COMPILE_S + _COMPILE_S_PER_MODULE * count) * (
+            1 if self._subject.trains else 0.5
+        )
         return seconds * (_AUTOTUNING if candidate[AUTOTUNE] else 1)
 
     @cached_property
     def _modules_in_blocks(self) -> int:
         """How many are traced. Blocks share one graph, and each recompile traces one more block."""
-        classes = self._job.classes
+        classes = self._subject.classes
         blocks, graphs = modules.blocks(classes), 1
         if scoped := next((result for result in self._compiled if result.candidate[SCOPE]), None):
             blocks = [path for path in scoped.compiled_paths if path in classes] or blocks
@@ -173,37 +176,43 @@ class Costs:
 
 
 def _wave(
-    job: Job, possible: list[Proposal], ranking: Ranking, costs: Costs, search_s: float
+    subject: TuningSubject,
+    possible: list[Proposal],
+    ranking: Ranking,
+    costs: Costs,
+    search_s: float,
 ) -> Wave:
     """The most promising proposal, and those that can share its wave without delaying it much."""
     first, *others = possible
-    wave, longest_s = [first], max(_SLACK * costs.wave_s([first]), _WAVE_SHARE * search_s)
+    wave, longest_s = [first], max(_SLACK * costs.wave_s([first]), _FAIR_SHARE * search_s)
     # Building on the first's result is better than guessing, while there is time for that.
     is_last = 2 * costs.wave_s([first]) > search_s
     combined = proposals.all_at_once(possible) if is_last else None
     if combined and not ranking.find(combined.candidate):
         others.insert(0, combined)
-    for proposal in others if not _runs_alone(first) else ():
+    if _runs_alone(first):
+        others = []
+    for proposal in others:
         fits = costs.wave_s([*wave, proposal]) <= min(longest_s, search_s)
         is_likely = proposal.gain >= NOISE_FLOOR or proposal is combined or first.gain < NOISE_FLOOR
         is_new = all(proposal.candidate != other.candidate for other in wave)
         # A change can be judged only beside the candidate that it was made to.
         has_parent = ranking.find(proposal.parent) or proposal.parent == first.candidate
         if fits and is_likely and is_new and has_parent and not _runs_alone(proposal):
-            wave += [proposal][: job.side_by_side - len(wave)]
+            wave += [proposal][: subject.side_by_side - len(wave)]
     expected_s = max(costs.preparing_s(proposal.candidate) for proposal in wave)
     needed_s = _SLACK * expected_s
     if len(wave) == len(possible):
         # Nothing else is waiting its turn, so these get most of the time.
-        needed_s = max(needed_s, _LAST_PATIENCE * search_s)
-    limits = (min(needed_s, search_s), _LAST_PATIENCE * search_s)
+        needed_s = max(needed_s, _MAX_COMPILE_SHARE * search_s)
+    limits = (min(needed_s, search_s), _MAX_COMPILE_SHARE * search_s)
     return Wave(tuple(wave), *(_limit_s(ranking, search_s, s, costs.least_s) for s in limits))
 
 
 def _limit_s(ranking: Ranking, search_s: float, needed_s: float = 0, least_s: float = 0) -> float:
     """Given a number of steps, a compile that outlasts the leader's whole job has already lost."""
     total_s = ranking.total_s(ranking.winner) if ranking.winner else None
-    limit_s = max(_PATIENCE * search_s, needed_s)
+    limit_s = max(_COMPILE_SHARE * search_s, needed_s)
     return min(limit_s, total_s + 2 * least_s) if total_s is not None else limit_s
 
 
