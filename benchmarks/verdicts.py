@@ -51,11 +51,11 @@ def slower(graph: Callable[..., Any], _: Any, options: dict[str, int]) -> Callab
 
 def _disturb_timing() -> None:
     """Loads every core during timing. The runner ends these processes with the worker."""
-    from compiletui.profiling.capture.stages import timing
+    from compiletui.profiling.capture.targets.workload import blocks
 
-    block, loaded = timing.TimedSide.block, False
+    block, loaded = blocks.TimedSide.block, False
 
-    def disturbed(side: timing.TimedSide) -> float:
+    def disturbed(side: blocks.TimedSide) -> float:
         nonlocal loaded
         if len(side.blocks_us) == 10 and not loaded:
             loaded = True
@@ -63,7 +63,7 @@ def _disturb_timing() -> None:
                 subprocess.Popen([sys.executable, "-S", "-c", _SPIN])
         return block(side)
 
-    timing.TimedSide.block = disturbed
+    blocks.TimedSide.block = disturbed
 
 
 def main() -> None:

@@ -162,7 +162,7 @@ def test_autotuning_comes_last_and_alone(sweep, tmp_path):
 def test_a_cpu_steps_temporaries_are_not_faulted_in_again_on_every_step():
     script = """
 import resource
-from compiletui.profiling.capture.stages import memory
+from compiletui.profiling.capture.engine import memory
 memory.keep_freed_pages()
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt

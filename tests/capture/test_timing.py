@@ -12,9 +12,10 @@ import torch
 
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.capture.engine import sampling
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
-from compiletui.profiling.capture.stages import shapes, timing
+from compiletui.profiling.capture.targets.workload import blocks, shapes
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.state import Status
@@ -37,8 +38,8 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(timing, "time", clock := Clock())
-    monkeypatch.setattr(timing.gc, "freeze", lambda: None)
+    monkeypatch.setattr(blocks, "time", clock := Clock())
+    monkeypatch.setattr(blocks.gc, "freeze", lambda: None)
     return clock
 
 
@@ -47,11 +48,11 @@ def side(clock, step_us, inputs=1, wait_us=lambda block: 0, cold_us=()):
 
     `cold_us` is what the first lone steps after a block take on top.
     """
-    blocks, is_queued, cold = -1, False, iter(())
+    begun, is_queued, cold = -1, False, iter(())
 
     def restore():
-        nonlocal blocks
-        blocks += 1
+        nonlocal begun
+        begun += 1
 
     def once(index):
         clock.ns += (step_us(index) + next(cold, 0)) * 1000
@@ -64,17 +65,17 @@ def side(clock, step_us, inputs=1, wait_us=lambda block: 0, cold_us=()):
 
     def synchronize():
         nonlocal is_queued
-        clock.ns += 1000 * wait_us(blocks) * is_queued
+        clock.ns += 1000 * wait_us(begun) * is_queued
         is_queued = False
 
     subject = SimpleNamespace(calls=[()] * inputs, device=SimpleNamespace(type="cpu"))
     step = SimpleNamespace(subject=subject, run=run, synchronize=synchronize, once=once)
     step.grad_mode, step.variant = contextlib.nullcontext, SimpleNamespace(activate=lambda: None)
-    return timing.TimedSide(step, restore, 3)
+    return blocks.TimedSide(step, restore, 3)
 
 
 def sample(sides, compiles=lambda: 0):
-    return timing.sample(sides, 3, compiles, lambda: None)
+    return blocks.sample(sides, 3, compiles, lambda: None)
 
 
 @pytest.mark.parametrize("stalled", [(), (0,), (2,), (1, 2), (2, 3, 4), (0, 1, 2)])
@@ -153,7 +154,7 @@ def test_going_first_tilts_no_verdict(clock, step_us, verdict):
 
     waits = 0
     sides = [side(clock, lambda _, us=us: us, wait_us=wait_us) for us in (1000, step_us)]
-    timing.sample(sides, 3, lambda: 0, read_clock)
+    blocks.sample(sides, 3, lambda: 0, read_clock)
     gain = speedup.paired(*(each.blocks_us for each in sides))
     assert (gain.verdict, len(sides[0].blocks_us)) == (verdict, 20)
     assert gain.half_width < 0.001
@@ -162,7 +163,7 @@ def test_going_first_tilts_no_verdict(clock, step_us, verdict):
 def verdict_and_rounds(seed, slowdown, noise):
     """Samples by the stop rule, in rounds of which 50 fit into the budget."""
     draw, eager, backend = random.Random(seed), [], []
-    while not timing.is_enough(eager, backend, len(eager) / 50):
+    while not sampling.is_enough(eager, backend, len(eager) / 50):
         eager.append(draw.lognormvariate(0, noise))
         backend.append(slowdown * draw.lognormvariate(0, noise))
     return speedup.paired(eager, backend).verdict, len(eager)
@@ -176,8 +177,8 @@ def test_a_verdict_near_its_threshold_earns_more_samples():
 
 def test_slow_steps_stop_at_the_budget_only_once_their_interval_is_tight():
     eager, steady, erratic = [120.0] * 8, [100.0, 100.5] * 4, [100.0, 108.0] * 4
-    assert [timing.is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]
-    assert [timing.is_enough(eager, erratic, spent) for spent in (3.9, 4.1)] == [False, True]
+    assert [sampling.is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]
+    assert [sampling.is_enough(eager, erratic, spent) for spent in (3.9, 4.1)] == [False, True]
 
 
 def test_on_a_noisy_host_chance_seldom_gives_a_verdict_and_a_real_loss_does():

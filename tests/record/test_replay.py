@@ -13,14 +13,17 @@ from torch.distributed.optim import _apply_optimizer_in_backward
 from torch.nn.utils import prune
 
 from compiletui.profiling.backends import BackendSpec
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.capture.backends import dynamo
+from compiletui.profiling.capture.backends.compiled import Compiled
+from compiletui.profiling.capture.engine import checking
+from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
-from compiletui.profiling.capture.script.frozen import FrozenWeights
-from compiletui.profiling.capture.script.ranks import RankGroup
-from compiletui.profiling.capture.script.replay import CallCapture, Replayer
-from compiletui.profiling.capture.script.steps.finder import StepFinder
-from compiletui.profiling.capture.script.steps.watcher import Watcher
+from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
+from compiletui.profiling.capture.targets.script.replay import CallCapture, ScriptCall
+from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
+from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.measurements import Outcome
 
 CPU = torch.device("cpu")
@@ -44,10 +47,12 @@ def checked(model, backend=None, trains=True, device=CPU):
     with torch.set_grad_enabled(trains):
         capture(model, (torch.linspace(-1, 1, 12, device=device).view(3, 4),), {})
     watcher = Watcher(StepFinder(None), None)
-    replayer = Replayer(
-        device, RankGroup(), watcher, backend or Variant(), False, trains, lambda _: None
+    watcher.backward_passes = int(trains)
+    call = ScriptCall(list(capture.calls.values()), device, watcher, lambda *_: None)
+    side = Side(
+        Candidate(BackendSpec("aot_eager")), compiled=Compiled(variant=backend or Variant())
     )
-    return replayer.check(list(capture.calls.values()))
+    return checking.compare(side, [call])[0]
 
 
 def trained(add_hooks, with_check):

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from compiletui.profiling import speedup
-from compiletui.profiling.capture.script.steps import pairing
-from compiletui.profiling.capture.script.steps.finder import StepFinder
-from compiletui.profiling.capture.script.steps.pairing import StepTime
+from compiletui.profiling.capture.engine.steps import StepTime
+from compiletui.profiling.capture.targets.script.steps import pairing
+from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
 from tests.record.checks import assert_same_losses, verdict_row, view
 from tests.support import line_of, write_file
 

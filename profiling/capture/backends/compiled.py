@@ -1,4 +1,4 @@
-"""The result of applying a backend to a workload."""
+"""The result of applying a backend to a workload or a script."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from compiletui.profiling.records.notice import Notice
 
 @dataclass(frozen=True)
 class Compiled:
-    """The workload's callable as a backend runs it, and what is known of how it does."""
+    """A step as a backend runs it, and what is known of how it does."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Any] | None = None
+    """None if the code's own callable is called, as when its modules are compiled in place."""
     dynamo: bool = False
     """Whether Dynamo captures it, and so has graphs, breaks and recompiles to report."""
     graph_nodes: Callable[[], int | None] = lambda: None
@@ -28,4 +29,4 @@ class Compiled:
     def step(self, subject: BuiltWorkload) -> Step:
         """The workload's step on this backend."""
         cuda_graphs = self.cuda_graphs and subject.device.type == "cuda"
-        return Step(subject, self.function, cuda_graphs, self.variant)
+        return Step(subject, self.function or subject.function, cuda_graphs, self.variant)

@@ -17,18 +17,20 @@ import torch
 
 from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling import locking
+from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.failures import UnavailableError
-from compiletui.profiling.capture.script.ranks import RankGroup
-from compiletui.profiling.capture.script.reporter import Reporter
-from compiletui.profiling.capture.script.steps.finder import StepFinder, Target
-from compiletui.profiling.capture.script.steps.watcher import Watcher
+from compiletui.profiling.capture.targets.script.reporter import Reporter
+from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
+from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.masking import command_line, known
+from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import escapes
 
 if TYPE_CHECKING:
-    from compiletui.profiling.capture.tasks.measure.schedule import Schedule
+    from compiletui.profiling.capture.engine.steps import Steps
+    from compiletui.profiling.capture.targets.script.target import ScriptTarget
 
 _OLDEST_TORCH = "2.11"
 
@@ -56,13 +58,14 @@ def _has_other_nodes() -> bool:
 
 
 class WatchedProcess:
-    """Listens to one process's `Watcher`, and runs a `Schedule` once the step is known."""
+    """Listens to one process's `Watcher`, and runs the ordered task once the step is known."""
 
     def __init__(self, launch: LaunchFolder, order: Order) -> None:
         self._launch, self._order = launch, order
         self._reporter = Reporter(launch, self._is_in_backend)
         self._watcher = Watcher(StepFinder(order.step_at), self)
-        self._schedule: Schedule | None = None
+        self._target: ScriptTarget | None = None
+        self._task: Steps[None] | None = None
         self._trigger: object = None
         self._ranks: RankGroup | None = None
         self._claim: BinaryIO | None = None
@@ -104,12 +107,12 @@ class WatchedProcess:
         if self._left:
             self._watcher.leave()
 
-    def called(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._schedule:
-            self._schedule.steps.note_call(target, args, kwargs)
+    def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._target:
+            self._target.steps.note_call(callee, args, kwargs)
 
     def loading(self, iterator: Any) -> contextlib.AbstractContextManager[object]:
-        steps = self._schedule and self._schedule.steps
+        steps = self._target and self._target.steps
         return steps.loading(iterator) if steps else contextlib.nullcontext()
 
     def failed(self, error: BaseException) -> None:
@@ -122,42 +125,60 @@ class WatchedProcess:
             self._reporter.park()
 
     def profiler_starting(self) -> None:
-        if self._schedule:
-            self._schedule.steps.profiler_starting()
+        if self._target:
+            self._target.steps.profiler_starting()
 
     @property
     def _is_compiled(self) -> bool:
-        return self._schedule is not None and self._schedule.steps.runs_backend
+        return self._target is not None and self._target.steps.runs_backend
 
     def _is_in_backend(self) -> bool:
         return self._is_compiled and self._watcher.is_in_model
 
     def _blame(self) -> str:
-        if self._schedule and self._is_compiled:
-            return f"the script failed while it ran {self._schedule.backend}: "
+        if self._target and self._target.turn and self._is_compiled:
+            return f"the script failed while it ran {self._target.turn.backend}: "
         return "the script failed: "
 
     def _advance(self) -> None:
         finder = self._watcher.finder
-        if self._schedule and finder.trigger is not self._trigger:
+        if self._target and finder.trigger is not self._trigger:
             # What looked like the step was not: say, an evaluation before the training began.
-            self._schedule.abandon()
-            self._schedule = None
+            self._close_task()
+            self._target.abandon()
+            self._target = None
             self._watcher.search()
-        if self._schedule is None:
+        if self._target is None:
             if not finder.is_settled or not self._claim_rank():
                 return
-            # This imports the compiler, which takes seconds and reads the environment.
-            from compiletui.profiling.capture.tasks.measure.schedule import Schedule
-
-            assert self._ranks is not None
-            self._trigger = finder.trigger
-            self._schedule = Schedule(
-                self._launch, self._order, self._watcher, self._reporter, self._ranks
-            )
-        if self._schedule.advance():
+            self._start_task()
+        assert self._task is not None
+        try:
+            next(self._task)
+        except StopIteration:
             self._reporter.update(status=Status.OK)
             self._reporter.park()
+
+    def _start_task(self) -> None:
+        # These import the compiler, which takes seconds and reads the environment.
+        from compiletui.profiling.capture.targets.script.target import ScriptTarget
+        from compiletui.profiling.capture.tasks import saved_cell, table
+        from compiletui.profiling.capture.tasks.measure import measure
+
+        assert self._ranks is not None
+        launch, order = self._launch, self._order
+        self._trigger = self._watcher.finder.trigger
+        self._target = ScriptTarget(launch, order, self._watcher, self._reporter, self._ranks)
+        if order.job:
+            job = JobFolder(launch.run.path)
+            self._task = saved_cell.on_script(job, table.function_of(order.job), self._target)
+        else:
+            self._task = measure(self._target)
+
+    def _close_task(self) -> None:
+        """Stops a profiler that is still running."""
+        if self._task:
+            self._task.close()
 
     def _claim_rank(self) -> bool:
         """Only one process records each rank. Any other that steps is left alone."""
@@ -183,7 +204,7 @@ class WatchedProcess:
         self._reporter.park()
 
     def _leave(self) -> None:
-        self._left, self._schedule = True, None
+        self._left, self._target = True, None
         self._watcher.leave()
 
     def _after_fork(self) -> None:
@@ -196,5 +217,5 @@ class WatchedProcess:
     def _at_exit(self) -> None:
         if not self._left:
             self._reporter.update(exited=True)
-        if self._schedule:
-            self._schedule.close()
+        if self._target:
+            self._close_task()

@@ -36,6 +36,7 @@ class ProfiledSteps:
         self.index = -warm_up
         """The number of the step that is running. It is negative during the warm-up."""
         self._device = device
+        self._is_running = False
         on_gpu = [ProfilerActivity.CUDA] if device.type == "cuda" else []
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         warnings.filterwarnings("ignore", ".*Profiler won't be using warmup")
@@ -50,8 +51,13 @@ class ProfiledSteps:
     def done(self) -> bool:
         return self.index >= self.count
 
+    @property
+    def is_running(self) -> bool:
+        return self._is_running
+
     def start(self) -> None:
         self._profiler.start()
+        self._is_running = True
 
     def step(self) -> None:
         if self._device.type == "cuda":
@@ -60,7 +66,9 @@ class ProfiledSteps:
         self.index += 1
 
     def stop(self) -> None:
-        self._profiler.stop()
+        if self._is_running:
+            self._is_running = False
+            self._profiler.stop()
 
     def __enter__(self) -> Self:
         self.start()

@@ -33,9 +33,9 @@ def main(name: str, path: str) -> None:
         elif job.order.plan.script:
             _in_the_script(name, job)
         else:
-            from compiletui.profiling.capture.tasks import rebuild
+            from compiletui.profiling.capture.tasks import saved_cell
 
-            job.finish(rebuild.on_workload(job, table.function_of(name)))
+            job.finish(saved_cell.on_workload(job, table.function_of(name)))
     except CompiletuiError as error:
         job.fail(str(error))
     except (Exception, SystemExit) as error:
@@ -63,7 +63,7 @@ def _end_with_the_caller(runs_the_script: bool) -> None:
 
 
 def _in_the_script(name: str, job: JobFolder) -> None:
-    """Runs the recorded command again. Its `Schedule` then runs the job instead of measuring.
+    """Runs the recorded command again. Its processes then run the job instead of measuring.
 
     The job's folder stands in for the run's, so that nothing in the run is overwritten.
     """

@@ -11,14 +11,15 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture import failures
+from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.hooks import compile_events, inductor, startup, switching
 from compiletui.profiling.capture.process import pauses, processes
 from compiletui.profiling.capture.process.assignment import Assignment, Progress
 from compiletui.profiling.capture.process.locks import LockMode
-from compiletui.profiling.capture.tasks.measure.workload import CellMeasurement
+from compiletui.profiling.capture.targets.workload.target import WorkloadTarget
+from compiletui.profiling.capture.tasks.measure import measure
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.layout import RunFolder
-from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
 from compiletui.workloads.loader import Builder
 
@@ -56,7 +57,17 @@ def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> Non
         builder = Builder(assignment.cell.workload)
         if not (fresh or builder.built_in) and startup.settings_in_environment() != before:
             _restart_interpreter(assignment)
-        check = CellMeasurement(assignment, builder, folder, progress).run()
+        target = WorkloadTarget(
+            builder,
+            assignment.cell,
+            folder,
+            assignment.settings,
+            Path(assignment.cache),
+            progress,
+            assignment.compile_threads,
+            assignment.compiles_alone,
+        )
+        run_to_end(measure(target))
     except failures.UnavailableError as error:
         progress.finish(Status.UNAVAILABLE, str(error))
     except (Exception, SystemExit) as error:
@@ -70,9 +81,6 @@ def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> Non
             progress.state = replace(progress.state, failed_with_dynamic_shapes=True)
             cause += "; Dynamo had turned to dynamic shapes, which +dynamic=false prevents"
         progress.finish(Status.FAILED, cause, out_of_memory)
-    else:
-        wrong = check.outcome is Outcome.FAILED
-        progress.finish(Status.WRONG if wrong else Status.OK, check.reason if wrong else None)
 
 
 def _failed_with_dynamic_shapes(backend: str) -> bool:

@@ -13,11 +13,11 @@ PLAIN_JOBS = {
 """Each takes a `JobFolder`, and returns its result."""
 
 CELL_JOBS = {
-    "bisect": "bisect.job:run",
+    "bisect": "bisect.task:bisect",
     "counted-step": "kernels.counting:counted_step",
     "kernel-call": "kernels.watching:kernel_call",
 }
-"""Each takes a `JobFolder` and a `RebuiltCell`, and is a generator that returns its result."""
+"""Each takes a `JobFolder` and a `Target`, and is a generator that returns its result."""
 
 
 def function_of(name: str) -> Callable[..., Any]:

@@ -9,8 +9,8 @@ from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, JobDone, LaunchChoice
 
 if TYPE_CHECKING:
-    from compiletui.profiling.capture.script.live_steps import Steps
-    from compiletui.profiling.capture.tasks.rebuild import RebuiltCell
+    from compiletui.profiling.capture.engine.steps import Steps
+    from compiletui.profiling.capture.engine.target import Target
 
 
 def inspect(job: JobFolder) -> InspectedKernel:
@@ -35,16 +35,24 @@ def inspect(job: JobFolder) -> InspectedKernel:
     )
 
 
-def counted_step(job: JobFolder, cell: "RebuiltCell") -> "Steps[JobDone]":
+def counted_step(job: JobFolder, target: "Target") -> "Steps[JobDone]":
     """Compiling and autotuning are over before counting starts, and CUDA graphs are recorded."""
     import torch
 
-    yield from cell.compile()
-    yield from cell.step()
+    from compiletui.profiling.capture.tasks import saved_cell
+
+    yield from saved_cell.compile_cell(job, target)
+    yield from _one_pass(target)
     job.say("reading the counters")
-    if cell.rank == 0:
+    if target.ranks.rank == 0:
         torch.cuda.profiler.start()
-    yield from cell.step()
-    if cell.rank == 0:
+    yield from _one_pass(target)
+    if target.ranks.rank == 0:
         torch.cuda.profiler.stop()
     return JobDone()
+
+
+def _one_pass(target: "Target") -> "Steps[None]":
+    for index in range(target.steps_in_a_pass):
+        yield from target.step(index)
+    target.synchronize()

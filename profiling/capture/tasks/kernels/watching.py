@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from compiletui.errors import CompiletuiError
+from compiletui.profiling.capture.engine.steps import Steps
+from compiletui.profiling.capture.engine.target import Target
 from compiletui.profiling.capture.hooks.kernels import calls
 from compiletui.profiling.capture.hooks.kernels.calls import GeneratedKernel
-from compiletui.profiling.capture.script.live_steps import Steps
+from compiletui.profiling.capture.tasks import saved_cell
 from compiletui.profiling.capture.tasks.kernels import arguments, script
-from compiletui.profiling.capture.tasks.rebuild import RebuiltCell
 from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.profiling.records.jobs.kernels import KernelReproducer, WantedKernel
 
@@ -45,11 +46,11 @@ class LargestCall:
             self._size, self.found = size, (kernel, described)
 
 
-def kernel_call(job: JobFolder, cell: RebuiltCell) -> Steps[KernelReproducer]:
+def kernel_call(job: JobFolder, target: Target) -> Steps[KernelReproducer]:
     wanted = job.request(WantedKernel)
     largest = LargestCall(wanted)
     calls.watch(wanted.name, largest.is_wanted, largest.on_call)
-    yield from cell.compile()
+    yield from saved_cell.compile_cell(job, target)
     if largest.found is None:
         raise CompiletuiError(
             f"{wanted.name} is not called from Python, so its arguments cannot be seen"
@@ -58,7 +59,9 @@ def kernel_call(job: JobFolder, cell: RebuiltCell) -> Steps[KernelReproducer]:
             "code has changed, or autotuning chose another kernel. Start a new run"
         )
     kernel, described = largest.found
-    return KernelReproducer(script.script_of(kernel, described, cell.device), (*described.carries,))
+    return KernelReproducer(
+        script.script_of(kernel, described, target.device), (*described.carries,)
+    )
 
 
 def _parameters(kernel: GeneratedKernel) -> list[str]:

@@ -1,1 +1,0 @@
-"""The stages of measuring a cell: compile, check, time and profile."""

@@ -1,0 +1,173 @@
+"""The steps of a live script, one at a time: which side each runs on, and how long it takes."""
+
+import contextlib
+import inspect
+import itertools
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.engine.steps import Instant, RanStep, Steps
+from compiletui.profiling.capture.hooks import live
+from compiletui.profiling.capture.model import traversal
+from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
+from compiletui.profiling.capture.scopes.variant import EAGER, Variant
+from compiletui.profiling.capture.targets.script.steps.finder import Callee
+from compiletui.profiling.records.measurements import LoaderSettings
+
+
+class LiveSteps:
+    """Switches a script between eager and a backend, and times its steps without stalling it.
+
+    On a GPU, times come from CUDA events. The host may then run ahead as it always does, and a
+    wait for data counts only as far as it leaves the GPU with nothing to do.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        ranks: RankGroup,
+        compiles: Callable[[], int],
+        profilers: Callable[[], int],
+    ) -> None:
+        """`compiles` counts compiles so far, and `profilers` the profilers that are running."""
+        self.device, self.ranks = device, ranks
+        self.backend: Variant = EAGER
+        self.compiled = False
+        """Which side the next step runs on."""
+        self.replays_graphs = False
+        """Whether the backend uses CUDA graphs."""
+        self.marks_steps = False
+        """Whether to tell CUDA graphs where each compiled step begins."""
+        self.on_call: Callable[[Callee, tuple[Any, ...], dict[str, Any]], None] | None = None
+        self.before_step: Callable[[], None] | None = None
+        """Runs before each step's clock starts."""
+        self.loader: LoaderSettings | None = None
+        self.prefetched = 0
+        self.script_profiles = False
+        """Whether the script has started a profiler since this was last cleared."""
+        self.our_profile: ProfiledSteps | None = None
+        self._compiles, self._profilers = compiles, profilers
+        self._numbers = itertools.count()
+        self._thread = threading.get_ident()
+        self._running: RanStep | None = None
+        self._loader_state: live.LoaderState | None = None
+        self._batches_per_step = 1
+        self.has_epochs = False
+
+    @property
+    def runs_backend(self) -> bool:
+        return self.compiled and self.backend is not EAGER
+
+    @property
+    def script_is_profiling(self) -> bool:
+        is_ours = self.our_profile is not None and self.our_profile.is_running
+        return self._profilers() > 0 and not is_ours
+
+    def steps_left(self) -> int | None:
+        """How many steps the script's loader has batches for. None if there may be more."""
+        state = self._loader_state
+        if state is None or state.length is None or self.has_epochs:
+            return None
+        return (state.length - state.yielded) // self._batches_per_step
+
+    def switch(self, compiled: bool) -> None:
+        """Waits for the device to finish the steps so far, and sets the next ones' side."""
+        self.synchronize()
+        self.compiled = compiled
+        (self.backend if compiled else EAGER).activate()
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+    def one(self) -> Steps[RanStep]:
+        if self.before_step:
+            self.before_step()
+        compiles, profiling = self._compiles(), self.script_is_profiling
+        if self.marks_steps and self.compiled:
+            torch.compiler.cudagraph_mark_step_begin()
+        step = self._running = RanStep(next(self._numbers), self.compiled, self._now())
+        yield
+        step.ended, self._running = self._now(), None
+        step.compiles = self._compiles() != compiles
+        step.profiled_by_script = profiling or self.script_is_profiling
+        self._batches_per_step = len(step.waits) or self._batches_per_step
+        return step
+
+    def several(self, count: int) -> Steps[list[RanStep]]:
+        steps = []
+        for _ in range(count):
+            steps.append((yield from self.one()))
+        return steps
+
+    def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._running is None or threading.get_ident() != self._thread:
+            return
+        mode = id(callee), torch.is_grad_enabled(), bool(getattr(callee, "training", False))
+        self._running.calls.add(mode)
+        self._running.call_count += 1
+        shapes = list(_shapes((args, kwargs))) or [
+            leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
+        ]
+        self._running.size += sum(shape.numel() for shape in shapes)
+        self._running.shapes = self._running.shapes or shapes
+        if self.on_call:
+            self.on_call(callee, args, kwargs)
+
+    @contextlib.contextmanager
+    def loading(self, iterator: Any) -> Iterator[None]:
+        """Times the wait for one batch, unless another thread is prefetching it."""
+        step = self._running
+        if step is None or threading.get_ident() != self._thread:
+            yield
+            return
+        began = self._now()
+        try:
+            yield
+        finally:
+            step.waits.append((began, self._now()))
+        self._note_loader(live.loader_state(iterator))
+
+    def profiler_starting(self) -> None:
+        """Two profilers cannot run at once, so ours gives way to the script's."""
+        self.script_profiles = True
+        if self.our_profile:
+            self.our_profile.stop()
+
+    def _note_loader(self, state: live.LoaderState) -> None:
+        last, self._loader_state = self._loader_state, state
+        if last and last.length == state.length and state.yielded < last.yielded:
+            self.has_epochs = True
+        if self.loader is None:
+            stack = traceback.walk_stack(inspect.currentframe())
+            lines = [(f.f_code.co_filename, line) for f, line in stack]
+            theirs = [each for each in lines if sources.is_model_code(each[0])]
+            own = [each for each in theirs if not sources.is_installed(each[0])] or theirs
+            file, line = (sources.public_name(own[0][0]), own[0][1]) if own else (None, None)
+            self.loader = LoaderSettings(state.workers, state.pin_memory, file, line)
+            self.prefetched = state.prefetched
+
+    def _now(self) -> Instant:
+        if self.device.type != "cuda":
+            return time.perf_counter_ns()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self.device))
+        return event
+
+
+def _shapes(value: Any, depth: int = 0) -> Iterator[torch.Size]:
+    """The shapes of the tensors in plain containers. It must be quick: every call pays for it."""
+    if isinstance(value, Tensor):
+        if not value.is_nested:
+            yield value.shape
+    elif depth < 4 and isinstance(value, tuple | list | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _shapes(item, depth + 1)

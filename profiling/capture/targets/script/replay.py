@@ -1,0 +1,273 @@
+"""Copies of a script's own calls, which can be replayed between two of its steps."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+
+from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.capture import failures
+from compiletui.profiling.capture.check import report
+from compiletui.profiling.capture.check.checker import CheckResult, CheckSettings
+from compiletui.profiling.capture.engine.calls import CannotReplayError, Replay, ReplayableCall
+from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.engine.side import Side
+from compiletui.profiling.capture.hooks import live
+from compiletui.profiling.capture.hooks.tensors import module_hook_tables, uncompiled
+from compiletui.profiling.capture.model import storages, traversal
+from compiletui.profiling.capture.model.state import hook_objects_of, objects_of
+from compiletui.profiling.capture.model.step import Step
+from compiletui.profiling.capture.model.workload import BuiltWorkload, roots
+from compiletui.profiling.capture.scopes.variant import EAGER
+from compiletui.profiling.capture.targets.script import gradients
+from compiletui.profiling.capture.targets.script.rehearsal import rehearse
+from compiletui.profiling.capture.targets.script.steps.finder import Callee, name_of
+from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
+from compiletui.profiling.records.measurements import Check, Outcome
+from compiletui.workloads.loader import Call
+from compiletui.workloads.parameters import Mode
+
+_MOST_CALLS = 6
+_SHARED = (Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
+
+
+@dataclass(frozen=True)
+class CapturedCall:
+    """A copy of one call's arguments, and the modes that it was made in."""
+
+    callee: Callee
+    call: Call | str
+    """The arguments, or why they could not be copied."""
+    grad: bool
+    inference: bool
+    autocast: torch.dtype | None
+
+
+class CallCapture:
+    """Keeps the first call of each model in a step. One with gradients replaces one without."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.calls: dict[Callee, CapturedCall] = {}
+
+    def __call__(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        known, grad, kind = self.calls.get(callee), torch.is_grad_enabled(), self._device.type
+        if (known.grad or not grad) if known else len(self.calls) >= _MOST_CALLS:
+            return
+        call: Call | str
+        try:
+            call = _copied(Call(args, kwargs))
+        except Exception as error:
+            call = f"its arguments cannot be copied ({failures.cause(error)})"
+        autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        inference = torch.is_inference_mode_enabled()
+        self.calls[callee] = CapturedCall(callee, call, grad, inference, autocast)
+
+
+class ScriptCall(ReplayableCall):
+    """A script's calls of one callee. Replaying them leaves the script's state as it was."""
+
+    is_expendable = True
+
+    def __init__(
+        self,
+        captured: Sequence[CapturedCall],
+        device: torch.device,
+        watcher: Watcher,
+        on_frozen: Callable[[Side, list[nn.Module]], None],
+    ) -> None:
+        """`on_frozen` is told of models whose weights a side has been found to keep."""
+        self._captured, self._device, self._watcher = captured, device, watcher
+        self._on_frozen = on_frozen
+        self.name = name_of(captured[0].callee)
+        self.ranks: RankGroup | None = None
+        """Set if every rank replays this call at the same time, so that it may communicate."""
+
+    @property
+    def is_copied(self) -> bool:
+        return isinstance(self._captured[0].call, Call)
+
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[Replay]:
+        with contextlib.ExitStack() as stack:
+            yield self._rehearsed(stack)
+
+    def conclude(self, side: Side, replay: Replay, result: CheckResult) -> Check:
+        check = result.check
+        if check.frozen:
+            self._on_frozen(side, roots(replay.eager.subject))
+        if check.frozen and check.outcome is Outcome.PASSED:
+            # A few steps cannot show that a script will never load weights again.
+            reason = f"it is right only while no weight changes: {report.FROZEN}"
+            return replace(check, outcome=Outcome.SKIPPED, reason=reason)
+        return check
+
+    def _rehearsed(self, stack: contextlib.ExitStack) -> Replay:
+        first, settings = self._captured[0], CheckSettings()
+        obstacle, communicates = None, False
+        try:
+            eager = stack.enter_context(self._set_apart(first))
+            communicates = rehearse(eager)
+        except Exception as error:
+            obstacle = error
+        # Every rank must come to these meetings, whatever its own rehearsal gave.
+        if self.ranks and self.ranks.any(communicates):
+            settings = replace(settings, any_rank=self.ranks.any)
+            if self.ranks.any(obstacle is not None) and obstacle is None:
+                raise CannotReplayError("another rank cannot replay it")
+        if obstacle:
+            raise obstacle
+        if communicates and self.ranks is None:
+            raise CannotReplayError("it has collectives, and the other ranks do not replay it too")
+        if len(self._captured) > 1:
+            alike = (each.call for each in self._captured if each.grad == first.grad)
+            eager = eager.on([call for call in alike if isinstance(call, Call)])
+
+        def step_on(side: Side) -> Step:
+            # Once one step has been marked for CUDA graphs, all must be, as the script's are.
+            marked = marks_steps(side, self._device)
+            return Step(eager.subject, first.callee, marked, side.compiled.variant)
+
+        return Replay(eager, step_on, settings)
+
+    @contextlib.contextmanager
+    def _set_apart(self, captured: CapturedCall) -> Iterator[Step]:
+        """The call as an eager step, which inside this block can run apart from the script."""
+        callee = captured.callee
+        if isinstance(captured.call, str):
+            raise CannotReplayError(captured.call)
+        if callee in self._watcher.loads_inside:
+            raise CannotReplayError("it reads from a DataLoader, and would use up batches")
+        subject = BuiltWorkload(
+            _model_of(callee), [captured.call], self._device, Mode.INFERENCE, captured.autocast
+        )
+        if callee in self._watcher.trains_inside:
+            # It runs its own backward pass, and the weights that it changes are compared.
+            subject.mode = Mode.FORWARD
+            _require_restorable(subject, self._watcher.finder.stepped)
+        elif captured.grad:
+            subject.mode = Mode.TRAIN if self._watcher.trains and subject.trained else Mode.FORWARD
+        modules = _modules_of(callee, subject)
+        subject.hook_tables = module_hook_tables(modules)
+        leaves = _leaves(subject)
+        # A call that runs its own backward pass or optimizer may read the gradients that it finds.
+        fresh = leaves if subject.mode is Mode.TRAIN else subject.trained.values()
+        with contextlib.ExitStack() as stack:
+            stack.callback(EAGER.activate)
+            stack.enter_context(torch.inference_mode(captured.inference))
+            stack.enter_context(_outside_autocast(self._device))
+            stack.enter_context(gradients.set_aside(fresh))
+            if subject.mode is not Mode.INFERENCE:
+                stack.enter_context(gradients.hooks_muted(leaves))
+            stack.enter_context(_sharding_recovered(modules))
+            for module in modules:
+                if isinstance(module, DistributedDataParallel):
+                    stack.enter_context(_without_synchronizing(module))
+            yield Step(subject, callee)
+
+
+def marks_steps(side: Side, device: torch.device) -> bool:
+    """Whether CUDA graphs are told where each step begins, as the snippet tells them.
+
+    Code that runs as written decides that for itself.
+    """
+    return device.type == "cuda" and side.compiled.cuda_graphs and side.backend.name != AS_WRITTEN
+
+
+def _model_of(callee: Callee) -> Callee:
+    """What holds the call's weights, without the wrappers of DDP, of the compiler or of ours."""
+    if not isinstance(callee, nn.Module):
+        model: Callee = inspect.unwrap(callee)
+        return model
+    module = uncompiled(callee)
+    return uncompiled(module.module) if isinstance(module, DistributedDataParallel) else module
+
+
+def _modules_of(callee: Callee, subject: BuiltWorkload) -> list[nn.Module]:
+    """Those that the call may run, with the wrappers around the model."""
+    wrappers = callee.modules() if isinstance(callee, nn.Module) else ()
+    return list(dict.fromkeys([*wrappers, *subject.modules.values()]))
+
+
+def _require_restorable(subject: BuiltWorkload, optimizers: Sequence[Optimizer]) -> None:
+    """A replay may step these optimizers, so the check must be able to put their state back."""
+    objects = objects_of(subject)
+    if not all(objects.holds(optimizer.state) for optimizer in optimizers):
+        raise CannotReplayError("it trains, and its optimizer's state could not be restored")
+
+
+def _leaves(subject: BuiltWorkload) -> list[Tensor]:
+    """Every tensor in reach of the call, or of its hooks, that backward could give a gradient."""
+    objects = objects_of(subject)
+    tensors = subject.tensors, objects.tensors, hook_objects_of(subject, objects).tensors
+    found = {id(tensor): tensor for named in tensors for tensor in named.values()}
+    built = (tensor for tensor in found.values() if not nn.parameter.is_lazy(tensor))
+    return [tensor for tensor in built if tensor.requires_grad and tensor.is_leaf]
+
+
+@contextlib.contextmanager
+def _sharding_recovered(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """FSDP2 follows each pass in objects of its own, which an error leaves half-way."""
+    try:
+        yield
+    except BaseException:
+        live.reset_sharding(modules)
+        raise
+
+
+@contextlib.contextmanager
+def _without_synchronizing(module: DistributedDataParallel) -> Iterator[None]:
+    """Ranks replay different numbers of times, so DDP must neither reduce nor broadcast."""
+    broadcasts, module.require_forward_param_sync = module.require_forward_param_sync, False
+    try:
+        with module.no_sync():
+            yield
+    finally:
+        module.require_forward_param_sync = broadcasts
+
+
+@contextlib.contextmanager
+def _outside_autocast(device: torch.device) -> Iterator[None]:
+    """Inside the script's own autocast block, casts of weights would be cached across replays."""
+    with torch.autocast(device.type, enabled=False):
+        depth = torch.autocast_increment_nesting()
+        while torch.autocast_decrement_nesting():
+            pass
+        torch.clear_autocast_cache()
+        try:
+            yield
+        finally:
+            torch.clear_autocast_cache()
+            for _ in range(depth - 1):
+                torch.autocast_increment_nesting()
+
+
+def _copied(call: Call) -> Call:
+    """A deep copy that is cut off from autograd. Modules and optimizers are shared."""
+    shared = (each for each in (*call.args, *call.kwargs.values()) if isinstance(each, _SHARED))
+    memo: dict[int, Any] = {id(each): each for each in shared}
+    for _, leaf in traversal.leaves((call.args, call.kwargs), ""):
+        if isinstance(leaf, nn.Module | nn.Parameter):
+            memo[id(leaf)] = leaf
+        elif isinstance(leaf, Tensor):
+            memo[id(leaf)] = _same_layout(leaf).requires_grad_(leaf.requires_grad)
+    return copy.deepcopy(call, memo)
+
+
+def _same_layout(tensor: Tensor) -> Tensor:
+    """A copy with the same strides, so that it runs the very graph that the script's call ran."""
+    tensor = tensor.detach()
+    if not storages.is_plain(tensor) or not tensor.numel():
+        return tensor.clone()
+    span = 1 + sum(
+        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    flat = tensor.as_strided((span,), (1,)).clone()
+    return flat.as_strided(tensor.shape, tensor.stride()).detach()

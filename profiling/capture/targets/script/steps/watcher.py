@@ -1,0 +1,271 @@
+"""The hooks in a live script, which tell a listener of each step, model call and batch."""
+
+import contextlib
+import functools
+import inspect
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+from torch.nn.modules import module as module_hooks
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.hooks import live, switching
+from compiletui.profiling.capture.targets.script.steps import step_at
+from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
+
+
+class StepListener(Protocol):
+    """What a `Watcher` reports to."""
+
+    def progressed(self) -> None:
+        """A model call, backward pass or optimizer step is about to begin."""
+
+    def step_ended(self) -> None: ...
+
+    def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+
+    def loading(self, iterator: Any) -> contextlib.AbstractContextManager[object]: ...
+
+    def failed(self, error: BaseException) -> None:
+        """A model call, backward pass or optimizer step raised. The script has not seen it yet."""
+
+    def profiler_starting(self) -> None:
+        """The script is about to start a profiler of its own."""
+
+
+class _Nesting(threading.local):
+    """How many calls of each kind this thread is inside."""
+
+    calls = modules = optimizers = loaders = 0
+
+
+class Watcher:
+    """Watches one process from its import of torch on.
+
+    Until the step is known, global module hooks show which modules are outermost. They slow every
+    module and would be compiled in, so `focus` then replaces them by wrappers on those few.
+    """
+
+    def __init__(self, finder: StepFinder, listener: StepListener) -> None:
+        self.finder, self._listener = finder, listener
+        self.roots: list[nn.Module] = []
+        """The outermost modules that the last whole step called."""
+        self.backward_passes = 0
+        """In the last whole step."""
+        self.trains_inside: set[Callee] = set()
+        """The callees that run a backward pass or an optimizer themselves."""
+        self.loads_inside: set[Callee] = set()
+        """The callees that read from a DataLoader themselves."""
+        self.profilers = 0
+        """How many profilers have been started and not yet stopped."""
+        self.script_has_profiled = False
+        self._roots: dict[nn.Module, int] = {}
+        self._backward_passes = self._in_backward = 0
+        self._inside = _Nesting()
+        self._current: Callee | None = None
+        self._step_after_backward = self._paused = False
+        self._global_hooks: list[Any] = []
+        self._wrapped: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+    @property
+    def is_in_model(self) -> bool:
+        """Whether a model's call or a backward pass is running."""
+        return self._current is not None or self._in_backward > 0
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.backward_passes or self.finder.stepped)
+
+    def install(self) -> None:
+        switching.intercept()
+        self._watch_compiled_functions()
+        live.watch_optimizers(self.finder.optimizer_created, self._before_step, self._after_step)
+        live.watch_backward(self._before_backward, self._after_backward)
+        # Without these two, steps can still be timed.
+        with contextlib.suppress(AttributeError):
+            live.watch_loaders(self._loading)
+        with contextlib.suppress(AttributeError):
+            live.watch_profilers(self._profiler_starting, self._profiler_stopped)
+        if name := self.finder.step_at:
+            step_at.watch(name, lambda: self._end_step_if(self.finder.fires(name)))
+        self.search()
+
+    def search(self) -> None:
+        """Looks at every module's call, to find the outermost ones."""
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
+        self._inside.modules = 0
+        self._global_hooks = self._global_hooks or [
+            module_hooks.register_module_forward_pre_hook(self._before_module),
+            module_hooks.register_module_forward_hook(self._after_module, always_call=True),
+        ]
+
+    def focus(self) -> None:
+        """Watches only the `roots` from now on. Call it after applying a backend to them."""
+        self._end_search()
+        for root in self.roots:
+            if root not in self._wrapped:
+                self._wrapped.add(root)
+                live.wrap_calls(root, functools.partial(self._watched, callee=root))
+
+    def leave(self) -> None:
+        """Lets this process run as if it were not watched."""
+        self._paused = True
+        self._end_search()
+        switching.turn_to(switching.AS_WRITTEN)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For our own calls of the script's model, which are no part of its steps."""
+        before, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = before
+
+    def _end_search(self) -> None:
+        while self._global_hooks:
+            self._global_hooks.pop().remove()
+
+    def _watch_compiled_functions(self) -> None:
+        real = torch.compile
+
+        @functools.wraps(real)
+        def compile_and_watch(*args: Any, **kwargs: Any) -> Any:
+            compiled = real(*args, **kwargs)
+            is_own = inspect.isfunction(compiled) and hasattr(compiled, "compiletui_versions")
+            if is_own and not (args and live.is_module_call(args[0])):
+                return self._watched(compiled, callee=compiled)
+            return compiled
+
+        torch.compile = compile_and_watch
+
+    def _watched(self, function: Callable[..., Any], callee: Callee) -> Callable[..., Any]:
+        inside, is_module = self._inside, isinstance(callee, nn.Module)
+
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            searching = self._global_hooks and (is_module or inside.modules)
+            if inside.calls or inside.loaders or self._in_backward or self._paused or searching:
+                return function(*args, **kwargs)
+            inside.calls += 1
+            try:
+                self._outermost_call(callee)
+                self._listener.called(callee, args, kwargs)
+                self._current = callee
+                return function(*args, **kwargs)
+            except Exception as error:
+                self._listener.failed(error)
+                raise
+            finally:
+                inside.calls -= 1
+                self._current = None
+
+        live.hide_from_dynamo(watched, function)
+        return watched
+
+    def _before_module(self, module: nn.Module, _: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        inside = self._inside
+        inside.modules += 1
+        if inside.modules > 1 or inside.loaders or self._in_backward or not _is_model(module):
+            return
+        if not inside.calls:
+            self._outermost_call(module)
+        self._roots[module] = threading.get_ident()
+
+    def _after_module(self, *_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            self._inside.modules = max(self._inside.modules - 1, 0)
+
+    def _outermost_call(self, callee: Callee) -> None:
+        self._listener.progressed()
+        self._end_step_if(not self._paused and self.finder.called(callee))
+
+    def _before_backward(self, _: Any) -> None:
+        self._in_backward += 1
+        if not self._paused and self._in_backward == 1:
+            self._backward_passes += 1
+            self._note_training()
+
+    def _after_backward(self, _: Any, error: BaseException | None) -> None:
+        self._in_backward -= 1
+        if error and not self._paused:
+            self._listener.failed(error)
+        if self._step_after_backward and not self._in_backward:
+            self._step_after_backward = False
+            self._end_step_if(error is None)
+
+    def _before_step(self, _: Any) -> None:
+        self._inside.optimizers += 1
+        if not self._paused:
+            self._note_training()
+
+    def _after_step(self, args: tuple[Any, ...], error: BaseException | None) -> None:
+        self._inside.optimizers -= 1
+        if self._paused:
+            return
+        if error:
+            self._listener.failed(error)
+            return
+        ends = self.finder.optimizer_stepped(args[0], outermost=not self._inside.optimizers)
+        if self._in_backward:
+            # The optimizer runs in a gradient hook, and sides cannot be switched from there.
+            self._step_after_backward |= ends
+        else:
+            self._end_step_if(ends)
+
+    def _note_training(self) -> None:
+        self._listener.progressed()
+        if self._current is not None:
+            self.trains_inside.add(self._current)
+
+    def _end_step_if(self, ended: bool) -> None:
+        if not ended or self._paused:
+            return
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return
+        if self._global_hooks:
+            called = [m for m, thread in self._roots.items() if thread == threading.get_ident()]
+            inner = {sub for root in called for sub in root.modules() if sub is not root}
+            self.roots = [root for root in called if root not in inner]
+        self.backward_passes, self._backward_passes = self._backward_passes, 0
+        self._roots.clear()
+        self._listener.step_ended()
+
+    @contextlib.contextmanager
+    def _loading(self, iterator: Any) -> Iterator[None]:
+        is_outermost = not (self._inside.loaders or self._paused)
+        if is_outermost and self._current is not None and self._inside.calls:
+            self.loads_inside.add(self._current)
+        self._inside.loaders += 1
+        try:
+            with self._listener.loading(iterator) if is_outermost else contextlib.nullcontext():
+                yield
+        finally:
+            self._inside.loaders -= 1
+
+    def _profiler_starting(self) -> None:
+        # Ours is only ever started between steps.
+        if not self._paused:
+            self.script_has_profiled = True
+            self._listener.profiler_starting()
+        self.profilers += 1
+
+    def _profiler_stopped(self) -> None:
+        self.profilers = max(self.profilers - 1, 0)
+
+
+def _is_model(module: nn.Module) -> bool:
+    """A library's module that has no weights is a transform, a metric or a loss."""
+    if next(module.parameters(), None) is not None:
+        return True
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    file = code.co_filename if code else "<unknown>"
+    is_container = isinstance(module, nn.Sequential) or not file.endswith(".py")
+    return is_container or (sources.is_model_code(file) and not sources.is_installed(file))

@@ -1,0 +1,325 @@
+"""A live script whose step has been found. It is measured on the steps that it takes anyway."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from compiletui.errors import CompiletuiError
+from compiletui.profiling.backends import AS_WRITTEN, DEFAULT, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.candidate import Candidate
+from compiletui.profiling.capture.backends import dispatch, dynamo
+from compiletui.profiling.capture.backends.compiled import Compiled
+from compiletui.profiling.capture.device import nvml
+from compiletui.profiling.capture.device.environment import environment, gpus
+from compiletui.profiling.capture.engine import compiling, memory
+from compiletui.profiling.capture.engine.calls import ReplayableCall
+from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.engine.sampling import Sampler
+from compiletui.profiling.capture.engine.side import Side
+from compiletui.profiling.capture.engine.steps import RanStep, Steps
+from compiletui.profiling.capture.engine.target import ProfileLength, ProfilerInUseError, Target
+from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.hooks import inductor, live, switching
+from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
+from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
+from compiletui.profiling.capture.scopes import variant
+from compiletui.profiling.capture.scopes.program import Program
+from compiletui.profiling.capture.scopes.survey import Survey
+from compiletui.profiling.capture.targets.script.alternation import Alternation
+from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.replay import (
+    CallCapture,
+    CapturedCall,
+    ScriptCall,
+    marks_steps,
+)
+from compiletui.profiling.capture.targets.script.reporter import Reporter
+from compiletui.profiling.capture.targets.script.steps.finder import Callee
+from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
+from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order
+from compiletui.profiling.records.layout import CellFolder
+from compiletui.profiling.records.measurements import Check, Outcome
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.plan import Settings
+from compiletui.profiling.records.state import Status
+from compiletui.workloads.parameters import Mode
+
+_PROFILE = ProfileLength(warm_up=1, steps=3, tries=3)
+_PROFILE_OF_VARYING_SIZES = ProfileLength(warm_up=1, steps=6, tries=3)
+
+
+class ScriptTarget(Target):
+    """Every side compiles the script's own modules in place, behind one switch."""
+
+    is_live = True
+
+    def __init__(
+        self,
+        launch: LaunchFolder,
+        order: Order,
+        watcher: Watcher,
+        reporter: Reporter,
+        ranks: RankGroup,
+    ) -> None:
+        self.launch, self.ranks = launch, ranks
+        self._order, self._watcher, self._reporter = order, watcher, reporter
+        self.settings = Settings(cold=order.cold, timing_s=order.timing_s)
+        self.cache, self.device = Path(order.cache), _device_of(watcher)
+        compiles_itself = ranks.any(bool(switching.own_compiles()))
+        default = AS_WRITTEN if compiles_itself else DEFAULT[0]
+        self.eager = Side()
+        if order.eager_cell:
+            self.eager = Side(Candidate(), order.eager_cell, self._folder(order.eager_cell))
+        self.sides = []
+        for ordered in order.sides:
+            if ordered.backend != EAGER:
+                backend = BackendSpec.parse(ordered.backend or default)
+                candidate = Candidate(backend, ordered.changed_params)
+                self.sides.append(Side(candidate, ordered.cell, self._folder(ordered.cell)))
+        self._report_step(compiles_itself, order.sides[0].backend or default)
+        self.recorder = Recorder(quiet=True)
+        compiles = self.recorder.compile_log.compiles
+        self.steps = LiveSteps(self.device, ranks, compiles, lambda: watcher.profilers)
+        self.turn: Side | None = None
+        """The side whose graphs Dynamo holds."""
+        self._program = Program({})
+        self._captures: list[CallCapture] | None = None
+        self._frozen: list[nn.Module] = []
+        """The models whose weights the side whose turn it is keeps a copy of."""
+
+    @property
+    def modules(self) -> Mapping[str, nn.Module]:
+        members = Program.of(self._watcher.roots).members.values()
+        return {member.name: member.module for member in members}
+
+    def abandon(self) -> None:
+        """Discards what was measured, and goes back to eager."""
+        variant.EAGER.activate()
+        for cell in filter(None, (self.eager.cell, *(side.cell for side in self.sides))):
+            folder = self._folder(cell)
+            for path in folder.path.glob("*.json*"):
+                if path != folder.state.path:
+                    path.unlink()
+
+    def enter(self, phase: str) -> None:
+        self._reporter.update(phase=phase)
+
+    def warn(self, notice: Notice) -> None:
+        self._reporter.warn(notice)
+
+    def optional(self, code: str) -> contextlib.AbstractContextManager[None]:
+        return self._reporter.optional(code)
+
+    def finish(self, side: Side) -> None:
+        if side is self.eager:
+            self._reporter.update(eager_done=True)
+        if side.cell == self._reporter.report.cell:
+            self._reporter.finish_side()
+
+    def prepare(self, sides: Sequence[Side]) -> Steps[list[Side]]:
+        """All are put in place at once, beneath the watcher. None compiles before its turn."""
+        self._program = yield from self._survey()
+        if sides:
+            self._prepare_the_compiler()
+        applied = [side for side in sides if self._try_to_apply(side)]
+        self._reporter.update(cell=applied[0].cell if applied else self._order.sides[0].cell)
+        self._watcher.focus()
+        # The call that ended the search has already begun, and runs eagerly.
+        first = yield from self.steps.one()
+        self.eager.first_call_s = first.time().us / 1e6
+        compiling.save(self, self.eager)
+        self.eager.save_check(Check(Outcome.SKIPPED, "eager is the baseline"))
+        return applied
+
+    def apply(self, side: Side) -> None:
+        backend, program = side.backend, self._program
+        dispatch.require(backend, self.device)
+        if self._watcher.trains and (backend.backend.inference_only or backend.freezes):
+            raise UnavailableError(f"{backend} has no autograd, and this script trains")
+        placed = dynamo.variant(backend, program, self.device)
+        side.compiled = Compiled(
+            dynamo=True,
+            variant=side.overrides.added_to(placed, program.optimizers),
+            cuda_graphs=dynamo.uses_cuda_graphs(backend),
+        )
+
+    def begin_turn(self, side: Side) -> Steps[None]:
+        self._reporter.update(cell=side.cell, is_fresh=self.turn is None)
+        if side is self.eager:
+            return
+        self.enter("compiling")
+        if self.turn:
+            self.retire(self.turn)
+            yield from self._reset_dynamo()
+        self.turn, self._frozen = side, []
+        self.steps.backend = side.compiled.variant
+        self.steps.replays_graphs = side.compiled.cuda_graphs and self.device.type == "cuda"
+        self.steps.marks_steps = marks_steps(side, self.device)
+
+    def retire(self, side: Side) -> None:
+        self.steps.backend, self.steps.before_step = variant.EAGER, None
+        self.steps.replays_graphs = self.steps.marks_steps = False
+        self.steps.switch(compiled=False)
+
+    def switch(self, side: Side) -> None:
+        self.steps.switch(compiled=side is not self.eager)
+
+    def step(self, index: int = 0) -> Steps[RanStep]:
+        if self._captures is not None:
+            self._captures.append(CallCapture(self.device))
+            self.steps.on_call = self._captures[-1]
+        step = yield from self.steps.one()
+        self.steps.on_call = None
+        return step
+
+    @contextlib.contextmanager
+    def keeping_calls(self) -> Iterator[list[ReplayableCall]]:
+        calls: list[ReplayableCall] = []
+        captures: list[CallCapture] = []
+        self._captures = captures
+        try:
+            yield calls
+        finally:
+            self._captures = None
+        by_callee: dict[Callee, list[CapturedCall]] = defaultdict(list)
+        for capture in captures:
+            for callee, captured in capture.calls.items():
+                by_callee[callee].append(captured)
+        for alike in by_callee.values():
+            calls.append(ScriptCall(alike, self.device, self._watcher, self._watch_frozen))
+
+    def before_replaying(self, calls: Sequence[ReplayableCall]) -> Steps[None]:
+        # The script has yet to read this step's loss, which replaying a CUDA graph would overwrite.
+        self.steps.switch(compiled=False)
+        yield from self.steps.one()
+        own = [call for call in calls if isinstance(call, ScriptCall)]
+        plans = self.ranks.gather([[call.name, call.is_copied] for call in own])
+        if all(plan == plans[0] for plan in plans):
+            for call in own:
+                call.ranks = self.ranks
+
+    def sampler(self, side: Side) -> Sampler:
+        self.monitor = nvml.Monitor(self.device, self._order.cache)
+        return Alternation(self.steps, self._warn_of_profiler)
+
+    def profile_length(self, sampler: Sampler) -> ProfileLength:
+        assert isinstance(sampler, Alternation)
+        varies = self.ranks.any(len({step.size for step in sampler.samples}) > 2)
+        return _PROFILE_OF_VARYING_SIZES if varies else _PROFILE
+
+    def labelled_steps(self, side: Side) -> LabelledSteps:
+        return self.recorder.label(self.device, 1, _PROFILE.warm_up, self.modules)
+
+    @contextlib.contextmanager
+    def profiling(self, profile: ProfiledSteps, is_retake: bool) -> Iterator[None]:
+        steps = self.steps
+        if self.ranks.any(steps.script_is_profiling):
+            raise ProfilerInUseError
+        steps.script_profiles = False
+        with profile:
+            steps.our_profile = profile
+            yield
+        if self.ranks.any(steps.script_profiles):
+            raise ProfilerInUseError
+
+    def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
+        watcher = self._watcher
+        found = FoundStep(
+            description=watcher.finder.describe(watcher.backward_passes),
+            mode=Mode.TRAIN if watcher.trains else Mode.INFERENCE,
+            device=str(self.device),
+            compiles_itself=compiles_itself,
+            backend=first_backend,
+            environment=environment(gpus() if self.device.type == "cuda" else []),
+        )
+        self._reporter.update(found=found, phase="compiling", cell=self._order.sides[0].cell)
+        self._reporter.update(finished=(), is_fresh=True, eager_done=False)
+
+    def _survey(self) -> Steps[Program]:
+        survey = None
+        if any(ScopeName.BLOCKS_AND_LOSS in side.backend.scopes for side in self.sides):
+            with Survey() as survey:
+                yield from self.steps.one()
+        return Program.of(self._watcher.roots, self._watcher.finder.stepped, survey)
+
+    def _prepare_the_compiler(self) -> None:
+        if self.device.type == "cpu":
+            inductor.show_cpp_kernels()
+            live.keep_precompiled_headers_in(self.cache / "tmp")
+        with self.optional("no-provenance"):
+            self.recorder.follow_provenance()
+
+    def _try_to_apply(self, side: Side) -> bool:
+        self._reporter.update(cell=side.cell, used_backend=True)
+        try:
+            self.apply(side)
+        except CompiletuiError as error:
+            if self._order.job:
+                raise
+            status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
+            self._reporter.finish_side(status, str(error))
+            return False
+        return True
+
+    def _reset_dynamo(self) -> Steps[None]:
+        # The script may still hold outputs of the last side's CUDA graphs.
+        yield from self.steps.one()
+        self.synchronize()
+        torch.compiler.reset()
+        memory.release()
+        # Even in eager, torch traces `torch.cond` and `flex_attention` with Dynamo.
+        yield from self.steps.one()
+        self.recorder.start_again()
+
+    def _watch_frozen(self, side: Side, models: list[nn.Module]) -> None:
+        if side.folder:
+            self._frozen += models
+            weights = FrozenWeights(self._frozen)
+            self.steps.before_step = functools.partial(self._stop_if_changed, side, weights)
+
+    def _stop_if_changed(self, side: Side, weights: FrozenWeights) -> None:
+        """The script must not run on with the old weights, not even for one step.
+
+        Eager stands in from then on, to keep the ranks together, and nothing more is saved.
+        """
+        name = weights.changed()
+        if name is None:
+            return
+        self.steps.backend, self.steps.before_step = variant.EAGER, None
+        self.steps.switch(self.steps.compiled)
+        reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
+        side.save_check(Check(Outcome.FAILED, reason, frozen=True))
+        side.folder = None
+
+    def _warn_of_profiler(self, is_timed_too: bool) -> None:
+        if not self._watcher.script_has_profiled:
+            return
+        if is_timed_too:
+            effect = "so all steps were timed under it, which overstates a speed-up"
+        else:
+            effect = "so the steps under it were left out; on a GPU it slows later ones too"
+        self.warn(Notice("own-profiler", f"the script runs torch.profiler itself, {effect}"))
+
+    def _folder(self, cell: str) -> CellFolder:
+        folder = self.launch.run.cell(cell).rank(self.ranks.rank)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def _device_of(watcher: Watcher) -> torch.device:
+    """The GPU that holds the weights, if any does."""
+    weights = [p for root in watcher.roots for p in (*root.parameters(), *root.buffers())]
+    weights += [p for o in watcher.finder.stepped for g in o.param_groups for p in g["params"]]
+    for weight in weights:
+        if weight.is_cuda:
+            return weight.device
+    # With no weights, or with offloaded ones, only the allocator shows where the work is.
+    if torch.cuda.is_initialized() and torch.cuda.max_memory_allocated():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")

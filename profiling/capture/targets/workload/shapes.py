@@ -1,0 +1,50 @@
+"""Times each shape of a workload's inputs apart: small inputs can lose while large ones win."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+
+from compiletui.profiling.capture.model import traversal
+from compiletui.profiling.capture.model.step import Step
+from compiletui.profiling.capture.targets.workload import blocks
+from compiletui.profiling.records.measurements import InputTiming
+from compiletui.workloads.loader import Call
+
+_MOST_SHAPES = 16
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+def time_each(
+    eager: Step,
+    backend: Step,
+    restore: Callable[[], None],
+    budget_s: float,
+    compiles: Callable[[], int],
+) -> tuple[InputTiming, ...]:
+    """From the smallest shapes to the largest, which share the budget. Nothing for one shape."""
+    groups: dict[_Shapes, list[Call]] = {}
+    for call in eager.subject.calls:
+        groups.setdefault(_shapes(call), []).append(call)
+    if len(groups) < 2:
+        return ()
+    by_size = sorted(groups, key=lambda shapes: sum(map(math.prod, shapes)))
+    last = len(by_size) - 1
+    chosen = dict.fromkeys(by_size[n * last // (_MOST_SHAPES - 1)] for n in range(_MOST_SHAPES))
+    share_s, found = budget_s / len(chosen), []
+    for shapes in chosen:
+        calls = groups[shapes]
+        sides = [blocks.TimedSide(step.on(calls), restore, share_s) for step in (eager, backend)]
+        blocks.sample(sides, share_s, compiles, lambda: None)
+        text = ", ".join(str(list(shape)) for shape in shapes) or "no tensor"
+        found.append(InputTiming(text, len(calls), sides[0].samples(), sides[1].samples()))
+    return tuple(found)
+
+
+def _shapes(call: Call) -> _Shapes:
+    leaves = (leaf for _, leaf in traversal.leaves((call.args, call.kwargs), ""))
+    tensors = (leaf for leaf in leaves if isinstance(leaf, Tensor))
+    # A nested tensor has no one shape, so it counts by its size.
+    return tuple(
+        (tensor.numel(),) if tensor.is_nested else tuple(tensor.shape) for tensor in tensors
+    )

@@ -1,1 +1,0 @@
-"""Compiling, checking, timing and profiling a backend beside eager."""
