@@ -12,7 +12,7 @@ from compiletui.tui.explorer.comparison.fusion import open_fusions
 from compiletui.tui.explorer.kernel import origin_text
 from compiletui.tui.explorer.kernel.origins import kernels_of
 from compiletui.tui.explorer.kernel.table import KernelSubsetTab, KernelTableTab
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
@@ -59,19 +59,19 @@ _HEADROOM = TableLayout(
 class KernelsTab(KernelTableTab):
     """One side's time, grouped as the user chooses."""
 
-    def __init__(self, subject: Subject, to_timeline: Callable[[Side, str], None]) -> None:
-        super().__init__(subject, Side.AFTER)
+    def __init__(self, subject: Subject, to_timeline: Callable[[ShownSide, str], None]) -> None:
+        super().__init__(subject, ShownSide.AFTER)
         self.grouping = "kernel"
         self._to_timeline = to_timeline
         self._sought: str | None = None
 
-    def seek(self, side: Side, name: str) -> None:
+    def seek(self, side: ShownSide, name: str) -> None:
         self._sought = name
         self._regroup("kernel", side)
 
     def fetch(self) -> ViewRows:
         subject = self.subject
-        side = self.side = self.side if self.side in subject.names else Side.AFTER
+        side = self.side = self.side if self.side in subject.names else ShownSide.AFTER
         steps = subject.trace(side).step_count
         if self.grouping == "kernel":
             view = kernels_of(subject, side)
@@ -85,7 +85,7 @@ class KernelsTab(KernelTableTab):
             view = subject.view("modules" if self.grouping == "layer" else "operators", side)
         return ViewRows(view, replace(default_layout(view), sorted_by="step_us"), steps)
 
-    def _layers(self, subject: Subject, side: Side) -> ViewRows:
+    def _layers(self, subject: Subject, side: ShownSide) -> ViewRows:
         view = subject.view("layers")
         time, count = f"{side.value}_us", f"{side.value}_kernels"
         kept = tuple(
@@ -107,7 +107,7 @@ class KernelsTab(KernelTableTab):
             rows.select(rows.find("name", self._sought))
             self._sought = None
 
-    def _regroup(self, grouping: str, side: Side) -> None:
+    def _regroup(self, grouping: str, side: ShownSide) -> None:
         if grouping != self.grouping:
             self.table.rows = Rows()
         self.grouping, self.side = grouping, side

@@ -1,7 +1,7 @@
 """How the views of kernels, and views with two sides, are laid out as tables."""
 
 from compiletui.profiling.views.table import View
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.spans import Line, line, squeeze
@@ -61,7 +61,10 @@ def kernel_counts(rows: ViewRows, row: int, width: int) -> Line:
 
 def side_titles(subject: Subject) -> tuple[str, str]:
     """Names the sides briefly enough for columns. The breadcrumb has their names in full."""
-    whole = subject.names.get(Side.BEFORE, subject.names[Side.AFTER]), subject.names[Side.AFTER]
+    whole = (
+        subject.names.get(ShownSide.BEFORE, subject.names[ShownSide.AFTER]),
+        subject.names[ShownSide.AFTER],
+    )
     if max(map(len, whole)) <= _LONGEST_TITLE:
         return whole
     before, after = (profile.backend for profile in subject.comparison.profiles)

@@ -16,7 +16,7 @@ from compiletui.tui.explorer.measurements.divergence import DivergenceTab
 from compiletui.tui.explorer.measurements.inputs import InputsTab
 from compiletui.tui.explorer.measurements.peak import PeakTab
 from compiletui.tui.explorer.measurements.timing import TimingTab
-from compiletui.tui.explorer.subject import ShowsSubject, Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, ShowsSubject, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.explorer.timeline.tab import TimelineTab
 from compiletui.tui.explorer.view_tab import NamedViewTab
@@ -79,14 +79,14 @@ class ExplorerPage(SubjectPage):
         else:
             self.app.show(SubjectPage(name, self.subject, [_tab_for(self.subject, name)]))
 
-    def _open_kernel(self, side: Side, name: str, title: str) -> None:
+    def _open_kernel(self, side: ShownSide, name: str, title: str) -> None:
         self.app.show(KernelPage(self.subject, side, name, title))
 
-    def _to_timeline(self, side: Side, name: str) -> None:
+    def _to_timeline(self, side: ShownSide, name: str) -> None:
         self.timeline.seek(side, name)
         self.show_tab(self.timeline)
 
-    def _to_table(self, side: Side, name: str) -> None:
+    def _to_table(self, side: ShownSide, name: str) -> None:
         self.kernels.seek(side, name)
         self.show_tab(self.kernels)
 

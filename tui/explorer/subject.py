@@ -20,18 +20,18 @@ from compiletui.tui.toolkit.drawing.spans import Line, line
 from compiletui.tui.toolkit.drawing.style import Style
 
 
-class Side(Enum):
+class ShownSide(Enum):
     """One of the two profiles of a comparison. A lone profile is `AFTER`."""
 
     BEFORE = "before"
     AFTER = "after"
 
     @property
-    def other(self) -> "Side":
-        return Side.AFTER if self is Side.BEFORE else Side.BEFORE
+    def other(self) -> "ShownSide":
+        return ShownSide.AFTER if self is ShownSide.BEFORE else ShownSide.BEFORE
 
 
-_BEFORE_AND_AFTER = {side: side.value for side in Side}
+_BEFORE_AND_AFTER = {side: side.value for side in ShownSide}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +42,9 @@ class Subject:
     """
 
     comparison: Comparison
-    names: Mapping[Side, str]
+    names: Mapping[ShownSide, str]
     """The title of each side's columns."""
-    long_names: Mapping[Side, str]
+    long_names: Mapping[ShownSide, str]
     """What tells the sides apart, for the breadcrumb and for the names of exported files."""
     context: Sequence[Line]
     """For the header. It starts with the clock that the times are on."""
@@ -63,13 +63,13 @@ class Subject:
             if run.baseline(cell, against)
             else Comparison(profile, profile)
         )
-        before = {} if comparison.before is comparison.after else {Side.BEFORE: against}
-        names = before | {Side.AFTER: cell.plan.backend}
+        before = {} if comparison.before is comparison.after else {ShownSide.BEFORE: against}
+        names = before | {ShownSide.AFTER: cell.plan.backend}
         return cls(comparison, names, names, device_context(run.run, cell.plan.device))
 
     @classmethod
     def of_two_runs(cls, before: RunProfiles, after: RunProfiles, cell: Cell) -> "Subject":
-        ids = {Side.BEFORE: before.plan.id, Side.AFTER: after.plan.id}
+        ids = {ShownSide.BEFORE: before.plan.id, ShownSide.AFTER: after.plan.id}
         context = device_context(after.run, cell.plan.device)
         return cls(after.comparison_with(before, cell), _BEFORE_AND_AFTER, ids, context)
 
@@ -78,7 +78,7 @@ class Subject:
         """Takes one trace, or two to compare."""
         comparison = _compare_traces(traces)
         comparison.require_one_clock()
-        stems = dict(zip(list(Side)[-len(traces) :], _distinct_stems(traces), strict=True))
+        stems = dict(zip(list(ShownSide)[-len(traces) :], _distinct_stems(traces), strict=True))
         models = dict.fromkeys(trace.device.name for trace in traces if trace.device)
         context = [clock(traces[-1].on_gpu), [(" vs ".join(models), Style.FAINT)] if models else []]
         return cls(comparison, _BEFORE_AND_AFTER if traces[1:] else stems, stems, context)
@@ -115,40 +115,42 @@ class Subject:
     def compared(self) -> bool:
         return len(self.names) == 2
 
-    def profile(self, side: Side = Side.AFTER) -> Profile:
-        return self.comparison.after if side is Side.AFTER else self.comparison.before
+    def profile(self, side: ShownSide = ShownSide.AFTER) -> Profile:
+        return self.comparison.after if side is ShownSide.AFTER else self.comparison.before
 
-    def trace(self, side: Side = Side.AFTER) -> Trace:
+    def trace(self, side: ShownSide = ShownSide.AFTER) -> Trace:
         return self.profile(side).trace
 
     def views(self) -> list[str]:
         """Returns the names of the registered views that have something to show."""
         return registry.views_of(self.comparison)
 
-    def view(self, name: str, side: Side = Side.AFTER) -> View:
+    def view(self, name: str, side: ShownSide = ShownSide.AFTER) -> View:
         """`side` matters only to a view of one profile."""
         if self.kind and name == "steps":
             return self.whole.view(name, side)
         before = self.comparison.before
         return registry.fill(
-            name, self.comparison if side is Side.AFTER else Comparison(before, before)
+            name, self.comparison if side is ShownSide.AFTER else Comparison(before, before)
         )
 
-    def file_stem(self, sides: Sequence[Side]) -> str:
+    def file_stem(self, sides: Sequence[ShownSide]) -> str:
         """Suggests a name for a file that is exported from these sides."""
         plan, names = self.profile().plan, "-vs-".join(self.long_names[side] for side in sides)
         if plan is None:
             return f"{names}-export"
         return f"{Path(plan.workload).name.replace('.py', '')}-{names}"
 
-    def export_parts(self, sides: Sequence[Side]) -> list[Part]:
+    def export_parts(self, sides: Sequence[ShownSide]) -> list[Part]:
         """Returns whole traces, with each kernel's module and source line where they are known."""
         comparison = self.whole.comparison
         return [
             Part(
                 self.whole.trace(side),
                 self.names[side],
-                export_arguments(comparison, side is Side.BEFORE) if comparison.by_source else None,
+                export_arguments(comparison, side is ShownSide.BEFORE)
+                if comparison.by_source
+                else None,
             )
             for side in sides
         ]

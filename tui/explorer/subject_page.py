@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compiletui.profiling.report import contents, writing
 from compiletui.tui.explorer.export import ask_and_export, ask_and_report
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.page import Page
@@ -26,22 +26,26 @@ class SubjectPage(Page):
     def export(self) -> None:
         subject = self.subject
 
-        def of(*sides: Side) -> None:
+        def of(*sides: ShownSide) -> None:
             stem = subject.file_stem(sides)
             ask_and_export(self.app, stem, partial(subject.export_parts, sides), subject.steps)
 
         def write_report(path: Path, force: bool, _: object) -> None:
-            names = subject.names.get(Side.BEFORE, ""), subject.names[Side.AFTER]
+            names = subject.names.get(ShownSide.BEFORE, ""), subject.names[ShownSide.AFTER]
             writing.write_report(contents.of_comparison(subject.comparison, names), path, force)
 
         options = [
             Option(subject.names[side], partial(of, side), "its trace, for Perfetto")
-            for side in (Side.AFTER, Side.BEFORE)
+            for side in (ShownSide.AFTER, ShownSide.BEFORE)
             if side in subject.names
         ]
         if subject.compared:
-            options.append(Option("both", partial(of, *Side), "in one file, with steps aligned"))
-        report = partial(ask_and_report, self.app, subject.file_stem([Side.AFTER]), write_report)
+            options.append(
+                Option("both", partial(of, *ShownSide), "in one file, with steps aligned")
+            )
+        report = partial(
+            ask_and_report, self.app, subject.file_stem([ShownSide.AFTER]), write_report
+        )
         options.append(Option("report", report, "a page to send, or Markdown for a pull request"))
         self.app.show(Menu("Export what?", [*self.own_exports(), *options]))
 

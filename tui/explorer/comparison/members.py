@@ -13,7 +13,7 @@ from compiletui.profiling.views.table import Kind, View
 from compiletui.tui.explorer.kernel.origin_text import source_lines
 from compiletui.tui.explorer.kernel.table import KernelTableTab
 from compiletui.tui.explorer.kernel.tabs import kernel_in_brief
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.actions import action
@@ -43,10 +43,10 @@ class RowKernels:
     """The `kernels` view of the row's work, before and after."""
     sources: View | None = None
 
-    def by_side(self, subject: Subject) -> dict[Side, View]:
+    def by_side(self, subject: Subject) -> dict[ShownSide, View]:
         return {
             side: view
-            for side, view in zip(Side, self.kernels, strict=True)
+            for side, view in zip(ShownSide, self.kernels, strict=True)
             if side in subject.names
         }
 
@@ -60,7 +60,7 @@ def side_by_side(subject: Subject, members: RowKernels, width: int) -> list[Line
     show_time = column_format(Kind.MICROS, times)
     for side, view in members.by_side(subject).items():
         rows = formats.records(replace(view, frame=view.frame.head(_MOST_LISTED)))
-        block = [[(subject.names[side], Style.BEFORE if side is Side.BEFORE else Style.AFTER)]]
+        block = [[(subject.names[side], Style.BEFORE if side is ShownSide.BEFORE else Style.AFTER)]]
         for row in rows:
             time = (f"{show_time(row['step_us']):>9}  ", Style.FAINT)
             block.append(line(time, squeeze(row["short_name"], each - 11)))
@@ -79,7 +79,7 @@ class MembersTab(KernelTableTab):
 
     def __init__(self, subject: Subject, find: Callable[[], RowKernels]) -> None:
         self.tables = {side: Table(name) for side, name in subject.names.items()}
-        super().__init__(subject, Side.AFTER, self.tables[Side.AFTER])
+        super().__init__(subject, ShownSide.AFTER, self.tables[ShownSide.AFTER])
         self.panes = [*self.tables.values(), self.detail]
         self._find = find
         self._sources: View | None = None

@@ -15,7 +15,7 @@ from compiletui.tui.explorer.comparison.fusion import open_fusions
 from compiletui.tui.explorer.comparison.step_bars import StepBar, step_bars
 from compiletui.tui.explorer.comparison.tab import ComparedTab
 from compiletui.tui.explorer.findings import Finding, FindingsPane
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.explorer.view_tab import NamedViewTab
 from compiletui.tui.results import cell_text
@@ -212,8 +212,8 @@ def _side_bars(subject: Subject) -> list[StepBar]:
     """Eager's time is the one taken beside the second side, so the bars agree with the speed-up."""
     gain = subject.comparison.speedup
     verdicts = {
-        Side.BEFORE: [("baseline", Style.FAINT)],
-        Side.AFTER: cell_text.gain(gain.value, gain.verdict) if gain else [],
+        ShownSide.BEFORE: [("baseline", Style.FAINT)],
+        ShownSide.AFTER: cell_text.gain(gain.value, gain.verdict) if gain else [],
     }
     return [
         StepBar(
@@ -221,10 +221,10 @@ def _side_bars(subject: Subject) -> list[StepBar]:
             times.wall_us,
             times.busy_us,
             subject.profile(side).totals.kernels,
-            verdicts[side if subject.compared else Side.BEFORE],
-            Style.BEFORE if side is Side.BEFORE else Style.AFTER,
+            verdicts[side if subject.compared else ShownSide.BEFORE],
+            Style.BEFORE if side is ShownSide.BEFORE else Style.AFTER,
         )
-        for side, times in zip(Side, step_times(subject.comparison), strict=True)
+        for side, times in zip(ShownSide, step_times(subject.comparison), strict=True)
         if side in subject.names
     ]
 

@@ -9,7 +9,7 @@ from compiletui.profiling.records.jobs.kernels import SOURCE_MARK, TritonKernel
 from compiletui.profiling.views.cells import inside
 from compiletui.profiling.views.comparison.detail import site_of
 from compiletui.profiling.views.table import View
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.tables.small import small_table
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.drawing.highlight import highlight
@@ -29,7 +29,7 @@ _Block = tuple[Line, list[str]]
 class CompiledTab(Tab):
     """A Triton kernel's launch configs, and its IR, PTX or SASS beside its source lines."""
 
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, name: str) -> None:
         self.text = Document("Compiled code")
         self.text.terms = [(each.title, each.help) for each in inside.CONFIG_COLUMNS if each.title]
         super().__init__("Compiled", self.text)
@@ -77,7 +77,7 @@ class CompiledTab(Tab):
 class CountersTab(Tab):
     """What Nsight Compute counted for a kernel, and what limits it."""
 
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, name: str) -> None:
         self.text = Document("Hardware counters")
         super().__init__("Counters", self.text)
         self._profile, self._kernel_name = subject.profile(side), name

@@ -9,7 +9,7 @@ from compiletui.profiling.views import formats
 from compiletui.profiling.views.cells.headroom import describe_peaks
 from compiletui.profiling.views.comparison.detail import provenance
 from compiletui.profiling.views.table import View
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,18 @@ class KernelOrigin:
     code: Code | None = None
 
 
-def origin_of(subject: Subject, side: Side, name: str) -> KernelOrigin:
+def origin_of(subject: Subject, side: ShownSide, name: str) -> KernelOrigin:
     """Looks a kernel up by its full name. It blocks, so call it on a thread."""
     if not subject.comparison.by_source:
         return KernelOrigin()
     view = _headroom(subject, side)
     row = formats.records(View.of(view.name, view.columns, view.frame[view.frame["name"] == name]))
-    found = provenance(subject.comparison, name, baseline=side is Side.BEFORE)
+    found = provenance(subject.comparison, name, baseline=side is ShownSide.BEFORE)
     peaks = describe_peaks(subject.comparison.after.peaks)
     return KernelOrigin(row[0] if row else {}, peaks, found.sources, found.code)
 
 
-def kernels_of(subject: Subject, side: Side) -> View:
+def kernels_of(subject: Subject, side: ShownSide) -> View:
     """Returns the `kernels` view, with the columns of `headroom` if they are known."""
     plain = subject.view("kernels", side)
     if not subject.comparison.by_source:
@@ -47,5 +47,5 @@ def kernels_of(subject: Subject, side: Side) -> View:
 
 
 @functools.lru_cache(maxsize=4)
-def _headroom(subject: Subject, side: Side) -> View:
+def _headroom(subject: Subject, side: ShownSide) -> View:
     return subject.view("headroom", side)

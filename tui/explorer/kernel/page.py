@@ -6,7 +6,7 @@ from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.tui.explorer.export import ask_and_reproduce
 from compiletui.tui.explorer.kernel.inside import CompiledTab, CountersTab
 from compiletui.tui.explorer.kernel.tabs import CodeTab, KernelTab
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.explorer.timeline.tab import TimelineTab
 from compiletui.tui.toolkit.actions import action
@@ -17,7 +17,7 @@ class KernelPage(SubjectPage):
     """The page of one kernel."""
 
     def __init__(
-        self, subject: Subject, side: Side, name: str, title: str, at_code: bool = False
+        self, subject: Subject, side: ShownSide, name: str, title: str, at_code: bool = False
     ) -> None:
         self.details = KernelTab(subject, side, name)
         self.code = CodeTab(subject, side, name) if subject.profile(side).plan else None

@@ -6,7 +6,7 @@ from compiletui.profiling.views.table import View
 from compiletui.tui.explorer import layouts
 from compiletui.tui.explorer.kernel.page import KernelPage
 from compiletui.tui.explorer.kernel.tabs import kernel_in_brief
-from compiletui.tui.explorer.subject import ShowsSubject, Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, ShowsSubject, Subject
 from compiletui.tui.tables.rows import ViewRows
 from compiletui.tui.tables.tab import ViewTab
 from compiletui.tui.toolkit.actions import action
@@ -17,7 +17,7 @@ from compiletui.tui.toolkit.widgets.table import Table
 class KernelTableTab(ViewTab, ShowsSubject):
     """A table of kernels, from which a kernel's page or its code can be opened."""
 
-    def __init__(self, subject: Subject, side: Side, table: Table | None = None) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, table: Table | None = None) -> None:
         super().__init__("Kernels", table)
         self.subject, self.side = subject, side
 
@@ -57,7 +57,7 @@ class KernelTableTab(ViewTab, ShowsSubject):
 class KernelSubsetTab(KernelTableTab):
     """The kernels of one operator, family or layer."""
 
-    def __init__(self, subject: Subject, side: Side, view: Callable[[], View]) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, view: Callable[[], View]) -> None:
         super().__init__(subject, side)
         self._view = view
 

@@ -6,7 +6,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.views.traces.detail import kernel_detail
 from compiletui.tui.explorer.kernel import kernel_text, origin_text
 from compiletui.tui.explorer.kernel.origins import origin_of
-from compiletui.tui.explorer.subject import Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.toolkit.drawing.highlight import highlight
 from compiletui.tui.toolkit.drawing.spans import Line, line, text_of, wrap
 from compiletui.tui.toolkit.drawing.style import Style
@@ -15,7 +15,7 @@ from compiletui.tui.toolkit.tab import Tab
 from compiletui.tui.toolkit.widgets.document import Content, Document
 
 
-def kernel_in_brief(subject: Subject, side: Side, name: str) -> Content:
+def kernel_in_brief(subject: Subject, side: ShownSide, name: str) -> Content:
     """It blocks, so call it on a thread."""
     detail, found = kernel_detail(subject.trace(side), name), origin_of(subject, side, name)
     return lambda width: kernel_text.brief(
@@ -29,7 +29,7 @@ def kernel_in_brief(subject: Subject, side: Side, name: str) -> Content:
 class KernelTab(Tab):
     """A kernel's durations, launch settings, source lines and headroom."""
 
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, name: str) -> None:
         self.text = Document(f"A kernel of {subject.names[side]}")
         super().__init__("Details", self.text)
         self._read = lambda: (
@@ -48,7 +48,7 @@ class KernelTab(Tab):
 class CodeTab(Tab):
     """The Triton or C++ code that was generated for a kernel."""
 
-    def __init__(self, subject: Subject, side: Side, name: str) -> None:
+    def __init__(self, subject: Subject, side: ShownSide, name: str) -> None:
         self.text = Document("Generated code")
         super().__init__("Code", self.text)
         self._read = partial(origin_of, subject, side, name)

@@ -7,7 +7,7 @@ from compiletui.nouns import counted
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.measurements import Check, Samples
 from compiletui.profiling.views import units
-from compiletui.tui.explorer.subject import ShowsSubject, Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, ShowsSubject, Subject
 from compiletui.tui.toolkit.drawing import charts
 from compiletui.tui.toolkit.drawing.facts import heading, listed
 from compiletui.tui.toolkit.drawing.spans import Line, fit, line, spread
@@ -51,9 +51,9 @@ def _samples(subject: Subject) -> dict[str, Samples]:
     before, after = subject.comparison.profiles
     if after.timing is None:
         raise UsageError(f"{after.title} has no timings: it is {after.state.status}.")
-    own = {subject.names[Side.AFTER]: after.timing.backend}
+    own = {subject.names[ShownSide.AFTER]: after.timing.backend}
     if subject.compared and before.timing and not subject.comparison.paired:
-        return {subject.names[Side.BEFORE]: before.timing.backend} | own
+        return {subject.names[ShownSide.BEFORE]: before.timing.backend} | own
     return {EAGER: after.timing.eager} | own
 
 

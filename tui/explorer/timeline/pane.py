@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from compiletui.profiling.analysis.timeline.lane import PYTHON, STREAM
 from compiletui.profiling.views import units
-from compiletui.tui.explorer.subject import Side
+from compiletui.tui.explorer.subject import ShownSide
 from compiletui.tui.explorer.timeline import lane_text
 from compiletui.tui.explorer.timeline.viewport import Track, Viewport
 from compiletui.tui.toolkit.actions import action
@@ -28,7 +28,7 @@ class TimelinePane(Pane):
 
     def __init__(self) -> None:
         super().__init__("Timeline; the profiler widens the gaps")
-        self.names: Mapping[Side, str] = {}
+        self.names: Mapping[ShownSide, str] = {}
         self._needle = ""
         self._found = True
         self._top = 0
@@ -80,7 +80,7 @@ class TimelinePane(Pane):
     def body(self, width: int, height: int) -> list[Line]:
         view, tracks = self.viewport, self._tracks()
         columns = self._columns
-        rows: list[Track | Side] = []
+        rows: list[Track | ShownSide] = []
         for side in view.timelines:
             rows += [side, *(track for track in tracks if track.side is side)]
         here = next((y for y, row in enumerate(rows) if self._has_cursor(row)), 0)
@@ -99,7 +99,7 @@ class TimelinePane(Pane):
             ),
         ]
 
-    def _has_cursor(self, row: Track | Side) -> bool:
+    def _has_cursor(self, row: Track | ShownSide) -> bool:
         event = self.viewport.event
         return (
             isinstance(row, Track)
@@ -107,10 +107,10 @@ class TimelinePane(Pane):
             and row == Track(self.viewport.side, event.lane)
         )
 
-    def _side(self, side: Side, tracks: list[Track]) -> Line:
+    def _side(self, side: ShownSide, tracks: list[Track]) -> Line:
         """Draws a side's name, the key to its letters, and how to see the lanes left out."""
         view, width = self.viewport, self.size.width - 1
-        style = Style.STRONG | (Style.BEFORE if side is Side.BEFORE else Style.AFTER)
+        style = Style.STRONG | (Style.BEFORE if side is ShownSide.BEFORE else Style.AFTER)
         name = [(f" {squeeze(self.names[side], width // 3)}".ljust(_GUTTER - 2), style)]
         hidden, folded = view.hidden(side, tracks)
         more = line(("x", Style.KEY), (f" {hidden} more", Style.FAINT)) if hidden else []

@@ -15,7 +15,7 @@ from compiletui.profiling.analysis.timeline.lanes import Timeline
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.trace.model import HostKind
 from compiletui.profiling.views import units
-from compiletui.tui.explorer.subject import ShowsSubject, Side, Subject
+from compiletui.tui.explorer.subject import ShownSide, ShowsSubject, Subject
 from compiletui.tui.explorer.timeline.pane import TimelinePane
 from compiletui.tui.explorer.timeline.viewport import Viewport
 from compiletui.tui.toolkit.actions import action
@@ -35,20 +35,20 @@ class TimelineTab(Tab, ShowsSubject):
     def __init__(
         self,
         subject: Subject,
-        open_kernel: Callable[[Side, str, str], None] | None = None,
-        to_table: Callable[[Side, str], None] | None = None,
+        open_kernel: Callable[[ShownSide, str, str], None] | None = None,
+        to_table: Callable[[ShownSide, str], None] | None = None,
     ) -> None:
         self.lanes = TimelinePane()
         self.detail = Document("Event", classes="event")
         super().__init__("Timeline", self.lanes, self.detail)
         self.open_kernel, self.to_table = open_kernel, to_table
         self.subject = subject
-        self._regions: dict[Side, dict[str, list[Fact]]] = {}
-        self._sought: tuple[Side, str] | None = None
+        self._regions: dict[ShownSide, dict[str, list[Fact]]] = {}
+        self._sought: tuple[ShownSide, str] | None = None
         self._described: tuple[LaneEvent, int] | None = None
         self.show_placeholder("Loading…")
 
-    def seek(self, side: Side, name: str) -> None:
+    def seek(self, side: ShownSide, name: str) -> None:
         """Puts the cursor on a call of this kernel, now or once the lanes are there."""
         self._sought = side, name
 
@@ -69,7 +69,7 @@ class TimelineTab(Tab, ShowsSubject):
             subject.names,
             None,
         )
-        self.warnings = viewport.timelines[Side.AFTER].trace.warnings
+        self.warnings = viewport.timelines[ShownSide.AFTER].trace.warnings
         self._described = None
 
     def sync_panes(self) -> None:
@@ -87,7 +87,7 @@ class TimelineTab(Tab, ShowsSubject):
             self.detail.show(content, view.event.name)
 
     @property
-    def kernel(self) -> tuple[Side, str] | None:
+    def kernel(self) -> tuple[ShownSide, str] | None:
         """The event under the cursor, if the kernel table has a row for it."""
         if self.lanes.placeholder or not (event := (view := self.lanes.viewport).event):
             return None
@@ -135,7 +135,7 @@ def _timeline(profile: Profile) -> Timeline:
     return timeline
 
 
-def _regions(subject: Subject, side: Side) -> dict[str, list[Fact]]:
+def _regions(subject: Subject, side: ShownSide) -> dict[str, list[Fact]]:
     """Maps Dynamo's id of each compiled region to the graph break that ends the region."""
     facts = subject.profile(side).compilation
     found: dict[str, list[Fact]] = {}

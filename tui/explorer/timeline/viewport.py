@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from compiletui.profiling.analysis.timeline.lane import MODULES, PYTHON, STREAM, Lane, LaneEvent
 from compiletui.profiling.analysis.timeline.lanes import Timeline
 from compiletui.profiling.trace.model import Trace
-from compiletui.tui.explorer.subject import Side
+from compiletui.tui.explorer.subject import ShownSide
 
 _NARROWEST_NS = 200
 _MARGIN = 0.02
@@ -20,7 +20,7 @@ _MODULE_COLUMNS = 7
 class Track:
     """One lane of one side."""
 
-    side: Side
+    side: ShownSide
     lane: Lane
 
 
@@ -30,7 +30,7 @@ class Viewport:
     Times are in nanoseconds from each side's origin, which is the start of the step on show.
     """
 
-    def __init__(self, timelines: dict[Side, Timeline]) -> None:
+    def __init__(self, timelines: dict[ShownSide, Timeline]) -> None:
         """It blocks, so call it on a thread."""
         self.timelines = timelines
         self.steps = {side: _step_spans(each.trace) for side, each in timelines.items()}
@@ -40,7 +40,7 @@ class Viewport:
         self.step_count = min(len(spans) for spans in self.steps.values())
         self.every_lane = False
         self.python_frames = False
-        self.side = Side.AFTER
+        self.side = ShownSide.AFTER
         self.event: LaneEvent | None = None
         self.start, self.span = 0, 1
         self.origins = {side: timeline.start_ns for side, timeline in timelines.items()}
@@ -51,7 +51,7 @@ class Viewport:
         for side in timelines:
             self.begin_at(side)
 
-    def begin_at(self, side: Side) -> None:
+    def begin_at(self, side: ShownSide) -> None:
         """Puts the cursor on the first event of the aligned step, in the side's main lane."""
         for lane in self._by_priority[side][:1]:
             event = lane.nearest(self.origins[side])
@@ -119,7 +119,7 @@ class Viewport:
             tracks += [Track(side, lane) for lane in (*summary, *timeline.lanes) if lane in chosen]
         return tracks
 
-    def hidden(self, side: Side, tracks: list[Track]) -> tuple[int, int]:
+    def hidden(self, side: ShownSide, tracks: list[Track]) -> tuple[int, int]:
         """Counts the lanes that are left out: for lack of room, and as folded Python frames."""
         shown = {track.lane for track in tracks if track.side is side}
         absent = [lane for lane in self.timelines[side].lanes if lane not in shown]
@@ -139,7 +139,7 @@ class Viewport:
         if self.event and self.event.lane is not modules:
             self.enter(Track(self.side, modules))
 
-    def select(self, side: Side, event: LaneEvent | None) -> bool:
+    def select(self, side: ShownSide, event: LaneEvent | None) -> bool:
         """Moves the cursor, and the window with it if need be."""
         if event is None:
             return False
