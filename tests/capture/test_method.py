@@ -26,7 +26,7 @@ def test_cells_are_timed_alone_and_before_any_profiler(sweep, tmp_path):
                 frame, callers = sys._getframe(), set()
                 while frame := frame.f_back:
                     callers.add(pathlib.Path(frame.f_code.co_filename).stem)
-                part = min(callers & {"timing", "profile"}, default="other")
+                part = min(callers & {"timing", "profiling"}, default="other")
                 print(json.dumps([time.monotonic(), copy, part]), file=log)
                 time.sleep(0.002)
                 return x.sin()
@@ -38,7 +38,7 @@ def test_cells_are_timed_alone_and_before_any_profiler(sweep, tmp_path):
     for copy in range(3):
         timed = [index for index, call in enumerate(calls) if call[1:] == [copy, "timing"]]
         assert all(later == earlier + 1 for earlier, later in pairwise(timed))
-        assert calls.index(next(c for c in calls if c[1:] == [copy, "profile"])) > timed[-1]
+        assert calls.index(next(c for c in calls if c[1:] == [copy, "profiling"])) > timed[-1]
 
 
 def test_state_is_restored_between_blocks_and_gradients_do_not_pile_up(sweep, tmp_path):

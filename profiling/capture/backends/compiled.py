@@ -29,4 +29,5 @@ class Compiled:
     def step(self, subject: BuiltWorkload) -> Step:
         """The workload's step on this backend."""
         cuda_graphs = self.cuda_graphs and subject.device.type == "cuda"
-        return Step(subject, self.function or subject.function, cuda_graphs, self.variant)
+        function = subject.function if self.function is None else self.function
+        return Step(subject, function, cuda_graphs, self.variant)
