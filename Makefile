@@ -10,7 +10,9 @@ PACKAGE := $(wildcard compiletui/*.py) compiletui/cli profiling traces tui workl
 run: $(READY)
 	@$(BIN)/compiletui
 
-check: lint test
+# Side by side, so that the lint can use the time for which tests wait.
+check: $(READY)
+	@$(MAKE) --no-print-directory -j 2 lint test
 
 # mypy and import-linter take module names from paths, so they get the layout of a wheel, as links.
 lint: $(READY)

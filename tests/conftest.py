@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import signal
 import sys
@@ -10,9 +11,9 @@ import pytest
 from compiletui.cli.app import main
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
-from tests.support import until
+from tests.support import SITE, until
 
-pytest_plugins = ["tests.trace.fixtures"]
+pytest_plugins = ["tests.trace.fixtures", "tests.warm.fixtures"]
 
 
 def pytest_configure(config):
@@ -26,6 +27,13 @@ def pytest_configure(config):
     os.environ.setdefault("COMPILETUI_CACHE", str(Path(folder.name) / "cache"))
     # Many containers set it, and it would hide what a user's buffered streams do.
     os.environ.pop("PYTHONUNBUFFERED", None)
+    # Idle OpenMP threads spin, on the cores that the other tests need.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.set_threshold(50_000)
+    paths = filter(None, (str(SITE), os.environ.get("PYTHONPATH")))
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    # With pytest's handler on this logger, Dynamo would describe every compile at length.
+    logging.getLogger("torch.__trace").addHandler = lambda _: None
     # Background jobs ignore Ctrl-C and nohup ignores a hang-up, which our commands would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -6,6 +6,7 @@ from compiletui.profiling.runs import store
 from compiletui.profiling.sources.runs import RunSource
 
 PATIENCE_S = 300
+SITE = Path(__file__).parent / "warm/site"
 FIRST_RELEASE_RUN = Path(__file__).parent / "runs/format-1"
 
 

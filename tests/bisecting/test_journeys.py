@@ -39,6 +39,7 @@ def assert_fails_on_its_comparison(script):
     assert re.match(r"AssertionError: .* differs from eager's", last_line)
 
 
+@pytest.mark.usefixtures("warm")
 async def test_one_key_bisects_a_wrong_layer_and_the_result_stays_in_the_run(sweep, command):
     run = sweep(CHECKED / "wrong_layer.py", params={"mode": "train", "drop": 0.1}, profile=False)
     async with using(run.folder.path) as user:
@@ -59,6 +60,7 @@ async def test_one_key_bisects_a_wrong_layer_and_the_result_stays_in_the_run(swe
     assert "is_compiling" in first["source"]
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_redrawn_mask_is_traced_to_its_dropout_and_reproduced(sweep, command, tmp_path):
     run = sweep(CHECKED / "redrawn_mask.py", params={"mode": "train"}, profile=False)
     if run.cells()[1].state.status is Status.OK:
@@ -76,6 +78,7 @@ def test_a_redrawn_mask_is_traced_to_its_dropout_and_reproduced(sweep, command, 
     assert row["cure"] == "aot_eager+functorch.activation_memory_budget=1.0"
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_flipped_update_is_inductors_and_needs_the_line_before_it(sweep, command):
     run = sweep(CHECKED / "flipped_update.py", backends=("inductor",), profile=False)
     if run.cells()[1].state.status is Status.OK:
@@ -93,6 +96,7 @@ def test_a_flipped_update_is_inductors_and_needs_the_line_before_it(sweep, comma
     assert "cannot be narrowed to one line" in answer["warnings"][0]["message"]
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_recorded_script_is_bisected_on_its_own_call(tmp_path, monkeypatch):
     shutil.copy(CASES / "train.py", tmp_path)
     monkeypatch.chdir(tmp_path)

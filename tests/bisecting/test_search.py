@@ -95,6 +95,7 @@ def test_the_cure_for_the_codes_own_compile_call_is_a_line_of_python(bisected):
     assert found.cure.endswith("where m is the module 1")
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_backend_that_cannot_compile_an_operator_gets_a_reproducer(bisected, tmp_path):
     result = bisected(f"{AWKWARD}:sine", f"{AWKWARD}:no_sine", tmp_path / "bug.py")
     found = result.bisection
@@ -112,6 +113,7 @@ def test_a_graph_break_under_fullgraph_is_dynamos(bisected):
     assert (found.stage, found.cure) == (Stage.DYNAMO, "aot_eager")
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_reproducer_carries_data_only_when_random_data_hides_the_fault(bisected, tmp_path):
     result = bisected(f"{AWKWARD}:seven", f"{AWKWARD}:wrong_at_seven", tmp_path / "bug.py")
     assert result.reproducer.carries_data

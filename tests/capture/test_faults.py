@@ -124,8 +124,11 @@ def test_a_full_disk_leaves_whole_files_and_a_run_that_resumes(sweep, faults, tm
 @pytest.mark.parametrize(
     ("number", "code", "status"), [(signal.SIGHUP, -1, "ok"), (signal.SIGINT, 130, "cancelled")]
 )
-def test_a_hang_up_does_not_stop_the_sweep_and_ctrl_c_does(faults, tmp_path, number, code, status):
+def test_a_hang_up_does_not_stop_the_sweep_and_ctrl_c_does(
+    faults, tmp_path, warm_python, number, code, status
+):
     words = ["run", *faults("hangs"), "-b", "eager", "--device", "cpu", "--no-profile"]
+    words += ["--python", warm_python.path]
     front = subprocess.Popen([sys.executable, "-m", "compiletui", *words], start_new_session=True)
     hanging(tmp_path)
     os.killpg(front.pid, number)

@@ -150,6 +150,7 @@ def test_no_cpp_compiler_under_a_launcher_costs_only_inductors_cell():
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.usefixtures("warm")
 def test_the_python_api_runs_and_the_history_finds_the_run(tmp_path, command):
     file = write_file(
         tmp_path / "m.py", "def workload(shape=(1,)): return nn.Tanh(), torch.randn(shape)"

@@ -83,6 +83,7 @@ def test_the_sentence_follows_the_counters(launch, changes, words):
     assert words in bottleneck.sentence(replace(launch, metrics=metrics))
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_kernel_is_inspected_and_its_counters_are_kept(command, run, kernel, stand_in, tmp_path):
     stand_in(OUTPUT.replace(FIRST.kernel, kernel))
     path = run.folder.path
@@ -113,6 +114,7 @@ def test_a_kernel_is_inspected_and_its_counters_are_kept(command, run, kernel, s
         (None, "put ncu on PATH"),
     ],
 )
+@pytest.mark.usefixtures("warm")
 def test_a_refusal_says_what_to_do(command, run, stand_in, output, words):
     if output:
         stand_in(output)
@@ -125,6 +127,7 @@ def test_a_refusal_says_what_to_do(command, run, stand_in, output, words):
     assert (code, "(no rows)" in out, "compiletui inspect" in said) == (0, True, True)
 
 
+@pytest.mark.usefixtures("warm")
 def test_the_job_runs_in_the_runs_folder_under_its_launcher(run, kernel, tmp_path):
     (folder := tmp_path / "on a node").mkdir()
     (folder / "output").write_text(OUTPUT.replace(FIRST.kernel, kernel))
@@ -176,6 +179,7 @@ def test_one_instance_of_a_template_is_found_among_the_others():
         assert set(step[choice.skip : choice.skip + choice.count]) == {name}
 
 
+@pytest.mark.usefixtures("warm")
 async def test_a_kernel_is_inspected_from_its_page(run, kernel, stand_in):
     stand_in(OUTPUT.replace(FIRST.kernel, kernel))
     async with using(run.folder.path) as user:

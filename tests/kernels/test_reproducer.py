@@ -56,6 +56,7 @@ def test_too_many_indices_to_carry_stay_within_their_range():
     assert indices.min() <= made.min() < made.max() <= indices.max()
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_kernel_becomes_a_script_that_has_been_run(command, sweep, tmp_path):
     model = write_file(
         tmp_path / "model.py",

@@ -2,11 +2,14 @@
 
 import sys
 
+import pytest
+
 from compiletui.profiling.runs import starting
 from compiletui.profiling.runs.request import Request
 from tests.support import until
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_launchers_last_words_are_masked(tmp_path, monkeypatch):
     script = tmp_path / "launch.sh"
     script.write_text('pw=$2; shift 2; "$@"; echo "ended for $pw and $HF_TOKEN"')

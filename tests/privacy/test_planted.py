@@ -54,6 +54,7 @@ def leaks(*places):
     return [path for path in files if b"MadeUp" in content(path)]
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_recording_and_its_exports(project, command, monkeypatch, tmp_path):
     code, out, err = command(
         "record", "-b", "aot_eager", "--", sys.executable, "train.py", *ARGUMENTS
@@ -79,6 +80,7 @@ def test_a_recording_and_its_exports(project, command, monkeypatch, tmp_path):
     assert b"differs from eager's" in ended.stderr
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_workloads_parameters_output_guards_and_errors(project):
     typed = "MadeUp-typed"
     results = compiletui.run(
@@ -98,6 +100,7 @@ def test_a_workloads_parameters_output_guards_and_errors(project):
     assert leaks(home_folder()) == []
 
 
+@pytest.mark.usefixtures("warm")
 def test_settings_that_code_reads_without_naming_them_are_kept_but_texts_are_not(
     bisected, tmp_path
 ):

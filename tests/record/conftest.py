@@ -52,3 +52,16 @@ def record(project):
     for run in runs:
         run.cancel()
     until(lambda: not any(run.live for run in runs))
+
+
+@pytest.fixture
+def record_warm(record, warm_python, monkeypatch):
+    """As `record`, but `python` and `torchrun` are warm. See `tests/warm/fixtures.py` for when."""
+    monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
+
+    def record_warm(*arguments, **more):
+        run = record(*arguments, **more)
+        warm_python.wait_until_idle()
+        return run
+
+    return record_warm

@@ -14,19 +14,19 @@ def the_error(run, status="failed"):
     return error
 
 
-def test_a_script_that_fails_has_its_error_and_its_traceback(record):
-    run = record("python loop.py --fault raise --at 1")
+def test_a_script_that_fails_has_its_error_and_its_traceback(record_warm):
+    run = record_warm("python loop.py --fault raise --at 1")
     where = line_of("loop.py", "bad batch")
     assert the_error(run) == f"the script failed: ValueError: bad batch (loop.py:{where})"
     assert "Traceback (most recent call last)" in cell_of(run, "eager").log()
 
 
-def test_a_script_that_ends_too_soon(record):
-    assert "ended too soon, after 12 steps" in the_error(record("python loop.py --steps 12"))
+def test_a_script_that_ends_too_soon(record_warm):
+    assert "ended too soon, after 12 steps" in the_error(record_warm("python loop.py --steps 12"))
 
 
-def test_a_script_that_ends_before_its_profile_keeps_its_verdict(record):
-    run = record("python loop.py --steps 36")
+def test_a_script_that_ends_before_its_profile_keeps_its_verdict(record_warm):
+    run = record_warm("python loop.py --steps 36")
     assert verdict_row(run, "dynamo-eager")["check"] == "passed"
     assert "ended too soon" in warnings_of(run)["no-profile"]
 
@@ -45,15 +45,15 @@ def test_a_command_that_never_gives_a_step(record, command, cause):
     assert cause in the_error(record(command))
 
 
-def test_a_mistyped_step_at_does_not_let_the_script_run_to_its_end(record):
+def test_a_mistyped_step_at_does_not_let_the_script_run_to_its_end(record_warm):
     assert "never called loop.py:trian" in the_error(
-        record("python loop.py", step_at="loop.py:trian")
+        record_warm("python loop.py", step_at="loop.py:trian")
     )
     assert_stopped_cleanly()
 
 
-def test_a_script_with_a_profiler_of_its_own_is_timed_with_a_warning(record):
-    run = record("python loop.py --profile 1")
+def test_a_script_with_a_profiler_of_its_own_is_timed_with_a_warning(record_warm):
+    run = record_warm("python loop.py --profile 1")
     verdict_row(run, "dynamo-eager")
     messages = [each.message for each in cell_of(run, "dynamo-eager").state.warnings]
     assert any("runs torch.profiler itself" in each and "timed under" in each for each in messages)

@@ -24,9 +24,9 @@ with torch.no_grad():
 """
 
 
-def test_it_is_wrong_from_the_first_load_and_eager_stands_in(record, project):
+def test_it_is_wrong_from_the_first_load_and_eager_stands_in(record_warm, project):
     write_file(project / "actor.py", ACTOR)
-    run = record("python actor.py", backends=())
+    run = record_warm("python actor.py", backends=())
     found = outcomes(run)
     assert (found["eager"], found["as-written"][0]) == (("ok", None), "wrong")
     assert "the script changed Linear.weight" in found["as-written"][1]

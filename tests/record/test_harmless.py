@@ -24,10 +24,10 @@ TRAIN = ["python", "checkpoints.py", "100000"]
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, warm_python):
     folder = tmp_path_factory.mktemp("trained")
     shutil.copy(SCRIPTS / "checkpoints.py", folder)
-    subprocess.run([sys.executable, "checkpoints.py", "4"], cwd=folder, check=True)
+    subprocess.run([warm_python.path, "checkpoints.py", "4"], cwd=folder, check=True)
     return folder
 
 

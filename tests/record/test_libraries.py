@@ -17,10 +17,10 @@ from tests.record.checks import verdict_row, view
         ("generate.py", "transformers", "one call of LlamaForCausalLM", "modeling_llama.py"),
     ],
 )
-def test_it_gets_a_verdict_a_check_and_lines(record, script, library, step, model_file):
+def test_it_gets_a_verdict_a_check_and_lines(record_warm, script, library, step, model_file):
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
-    run = record(f"python {script}")
+    run = record_warm(f"python {script}")
     row = verdict_row(run, "dynamo-eager")
     assert step in run.plan.script.step
     assert (row["check"], row["graph_nodes"] > 0) == ("passed", True)

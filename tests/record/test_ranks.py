@@ -40,8 +40,8 @@ def test_ddp_on_two_nodes_names_the_slow_rank_on_each_side(record, project):
     assert_stopped_cleanly()
 
 
-def test_fsdp2_is_checked_and_timed_without_changing_its_losses(record):
-    run = record(f"{TORCHRUN} loop.py --wrap fsdp")
+def test_fsdp2_is_checked_and_timed_without_changing_its_losses(record_warm):
+    run = record_warm(f"{TORCHRUN} loop.py --wrap fsdp")
     row = verdict_row(run, "dynamo-eager")
     assert (row["ranks"], row["check"]) == (2, "passed")
     assert row["graph_nodes"] > 0
@@ -50,8 +50,8 @@ def test_fsdp2_is_checked_and_timed_without_changing_its_losses(record):
     assert_same_losses(run, f"{TORCHRUN} loop.py --wrap fsdp")
 
 
-def test_a_rank_that_dies_is_named(record):
-    run = record(f"{TORCHRUN} loop.py --wrap ddp --fault die --rank 1 --at 10", ["eager"])
+def test_a_rank_that_dies_is_named(record_warm):
+    run = record_warm(f"{TORCHRUN} loop.py --wrap ddp --fault die --rank 1 --at 10", ["eager"])
     ((status, error),) = outcomes(run).values()
     assert status == "failed"
     assert error.startswith("rank 1 died")

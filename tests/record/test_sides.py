@@ -24,10 +24,10 @@ def statuses(run):
     return {backend: status for backend, (status, _) in outcomes(run).items()}
 
 
-def test_more_sides_than_the_recompile_limit_each_run_their_own_code(record):
+def test_more_sides_than_the_recompile_limit_each_run_their_own_code(record_warm):
     names = [f"side{number}" for number in range(9)]
     backends = [f"sides.py:named+name={name}" for name in names]
-    run = record("python loop.py", backends)
+    run = record_warm("python loop.py", backends)
     assert launches(run) == 1
     ran = re.findall(r"^ran (\w+)", run.output(), re.MULTILINE)
     assert [name for name, _ in itertools.groupby(ran)] == names
@@ -39,14 +39,14 @@ def test_more_sides_than_the_recompile_limit_each_run_their_own_code(record):
     assert_same_losses(run, "python loop.py")
 
 
-def test_scopes_and_compiled_optimizers_do_not_leak_between_sides(record):
+def test_scopes_and_compiled_optimizers_do_not_leak_between_sides(record_warm):
     whole, blocks = "dynamo-eager", "dynamo-eager+scope=blocks"
     with_optimizer = ["dynamo-eager+optimizer=true", "aot_eager+optimizer=true"]
-    run = record("python loop.py", [blocks, *with_optimizer, whole, "aot_eager+scope=Nothing"])
+    run = record_warm("python loop.py", [blocks, *with_optimizer, whole, "aot_eager+scope=Nothing"])
     assert launches(run) == 1
     assert "Nothing" in outcomes(run)["aot_eager+scope=Nothing"][1]
     assert list(statuses(run).values()) == [*["ok"] * 5, "failed"]
-    alone = record("python loop.py", [whole])
+    alone = record_warm("python loop.py", [whole])
     nodes = {
         name: cell_of(run, name).compilation.graph_nodes
         for name in (blocks, whole, *with_optimizer)
@@ -69,10 +69,10 @@ def test_scopes_and_compiled_optimizers_do_not_leak_between_sides(record):
         ("hangs", "timeout", "sides.py", 2),
     ],
 )
-def test_a_faulty_side_loses_only_its_own_cell(record, fault, status, cause, count):
+def test_a_faulty_side_loses_only_its_own_cell(record_warm, fault, status, cause, count):
     faulty = f"sides.py:{fault}"
-    limit = {"timeout_s": 30} if fault == "hangs" else {}
-    run = record("python loop.py", ["dynamo-eager", faulty, "aot_eager"], **limit)
+    limit = {"timeout_s": 15} if fault == "hangs" else {}
+    run = record_warm("python loop.py", ["dynamo-eager", faulty, "aot_eager"], **limit)
     assert statuses(run) == {"eager": "ok", "dynamo-eager": "ok", faulty: status, "aot_eager": "ok"}
     assert cause in outcomes(run)[faulty][1]
     assert cell_of(run, "aot_eager").check.outcome == "passed"
@@ -81,15 +81,15 @@ def test_a_faulty_side_loses_only_its_own_cell(record, fault, status, cause, cou
 
 
 @pytest.mark.parametrize("ending", ["--steps 75", "--fault raise --at 75"])
-def test_a_script_that_ends_in_a_later_turn_is_launched_again_for_it(record, ending):
-    run = record(f"python loop.py {ending}", ["dynamo-eager", "aot_eager"])
+def test_a_script_that_ends_in_a_later_turn_is_launched_again_for_it(record_warm, ending):
+    run = record_warm(f"python loop.py {ending}", ["dynamo-eager", "aot_eager"])
     assert launches(run) == 2
     assert cell_of(run, "dynamo-eager").profiled
     assert cell_of(run, "aot_eager").profiled
 
 
-def test_ranks_change_sides_together(record):
-    run = record(f"{TORCHRUN} loop.py --wrap ddp", ["dynamo-eager", "aot_eager"])
+def test_ranks_change_sides_together(record_warm):
+    run = record_warm(f"{TORCHRUN} loop.py --wrap ddp", ["dynamo-eager", "aot_eager"])
     assert launches(run) == 2  # Each rank prints its arguments.
     for backend in ("dynamo-eager", "aot_eager"):
         assert verdict_row(run, backend)["check"] == "passed"

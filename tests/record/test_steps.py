@@ -72,7 +72,9 @@ def test_sizes_evaluations_and_checkpoints_do_not_bias_the_speedup():
     assert found == pytest.approx([1.5] * 20, rel=0.03)
 
 
-def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(record, project):
+def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(
+    record_warm, project
+):
     write_file(
         project / "serve.py",
         """
@@ -94,7 +96,7 @@ def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(r
         main()
         """,
     )
-    run = record("python -m serve", step_at="serve.py:handle")
+    run = record_warm("python -m serve", step_at="serve.py:handle")
     row = verdict_row(run, "dynamo-eager")
     assert run.plan.script.step.startswith("one call of serve.py:handle")
     assert (row["workload"], row["params"], row["check"]) == (
@@ -106,7 +108,7 @@ def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(r
     assert line_of("serve.py", "super().forward") in set(view(run, "lines").frame["line"])
 
 
-def test_training_that_follows_an_evaluation_with_a_compiled_step_function(record, project):
+def test_training_that_follows_an_evaluation_with_a_compiled_step_function(record_warm, project):
     write_file(
         project / "late.py",
         """
@@ -127,7 +129,7 @@ def test_training_that_follows_an_evaluation_with_a_compiled_step_function(recor
             print("loss", train_step(torch.randn(2, 4)).item())
         """,
     )
-    run = record("python late.py 5000", ["as-written"])
+    run = record_warm("python late.py 5000", ["as-written"])
     row = verdict_row(run, "as-written")
     assert "Adam.step()" in run.plan.script.step
     assert (row["params"], row["check"]) == ({"mode": "train"}, "passed")

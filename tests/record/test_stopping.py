@@ -126,8 +126,14 @@ def on_a_small_disk(project, *words):
 @pytest.mark.parametrize(
     "stage", ["starting", "compiling", "checking", "timing", "profiling", "labelling"]
 )
-def test_a_disk_that_fills_ends_the_recording_at_once(project, layers, stage):
+def test_a_disk_that_fills_ends_the_recording_at_once(
+    project, layers, stage, warm_python, monkeypatch
+):
+    # One stage is enough to show that the supervisor itself kills a real Python.
+    if stage != "compiling":
+        monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
     ended = on_a_small_disk(project, "run", stage)
+    warm_python.wait_until_idle()
     assert ended["code"] == 1, ended
     assert ended["last_line"].endswith(f"the disk that holds {project}/small/run is full"), ended
     assert "Traceback" not in ended["printed"].rpartition("compiletui: dynamo-eager")[2]

@@ -13,8 +13,10 @@ from urllib.parse import urlparse
 import pytest
 
 from compiletui.profiling.capture.inject import trackers
+from tests import support
 
 SITE = Path(trackers.__file__).parents[1] / "site"
+PYTHONPATH = f"{SITE}{os.pathsep}{support.SITE}"
 OLD_RUN = "a" * 32
 OLD_FILES = f"7/{OLD_RUN}/artifacts"
 MLFLOW = "/api/2.0/mlflow"
@@ -108,11 +110,11 @@ def python(server, tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     (tmp_path / "model").mkdir()
     (tmp_path / "model/weights.txt").write_text("half-trained")
-    ours = {"PYTHONPATH": str(SITE), **trackers.variables(tmp_path / "temporary")}
+    ours = {"PYTHONPATH": PYTHONPATH, **trackers.variables(tmp_path / "temporary")}
 
     def python(script, in_place=False, check=True, **more):
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
-        added = {"PYTHONPATH": str(SITE)} if in_place else ours
+        added = {"PYTHONPATH": PYTHONPATH} if in_place else ours
         done = subprocess.run(
             [sys.executable, "script.py"],
             cwd=tmp_path,
@@ -352,7 +354,7 @@ def test_the_variables_alone_hold_in_a_python_that_we_cannot_enter(python, serve
         mlflow.log_metric("loss", 1.0)
         comet_ml.start().log_metric("loss", 1.0)
         """,
-        PYTHONPATH="",
+        PYTHONPATH=str(support.SITE),
     )
     assert server.requests == []
 
@@ -374,4 +376,4 @@ def test_a_library_that_cannot_be_patched_is_named_and_still_imported(python, tm
 
 def test_a_python_that_imports_no_tracker_loads_nothing_more(python):
     script = "import sys; print(sorted(set(sys.modules) - {'sitecustomize'}))"
-    assert python(script).stdout == python(script, PYTHONPATH="").stdout
+    assert python(script, PYTHONPATH=str(SITE)).stdout == python(script, PYTHONPATH="").stdout

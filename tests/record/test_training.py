@@ -15,7 +15,9 @@ from tests.record.checks import (
 from tests.support import cell_of, line_of, until, write_file
 
 
-def test_a_script_is_measured_undisturbed_and_then_stopped(project, command, monkeypatch):
+def test_a_script_is_measured_undisturbed_and_then_stopped(
+    project, command, monkeypatch, warm_python
+):
     (project / "site").mkdir()
     (project / "site/sitecustomize.py").write_text("print('my own sitecustomize')")
     monkeypatch.setenv("PYTHONPATH", str(project / "site"))
@@ -47,7 +49,7 @@ def test_a_script_is_measured_undisturbed_and_then_stopped(project, command, mon
     assert command("diff", "last", "last", "--fail-slower", "5")[0] == 0
     assert command("export", "last", "-b", "aot_eager", "-o", project / "out.json")[0] == 0
 
-    assert_same_losses(run, f"python {script}")
+    assert_same_losses(run, f"{warm_python.path} {script}")
 
 
 def test_a_short_script_that_compiles_is_measured_as_written(project):
@@ -66,8 +68,8 @@ def test_a_short_script_that_compiles_is_measured_as_written(project):
     assert len(results.view("lines")) > 3
 
 
-def test_a_slow_loader_is_reported_with_its_wait_and_its_line(record):
-    run = record("python loop.py --load-ms 20")
+def test_a_slow_loader_is_reported_with_its_wait_and_its_line(record_warm):
+    run = record_warm("python loop.py --load-ms 20")
     verdict_row(run, "dynamo-eager")
     (finding,) = view(run, "findings").frame.query("code == 'data-wait'").to_dict("records")
     # A loaded machine can only make a sleep longer, so the step's own time is the upper bound.
@@ -80,7 +82,7 @@ def test_a_slow_loader_is_reported_with_its_wait_and_its_line(record):
     assert finding["line"] not in set(fallbacks["line"])
 
 
-def test_prefetching_workers_do_not_flatter_the_faster_side(record, project):
+def test_prefetching_workers_do_not_flatter_the_faster_side(record_warm, project):
     write_file(
         project / "prefetch.py",
         """
@@ -104,13 +106,13 @@ def test_prefetching_workers_do_not_flatter_the_faster_side(record, project):
             optimizer.step()
         """,
     )
-    run = record("python prefetch.py")
+    run = record_warm("python prefetch.py")
     # The loader gives a batch every 30 ms, however quick the step is on those that it has ready.
     assert verdict_row(run, "dynamo-eager")["wall_us"] > 24_000
     assert "data-wait" in set(view(run, "findings").frame["code"])
 
 
-def test_a_wrong_backend_stops_training_and_a_broken_one_costs_only_its_cell(record, project):
+def test_a_wrong_backend_stops_training_and_a_broken_one_costs_only_its_cell(record_warm, project):
     write_file(
         project / "backends.py",
         """
@@ -120,7 +122,7 @@ def test_a_wrong_backend_stops_training_and_a_broken_one_costs_only_its_cell(rec
             raise RuntimeError("no such instruction")
         """,
     )
-    run = record("python loop.py", ["backends.py:broken", "backends.py:wrong"])
+    run = record_warm("python loop.py", ["backends.py:broken", "backends.py:wrong"])
     found = outcomes(run)
     assert found["eager"] == ("ok", None)
     assert found["backends.py:wrong"][0] == "wrong"

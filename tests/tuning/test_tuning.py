@@ -156,6 +156,7 @@ def test_a_workload_that_fails_ends_the_tuning_with_its_error(tune):
     assert "the checkpoint is missing" in warning["message"]
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_command_is_tuned_with_its_secret_kept_out_of_the_run(command, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     script = write_file(

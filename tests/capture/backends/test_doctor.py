@@ -53,6 +53,7 @@ def test_a_trial_that_crashes_or_hangs_costs_only_its_own_row(monkeypatch):
     assert "took over" in results["hangs"].detail
 
 
+@pytest.mark.usefixtures("warm")
 def test_the_command_on_a_machine_with_no_compiler(monkeypatch):
     examine = Runner.examine
     monkeypatch.setattr(Runner, "examine", lambda self, d, names: examine(self, d, names[:2]))

@@ -42,6 +42,7 @@ def warned(run, code):
     return [notice.message for notice in summary_of(run).warnings if notice.code == code]
 
 
+@pytest.mark.usefixtures("warm")
 def test_each_snippet_compiles_the_same_graphs_as_a_plain_script(sweep):
     options = [
         "scope=blocks-and-loss",

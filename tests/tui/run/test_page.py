@@ -20,6 +20,7 @@ def workload(n=64):
 """
 
 
+@pytest.mark.usefixtures("warm")
 async def test_from_the_picker_through_a_real_run_to_an_exported_trace(tmp_path):
     (tmp_path / "tiny.py").write_text(TINY)
     async with using() as user:

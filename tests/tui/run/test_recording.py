@@ -4,6 +4,8 @@ import shutil
 import sys
 from dataclasses import replace
 
+import pytest
+
 from compiletui.profiling.records.plan import RecordedScript
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import recording
@@ -28,6 +30,7 @@ def with_script(run, **found):
     run.folder.plan.write(replace(run.plan, script=script))
 
 
+@pytest.mark.usefixtures("warm")
 async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(tmp_path, no_runner):
     (tmp_path / "train.py").write_text(SCRIPT)
     async with using() as user:
