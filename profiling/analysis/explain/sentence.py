@@ -19,10 +19,8 @@ from compiletui.profiling.analysis.matching.work_kinds import (
 from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
 
-_NOTABLE = 0.02
-"""The share of the longer step that a gain or a loss must reach to be named."""
 _COMPARABLE = 0.5
 """The share of the main effect from which a second one in its direction is named too."""
 _NEVER_FUSED = (
@@ -64,7 +62,7 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     host_effect = _host_effect(comparison, before, after)
     effects = [*_kernel_effects(comparison, parts), host_effect]
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
-    least_us = _NOTABLE * max(before.wall_us, after.wall_us)
+    least_us = NOISE_FLOOR * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
     # The timing confirms the main effect. Only the profiles show the others.
     main, *others = effects

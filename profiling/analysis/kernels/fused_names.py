@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-_LONGEST = 2000  # Far above Inductor's, and it bounds the time that matching takes.
+READ_AT_MOST = 2000
+"""How much of a kernel's name is read. Inductor's are far shorter, and matching takes time."""
 _NAME = re.compile(
     r"(?:graph_\d+_)?(?:triton_(?P<style>poi|red|per|spl|tem|for|mix|unk)|cpp)_fused"
     r"(?P<operators>(?:_\w*?)??)(?:_(?P<number>\d+))?(?:_\d+[dce]\w*)?(?:\.kd)?"
@@ -35,7 +36,7 @@ class FusedName:
 
 @lru_cache(maxsize=1 << 17)
 def parse_fusion(name: str) -> FusedName | None:
-    if len(name) > _LONGEST or not (found := _NAME.fullmatch(name)):
+    if len(name) > READ_AT_MOST or not (found := _NAME.fullmatch(name)):
         return None
     style = found["style"] or "cpp"
     return FusedName(style, *_computed_and_served(style, found["operators"]), found["number"] or "")

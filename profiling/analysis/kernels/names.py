@@ -8,11 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from compiletui.profiling.analysis.kernels.counters import shared_across_counters
-from compiletui.profiling.analysis.kernels.fused_names import FusedName, parse_fusion
+from compiletui.profiling.analysis.kernels.fused_names import READ_AT_MOST, FusedName, parse_fusion
 from compiletui.profiling.trace.kinds import GRAPH_CALL
 
 _LONGEST = 56
-_READ_AT_MOST = 2000
 _MOST_DESCRIBED = 1000
 
 _TYPES = {
@@ -85,7 +84,7 @@ def short_name(name: str) -> str:
         return _clipped(name)  # The names of copies and fills are already readable.
     if re.fullmatch(r"\w+::[\w.]+", name):
         return _clipped(name)  # So are operators.
-    name = name[:_READ_AT_MOST].replace("(anonymous namespace)::", "").removesuffix(".kd")
+    name = name[:READ_AT_MOST].replace("(anonymous namespace)::", "").removesuffix(".kd")
     library = next((found for found, mark in _LIBRARIES.items() if re.search(mark, name)), "")
     function, arguments = _demangled(name) if name.startswith("_Z") else _split(name)
     described = _clipped(" ".join(filter(None, _describe(function, arguments))) or name)
@@ -94,7 +93,7 @@ def short_name(name: str) -> str:
 
 def namespaces(name: str) -> list[str]:
     """The C++ namespaces around a kernel's function, from the outermost."""
-    name = name[:_READ_AT_MOST]
+    name = name[:READ_AT_MOST]
     if name.startswith("_Z"):
         return _identifiers(name)[0][:-1]
     name = name.replace("(anonymous namespace)::", "").removeprefix("void ")
@@ -125,7 +124,7 @@ def make_unique(short: Mapping[str, str]) -> dict[str, str]:
 def _differences(names: list[str]) -> list[str]:
     if len(names) > _MOST_DESCRIBED:
         return _numbered(names)
-    words = [re.findall(r"[A-Za-z\d]+", name[:_READ_AT_MOST]) for name in names]
+    words = [re.findall(r"[A-Za-z\d]+", name[:READ_AT_MOST]) for name in names]
     marks: list[tuple[str, ...]] = [() for _ in names]
     for column in zip(*words, strict=False):
         if len(set(column)) == 1:

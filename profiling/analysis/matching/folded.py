@@ -9,9 +9,8 @@ from compiletui.profiling.analysis.attribution.model import Unit
 from compiletui.profiling.analysis.folding import common_pattern, fold_path
 from compiletui.profiling.analysis.matching.groups import Group
 
-_ALIKE = 1.3
+_ALIKE = 1.5
 """Layers within this factor of the median time count as taking the same time."""
-_UNLIKE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,7 @@ class FoldedGroup:
         unlike = sum(not usual / _ALIKE <= time <= usual * _ALIKE for time in times.values())
         if len(times) < 3 or unlike > max(1, len(times) // 8) or not usual:
             return None
-        return (slowest, times[slowest] / usual) if times[slowest] > _UNLIKE * usual else None
+        return (slowest, times[slowest] / usual) if times[slowest] > _ALIKE * usual else None
 
 
 def fold(groups: Iterable[Group]) -> list[FoldedGroup]:

@@ -7,9 +7,9 @@ from statistics import fmean, median
 from compiletui.profiling.analysis.events.intervals import Intervals, pauses
 from compiletui.profiling.analysis.events.ranges import named
 from compiletui.profiling.analysis.kernels.families import Family, classify
+from compiletui.profiling.speedup import NOISE_FLOOR
 from compiletui.profiling.trace.model import Trace
 
-_NOTABLE_SHARE = 0.02
 _NOTABLE_SHARE_ON_CPU = 0.15
 """Ranks that share a machine's cores also wait for each other by chance."""
 
@@ -112,4 +112,4 @@ def straggler(ranks: Sequence[Breakdown]) -> tuple[int, float] | None:
     times = [rank.communication for rank in ranks]
     last = times.index(min(times))
     wait = median(times[:last] + times[last + 1 :]) - times[last]
-    return (last, wait) if wait > _NOTABLE_SHARE * median(rank.span for rank in ranks) else None
+    return (last, wait) if wait > NOISE_FLOOR * median(rank.span for rank in ranks) else None

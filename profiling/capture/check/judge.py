@@ -30,8 +30,10 @@ _FLOAT8_TOLERANCE = 0.1
 _NORM_TOLERANCE = 0.02
 """A constant that one side rounds and the other does not scales a whole tensor a little."""
 _MOST_ERROR = 0.25
-_MOST_NORM_ERROR = 0.05
-"""Above either limit a tensor counts as unchecked, even if rounding can explain its error."""
+"""Above this a tensor counts as unchecked, even if rounding can explain its error."""
+GROSS_ERROR = 0.05
+"""The limit wherever rounding does not add up: in a norm, in one update of a weight, against a run
+in higher precision, and between two runs of one backend."""
 _ALL_NOISE = 0.5
 _LONGEST_VALUE = 60
 
@@ -141,7 +143,7 @@ class Judge:
         if growth > allowed_growth:
             reason = f"is {growth:.1%} {'larger' if gap.growth > 0 else 'smaller'} than eager's"
             return TensorCheck.of(key, TensorOutcome.FAILED, growth, allowed_growth, reason)
-        if error > max(tolerance, _MOST_ERROR) or growth > max(tolerance, _MOST_NORM_ERROR):
+        if error > max(tolerance, _MOST_ERROR) or growth > max(tolerance, GROSS_ERROR):
             return self._against_reference(row) or replace(
                 row, outcome=TensorOutcome.UNCHECKED, reason="it is too sensitive to rounding"
             )
@@ -157,10 +159,10 @@ class Judge:
             return None
         gap = _gap(row.key, self._exact.values, self.got.values, any_dtype=True)
         error = _ratio(gap.distance, self._exact.values[row.key].norm)
-        if error > _MOST_NORM_ERROR:
+        if error > GROSS_ERROR:
             return None
         reason = "eager is imprecise here, so the error is against a run in higher precision"
-        return replace(row, error=error, allowed=_MOST_NORM_ERROR, reason=reason)
+        return replace(row, error=error, allowed=GROSS_ERROR, reason=reason)
 
     def _scale(self, key: TensorKey) -> float:
         """The norm that errors are relative to.

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from compiletui.profiling.capture.check.judge import Judge
+from compiletui.profiling.capture.check.judge import GROSS_ERROR, Judge
 from compiletui.profiling.capture.check.observer import Observation, Observer
 from compiletui.profiling.capture.check.rounding import SensitivityTest, has_suspects, trials
 from compiletui.profiling.capture.check.sketch import Sketch
@@ -37,7 +37,6 @@ _LARGE = 64
 """So many elements do not agree by chance."""
 _CONVINCING = 100
 """Outputs this many times nearer to eager's than another seed's are came from the same draws."""
-_REDRAWN_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,7 @@ class RandomStepTest:
             row.key: replace(row, reason=reason)
             for row in judge.rows()
             if row.outcome is TensorOutcome.FAILED and row.role.is_gradient
-            if row.error is None or row.error > _REDRAWN_ERROR
+            if row.error is None or row.error > GROSS_ERROR
         }
 
     def _builds(self, observer: Observer) -> Iterator[tuple[str, list[nn.Module]]]:

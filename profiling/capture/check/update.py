@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from compiletui.profiling.capture.check.judge import MARGIN, tolerance
+from compiletui.profiling.capture.check.judge import GROSS_ERROR, MARGIN, tolerance
 from compiletui.profiling.capture.model.state import random_state_kept
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.records.measurements import (
@@ -23,7 +23,6 @@ from compiletui.profiling.records.measurements import (
 
 _MOST_WEIGHTS = 8
 _MOST_ELEMENTS = 2**24
-_UPDATE_TOLERANCE = 0.05
 _MOMENT_TOLERANCE = 1e-3
 """A kernel that computes 1 - beta in float32 is off by far more than one rounding error."""
 
@@ -97,7 +96,7 @@ def _row(key: TensorKey, before: Tensor, expected: Tensor, got: Tensor) -> Tenso
     if key.role is TensorRole.UPDATE:
         rounding = torch.finfo(expected.dtype).eps * scale
         scale = max(float((expected.double() - before.double()).norm()), rounding)
-        allowed = _UPDATE_TOLERANCE * scale + rounding
+        allowed = GROSS_ERROR * scale + rounding
     error, limit = (distance / scale, allowed / scale) if scale else (None, None)
     if distance <= allowed:
         return TensorCheck.of(key, TensorOutcome.PASSED, error or 0.0, limit)

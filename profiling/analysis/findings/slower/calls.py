@@ -11,6 +11,7 @@ from compiletui.profiling.analysis.attribution.model import Attribution, Unit, U
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import arguments
 from compiletui.profiling.analysis.findings.slower.common import (
+    GPU_NOISE,
     costliest_kernel,
     in_layers,
     is_slower,
@@ -26,9 +27,6 @@ from compiletui.profiling.backends import ScopeName
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import Phase, SourceLocation
 from compiletui.profiling.trace.model import NONE
-
-_UNEXPLAINED = 1.1
-"""With the same arguments and kernel, a smaller ratio than this may be the GPU's clock."""
 
 
 @dataclass
@@ -63,7 +61,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
         difference = _difference(matching, calls.pairs)
         cause = _describe(difference)
         is_steady = on_gpu and not comparison.kernels_disturbed
-        if cause is None and not (is_steady and after > _UNEXPLAINED * before):
+        if cause is None and not (is_steady and after > GPU_NOISE * before):
             continue
         module = common_pattern(calls.modules)
         message = (

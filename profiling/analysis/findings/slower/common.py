@@ -4,6 +4,11 @@ from compiletui.profiling.analysis.attribution.model import Attribution, Unit
 from compiletui.profiling.analysis.kernels.totals import by_kernel
 from compiletui.profiling.analysis.matching.by_source import Matching
 
+GPU_NOISE = 1.1
+"""The same kernels differ by up to this ratio between two profiles, as the GPU's clock moves."""
+MOST_OF_A_KIND = 3
+"""How many slower lines, or slower fusions, are reported."""
+
 
 def is_slower(matching: Matching, before: list[Unit], after: list[Unit]) -> bool:
     """Whether at least half of the loss remains when each call counts with its fastest step.

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
+from compiletui.profiling.analysis.findings.slower.common import GPU_NOISE, MOST_OF_A_KIND
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.records.compilation import EventKind
+from compiletui.profiling.speedup import NOISE_FLOOR
 
-_LEAST_SHARE = 0.02
-_MOST_LINES = 3
-_SLOWER_ON_GPU, _SLOWER_ON_CPU = 1.1, 1.5
-"""A line's time repeats to a few percent on a GPU, and only roughly on a CPU."""
+_SLOWER_ON_CPU = 1.5
+"""On a CPU a line's time repeats only roughly."""
 
 
 def slower_line(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
     if not (comparison.across_runs and comparison.by_source) or comparison.kernels_disturbed:
         return
-    ratio = _SLOWER_ON_GPU if comparison.after.trace.on_gpu else _SLOWER_ON_CPU
-    changes = line_changes(comparison)[:_MOST_LINES]
+    ratio = GPU_NOISE if comparison.after.trace.on_gpu else _SLOWER_ON_CPU
+    changes = line_changes(comparison)[:MOST_OF_A_KIND]
     # Beside a large change, one that is ten times smaller is more likely noise than a cause.
     least_us = max(
-        [_LEAST_SHARE * evidence.profile.totals.busy_us, *(each.rise_us / 10 for each in changes)]
+        [NOISE_FLOOR * evidence.profile.totals.busy_us, *(each.rise_us / 10 for each in changes)]
     )
     for change in changes:
         if change.rise_us < least_us or change.after_us < ratio * change.expected_us:

@@ -7,6 +7,8 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.findings.slower.common import (
+    GPU_NOISE,
+    MOST_OF_A_KIND,
     costliest_kernel,
     in_layers,
     is_slower,
@@ -19,8 +21,6 @@ from compiletui.profiling.analysis.matching.groups import Basis, Group
 from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.text import duration
 
-_SLOWER = 1.1
-_MOST_FUSIONS = 3
 _CANDIDATES = {
     Family.CONVOLUTION: "max_autotune_conv_backends",
     Family.MATMUL: "max_autotune_gemm_backends",
@@ -44,7 +44,7 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
         after = sum(matching.micros(group)[1] for group in folded.groups)
         if after - before > least_us and is_slower(matching, folded.units(0), folded.units(1)):
             found.append(_fusion_finding(evidence, folded, before, after))
-    yield from sorted(found, key=lambda finding: -(finding.at_stake_us or 0))[:_MOST_FUSIONS]
+    yield from sorted(found, key=lambda finding: -(finding.at_stake_us or 0))[:MOST_OF_A_KIND]
 
 
 def _can_judge_kernels(comparison: Comparison) -> bool:
@@ -61,7 +61,7 @@ def _fusion_lost(group: Group, matching: Matching) -> bool:
     before, after = matching.micros(group)
     generated = (unit for unit in group.after if unit.site and not unit.site.library)
     generated_us = sum(matching.after.step_us[unit] for unit in generated)
-    return after > _SLOWER * before and generated_us > after / 2
+    return after > GPU_NOISE * before and generated_us > after / 2
 
 
 def _fusion_finding(
@@ -97,7 +97,7 @@ def slower_template(evidence: Evidence) -> Iterator[Finding]:
     for family, option in _CANDIDATES.items():
         chosen = {g: matching.micros(g) for g in matching.groups if _has_template(g, family)}
         lost = {
-            group: (old, new) for group, (old, new) in chosen.items() if new > _SLOWER * old > 0
+            group: (old, new) for group, (old, new) in chosen.items() if new > GPU_NOISE * old > 0
         }
         before, after = (sum(pair[side] for pair in lost.values()) for side in (0, 1))
         if after - before <= NOTICEABLE * sum(matching.after.step_us.values()):
