@@ -62,6 +62,14 @@ class Order:
     """The name of a job to run on the script's step, instead of measuring it."""
     on_layer: bool = False
 
+    @property
+    def cells(self) -> list[str]:
+        """The ids of all the cells that the launch is to fill."""
+        ids = [side.cell for side in self.sides]
+        if self.eager_cell and self.eager_cell not in ids:
+            ids.append(self.eager_cell)
+        return ids
+
 
 @dataclass(frozen=True)
 class FoundStep:

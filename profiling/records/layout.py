@@ -64,10 +64,6 @@ class CellFolder:
         self.log = path / "log.txt"
         self.output_span = RecordFile(path / "output.json", OutputSpan)
         """A recorded cell has this in place of a log: its part of the run's output."""
-        self.time_is_up = path / ".time-is-up"
-        """Creating this file makes the runner end the cell as timed out. Its text says why."""
-        self.paused = path / ".paused"
-        """This file exists while the cell's worker is paused, so that another can be timed."""
 
     def rank(self, number: int) -> "CellFolder":
         """The measurements of one rank of a recorded job. Rank 0's are the cell's own."""

@@ -1,4 +1,4 @@
-"""The messages that a front end sends to its runner. Each comes with one file descriptor."""
+"""What a front end sends to a runner or a supervisor. A `Message` comes with a file descriptor."""
 
 import socket
 import struct
@@ -7,6 +7,34 @@ from dataclasses import dataclass, field
 from compiletui.profiling.records import codec
 
 _LENGTH = struct.Struct("!I")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A tuning's limits, which replace the plan's timeout.
+
+    Only the deadline applies to eager, since without it there is nothing to tune. A cell that is
+    ended after it was timed keeps its result.
+    """
+
+    deadline: float
+    """When the budget runs out, in seconds since the epoch. All cells are cancelled then."""
+    preparing_s: float
+    measuring_s: float
+    patient_preparing_s: float = 0.0
+    """A longer limit, which holds until some compiled cell of the run has worked."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What a supervisor is told besides the plan. It holds for one go, so it is never saved.
+
+    By default, every unfinished cell is measured within the plan's timeout.
+    """
+
+    limits: Limits | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The ids of the unfinished cells that are to end as cancelled instead, with the reason."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +51,7 @@ class Message:
     backends: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     """What a sweep adds to its workers' environment: the secrets that its plan leaves out."""
+    submission: Submission = field(default_factory=Submission)
 
 
 def send(connection: socket.socket, message: Message, descriptor: int) -> None:

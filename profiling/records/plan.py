@@ -105,8 +105,6 @@ class Settings:
     """Whether `as-written` is added beside each cell whose code has compile calls."""
     reuses_profiled_graphs: bool = False
     """Whether to compile as for a profile though none is taken, to find its graphs in the cache."""
-    sides_share_a_launch: bool = True
-    """Whether a command's backends take turns in one process. A tuning gives each a fresh one."""
 
     @property
     def compiles_for_profile(self) -> bool:

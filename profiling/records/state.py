@@ -39,12 +39,26 @@ class GpuMemory:
 
 
 @dataclass(frozen=True)
+class TimeSpent:
+    """How long a cell has worked, apart from waiting for other cells."""
+
+    preparing_s: float = 0.0
+    """Starting, building, compiling and checking."""
+    measuring_s: float = 0.0
+    """Timing, profiling and labelling."""
+
+    @property
+    def total_s(self) -> float:
+        return self.preparing_s + self.measuring_s
+
+
+@dataclass(frozen=True)
 class CellState:
     """A cell's status, error and warnings, rewritten each time it enters a new phase."""
 
     status: Status = Status.QUEUED
     phase: str = ""
-    """While running: building, compiling, checking, waiting, timing, profiling or labelling."""
+    """While running: waiting, or one of the phases that `TimeSpent` names."""
     started: float | None = None
     """This and the two times below are seconds since the epoch."""
     phase_started: float | None = None
@@ -56,6 +70,8 @@ class CellState:
     gpu_memory: GpuMemory | None = None
     failed_with_dynamic_shapes: bool = False
     """Whether compiling failed after Dynamo had turned to dynamic shapes by itself."""
+    spent: TimeSpent | None = None
+    """Known once it has finished, unless it was only measured beside another cell."""
 
     @property
     def cause(self) -> str:

@@ -3,10 +3,10 @@
 `run_job` is the only place where such a job starts. `capture/supervise/job.py` has the other side.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -16,11 +16,12 @@ from typing import TypeVar
 
 from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.folders import cache_folder
-from compiletui.profiling.masking import known
+from compiletui.profiling.masking import known, text
+from compiletui.profiling.output import saved
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder, JobOrder
 from compiletui.profiling.records.scratch import Discarded
-from compiletui.profiling.runs import job_leftovers, kept_commands, links, recording, trust
+from compiletui.profiling.runs import detached, kept_commands, links, recording, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.runner import require_directory
 from compiletui.profiling.scratch import choosing
@@ -64,10 +65,9 @@ def run_job(
     folder.order_file.write(JobOrder(plan, cell.plan, run.environment, str(cache_folder())))
     folder.ask(request)
     launcher = links.launcher_words(kept_commands.launcher_of(run) or "")
-    boot = [plan.python or sys.executable, str(links.BOOT), str(cache_folder())]
     with folder.log.open("ab") as log:
-        process = links.detach(
-            [*launcher, *boot, "job", name, str(folder.path)],
+        process = detached.start(
+            [*launcher, *detached.boot_command(plan.python, "job", name, str(folder.path))],
             cwd=plan.directory,
             env=variables,
             stdin=subprocess.PIPE,
@@ -80,7 +80,7 @@ def run_job(
         for notice in (folder.discarded.read() or Discarded()).notices:
             relay(notice.message)
     finally:
-        job_leftovers.keep_only_the_log(folder)
+        _keep_only_the_log(folder)
     if found is None:
         printed = folder.log.read_text(errors="replace").strip().rpartition("\n")[2]
         cause = printed or f"it exited with code {process.returncode}"
@@ -111,3 +111,15 @@ def _wait(process: "subprocess.Popen[bytes]", folder: JobFolder, relay: Relay) -
             process.wait(_STOP_S)
         except subprocess.TimeoutExpired:
             process.terminate()  # A launcher whose job is still in the queue.
+
+
+def _keep_only_the_log(folder: JobFolder) -> None:
+    """Its other files can hold the user's data. The log is capped and masked, as a cell's is."""
+    with contextlib.suppress(OSError):
+        for path in list(folder.path.iterdir()):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path != folder.log:
+                path.unlink()
+        log = text.masked(saved.read(folder.log))
+        codec.write_atomically(folder.log, log.encode())

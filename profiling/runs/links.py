@@ -6,23 +6,20 @@ import os
 import shlex
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from compiletui.errors import CompiletuiError, InputError, UsageError
-from compiletui.folders import cache_folder
+from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling import nofollow
 from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.output import launcher_log
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.messages import Message
-
-BOOT = Path(__file__).parent.parent / "capture" / "supervise" / "boot.py"
+from compiletui.profiling.runs import detached
 
 
 class ChildLink:
@@ -37,8 +34,8 @@ class ChildLink:
         self._socket, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         with theirs:
-            self._process = detach(
-                [python, str(BOOT), str(cache_folder()), "serve", str(theirs.fileno())],
+            self._process = detached.start(
+                detached.boot_command(python, "serve", str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -58,9 +55,9 @@ class ChildLink:
                 return line
         raise self._died()
 
-    def hand_over(self, folder: RunFolder, lock: BinaryIO, variables: dict[str, str]) -> None:
+    def hand_over(self, sweep: Message, lock: BinaryIO) -> None:
         """Sends the run with its lock, so that it stays locked while torch is still importing."""
-        self._send(Message("sweep", str(folder.path), variables=variables), lock)
+        self._send(sweep, lock)
 
     def close(self) -> None:
         self._socket.close()
@@ -93,8 +90,8 @@ class LauncherLink:
         words = launcher_words(launcher)
         self._launcher, self._relay = launcher, relay
         self._handed_over = False
-        self._process = detach(
-            [*words, python, str(BOOT), str(cache_folder()), "launched"],
+        self._process = detached.start(
+            [*words, *detached.boot_command(python, "launched")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -118,14 +115,15 @@ class LauncherLink:
         cause = printed_lines[0] if printed_lines else "it printed nothing"
         raise CompiletuiError(f"`{self._launcher}` did not start the runner: {cause}")
 
-    def hand_over(self, folder: RunFolder, lock: BinaryIO, variables: dict[str, str]) -> None:
-        self._send(Message("sweep", str(folder.path), variables=variables))
+    def hand_over(self, sweep: Message, lock: BinaryIO) -> None:
+        self._send(sweep)
+        folder = RunFolder(Path(sweep.path))
         # A lock cannot be passed to another machine, so a local process holds it until the job's
         # output ends. It also logs the scheduler's last messages, such as a time limit being hit.
         secrets = {*known.secrets(), *command_line.masked(launcher_words(self._launcher))[1]}
         with nofollow.open_log(folder.log, empty=True) as log:
-            detach(
-                [sys.executable, "-P", "-m", launcher_log.__name__, str(folder.log)],
+            detached.start(
+                detached.module_command(launcher_log.__name__, str(folder.log)),
                 env={**os.environ, launcher_log.SECRETS_VARIABLE: json.dumps(sorted(secrets))},
                 stdin=self._process.stdout,
                 stdout=log,
@@ -154,13 +152,3 @@ def launcher_words(launcher: str) -> list[str]:
         return shlex.split(launcher)
     except ValueError as error:
         raise UsageError(f"--launcher cannot be read as a command: {error}") from None
-
-
-def detach(command: list[str], **streams: Any) -> "subprocess.Popen[bytes]":
-    """Starts a process in its own session, so that it survives a dropped SSH connection."""
-    try:
-        process = subprocess.Popen(command, start_new_session=True, **streams)
-    except OSError as error:
-        raise InputError(f"cannot start {command[0]}: {error.strerror}") from error
-    threading.Thread(target=process.wait, daemon=True).start()
-    return process

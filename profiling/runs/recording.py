@@ -5,8 +5,6 @@ import itertools
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +12,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from compiletui.errors import InputError, UsageError
-from compiletui.folders import cache_folder
 from compiletui.profiling import backends, locking, nofollow
 from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.masking import command_line
-from compiletui.profiling.records import codec
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.plan import (
     FORMAT,
     CellPlan,
@@ -31,8 +28,7 @@ from compiletui.profiling.records.plan import (
     with_cells,
 )
 from compiletui.profiling.records.scratch import Discarded
-from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs import kept_commands, links, planning, protection, store, trust
+from compiletui.profiling.runs import detached, kept_commands, planning, protection, store, trust
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.scratch import escapes
 from compiletui.workloads import files
@@ -148,26 +144,25 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
     invocation = invocation_to_run_again(run)
     names, before = planning.backend_names(backend_texts, Probe()), run.cells()
     with _locked(run) as lock:
+        skipped = run.left_unfinished()
         for cell in before:
             wanted = not names or cell.plan.backend in (EAGER, *names)
             if wanted and not cell.state.status.measured:
-                shutil.rmtree(cell.folder.path, ignore_errors=True)
-            elif cell.state.status is Status.CANCELLED:
-                cell.folder.path.mkdir(parents=True, exist_ok=True)
-                cell.folder.state.write(cell.state)
+                cell.forget()
+                skipped.pop(cell.plan.id, None)
         plan = run.plan
         added = (replace(plan.cells[0], backend=name, named=True) for name in names)
         run.folder.plan.write(replace(plan, cells=with_cells(plan.cells, added)))
         run.folder.cancel.unlink(missing_ok=True)
-        _supervise(run, invocation, lock)
+        _supervise(run, invocation, lock, Submission(skipped=skipped))
     return [cell for cell in run.cells() if cell.plan.backend in names]
 
 
-def submit(run: Run, invocation: Invocation) -> None:
+def submit(run: Run, invocation: Invocation, submission: Submission) -> None:
     """Runs the command for the cells of the run that have not finished."""
     with _locked(run) as lock:
         run.folder.cancel.unlink(missing_ok=True)
-        _supervise(run, invocation, lock)
+        _supervise(run, invocation, lock, submission)
 
 
 def invocation_of(command: Sequence[str], directory: str = "") -> Invocation:
@@ -311,17 +306,19 @@ def _run_to_join(folder: RunFolder, ours: Plan) -> Run:
     return run
 
 
-def _supervise(run: Run, invocation: Invocation, lock: BinaryIO | None = None) -> Run:
+def _supervise(
+    run: Run,
+    invocation: Invocation,
+    lock: BinaryIO | None = None,
+    submission: Submission | None = None,
+) -> Run:
     """Starts the supervisor, which inherits the run's lock and keeps it to the end."""
     with nofollow.open_log(run.folder.log) as log:
-        supervisor = links.detach(
-            [sys.executable, str(links.BOOT), str(cache_folder()), "record", str(run.folder.path)],
-            stdin=subprocess.PIPE,
+        detached.start(
+            detached.boot_command(None, "record", str(run.folder.path)),
+            records=[invocation, submission or Submission()],
             stdout=log,
             stderr=log,
             pass_fds=[lock.fileno()] if lock else [],
         )
-    assert supervisor.stdin is not None
-    with supervisor.stdin as pipe:
-        pipe.write(codec.encode(invocation))
     return run

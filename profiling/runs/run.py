@@ -65,6 +65,10 @@ class Cell:
     def key(self) -> CellKey:
         return self.plan.key
 
+    def forget(self) -> None:
+        """Removes its results, so that it is queued again."""
+        shutil.rmtree(self.folder.path, ignore_errors=True)
+
     def log(self) -> str:
         """What the worker or the recorded command printed, up to about a megabyte."""
         if span := self.folder.output_span.read():
@@ -124,6 +128,12 @@ class Run:
         elif self.live:
             nofollow.touch(self.folder.cancel)
 
+    def left_unfinished(self) -> dict[str, str]:
+        """Once the supervisor has gone: the ids of the cells that it did not end, and why."""
+        cells = [self._cell(plan, live=True) for plan in self.plan.cells]
+        unfinished = [cell.plan.id for cell in cells if not cell.state.status.finished]
+        return dict.fromkeys(unfinished, self._why_stopped())
+
     def _cell(self, plan: CellPlan, live: bool) -> Cell:
         folder = self.folder.cell(plan.id).rank(self.rank)
         try:
@@ -132,8 +142,6 @@ class Run:
             state = CellState(Status.FAILED, error=str(error))
         if not state.status.finished and not live:
             state = replace(state, status=Status.CANCELLED, phase="", error=self._why_stopped())
-        elif state.status is Status.RUNNING and folder.paused.exists():
-            state = replace(state, phase="waiting")
         known = self._finished.get(plan.id)
         if known and known.state == state:
             return known

@@ -15,8 +15,8 @@ from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.checkup import Checkup
 from compiletui.profiling.records.environment import Environment, Probe
+from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.plan import CellPlan, Plan, with_cells
-from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import devices, kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.links import ChildLink, LauncherLink
 from compiletui.profiling.runs.request import Request
@@ -89,9 +89,9 @@ class Runner:
             probe = self.probe(files)
         return replace(planning.make_plan(request, probe), python=self.python), probe
 
-    def submit(self, run: Run) -> None:
+    def submit(self, run: Run, submission: Submission) -> None:
         """Starts the cells of the run's saved plan that have not finished."""
-        with self._lock_and_submit(run):
+        with self._lock_and_submit(run, submission):
             pass
 
     def require_can_continue(self, run: Run) -> None:
@@ -114,10 +114,10 @@ class Runner:
             recording.extend(run)
             return
         self.require_can_continue(run)
-        with self._lock_and_submit(run):
+        with self._lock_and_submit(run, Submission()):
             for cell in run.cells():
                 if not cell.state.status.measured:
-                    shutil.rmtree(cell.folder.path, ignore_errors=True)
+                    cell.forget()
 
     def add(
         self,
@@ -142,15 +142,9 @@ class Runner:
         for cell in beside:
             work = replace(cell.plan, params={**cell.plan.params, **(params or {})}, baseline={})
             wanted += [replace(work, backend=name, named=name != EAGER) for name in (EAGER, *names)]
-        before = run.cells()
-        with self._lock_and_submit(run):
+        with self._lock_and_submit(run, Submission(skipped=run.left_unfinished())):
             plan = run.plan
             run.folder.plan.write(replace(plan, cells=with_cells(plan.cells, wanted)))
-            # Save a dead runner's unfinished cells as cancelled, so that they do not start again.
-            for cell in before:
-                if cell.state.status is Status.CANCELLED:
-                    cell.folder.path.mkdir(parents=True, exist_ok=True)
-                    cell.folder.state.write(cell.state)
         keys = {cell.key for cell in wanted if cell.backend in names}
         return [cell for cell in run.cells() if cell.key in keys]
 
@@ -160,7 +154,7 @@ class Runner:
         run = store.create(plan, out)
         if repeats:
             kept_commands.copy(repeats, run)
-        with self._lock_and_submit(run):
+        with self._lock_and_submit(run, Submission()):
             if probe.environment:
                 run.folder.environment.write(probe.environment)
         return run
@@ -177,7 +171,7 @@ class Runner:
             raise UsageError(f"this run needs the Python at {plan.python or sys.executable}")
 
     @contextmanager
-    def _lock_and_submit(self, run: Run) -> Iterator[None]:
+    def _lock_and_submit(self, run: Run, submission: Submission) -> Iterator[None]:
         """Locks the run while the caller prepares it, then passes it and its lock to the runner.
 
         From then on the run continues even if this process dies.
@@ -190,7 +184,13 @@ class Runner:
                 store.acquire(lock)
                 run.folder.cancel.unlink(missing_ok=True)
                 yield
-                self._link.hand_over(run.folder, lock, kept_commands.variables_of(run))
+                sweep = messages.Message(
+                    "sweep",
+                    str(run.folder.path),
+                    variables=kept_commands.variables_of(run),
+                    submission=submission,
+                )
+                self._link.hand_over(sweep, lock)
         except OSError as error:
             raise InputError(f"cannot write to {run.folder.path}: {error.strerror}") from error
 

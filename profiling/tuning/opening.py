@@ -9,15 +9,15 @@ from compiletui.profiling import locking
 from compiletui.profiling.backends import CATALOGUE, EAGER
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.launch import Invocation
+from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.plan import Plan
-from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning, TuningStage
 from compiletui.profiling.runs import planning, protection, recording, store
 from compiletui.profiling.runs.recording import RecordRequest
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.runner import Runner
-from compiletui.profiling.tuning import bench
 from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest
 from compiletui.profiling.tuning.starting import TunerOrder
 
@@ -35,6 +35,13 @@ class TuningSession:
     tuning: Tuning
     runner: Runner | None = None
     command: Invocation | None = None
+
+    def submit(self, run: Run, submission: Submission) -> None:
+        """Hands the tuning's run, or that of its finalists, to a supervisor."""
+        if self.runner:
+            self.runner.submit(run, submission)
+        elif self.command:
+            recording.submit(run, self.command, submission)
 
 
 def open_session(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSession:
@@ -92,13 +99,9 @@ def _new_or_resumed(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSes
 def _prepare(session: TuningSession) -> None:
     run = session.run
     run.folder.stop_tuning.unlink(missing_ok=True)
-    eager, *others = run.cells()
+    eager = run.cells()[0]
     if eager.state.status is not Status.OK:
-        # The workload may have been mended since.
-        bench.clear(eager)
-    for cell in others:
-        if not cell.state.status.finished:
-            bench.set_aside(run, cell.plan, CellState(Status.CANCELLED, error="the tuner stopped"))
+        eager.forget()  # The workload may have been mended since.
     run.folder.tuning.write(session.tuning)
 
 

@@ -2,7 +2,6 @@
 
 import select
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from compiletui.errors import CompiletuiError, InputError, UsageError
 from compiletui.profiling.records import codec
-from compiletui.profiling.runs import links, protection, recording, store, trust
+from compiletui.profiling.runs import detached, protection, recording, store, trust
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.starting import follow
 from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest
@@ -69,19 +68,11 @@ def _to_resume(name: str) -> Run:
 def _start_tuner(order: TunerOrder) -> Run:
     budget_s = order.request.budget_s or DEFAULT_BUDGET_S
     with tempfile.TemporaryFile() as errors:
-        tuner = links.detach(
-            # -P keeps files in the user's folder from shadowing the modules that we import.
-            [sys.executable, "-P", "-m", "compiletui.profiling.tuning.tuner"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        )
-        assert tuner.stdin is not None
+        command = detached.module_command("compiletui.profiling.tuning.tuner")
+        tuner = detached.start(command, records=[order], stdout=subprocess.PIPE, stderr=errors)
         assert tuner.stdout is not None
-        with tuner.stdin, tuner.stdout:
+        with tuner.stdout:
             try:
-                tuner.stdin.write(codec.encode(order))
-                tuner.stdin.flush()
                 if not select.select([tuner.stdout], [], [], budget_s)[0]:
                     raise UsageError(
                         f"the budget of {budget_s:g} s ran out while torch and the workload were "

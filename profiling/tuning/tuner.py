@@ -15,12 +15,12 @@ from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.records import codec
+from compiletui.profiling.records.messages import Limits, Submission
 from compiletui.profiling.records.plan import with_cells
-from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
-from compiletui.profiling.tuning import bench, evidence, opening
-from compiletui.profiling.tuning.bench import Bench, TimeSpent
+from compiletui.profiling.tuning import evidence, opening
 from compiletui.profiling.tuning.evidence import Diagnosis
 from compiletui.profiling.tuning.search import schedule
 from compiletui.profiling.tuning.search.facts import Result, TuningSubject
@@ -28,6 +28,7 @@ from compiletui.profiling.tuning.search.schedule import End, Final, Wave
 from compiletui.profiling.tuning.standings import Standings, candidate_of
 from compiletui.profiling.tuning.starting import TunerAnswer, TunerOrder
 
+_POLL_S = 0.05
 _ENDING_S = 3.0
 _MOST_ENDING_SHARE = 0.2
 """The part of the budget that is kept for ending the cells in flight and printing the answer."""
@@ -43,7 +44,7 @@ class Tuner:
 
     def __init__(self, session: opening.TuningSession) -> None:
         self._run, self._tuning = session.run, session.tuning
-        self._bench = Bench(session.runner, session.command, self._reason_to_stop)
+        self._session = session
         budget_s = self._tuning.budget_s
         ending_s = min(_ENDING_S, _MOST_ENDING_SHARE * budget_s)
         self._deadline = self._tuning.started + budget_s - ending_s
@@ -63,13 +64,13 @@ class Tuner:
         self._save(replace(self._tuning, stage=stage, error=error, finished=time.time()))
 
     def _search(self) -> TuningStage:
-        while not self._reason_to_stop():
+        while not self._must_stop():
             subject, results = self._knowledge()
             left_s = self._deadline - time.time()
             match action := schedule.next_action(subject, results, left_s, self._tuning.budget_s):
-                case Wave() if not self._reason_to_stop():
+                case Wave() if not self._must_stop():
                     self._measure(action, results)
-                case Final() if not self._reason_to_stop():
+                case Final() if not self._must_stop():
                     self._time_again(action, subject, results)
                 case End(is_complete):
                     return TuningStage.COMPLETE if is_complete else TuningStage.OUT_OF_TIME
@@ -93,7 +94,7 @@ class Tuner:
         if cell not in self._diagnoses and cell.state.status is Status.OK:
             self._diagnoses[cell] = Diagnosis()
             try:
-                if not self._reason_to_stop():
+                if not self._must_stop():
                     self._diagnoses[cell] = evidence.diagnose(profiles, cell, subject)
             except Exception:
                 # Findings only guide the search, which can go on without those of one cell.
@@ -104,19 +105,15 @@ class Tuner:
         run, plan = self._run, self._run.plan
         wanted = [proposal.candidate.as_cell(plan.cells[0]) for proposal in wave.proposals]
         keys = {cell.key for cell in wanted}
+        # An earlier tuner may have been killed with cells in flight.
+        skipped = dict.fromkeys(run.left_unfinished(), "the tuner stopped")
         for cell in run.cells():
             if cell.key in keys:
-                bench.clear(cell)
+                cell.forget()
+                skipped.pop(cell.plan.id, None)
         # The code's own compile calls join once, beside the baseline.
         is_baseline = wanted[0].key == plan.cells[0].key
-        # The tuner's own limits end a cell, and not the runner's.
-        timeout_s = max(plan.settings.timeout_s, self._tuning.budget_s)
-        settings = replace(
-            plan.settings,
-            as_written_joins=is_baseline,
-            timeout_s=timeout_s,
-            sides_share_a_launch=False,
-        )
+        settings = replace(plan.settings, as_written_joins=is_baseline)
         plan = replace(plan, cells=with_cells(plan.cells, wanted), settings=settings)
         ids = {candidate_of(cell): cell.id for cell in plan.cells}
         self._save(replace(self._tuning, stage=TuningStage.SEARCHING))
@@ -125,12 +122,14 @@ class Tuner:
             self._note(Trial(ids[proposal.candidate], proposal.why, parent))
         run.folder.plan.write(plan)
         eager_s = results[0].measuring_s if results else 0.0
-        limit = TimeSpent(wave.limit_s, max(wave.limit_s, _SLOWEST_MEASURING * eager_s))
-        spent = self._bench.measure(run, limit, wave.patient_limit_s)
+        measuring_s = max(wave.limit_s, _SLOWEST_MEASURING * eager_s)
+        limits = Limits(self._deadline, wave.limit_s, measuring_s, wave.patient_limit_s)
+        self._submit_and_wait(run, Submission(limits, skipped))
         for entry in Standings(run).entries:
-            if each := spent.get(entry.trial.cell):
-                trial = replace(entry.trial, preparing_s=each.preparing_s)
-                self._note(replace(trial, measuring_s=each.measuring_s))
+            spent = entry.cell.state.spent
+            if spent:
+                trial = replace(entry.trial, preparing_s=spent.preparing_s)
+                self._note(replace(trial, measuring_s=spent.measuring_s))
 
     def _time_again(self, final: Final, subject: TuningSubject, results: list[Result]) -> None:
         """The finalists get a run of their own, since a run holds each cell only once."""
@@ -141,7 +140,6 @@ class Tuner:
             plan.settings,
             jobs=jobs,
             profile=False,
-            sides_share_a_launch=False,
             timing_s=_FINAL_SAMPLING * plan.settings.timing_s,
             as_written_joins=False,
             # With a number of steps, a finalist compiles from nothing, as the user's job would.
@@ -151,14 +149,23 @@ class Tuner:
         # A recording always begins with its eager cell.
         eager = plan.cells[:1] if plan.script else ()
         folder.plan.write(replace(plan, cells=(*eager, *finalists), settings=settings))
-        again = Run(folder.path)
-        for cell in eager:
-            bench.set_aside(again, cell, CellState(Status.CANCELLED, error="it is no finalist"))
+        skipped = {cell.id: "skipped: only finalists are timed again" for cell in eager}
         finals = self._tuning.finals + 1
         self._save(replace(self._tuning, finals=finals, stage=TuningStage.CONFIRMING))
         before = [r.preparing_s + r.measuring_s for r in results if r.candidate in final.candidates]
         limit_s = max(_SLOWEST_MEASURING * max(before), self._tuning.budget_s / 2)
-        self._bench.measure(again, TimeSpent(limit_s, limit_s))
+        limits = Limits(self._deadline, limit_s, limit_s)
+        self._submit_and_wait(Run(folder.path), Submission(limits, skipped))
+
+    def _submit_and_wait(self, run: Run, submission: Submission) -> None:
+        self._session.submit(run, submission)
+        while run.folder.is_locked():
+            if self._is_asked_to_stop():
+                nofollow.touch(run.folder.cancel)
+            time.sleep(_POLL_S)
+        reasons = list(run.left_unfinished().values())
+        if reasons:
+            raise CompiletuiError(reasons[0])  # The supervisor has died.
 
     def _note(self, trial: Trial) -> None:
         trials = {each.cell: each for each in self._tuning.trials} | {trial.cell: trial}
@@ -172,10 +179,8 @@ class Tuner:
     def _is_asked_to_stop(self) -> bool:
         return self._run.folder.stop_tuning.exists()
 
-    def _reason_to_stop(self) -> str | None:
-        if self._is_asked_to_stop():
-            return "the tuning was stopped"
-        return "the budget ran out" if time.time() >= self._deadline else None
+    def _must_stop(self) -> bool:
+        return self._is_asked_to_stop() or time.time() >= self._deadline
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Which cells run together, and how soon each one's answer is known."""
 
+import functools
 import os
 import signal
 import socket
@@ -15,9 +16,11 @@ from compiletui.profiling.capture.process.assignment import Progress
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode
 from compiletui.profiling.capture.supervise import worker
 from compiletui.profiling.capture.supervise.admission import CellQueue
-from compiletui.profiling.capture.supervise.scheduler import Sweep
+from compiletui.profiling.capture.supervise.supervisor import Supervisor
+from compiletui.profiling.capture.supervise.worker_launcher import WorkerLauncher
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings
 from compiletui.profiling.records.state import GpuMemory, Status
 from compiletui.profiling.runs.run import Run
@@ -121,13 +124,12 @@ def test_a_cell_that_its_neighbours_leave_no_memory_never_shows_as_failed(sweep,
         tmp_path / "m.py",
         """
         import pathlib
-        from compiletui.profiling.records import layout
-        HERE, write = pathlib.Path(__file__).parent, layout.RecordFile.write
-        def spy(self, record):
-            if hasattr(record, "status"):
-                print(record.status, file=(HERE / "statuses").open("a", buffering=1))
-            write(self, record)
-        layout.RecordFile.write = spy
+        from compiletui.profiling.capture.process.assignment import Progress
+        HERE, report = pathlib.Path(__file__).parent, Progress._report
+        def spy(self, state):
+            print(state.status, file=(HERE / "statuses").open("a", buffering=1))
+            report(self, state)
+        Progress._report = spy
         def workload(copy=0):
             if copy and not (HERE / "tried").exists():
                 (HERE / "tried").touch()
@@ -205,8 +207,7 @@ def pretended_run(cache, name, at_once, monkeypatch):
 
     def pretend(assignment):
         cell = folder.cell(assignment.cell.id)
-        cell.path.mkdir(parents=True)
-        progress = Progress(cell, socket.socket(fileno=assignment.connection))
+        progress = Progress(socket.socket(fileno=assignment.connection))
         progress.enter("building", LockMode.SHARED)
         (card / assignment.cell.id).touch()
         (cell.path / "seen").write_text(str(len(list(card.iterdir()))))
@@ -219,7 +220,8 @@ def pretended_run(cache, name, at_once, monkeypatch):
         progress.finish(Status.OK, None)
 
     monkeypatch.setattr(worker, "main", pretend)
-    os.waitpid(processes.fork(lambda: Sweep(folder, cache, held=[]).run()), 0)
+    launcher = functools.partial(WorkerLauncher, [])
+    os.waitpid(processes.fork(lambda: Supervisor(folder, cache, Submission()).run(launcher)), 0)
     return Run(folder.path).cells()
 
 

@@ -1,4 +1,4 @@
-"""What the scheduler gives a worker, and how the worker reports back."""
+"""What the supervisor gives a worker, and how the worker reports back."""
 
 import contextlib
 import socket
@@ -10,7 +10,8 @@ from dataclasses import astuple, dataclass, replace
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.process import locks
 from compiletui.profiling.capture.process.locks import LockMode
-from compiletui.profiling.records.layout import CellFolder
+from compiletui.profiling.masking import free_text
+from compiletui.profiling.records import codec
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan, Settings
 from compiletui.profiling.records.state import CellState, GpuMemory, Status
@@ -34,7 +35,7 @@ class Assignment:
     settings: Settings
     cache: str
     scratch: str
-    """A folder that the scheduler removes when the worker has ended."""
+    """A folder that the supervisor removes when the worker has ended."""
     connection: int
     compile_threads: int
     compiles_alone: bool
@@ -51,21 +52,21 @@ def optional(code: str, warn: Callable[[Notice], None]) -> Iterator[None]:
 
 
 class Progress:
-    """Keeps the cell's state file up to date, and takes the lock that each phase needs."""
+    """Tells the supervisor the cell's state, and takes the lock that each phase needs."""
 
-    def __init__(self, folder: CellFolder, connection: socket.socket) -> None:
-        self._folder, self._connection = folder, connection
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
         self._mode: LockMode | None = None
         self.state = CellState(Status.RUNNING, started=time.time())
 
     def enter(self, phase: str, mode: LockMode) -> bool:
         """True if other workers have just been paused for this phase."""
         answer = locks.GRANTED
-        # Between two shared phases, the scheduler gets a chance to act on the memory in the state.
+        # Between two shared phases, the supervisor gets a chance to act on the memory in the state.
         if mode is not self._mode or mode is LockMode.SHARED:
-            self._write(replace(self.state, phase="waiting", phase_started=time.time()))
+            self._report(replace(self.state, phase="waiting", phase_started=time.time()))
             answer, self._mode = locks.ask(self._connection, mode.value), mode
-        self._write(replace(self.state, phase=phase, phase_started=time.time()))
+        self._report(replace(self.state, phase=phase, phase_started=time.time()))
         return answer == locks.GRANTED_BY_PAUSING
 
     def before_compiling(self) -> None:
@@ -99,10 +100,10 @@ class Progress:
 
     def finish(self, status: Status, error: str | None, out_of_memory: bool = False) -> None:
         state = replace(self.state, status=status, error=error, out_of_memory=out_of_memory)
-        self._write(replace(state, phase="", phase_started=None, finished=time.time()))
+        self._report(replace(state, phase="", phase_started=None, finished=time.time()))
 
-    def _write(self, state: CellState) -> None:
+    def _report(self, state: CellState) -> None:
         if state.phase and state.phase != "waiting":
             print(f"[{time.time() - (state.started or 0):6.1f} s] {state.phase}")
         self.state = state
-        self._folder.state.write(state)
+        locks.tell(self._connection, codec.encode(free_text.masked(state)))

@@ -1,8 +1,8 @@
 """Sharing the machine between workers.
 
 Workers compile side by side, but each needs the machine to itself while it measures. A worker asks
-the scheduler for a lock over a socket, which also releases the lock that it held, and waits for
-one byte in answer.
+the supervisor for a lock over a socket, which also releases the lock that it held, and waits for
+one byte in answer. Each line that it sends is such a request, or else its cell's state.
 """
 
 import contextlib
@@ -36,11 +36,16 @@ SHORT_OF_MEMORY = b"m"
 """A worker that was alone is told to go on. Any other is ended, and its cell is run again alone."""
 
 
-def ask(connection: socket.socket, request: bytes) -> bytes:
-    """Waits for the scheduler's answer."""
-    answer = b""
+def tell(connection: socket.socket, line: bytes) -> None:
     with contextlib.suppress(ConnectionError):
-        connection.sendall(request)
+        connection.sendall(line)
+
+
+def ask(connection: socket.socket, request: bytes) -> bytes:
+    """Waits for the supervisor's answer."""
+    answer = b""
+    tell(connection, request + b"\n")
+    with contextlib.suppress(ConnectionError):
         answer = connection.recv(1)
     if not answer:
         # The runner has gone. That is no fault of the cell, which stays unfinished.
@@ -59,7 +64,7 @@ def device_lock(cache: Path, device: str) -> Path | None:
 
 
 class DeviceLock:
-    """File locks that extend the scheduler's lock to this user's other runs on the same GPU."""
+    """File locks that extend the supervisor's lock to this user's other runs on the same GPU."""
 
     def __init__(self, path: Path | None) -> None:
         paths = [path.with_name(f"{path.name}.{part}") for part in ("next", "now")] if path else []

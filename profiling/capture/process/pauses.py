@@ -1,6 +1,6 @@
 """Pausing a worker while another is timed, and the worker's clock, which leaves those pauses out.
 
-The scheduler stops the worker's whole process tree, compilers included. Before it lets the tree
+The supervisor stops the worker's whole process tree, compilers included. Before it lets the tree
 go on, it writes the total length of the pauses to a file in the worker's scratch folder.
 """
 
@@ -17,14 +17,12 @@ _descriptor: int | None = None
 
 
 class Pauser:
-    """The scheduler's side: it stops and continues one worker."""
+    """The supervisor's side: it stops and continues one worker."""
 
-    def __init__(self, child: ChildProcess, scratch: Path, marker: Path) -> None:
-        """`marker` exists during a pause, and tells the front ends that the cell is waiting."""
-        self._child, self._file, self._marker = child, scratch / _FILE, marker
+    def __init__(self, child: ChildProcess, scratch: Path) -> None:
+        self._child, self._file = child, scratch / _FILE
         self._since_ns: int | None = None
         self._total_ns = 0
-        self.clear()
 
     @property
     def is_paused(self) -> bool:
@@ -34,8 +32,6 @@ class Pauser:
         if self._since_ns is not None:
             return
         self._child.pause()
-        with contextlib.suppress(OSError):
-            self._marker.touch()
         self._since_ns = time.monotonic_ns()
 
     def resume(self) -> None:
@@ -45,12 +41,7 @@ class Pauser:
         with contextlib.suppress(OSError):
             self._file.write_bytes(self._total_ns.to_bytes(_BYTES))
         self._child.resume()
-        self.clear()
-
-    def clear(self) -> None:
         self._since_ns = None
-        with contextlib.suppress(OSError):
-            self._marker.unlink()
 
 
 def follow(scratch: Path) -> None:

@@ -40,9 +40,9 @@ def main() -> None:
     cache, role, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
     if role == "record":
         _load_package()
-        from compiletui.profiling.capture.supervise.command import supervisor
+        from compiletui.profiling.capture.supervise.command import launcher
 
-        return supervisor.main(cache, arguments[0])
+        return launcher.main(cache, arguments[0])
     # Our cache may be on a network file system, where thousands of small files are slow.
     local_scratch = Path(os.environ.get("TMPDIR") or "/tmp")
     _load_package()

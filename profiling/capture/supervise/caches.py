@@ -22,7 +22,9 @@ class CacheUse:
     cache: Path
     damaged: bool = False
 
-    def repair(self) -> None:
+    def repair_if_damaged(self) -> None:
+        if not self.damaged:
+            return
         # Unlike `rglob`, `os.walk` passes over a folder that another run removes meanwhile.
         built = (
             Path(parent, name)
@@ -44,14 +46,14 @@ def in_use(cache: Path) -> Iterator[CacheUse]:
     markers.mkdir(parents=True, exist_ok=True)
     use = CacheUse(cache)
     if stale := [marker for marker in markers.iterdir() if not _is_running(marker.name)]:
-        use.repair()
+        use.damaged = True
+        use.repair_if_damaged()
         for marker in stale:
             marker.unlink(missing_ok=True)
     own = markers / str(os.getpid())
     own.touch()
     yield use
-    if use.damaged:
-        use.repair()
+    use.repair_if_damaged()
     own.unlink(missing_ok=True)
 
 

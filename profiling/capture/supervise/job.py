@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,15 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import locking
 from compiletui.profiling.capture.process import process_tree, processes
-from compiletui.profiling.capture.supervise.command import causes, launch
-from compiletui.profiling.capture.supervise.command.command import RunningCommand
+from compiletui.profiling.capture.supervise.command import causes
+from compiletui.profiling.capture.supervise.command.launch import Launch
+from compiletui.profiling.capture.supervise.deadlines import Deadlines
 from compiletui.profiling.capture.tasks import table
 from compiletui.profiling.masking import known
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder
 from compiletui.profiling.records.launch import LaunchFolder, Order, OrderedSide
 from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.state import TimeSpent
 
 
 def main(name: str, path: str) -> None:
@@ -71,23 +74,24 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     assert order.plan.script is not None
     folder = LaunchFolder.of(RunFolder(job.path), 0)
     shutil.rmtree(folder.path, ignore_errors=True)  # An earlier job of this folder made it.
-    folder.path.mkdir(parents=True)
-    cell, timeout_s = order.cell, order.plan.settings.timeout_s
+    cell = order.cell
     side = OrderedSide(cell.id, cell.backend, cell.changed_params)
     measuring = Order((side,), None, order.cache, order.plan.script.step_at)
-    on_layer, stop = job.invocation.layer is not None, processes.StopRequest()
-    folder.order.write(replace(measuring, job=name, on_layer=on_layer))
+    as_job = replace(measuring, job=name, on_layer=job.invocation.layer is not None)
+    deadlines = Deadlines(folder.run, order.plan.settings.timeout_s)
     job.say("running the script up to its step")
     with locking.open_lock(folder.run.lock) as lock:
         # The script's processes end themselves once nobody holds this lock.
         locking.lock(lock)
-        hidden, cache = {COMMAND_VARIABLE: ""}, Path(order.cache)
-        with RunningCommand(job.invocation, folder, hidden, job.log, cache) as command:
-            result = launch.watch(command, folder, timeout_s, lambda: stop.received, lambda _: None)
-            folder.ended.touch()
-    result.output_tail, result.discarded = command.output_tail, command.discarded
+        with Launch(job.invocation, folder, as_job, job.log, {COMMAND_VARIABLE: ""}) as launch:
+            began = time.monotonic()
+            while not launch.is_over:
+                launch.watch()
+                spent = TimeSpent(preparing_s=time.monotonic() - began)
+                interruption = deadlines.stop() or deadlines.timeout(cell, spent)
+                if interruption:
+                    launch.interrupt(interruption)
+            result = launch.end()
     job.discarded.write(result.discarded)
     if not job.has_ended:
-        raise CompiletuiError(
-            causes.failure(result) or causes.interruption(result, folder, timeout_s)
-        )
+        raise CompiletuiError(causes.failure(result) or causes.interruption(result, folder))

@@ -20,7 +20,8 @@ from compiletui.profiling.capture.process import exits, processes
 from compiletui.profiling.capture.process.assignment import Assignment
 from compiletui.profiling.capture.process.child import ChildProcess
 from compiletui.profiling.capture.supervise import caches, probe, worker
-from compiletui.profiling.capture.supervise.scheduler import Sweep
+from compiletui.profiling.capture.supervise.supervisor import Supervisor
+from compiletui.profiling.capture.supervise.worker_launcher import WorkerLauncher
 from compiletui.profiling.records import codec, messages
 from compiletui.profiling.records.layout import RunFolder
 
@@ -92,4 +93,5 @@ def _handle(
         folder = RunFolder(Path(message.path))
         processes.print_to(folder.log)
         os.environ.update(message.variables)
-        Sweep(folder, cache, held=[descriptor]).run()
+        launcher = functools.partial(WorkerLauncher, [descriptor])
+        Supervisor(folder, cache, message.submission).run(launcher)

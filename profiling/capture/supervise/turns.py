@@ -5,6 +5,8 @@ the others are paused until it has been timed and profiled.
 """
 
 import contextlib
+import io
+import shutil
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,49 +16,66 @@ from compiletui.profiling.capture.process import locks
 from compiletui.profiling.capture.process.child import ChildProcess
 from compiletui.profiling.capture.process.locks import DeviceLock, LockMode
 from compiletui.profiling.capture.process.pauses import Pauser
+from compiletui.profiling.records import codec
 from compiletui.profiling.records.plan import CellPlan
-
-_LONGEST_MESSAGE = 1024
+from compiletui.profiling.records.state import CellState
 
 
 @dataclass(eq=False)
 class WorkerProcess:
-    """The scheduler's view of a running worker."""
+    """The supervisor's view of a running worker."""
 
     cell: CellPlan
     child: ChildProcess
     connection: socket.socket
     scratch: Path
     pauser: Pauser
+    state: CellState
+    """As the worker last reported it."""
     wants: LockMode | None = None
     holds: LockMode | None = None
     had_company: bool = False
     is_short_of_memory: bool = False
-    spent_s: float = 0.0
+    exit_code: int | None = None
     hung_up: bool = False
-    final_message: str = ""
-
-    @property
-    def is_working(self) -> bool:
-        return self.wants is None and not self.pauser.is_paused
+    _unread: bytes = b""
 
     def receive(self) -> None:
-        """Reads a request, or the error message of a worker that is ending."""
-        message = b""
-        try:
-            message = self.connection.recv(_LONGEST_MESSAGE, socket.MSG_DONTWAIT)
-            if message != locks.SHORT_OF_MEMORY:
-                self.wants, self.holds = LockMode(message), None
-            elif self.had_company:
-                self.is_short_of_memory = True
-            else:
-                self.connection.sendall(locks.GRANTED)
-        except (ValueError, OSError):
-            self.hung_up = True
-            self.final_message += message.decode(errors="replace")
+        """Reads all that the worker has sent, without waiting."""
+        while not self.hung_up:
+            try:
+                received = self.connection.recv(io.DEFAULT_BUFFER_SIZE, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                break
+            except OSError:
+                received = b""
+            self._unread += received
+            self.hung_up = not received
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            self._understand(line)
+
+    def kill(self) -> None:
+        self.child.kill()
+        self.receive()
+        self.connection.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def grant(self, answer: bytes = locks.GRANTED) -> None:
         self.wants, self.holds = None, self.wants
+        self._answer(answer)
+
+    def _understand(self, line: bytes) -> None:
+        if line.startswith(b"{"):
+            self.state = codec.decode(CellState, line)
+        elif line != locks.SHORT_OF_MEMORY:
+            self.wants, self.holds = LockMode(line), None
+        elif self.had_company:
+            self.is_short_of_memory = True
+        else:
+            self._answer(locks.GRANTED)
+
+    def _answer(self, answer: bytes) -> None:
         with contextlib.suppress(OSError):
             self.connection.sendall(answer)
 

@@ -1,4 +1,4 @@
-"""One cell's process: it sets itself up, measures the cell, and records how that ended."""
+"""One cell's process: it sets itself up, measures the cell, and reports how that ended."""
 
 import faulthandler
 import os
@@ -29,20 +29,11 @@ _FAILED_WHILE = {"building": "the workload failed", "compiling": "compiling fail
 def main(assignment: Assignment, fresh: bool = False) -> None:
     """`fresh` says that this interpreter was started for the cell, and not forked."""
     connection = socket.socket(fileno=assignment.connection)
-    try:
-        _work(assignment, connection, fresh)
-    except OSError as error:
-        # The state file is the usual way to say what went wrong, and it is what failed.
-        connection.sendall(f"could not write its results: {error.strerror}".encode())
-
-
-def _work(assignment: Assignment, connection: socket.socket, fresh: bool) -> None:
     folder = RunFolder(Path(assignment.run)).cell(assignment.cell.id)
-    folder.path.mkdir(parents=True, exist_ok=True)
     processes.print_to_descriptor(1)  # A fresh interpreter would not print line by line.
     processes.name_worker()
     faulthandler.enable()
-    progress = Progress(folder, connection)
+    progress = Progress(connection)
     scratch = Path(assignment.scratch)
     pauses.follow(scratch)
     inductor.time_compiles_with(pauses.working_ns)

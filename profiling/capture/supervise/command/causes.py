@@ -44,15 +44,13 @@ def _cause_in_the_script(result: LaunchResult) -> str | None:
     return None
 
 
-def interruption(result: LaunchResult, launch: LaunchFolder, timeout_s: float) -> str:
+def interruption(result: LaunchResult, launch: LaunchFolder) -> str:
     """Why a launch in which nothing failed ended before it had measured everything."""
     if result.ending is Ending.UNWATCHED:
         problem = launch.problem.read_text().splitlines()[0] if launch.problem.exists() else None
         return f"the script could not be watched: {problem or _NOT_ENTERED}"
-    if result.ending is Ending.CANCELLED:
-        return f"cancelled, {_progress(result, launch)}{_position(result)}"
-    if result.ending is Ending.TIMEOUT:
-        return f"no result after {timeout_s:g} s, {_progress(result, launch)}{_position(result)}"
+    if result.interruption:
+        return f"{result.interruption.cause}, {_progress(result, launch)}{_position(result)}"
     if ranks := result.ranks:
         return _too_soon(min(rank.steps for rank in ranks))
     if steps := max((report.steps for report in result.reports), default=0):

@@ -1,20 +1,21 @@
 """What a launch has shown about each cell, and which cell is to blame if it was cut short."""
 
+from dataclasses import replace
+
 from compiletui.profiling.backends import EAGER
+from compiletui.profiling.capture.supervise.cells import RunCells
 from compiletui.profiling.capture.supervise.command import causes
-from compiletui.profiling.capture.supervise.command.cells import RecordedCells
 from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
 from compiletui.profiling.records.launch import LaunchFolder
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 
-_STATUS = {Ending.TIMEOUT: Status.TIMEOUT, Ending.CANCELLED: Status.CANCELLED}
 _EAGER_WARNINGS = {"own-profiler", "no-profile", "no-labels", "gpu-shared", "throttled"}
 """The warnings of a backend's turn that concern eager too, which was measured beside it."""
 
 
-def note_finished(cells: RecordedCells, result: LaunchResult) -> None:
+def note_finished(cells: RunCells, result: LaunchResult) -> None:
     """Ends the cells that every rank is done with, while the launch may still be going."""
     for side in result.finished:
         cell, warnings = cells.with_id(side.cell), result.warnings_of(side.cell)
@@ -25,7 +26,7 @@ def note_finished(cells: RecordedCells, result: LaunchResult) -> None:
 
 
 def conclude(
-    cells: RecordedCells, running: CellPlan, result: LaunchResult, launch: LaunchFolder
+    cells: RunCells, running: CellPlan, result: LaunchResult, launch: LaunchFolder
 ) -> bool:
     """Ends the cell whose turn it was, and every other whose fate the launch has shown.
 
@@ -35,7 +36,7 @@ def conclude(
     if result.all_ranks_done:
         return False
     ranks = result.ranks
-    status, error = _outcome(result, launch, cells.plan.settings.timeout_s)
+    status, error = _outcome(result, launch)
     ended_early = result.ending is Ending.EXITED and not causes.failure(result)
     has_ended = cells.state(running).status.finished
     is_late = has_ended or not all(rank.is_fresh for rank in ranks)
@@ -54,24 +55,35 @@ def conclude(
     if not cells.state(running).status.finished or running.backend == EAGER:
         cells.finish(running, status, error, warnings, out_of_memory)
     if running.backend == EAGER:
-        cells.clear_backends_of(error)
+        _clear_the_backends(cells, error)
     if ended_early or not _may_be_the_backend(status, result):
         cells.finish_the_rest(status, error)
     return False
 
 
-def _finish_eager(cells: RecordedCells, warnings: list[Notice]) -> None:
-    if not cells.state(cells.eager).status.finished:
+def _finish_eager(cells: RunCells, warnings: list[Notice]) -> None:
+    eager = cells.plan.cells[0]
+    if not cells.state(eager).status.finished:
         shared = [notice for notice in warnings if notice.code in _EAGER_WARNINGS]
-        cells.finish(cells.eager, Status.OK, warnings=shared)
+        cells.finish(eager, Status.OK, warnings=shared)
 
 
-def _outcome(result: LaunchResult, launch: LaunchFolder, timeout_s: float) -> tuple[Status, str]:
+def _clear_the_backends(cells: RunCells, error: str) -> None:
+    """Eager alone has failed with `error`, so the same error elsewhere is not the backend's."""
+    cause = error.partition("the script failed: ")[2]
+    eagers_error = cells.state(cells.plan.cells[0]).error
+    for cell in cells.plan.cells:
+        state = cells.state(cell)
+        if cause and (state.error or "").endswith(cause):
+            cells.update(cell, replace(state, error=eagers_error))
+
+
+def _outcome(result: LaunchResult, launch: LaunchFolder) -> tuple[Status, str]:
     if failure := causes.failure(result):
         unavailable = any(rank.status is Status.UNAVAILABLE for rank in result.ranks)
         return Status.UNAVAILABLE if unavailable else Status.FAILED, failure
-    why = causes.interruption(result, launch, timeout_s)
-    return _STATUS.get(result.ending, Status.FAILED), why
+    status = result.interruption.status if result.interruption else Status.FAILED
+    return status, causes.interruption(result, launch)
 
 
 def _may_be_the_backend(status: Status, result: LaunchResult) -> bool:
