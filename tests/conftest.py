@@ -11,6 +11,7 @@ import pytest
 from compiletui.cli.app import main
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
+from tests.brief import shorten_timing
 from tests.support import SITE, until
 
 pytest_plugins = ["tests.trace.fixtures", "tests.warm.fixtures"]
@@ -51,6 +52,13 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("COMPILETUI_HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch, request):
+    """The tests on a GPU judge real times, so they keep the whole budget."""
+    if not request.node.get_closest_marker("gpu"):
+        shorten_timing(monkeypatch.setattr)
 
 
 @pytest.fixture

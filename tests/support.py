@@ -1,3 +1,4 @@
+import sys
 import textwrap
 import time
 from pathlib import Path
@@ -6,6 +7,7 @@ from compiletui.profiling.runs import store
 from compiletui.profiling.sources.runs import RunSource
 
 PATIENCE_S = 300
+BRIEF_COMPILETUI = (sys.executable, "-P", str(Path(__file__).with_name("brief.py")))
 SITE = Path(__file__).parent / "warm/site"
 FIRST_RELEASE_RUN = Path(__file__).parent / "runs/format-1"
 

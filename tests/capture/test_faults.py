@@ -12,7 +12,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.runs import store
-from tests.support import cell_of, is_running, parent_of, until, write_file
+from tests.support import BRIEF_COMPILETUI, cell_of, is_running, parent_of, until, write_file
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -129,7 +129,7 @@ def test_a_hang_up_does_not_stop_the_sweep_and_ctrl_c_does(
 ):
     words = ["run", *faults("hangs"), "-b", "eager", "--device", "cpu", "--no-profile"]
     words += ["--python", warm_python.path]
-    front = subprocess.Popen([sys.executable, "-m", "compiletui", *words], start_new_session=True)
+    front = subprocess.Popen([*BRIEF_COMPILETUI, *words], start_new_session=True)
     hanging(tmp_path)
     os.killpg(front.pid, number)
     assert front.wait() == code

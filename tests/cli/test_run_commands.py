@@ -16,7 +16,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import starting, store
 from compiletui.profiling.trace.read import reader
 from tests import staging
-from tests.support import write_file
+from tests.support import BRIEF_COMPILETUI, write_file
 
 pytestmark = pytest.mark.xdist_group("inductor")
 
@@ -26,7 +26,7 @@ eager_peak_bytes max_error graph_nodes graph_breaks recompiles"""
 
 
 def shell(*words, **environment):
-    command = [sys.executable, "-m", "compiletui", *map(str, words)]
+    command = [*BRIEF_COMPILETUI, *map(str, words)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
@@ -141,8 +141,9 @@ def test_a_python_without_torch_gives_one_line(command, tmp_path):
     assert "torch is not installed there" in error
 
 
-def test_no_cpp_compiler_under_a_launcher_costs_only_inductors_cell():
+def test_no_cpp_compiler_under_a_launcher_costs_only_inductors_cell(warm_python):
     words = ["pointwise", "-b", "inductor", "-p", "n=8", "--device", "cpu", "--no-profile"]
+    words += ["--python", warm_python.path]
     done = shell("run", *words, "--launcher", "env CXX=/no/g++", "--format", "json")
     eager, inductor = json.loads(done.stdout)["rows"]
     assert (done.returncode, eager["status"], inductor["status"]) == (1, "ok", "unavailable")

@@ -32,7 +32,7 @@ def has_reached_the_stage():
 words = ["record", "-b", "dynamo-eager", "--out", run.path, "--format", "json", "--"]
 script = ["python", "loop.py", "--slow-ms", "120"]
 with tempfile.TemporaryFile("w+") as errors:
-    command = [sys.executable, "-m", "compiletui", *words, *script]
+    command = [sys.executable, "-P", Path(__file__).parents[1] / "brief.py", *words, *script]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)
     while not has_reached_the_stage():
         assert process.poll() is None, "it never reached that stage"

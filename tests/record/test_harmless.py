@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ from tests.record.checks import TORCHRUN, outcomes, verdict_row
 from tests.record.conftest import SCRIPTS
 from tests.scratch.conditions import PROGRAMS, in_a_container, require
 from tests.scratch.programs.operations import snapshot
-from tests.support import until
+from tests.support import BRIEF_COMPILETUI, until
 
 TRAIN = ["python", "checkpoints.py", "100000"]
 
@@ -39,7 +38,7 @@ def job(project, trained, monkeypatch):
 
 
 def in_container(*words):
-    command = [*in_a_container(), sys.executable, "-m", "compiletui", *words]
+    command = [*in_a_container(), *BRIEF_COMPILETUI, *words]
     return subprocess.run(command, capture_output=True, text=True)
 
 
