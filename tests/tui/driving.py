@@ -63,11 +63,13 @@ class User:
         )
 
     async def until(self, condition, what="a condition"):
-        deadline = time.monotonic() + PATIENCE_S
+        began = time.monotonic()
         while not condition():
+            waited_s = time.monotonic() - began
             assert not self.app.jobs.faults, self.app.jobs.faults
-            assert time.monotonic() < deadline, f"waited in vain for {what}:\n{self.text}"
-            await asyncio.sleep(0.01)
+            assert waited_s < PATIENCE_S, f"waited in vain for {what}:\n{self.text}"
+            # Reading the screen is costly, so a long wait looks less often.
+            await asyncio.sleep(min(0.01 + waited_s / 10, 0.25))
 
     async def sees(self, *texts):
         await self.until(lambda: all(text in self.text for text in texts), repr(texts))
