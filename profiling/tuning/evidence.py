@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.findings.optimizer import optimizer_name
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
+from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.tuning.search import moves
@@ -67,7 +68,7 @@ def subject_of(profiles: RunProfiles, tuning: Tuning) -> TuningSubject:
         compiles_itself=bool(eager.compilation and eager.compilation.own_compiles),
         has_loss=eager.compilation is None or eager.compilation.has_loss,
         classes=labels.classes if labels else {},
-        side_by_side=1 if plan.script else _side_by_side(eager, plan.settings.jobs),
+        side_by_side=_side_by_side(eager, plan),
     )
 
 
@@ -110,9 +111,12 @@ def _unfused_optimizer(eager: CellProfile) -> str | None:
     return name and name.lower()
 
 
-def _side_by_side(eager: CellProfile, jobs: int) -> int:
+def _side_by_side(eager: CellProfile, plan: Plan) -> int:
+    if plan.script:
+        # They take turns in one process, unless each needs an empty cache.
+        return 1 if plan.settings.cold else _MOST_SIDE_BY_SIDE
     peak = eager.timing.eager.peak_bytes if eager.timing else None
     if peak is None or eager.device is None:
         return 1
     in_memory = int(eager.device.memory_bytes / (_CELL_OVER_PEAK * peak + _CUDA_CONTEXT_BYTES))
-    return max(1, min(jobs, in_memory, _MOST_SIDE_BY_SIDE))
+    return max(1, min(plan.settings.jobs, in_memory, _MOST_SIDE_BY_SIDE))

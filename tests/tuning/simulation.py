@@ -92,7 +92,11 @@ class Simulation:
         has_answer = any(each.candidate.backend.name != "eager" for each in working)
         limit_s = wave.limit_s if has_answer else max(wave.limit_s, wave.patient_limit_s)
         clock_s = min(max(preparing.values()), limit_s)
+        if self.job.is_script:
+            clock_s = self.building_s
         for proposal, truth in truths.items():
+            if self.job.is_script:
+                clock_s += min(truth.compile_s, limit_s)
             first = Measurement(truth.status, truth.error, compile_s=truth.compile_s)
             if preparing[proposal] > limit_s and proposal.candidate != BASELINE:
                 first = Measurement(Status.TIMEOUT, "no result")
@@ -112,8 +116,9 @@ class Simulation:
         return clock_s
 
     def _final(self, final, left_s):
-        slowest_s = max(self.truth(candidate).compile_s for candidate in final.candidates)
-        clock_s = self.building_s + slowest_s * (1 if self.job.goal.steps else 0.5)
+        compiles_s = [self.truth(candidate).compile_s for candidate in final.candidates]
+        compiling_s = sum(compiles_s) if self.job.is_script else max(compiles_s)
+        clock_s = self.building_s + compiling_s * (1 if self.job.goal.steps else 0.5)
         for candidate in final.candidates:
             clock_s += self.measuring_s
             if clock_s <= left_s:

@@ -296,6 +296,16 @@ def test_the_codes_own_compile_calls_are_a_candidate_and_can_get_a_fused_optimiz
     assert winner.candidate.title == "as-written, fused Adam"
 
 
+@pytest.mark.parametrize("budget_s", [150, 400])
+def test_a_script_that_is_slow_to_start_gets_more_candidates_by_sharing_launches(budget_s):
+    def search(side_by_side):
+        tuned = job(is_script=True, optimizer="adamw", side_by_side=side_by_side)
+        return Simulation(tuned, world(lambda _: Truth(1.3)), building_s=40).run(budget_s)
+
+    alone, shared = ([r for r in search(n).results.values() if r.speedup] for n in (1, 4))
+    assert len(shared) >= len(alone) + 2
+
+
 def test_a_scope_that_does_not_apply_gives_way_to_the_next():
     def truth(candidate):
         if candidate[SCOPE] == "blocks-and-loss":

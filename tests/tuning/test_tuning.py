@@ -1,6 +1,7 @@
 """Real tunings of tiny models, with a compiler that takes no time."""
 
 import contextlib
+import gzip
 import re
 import sys
 import time
@@ -192,3 +193,37 @@ def test_a_command_is_tuned_with_its_secret_kept_out_of_the_run(command, tmp_pat
     assert run.folder.tuning_log.read_text() == ""
     saved = (path.read_bytes() for path in run.folder.path.rglob("*") if path.is_file())
     assert not any(b"hunter2-secret" in content for content in saved)
+
+
+@pytest.mark.usefixtures("warm")
+def test_a_wave_of_a_scripts_candidates_shares_one_launch(tune, tmp_path, monkeypatch):
+    script = write_file(
+        tmp_path / "train.py",
+        """
+        print("launched")
+        model = nn.Linear(8, 8)
+        optimizer = torch.optim.AdamW(model.parameters())
+        while True:
+            model(torch.randn(4, 8)).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        """,
+    )
+    waves, next_action = [], schedule.next_action
+
+    def two_waves(*knowledge):
+        waves.append(next_action(*knowledge))
+        return waves[-1] if len(waves) <= 2 else schedule.End(is_complete=False)
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(schedule, "next_action", two_waves)
+    run = tune(TuneRequest(command=(sys.executable, str(script)), budget_s=900, **QUICK))
+    _, *candidates = run.cells()
+    assert len(candidates) == len(waves[1].proposals) > 1
+    assert run.output().count("launched") == 2
+    assert {(cell.state.status, cell.check.outcome) for cell in candidates} == {("ok", "passed")}
+    fused = [cell.plan.changed_params != {} for cell in candidates]
+    profiles = (gzip.decompress(cell.folder.trace.read_bytes()) for cell in candidates)
+    assert [b"_fused_adamw" in profile for profile in profiles] == fused
+    assert set(fused) == {False, True}
+    assert all(trial.preparing_s and trial.measuring_s for trial in run.folder.tuning.read().trials)

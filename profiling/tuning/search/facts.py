@@ -34,7 +34,7 @@ class TuningSubject:
     classes: dict[str, str] = field(default_factory=dict)
     """Each module's class, by its path."""
     side_by_side: int = 1
-    """How many candidates the cores and the memory allow to compile at the same time."""
+    """How many candidates a wave may hold. For a workload, the cores and the memory limit it."""
 
     @property
     def trains(self) -> bool:

@@ -1,7 +1,8 @@
 """How to spend the time that is left: on which candidates, or on timing the finalists again.
 
-Cells compile side by side, and are then timed one at a time. So a wave takes as long as its
-slowest compile plus all its timings, and one slow compile would delay every other answer.
+A workload's cells compile side by side, and are then timed one at a time. So a wave takes as long
+as its slowest compile plus all its timings, and one slow compile would delay every other answer.
+A script's candidates take turns in one launch, so their wave pays for the script's start only once.
 """
 
 import statistics
@@ -111,6 +112,10 @@ class Costs:
         self._compiled = [r for r in results if r.status.measured and r.first.compile_s]
 
     @property
+    def has_measured_a_compile(self) -> bool:
+        return bool(self._compiled)
+
+    @property
     def least_s(self) -> float:
         """What a cell takes apart from compiling."""
         return self._building_s + self._measuring_s
@@ -141,16 +146,21 @@ class Costs:
         return self._building_s + self.compile_s(candidate)
 
     def wave_s(self, wave: Sequence[Proposal]) -> float:
-        slowest = max(self.preparing_s(proposal.candidate) for proposal in wave)
-        return slowest + len(wave) * self._measuring_s
+        compiles_s = [self.compile_s(proposal.candidate) for proposal in wave]
+        compiling_s = sum(compiles_s) if self._subject.is_script else max(compiles_s)
+        return self._building_s + compiling_s + len(wave) * self._measuring_s
 
     def final_s(self, finalists: Sequence[Result]) -> float:
         """Finalists find their kernels in the cache, unless compile time is part of the goal."""
         cached = 0.0 if self._subject.goal.steps else 1 - _CACHED
+        measuring_s = sum(result.measuring_s for result in finalists)
+        if finalists and self._subject.is_script and not self._subject.goal.steps:
+            compiling_s = sum(_CACHED * (result.first.compile_s or 0.0) for result in finalists)
+            return self._building_s + compiling_s + measuring_s
         preparing = [r.preparing_s - cached * (r.first.compile_s or 0.0) for r in finalists]
         one_by_one = self._subject.goal.steps or self._subject.side_by_side < len(finalists)
         total_s = sum(preparing) if one_by_one else max(preparing, default=0.0)
-        return total_s + sum(result.measuring_s for result in finalists)
+        return total_s + measuring_s
 
     def _guess_s(self, candidate: Recipe) -> float:
         if candidate[COMPILER] == EAGER:
@@ -192,8 +202,10 @@ def _wave(
         others.insert(0, combined)
     if _runs_alone(first):
         others = []
+    # A script's only launch is filled whatever the guesses say: the likeliest go first.
+    is_only_launch = subject.is_script and is_last and not costs.has_measured_a_compile
     for proposal in others:
-        fits = costs.wave_s([*wave, proposal]) <= min(longest_s, search_s)
+        fits = is_only_launch or costs.wave_s([*wave, proposal]) <= min(longest_s, search_s)
         is_likely = proposal.gain >= NOISE_FLOOR or proposal is combined or first.gain < NOISE_FLOOR
         is_new = all(proposal.candidate != other.candidate for other in wave)
         # A change can be judged only beside the candidate that it was made to.
