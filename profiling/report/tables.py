@@ -1,7 +1,6 @@
 """Views as the tables of a report: chosen columns as text, with a bar for one figure."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -74,9 +73,7 @@ def tones_of(view: View, name: str) -> list[str]:
     """The tone of each row's entry in a column. Only changes have one."""
     if name not in _CHANGES:
         return [""] * len(view.frame)
-    changes = view.frame[name].to_numpy(float, na_value=math.nan)
-    unit = ColumnUnit.of(view.column(name).kind, changes)
-    return [_TONES[unit.sign(change)] for change in changes]
+    return [_TONES[sign] for sign in formats.column_signs(view, view.column(name))]
 
 
 def table_of(

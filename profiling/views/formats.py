@@ -18,7 +18,7 @@ from rich.cells import cell_len, set_cell_size
 
 from compiletui.errors import UsageError
 from compiletui.profiling.trace.output import writing
-from compiletui.profiling.views.column_units import column_format
+from compiletui.profiling.views.column_units import ColumnUnit, column_format
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.units import is_unknown, printable, show
 
@@ -138,15 +138,25 @@ def _shown(view: View) -> list[tuple[Column, list[str]]]:
 
 
 def column_text(view: View, column: Column) -> list[str]:
+    show_value = column_format(column.kind, _values_in_one_unit(view, column))
+    values = _plain_column(view, column)
+    if column.kind is Kind.OBJECT:
+        return list(map(show_value, values))
+    texts = {value: show_value(value) for value in set(values)}
+    return [texts[value] for value in values]
+
+
+def column_signs(view: View, column: Column) -> list[int]:
+    """The sign of each time or size, which is 0 where `column_text` writes it as zero."""
+    unit = ColumnUnit.of(column.kind, _values_in_one_unit(view, column))
+    return list(map(unit.sign, _plain_column(view, column)))
+
+
+def _values_in_one_unit(view: View, column: Column) -> list[Any]:
     """A figure's columns for the two sides, and their difference, share one unit."""
     figure = _SIDE.sub("", column.name)
     related = [each for each in view.columns if _SIDE.sub("", each.name) == figure]
-    values = {each: _plain_column(view, each) for each in related}
-    show_value = column_format(column.kind, [v for each in related for v in values[each]])
-    if column.kind is Kind.OBJECT:
-        return list(map(show_value, values[column]))
-    texts = {value: show_value(value) for value in set(values[column])}
-    return [texts[value] for value in values[column]]
+    return [value for each in related for value in _plain_column(view, each)]
 
 
 def markdown_text(text: str) -> str:
