@@ -7,9 +7,9 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
+_STAT_BYTES = 1024
 _LONGEST_WAIT_S = 30
 """A process frees its GPU memory as it exits, which can take seconds."""
 
@@ -27,8 +27,7 @@ def is_alive(pid: int) -> bool:
 def descendants(root: int, spared: Collection[int] = ()) -> list[int]:
     """Parents come first. The `spared` processes are left out, with all that is below them."""
     children = defaultdict(list)
-    for entry in Path("/proc").glob("[0-9]*"):
-        pid = int(entry.name)
+    for pid in [int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()]:
         if pid not in spared:
             children[_stat(pid)[1]].append(pid)
     found = children[root]
@@ -73,9 +72,14 @@ def _has_gone(pid: int) -> bool:
 
 
 def _stat(pid: int) -> tuple[str, int]:
-    """The process's state letter and its parent."""
+    """The process's state letter and its parent. A pause reads this twice for every process."""
     try:
-        state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            line = os.read(descriptor, _STAT_BYTES)
+        finally:
+            os.close(descriptor)
+        state, parent, _ = line.rpartition(b")")[2].split(maxsplit=2)
     except (OSError, ValueError):
         return "X", 0
     return state.decode(), int(parent)
