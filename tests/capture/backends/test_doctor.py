@@ -46,8 +46,7 @@ def test_a_trial_that_crashes_or_hangs_costs_only_its_own_row(monkeypatch):
     }
     monkeypatch.setattr(trials, "_TOOLCHAIN", faulty)
     monkeypatch.setattr(trials, "_TIMEOUT_S", 2)
-    with open(os.devnull) as answer:  # noqa: PTH123
-        results = trials.examine("cpu", [], answer.fileno()).results
+    results = trials.examine("cpu", []).results
     assert {result.health for result in results.values()} == {Health.FAILED}
     assert "SIGTERM" in results["crashes"].detail
     assert "took over" in results["hangs"].detail
