@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from compiletui.profiling.records.measurements import Check, Outcome, Timing
+from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
 from compiletui.profiling.records.state import Status
 
-CONFIDENCE = 0.95
 NOISE_FLOOR = 0.02
 """Timings vary by about this much between processes, even when each interval is tight."""
+PROCESS_SPREAD = 0.03
+"""Two processes of one script differ by up to this much, as their memory happens to lie."""
 _SURE = 2.1
 """A verdict is beyond doubt if it would hold with an interval this many times as wide."""
 
@@ -68,14 +69,33 @@ class Speedup:
         return Speedup(value, value * math.exp(-down), value * math.exp(up))
 
 
-def paired(eager: Sequence[float], backend: Sequence[float]) -> Speedup:
-    """The median of the paired ratios."""
-    return _median([before / after for before, after in zip(eager, backend, strict=True)])
+def paired(
+    eager: Sequence[float], backend: Sequence[float], layout: SideLayout = SideLayout.ONE_PROCESS
+) -> Speedup:
+    """The ratio of the two means, since users pay for throughput.
+
+    The interval is Student's, over each pair's departure from that ratio. A host that slows both
+    sides of a pair alike therefore does not widen it, and one long step on one side does.
+    """
+    eager_mean, backend_mean = statistics.fmean(eager), statistics.fmean(backend)
+    departures = [
+        before / eager_mean - after / backend_mean
+        for before, after in zip(eager, backend, strict=True)
+    ]
+    half_width = _half_width(departures)
+    if layout is not SideLayout.ONE_PROCESS:
+        # No number of samples from one pair of processes shows how the next pair would differ.
+        half_width = math.hypot(half_width, PROCESS_SPREAD)
+    if layout is SideLayout.MIRRORED:
+        half_width = math.hypot(half_width, _between_halves(eager), _between_halves(backend))
+    return _around(eager_mean / backend_mean, half_width)
 
 
 def unpaired(before: Sequence[float], after: Sequence[float]) -> Speedup:
-    """The ratio of the two medians, for samples that were not taken in alternation."""
-    return _median(before).over(_median(after))
+    """The ratio of the two means, for samples that were not taken in alternation."""
+    before_mean, after_mean = statistics.fmean(before), statistics.fmean(after)
+    half_width = math.hypot(_half_width(before) / before_mean, _half_width(after) / after_mean)
+    return _around(before_mean / after_mean, half_width)
 
 
 def is_valid(status: Status, check: Check | None) -> bool:
@@ -86,23 +106,30 @@ def is_valid(status: Status, check: Check | None) -> bool:
 
 
 def of(timing: Timing) -> Speedup:
-    """A cell's speed-up over eager. Unpaired timings give the ratio of the two medians."""
+    """A side's speed-up over its baseline."""
+    before, after = timing.eager.blocks_us, timing.backend.blocks_us
     if timing.paired:
-        return paired(timing.eager.blocks_us, timing.backend.blocks_us)
-    return unpaired(timing.eager.blocks_us, timing.backend.blocks_us)
+        return paired(before, after, timing.layout)
+    return unpaired(before, after)
 
 
-def _median(values: Sequence[float]) -> Speedup:
-    """The median, with a confidence interval from order statistics that assumes no distribution.
+def _between_halves(times: Sequence[float]) -> float:
+    """How far a side's two launches differ."""
+    half = len(times) // 2
+    return abs(math.log(statistics.fmean(times[:half]) / statistics.fmean(times[half:])))
 
-    The interval drops as many values from each end as the binomial tail allows. With 20 values it
-    runs from the 6th smallest to the 6th largest. It takes six values to reach 95%; with fewer, the
-    interval is their whole range.
-    """
-    ordered = sorted(values)
-    count = len(ordered)
-    allowed = (1 - CONFIDENCE) / 2
-    dropped, tail = 0, 1
-    while (tail := tail + math.comb(count, dropped + 1)) / 2**count <= allowed:
-        dropped += 1
-    return Speedup(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])
+
+def _around(value: float, relative: float) -> Speedup:
+    return Speedup(value, value * math.exp(-relative), value * math.exp(relative))
+
+
+def _half_width(values: Sequence[float]) -> float:
+    """Half of the 95% interval of their mean."""
+    freedom = len(values) - 1
+    if freedom < 1:
+        return 0.0
+    # Student's quantile as a series, which is within 0.2% from five degrees of freedom on.
+    quantile = 1.96 + 2.372 / freedom + 2.822 / freedom**2 + 2.556 / freedom**3
+    mean = statistics.fmean(values)
+    variance = math.fsum((value - mean) ** 2 for value in values) / freedom
+    return quantile * math.sqrt(variance / len(values))

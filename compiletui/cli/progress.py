@@ -1,6 +1,5 @@
 """What stderr shows of a long job: a progress bar, or a cell's figures as they become known."""
 
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +34,7 @@ def figures_so_far(cell: "Cell") -> dict[str, str]:
         # The warnings about a timing are saved when the next phase begins.
         if state.phase != "timing" and cell.timing and speedup.is_valid(state.status, cell.check):
             gain = speedup.of(cell.timing)
-            wall_us = statistics.median(cell.timing.backend.blocks_us)
+            wall_us = cell.timing.backend.mean_us
             codes = ", ".join(dict.fromkeys(notice.code for notice in state.warnings))
             found["speedup"] = (
                 f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {gain.verdict}: "

@@ -4,7 +4,6 @@ import statistics
 from dataclasses import dataclass
 
 from compiletui.profiling import speedup
-from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.records.measurements import (
     Check,
@@ -58,8 +57,8 @@ def by_input(profile: Profile) -> list[InputSpeedup]:
     found = []
     for each in profile.timing.inputs:
         timing = Timing(each.eager, each.backend)
-        wall_us = statistics.median(timing.backend.blocks_us)
-        eager_wall_us = wall_time.eager_wall_us_of(timing)
+        wall_us = timing.backend.mean_us
+        eager_wall_us = timing.eager.mean_us
         gain = speedup.of(timing) if profile.state.status is Status.OK else None
         found.append(InputSpeedup(each.shapes, each.inputs, wall_us, eager_wall_us, gain))
     return found

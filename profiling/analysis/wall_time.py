@@ -6,9 +6,10 @@ import statistics
 from collections.abc import Sequence
 
 from compiletui.errors import InputError
+from compiletui.nouns import counted
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.records.measurements import Timing
+from compiletui.profiling.records.measurements import RareStep, Timing
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -47,7 +48,34 @@ def timing_warnings(profile: Profile) -> list[Notice]:
     if profile.plan and profile.plan.is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message, case="ratio"))
-    return found + _drift_warnings(profile.timing)
+    return found + _drift_warnings(profile.timing) + _coverage_warnings(profile.timing)
+
+
+def _coverage_warnings(timing: Timing) -> list[Notice]:
+    """What a script's mean step leaves out."""
+    found = []
+    if timing.rare_steps:
+        message = (
+            f"the step time leaves out what came too seldom in {timing.steps_seen} steps to be "
+            f"measured: {' and '.join(map(_describe_rare, timing.rare_steps))}"
+        )
+        found.append(Notice("rare-steps", message))
+    if not timing.has_whole_periods:
+        message = (
+            f"the loop repeats itself every {counted(timing.period, 'step')}, and too few were "
+            "left to time whole periods, so the step time is uncertain; let the script run longer"
+        )
+        found.append(Notice("part-periods", message))
+    return found
+
+
+def _describe_rare(step: RareStep) -> str:
+    cause = ""
+    if step.makes_other_calls:
+        cause = " with further model calls, as in an evaluation"
+    elif step.waits_for_data:
+        cause = " waiting for data, as when an epoch begins"
+    return f"one step took {step.delay_us / 1000:,.0f} ms longer{cause}"
 
 
 def _drift_warnings(timing: Timing) -> list[Notice]:
@@ -74,8 +102,8 @@ def eager_shift(profile: Profile, other: Profile) -> float:
     """The ratio of the eager times that two profiles measured, or 1 if either is unknown."""
     if profile.timing is None or other.timing is None:
         return 1.0
-    ours = statistics.median(profile.timing.eager.blocks_us)
-    theirs = statistics.median(other.timing.eager.blocks_us)
+    ours = profile.timing.eager.mean_us
+    theirs = other.timing.eager.mean_us
     return ours / theirs if ours and theirs else 1.0
 
 
@@ -114,20 +142,12 @@ def profile_warnings(profile: Profile) -> list[Notice]:
 
 
 def wall_us(profile: Profile) -> float | None:
-    return statistics.median(profile.timing.backend.blocks_us) if profile.timing else None
+    return profile.timing.backend.mean_us if profile.timing else None
 
 
 def eager_wall_us(profile: Profile) -> float | None:
-    return eager_wall_us_of(profile.timing) if profile.timing else None
-
-
-def eager_wall_us_of(timing: Timing) -> float:
-    """The eager step that the speed-up is over: the backend's wall time times its speed-up.
-
-    The speed-up is a median of ratios. When the machine's speed drifts, it differs from the ratio
-    of the two medians, and is the more reliable. So this is not the median of eager's own samples.
-    """
-    return statistics.median(timing.backend.blocks_us) * speedup.of(timing).value
+    """Eager's step, timed in turn with this side's. The speed-up is the ratio of the two."""
+    return profile.timing.eager.mean_us if profile.timing else None
 
 
 def latency_us(profile: Profile) -> float | None:

@@ -12,6 +12,7 @@ from compiletui.errors import InputError
 from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import RecordFile, RunFolder
+from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
@@ -61,6 +62,8 @@ class Order:
     job: str | None = None
     """The name of a job to run on the script's step, instead of measuring it."""
     on_layer: bool = False
+    takes_turns: bool = False
+    """Whether its one side is timed against other processes, whenever it is given a turn."""
 
     @property
     def cells(self) -> list[str]:
@@ -93,6 +96,30 @@ class FinishedSide:
 
 
 @dataclass(frozen=True)
+class TurnTime:
+    """The mean step of one turn that a process took while the others were stopped."""
+
+    turn: int
+    us: float
+    wait_us: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class TakenTurns:
+    """What a process that takes turns has timed so far."""
+
+    count: int = 0
+    times: tuple[TurnTime, ...] = ()
+    """Those that are fair samples of the loop, as it is now known."""
+    period: int = 1
+    rare_steps: tuple[RareStep, ...] = ()
+    steps_seen: int = 0
+    loader: LoaderSettings | None = None
+    peak_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class ProcessReport:
     """How far one Python process of the command has come, and how it ended."""
 
@@ -114,6 +141,8 @@ class ProcessReport:
     used_backend: bool = False
     """Whether the backend has run at all, so that it may be the cause of a failure."""
     eager_done: bool = False
+    turns: TakenTurns | None = None
+    """Set once it is ready for its first turn."""
     warnings: dict[str, tuple[Notice, ...]] = field(default_factory=dict)
     """By the cell in whose turn they came."""
     status: Status = Status.RUNNING
@@ -164,6 +193,10 @@ class LaunchFolder:
             with contextlib.suppress(InputError):
                 found.append(RecordFile(path, ProcessReport).read())
         return [report for report in found if report]
+
+    def turn(self, number: int) -> Path:
+        """The file that lets a process take that turn."""
+        return self.path / f"turn-{number}"
 
     def claim(self, rank: int) -> Path:
         """The file that the one process recording this rank keeps locked."""

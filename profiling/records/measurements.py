@@ -1,5 +1,6 @@
 """The raw results of checking, timing and profiling a cell. Readers derive the statistics."""
 
+import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -124,7 +125,11 @@ class Samples:
     """The times of single steps, each run on its own."""
     peak_bytes: int | None = None
     data_waits_us: tuple[float, ...] = ()
-    """For each timed step of a recorded script, how long the device waited for its DataLoader."""
+    """For each block of a recorded script, how long a step waited for its DataLoader."""
+
+    @property
+    def mean_us(self) -> float:
+        return statistics.fmean(self.blocks_us)
 
 
 @dataclass(frozen=True)
@@ -150,8 +155,28 @@ class InputTiming:
 
 
 @dataclass(frozen=True)
+class RareStep:
+    """A step that took far longer than the others, too seldom to tell how often such steps come."""
+
+    delay_us: float
+    makes_other_calls: bool = False
+    """Whether it called models in a way that the usual step does not, as an evaluation does."""
+    waits_for_data: bool = False
+
+
+class SideLayout(StrEnum):
+    """Where the two sides of a timing ran."""
+
+    ONE_PROCESS = "one-process"
+    TAKING_TURNS = "taking-turns"
+    """In a process each, of which one was stopped while the other ran."""
+    MIRRORED = "mirrored"
+    """One process at a time, in the order A B B A. Each gave half of its side's blocks."""
+
+
+@dataclass(frozen=True)
 class Timing:
-    """The timings of a backend, and those of eager that were taken in the same process."""
+    """The timings of a backend, and those of its baseline that were taken in turn with them."""
 
     eager: Samples
     backend: Samples
@@ -160,6 +185,15 @@ class Timing:
     loader: LoaderSettings | None = None
     inputs: tuple[InputTiming, ...] = ()
     """One for each set of shapes, if the inputs have several."""
+    layout: SideLayout = SideLayout.ONE_PROCESS
+    period: int = 1
+    """After how many steps a script's loop repeats itself, as when every fifth step does more."""
+    has_whole_periods: bool = True
+    """False if the script had too few steps left for blocks of whole periods."""
+    rare_steps: tuple[RareStep, ...] = ()
+    """They are in no block."""
+    steps_seen: int = 0
+    """How many of a script's steps were watched for them."""
 
 
 @dataclass(frozen=True)

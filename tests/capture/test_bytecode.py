@@ -8,7 +8,7 @@ import pytest
 IMPORTING = """
 import importlib.machinery, importlib.util, os, sys, time
 from pathlib import Path
-from compiletui.profiling.capture.supervise import bytecode
+from compiletui.profiling.capture.process import bytecode
 
 def refuse(*_, **__):
     raise AssertionError("it was compiled here")
@@ -23,7 +23,7 @@ print(big.part.answer, sys.pycache_prefix, children)
 """
 COUNTING = """
 from compiletui import machine
-from compiletui.profiling.capture.supervise import bytecode
+from compiletui.profiling.capture.process import bytecode
 machine.usable_cores = lambda: {cores}
 print(bytecode.helpers_for("big"))
 """
@@ -56,6 +56,22 @@ def test_the_import_uses_what_the_helpers_compiled_and_nothing_is_left(python, t
 def test_the_import_goes_on_where_the_folder_cannot_be_made(python, tmp_path):
     script = IMPORTING.replace("= refuse", "")
     assert python("-B", "-c", script, tmp_path / "missing") == ["42", "None"]
+
+
+def test_a_script_shares_bytecode_with_its_children_and_gains_no_child(python, tmp_path):
+    script = """
+import importlib.util, os, subprocess, sys, time
+from pathlib import Path
+from compiletui.profiling.capture.process import bytecode
+bytecode.compile_for_a_script(Path(sys.argv[1]), ["big"], 2)
+print(Path(f"/proc/self/task/{os.getpid()}/children").read_text() or None, flush=True)
+while not Path(importlib.util.cache_from_source(os.path.abspath("big/part.py"))).exists():
+    time.sleep(0.01)
+subprocess.run([sys.executable, "-c", "import big.part; print(big.part.__cached__)"])
+"""
+    children, cached = python("-B", "-c", script, tmp_path / "shared")
+    assert (children, cached.startswith(f"{tmp_path}/shared/")) == ("None", True)
+    assert not list((tmp_path / "big").rglob("*.pyc"))
 
 
 def test_helpers_start_only_where_they_would_help(python):

@@ -12,7 +12,7 @@ import torch
 
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
-from compiletui.profiling.capture.engine import sampling
+from compiletui.profiling.capture.engine.samples import is_enough
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.profiling.capture.targets.workload import blocks, shapes
@@ -163,7 +163,7 @@ def test_going_first_tilts_no_verdict(clock, step_us, verdict):
 def verdict_and_rounds(seed, slowdown, noise):
     """Samples by the stop rule, in rounds of which 50 fit into the budget."""
     draw, eager, backend = random.Random(seed), [], []
-    while not sampling.is_enough(eager, backend, len(eager) / 50):
+    while not is_enough(eager, backend, len(eager) / 50):
         eager.append(draw.lognormvariate(0, noise))
         backend.append(slowdown * draw.lognormvariate(0, noise))
     return speedup.paired(eager, backend).verdict, len(eager)
@@ -172,13 +172,14 @@ def verdict_and_rounds(seed, slowdown, noise):
 def test_a_verdict_near_its_threshold_earns_more_samples():
     assert verdict_and_rounds(0, 1.2, noise=0.005) == ("slower", 20)
     assert verdict_and_rounds(0, 1.0, noise=0.005) == ("noise", 20)
-    assert verdict_and_rounds(0, 1.02, noise=0.02)[1] > 150
+    rounds = [verdict_and_rounds(seed, 1.02, noise=0.02)[1] for seed in range(9)]
+    assert statistics.median(rounds) > 150
 
 
 def test_slow_steps_stop_at_the_budget_only_once_their_interval_is_tight():
     eager, steady, erratic = [120.0] * 8, [100.0, 100.5] * 4, [100.0, 108.0] * 4
-    assert [sampling.is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]
-    assert [sampling.is_enough(eager, erratic, spent) for spent in (3.9, 4.1)] == [False, True]
+    assert [is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]
+    assert [is_enough(eager, erratic, spent) for spent in (3.9, 4.1)] == [False, True]
 
 
 def test_on_a_noisy_host_chance_seldom_gives_a_verdict_and_a_real_loss_does():

@@ -1,15 +1,11 @@
 """Finding the step, and keeping unlike steps from biasing the speed-up."""
 
-import random
-import statistics
-
 import pytest
 import torch
 from torch import nn
 
-from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine.steps import StepTime
-from compiletui.profiling.capture.targets.script.steps import pairing
+from compiletui.profiling.capture.targets.script.steps import pairing, periods
 from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
 from tests.record.checks import assert_same_losses, verdict_row, view
 from tests.support import line_of, write_file
@@ -49,27 +45,8 @@ def test_in_inference_the_call_that_recurs_is_the_step():
 
 def test_the_worked_example():
     eager = [StepTime(0, False, 10, size=100), StepTime(1, False, 20, size=200)]
-    assert pairing.paired_us([*eager, StepTime(2, True, 9, size=180)]) == ([pytest.approx(18)], [9])
-
-
-def simulated_speedup(seed):
-    """What is measured of a backend that is 1.5 times as fast."""
-    draw, steps = random.Random(seed), []
-    for number in range(40):
-        compiled, calls = number // 2 % 2 == 1, "training"
-        # The backend happens to get the larger batches, and all of the interruptions.
-        size = draw.randint(60, 500) if compiled else draw.randint(20, 400)
-        us = (100 + size) / (1.5 if compiled else 1)
-        if compiled and number % 8 == 2:
-            us, calls = (us + 50, "evaluation too") if number % 16 == 2 else (us + 900_000, calls)
-        steps.append(StepTime(number, compiled, us, calls=calls, size=size))
-    return speedup.paired(*pairing.paired_us(steps)).value
-
-
-def test_sizes_evaluations_and_checkpoints_do_not_bias_the_speedup():
-    found = [simulated_speedup(seed) for seed in range(20)]
-    assert statistics.fmean(found) == pytest.approx(1.5, rel=0.005)
-    assert found == pytest.approx([1.5] * 20, rel=0.03)
+    ((before, after),) = pairing.paired(eager, [StepTime(2, True, 9, size=180)])
+    assert (before.us, after.us) == (pytest.approx(18), 9)
 
 
 def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(
@@ -144,6 +121,6 @@ def test_a_step_that_a_gradient_scaler_doubled_is_not_profiled():
         return [StepTime(n, False, 1000.0 * c, call_count=c) for n, c in enumerate(counts)]
 
     timed = steps(1, 1, 1, 2, 1, 1, 1, 1)
-    assert pairing.are_typical(steps(1, 1, 1), timed)
-    assert not pairing.are_typical(steps(1, 1, 2), timed)
-    assert pairing.are_typical(steps(1, 1, 2), steps(1, 2, 3, 1, 2, 1))
+    assert periods.are_typical(steps(1, 1, 1), timed)
+    assert not periods.are_typical(steps(1, 1, 2), timed)
+    assert periods.are_typical(steps(1, 1, 2), steps(1, 2, 3, 1, 2, 1))

@@ -1,21 +1,41 @@
+import math
 import random
+import statistics
 
 import pytest
 
 from compiletui.profiling import speedup
-from compiletui.profiling.records.measurements import Samples, Timing
+from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
 from compiletui.profiling.speedup import Speedup, Verdict
 
 
-@pytest.mark.parametrize(
-    ("count", "low", "high"), [(6, 1, 6), (10, 2, 9), (20, 6, 15), (100, 40, 61)]
-)
-def test_the_interval_is_the_sign_tests(count, low, high):
-    found = speedup.paired(range(1, count + 1), [1] * count)
-    assert (found.low, found.value, found.high) == (low, (count + 1) / 2, high)
+@pytest.mark.parametrize(("count", "quantile"), [(6, 2.571), (10, 2.262), (100, 1.984)])
+def test_the_interval_is_students(count, quantile):
+    eager = [9, 11] * (count // 2)
+    found = speedup.paired(eager, [5] * count)
+    error = statistics.stdev(eager) / 10 / math.sqrt(count)
+    assert found.value == 2
+    assert math.log(found.high / 2) == pytest.approx(quantile * error, rel=0.003)
 
 
-def test_the_interval_holds_the_true_ratio_at_least_95_times_in_100():
+def test_the_speedup_is_that_of_throughput():
+    """Every fifth step waits for as long on both sides. The median step is twice as fast."""
+    assert speedup.paired([2, 2, 2, 2, 12] * 4, [1, 1, 1, 1, 12] * 4).value == 20 / 16
+
+
+def test_two_processes_cannot_show_a_difference_that_any_two_might_have():
+    before, after = [102.5] * 12, [100.0] * 12
+    assert speedup.paired(before, after).verdict is Verdict.FASTER
+    assert speedup.paired(before, after, SideLayout.TAKING_TURNS).verdict is Verdict.NOISE
+
+
+def test_mirrored_launches_that_disagree_give_no_verdict():
+    steady, drifting = [100.0] * 12, [100.0] * 6 + [130.0] * 6
+    assert speedup.paired(steady, [115.0] * 12, SideLayout.MIRRORED).verdict is Verdict.SLOWER
+    assert speedup.paired(steady, drifting, SideLayout.MIRRORED).verdict is Verdict.NOISE
+
+
+def test_the_interval_holds_the_true_ratio_about_95_times_in_100():
     chance = random.Random(0)
     held = 0
     for _ in range(1000):
@@ -29,7 +49,8 @@ def test_the_interval_holds_the_true_ratio_at_least_95_times_in_100():
 
 def test_a_host_that_halves_its_speed_half_way_leaves_the_ratio():
     host = [1] * 10 + [2] * 11
-    assert speedup.paired([30 * h for h in host], [10 * h for h in host]) == Speedup(3, 3, 3)
+    found = speedup.paired([30 * h for h in host], [10 * h for h in host])
+    assert (found.low, found.value, found.high) == pytest.approx((3, 3, 3))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from compiletui.nouns import counted
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
@@ -19,7 +19,7 @@ def data_wait(evidence: Evidence) -> Iterator[Finding]:
     if not (timing and timing.loader and timing.backend.data_waits_us and wall_us):
         return
     loader, waits_us = timing.loader, timing.backend.data_waits_us
-    wait_us = _mean_of_bursts(waits_us) if loader.workers else statistics.median(waits_us)
+    wait_us = statistics.fmean(waits_us)
     if wait_us < max(_SHORTEST_US, WORTH_SAYING * wall_us):
         return
     workers = counted(loader.workers, "worker") if loader.workers else "no workers"
@@ -32,14 +32,6 @@ def data_wait(evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         "data-wait", message, wait_us, advice, SourceLocation("", loader.file, loader.line)
     )
-
-
-def _mean_of_bursts(waits_us: Sequence[float]) -> float:
-    """The mean without the longest, which may be an epoch's first batch.
-
-    A median would miss workers that deliver in bursts, for which most steps do not wait at all.
-    """
-    return statistics.fmean(sorted(waits_us)[:-1] or waits_us)
 
 
 def _advice(loader: LoaderSettings, wait_us: float, wall_us: float, on_gpu: bool) -> str:

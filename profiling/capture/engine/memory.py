@@ -29,7 +29,11 @@ def gpu_peak(step: Step, harness_bytes: int) -> int:
     torch.cuda.reset_peak_memory_stats(device)
     step.run(len(step.subject.calls))
     step.synchronize()
-    return torch.cuda.max_memory_allocated(device) + pooled_bytes(device) - harness_bytes
+    return peak_so_far(device) - harness_bytes
+
+
+def peak_so_far(device: torch.device) -> int:
+    return torch.cuda.max_memory_allocated(device) + pooled_bytes(device)
 
 
 def gpu_use(device: torch.device) -> GpuMemory | None:

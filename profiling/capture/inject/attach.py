@@ -19,6 +19,7 @@ from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling import locking
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.process import bytecode
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
@@ -164,14 +165,19 @@ class WatchedProcess:
         from compiletui.profiling.capture.targets.script.target import ScriptTarget
         from compiletui.profiling.capture.tasks import saved_cell, table
         from compiletui.profiling.capture.tasks.measure import measure
+        from compiletui.profiling.capture.tasks.take_turns import take_turns
 
         assert self._ranks is not None
         launch, order = self._launch, self._order
+        if folder := os.environ.get(bytecode.FOLDER_VARIABLE):
+            bytecode.stop_helpers(Path(folder))
         self._trigger = self._watcher.finder.trigger
         self._target = ScriptTarget(launch, order, self._watcher, self._reporter, self._ranks)
         if order.job:
             job = JobFolder(launch.run.path)
             self._task = saved_cell.on_script(job, table.function_of(order.job), self._target)
+        elif order.takes_turns:
+            self._task = take_turns(self._target)
         else:
             self._task = measure(self._target)
 

@@ -57,6 +57,15 @@ def kill_descendants(spared: Collection[int] = ()) -> None:
             time.sleep(0.002)
 
 
+def proportional_bytes(pid: int) -> int:
+    """Its memory, with each shared page divided among the processes that share it."""
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines():
+            if line.startswith("Pss:"):
+                return int(line.split()[1]) * 1024
+    return 0
+
+
 def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):

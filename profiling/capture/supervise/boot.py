@@ -58,7 +58,7 @@ def main() -> None:
 
         return job.main(*arguments)
 
-    from compiletui.profiling.capture.supervise import bytecode
+    from compiletui.profiling.capture.process import bytecode
 
     # Nearly all that imports make stays alive, and looking for garbage takes a sixth of their time.
     gc.disable()

@@ -8,7 +8,7 @@ from compiletui.profiling.views.table import Column, Kind, View
 COLUMNS = (
     Column("shapes", Kind.TEXT, "shapes", "The shape of each tensor argument."),
     Column("inputs", Kind.COUNT, "inputs", "How many of the inputs have these shapes."),
-    Column("speedup", Kind.RATIO, "speed-up", "The median of paired timing ratios."),
+    Column("speedup", Kind.RATIO, "speed-up", "The ratio of the two mean step times."),
     Column("speedup_low", Kind.RATIO, "low", "The lower end of the 95% interval."),
     Column("speedup_high", Kind.RATIO, "high", "The upper end of the 95% interval."),
     Column("verdict", Kind.TEXT, "verdict", "noise: the interval holds 1, or the gap is under 2%."),

@@ -32,7 +32,7 @@ COLUMNS = (
     Column("error", Kind.TEXT, "error", "The cause of any other status.", brief=False),
     Column("check", Kind.TEXT, "check", "Whether results matched eager's.", brief=False),
     Column("checked_share", Kind.SHARE, "checked", "The share of tensors compared.", brief=False),
-    Column("speedup", Kind.RATIO, "speed-up", "The median of paired timing ratios."),
+    Column("speedup", Kind.RATIO, "speed-up", "The ratio of the two mean step times."),
     Column("speedup_low", Kind.RATIO, "low", "The lower end of the 95% interval."),
     Column("speedup_high", Kind.RATIO, "high", "The upper end of the 95% interval."),
     Column("verdict", Kind.TEXT, "verdict", "noise: the interval holds 1, or the gap is under 2%."),

@@ -35,7 +35,7 @@ def _note(name: str, text: str = "") -> None:
         pass
 
 
-def _attach() -> None:
+def _load_package() -> None:
     if sys.version_info < (3, 11):
         version = sys.version.split()[0]
         raise RuntimeError("compiletui needs Python 3.11 or later, and this is " + version)
@@ -52,11 +52,36 @@ def _attach() -> None:
         assert spec.loader is not None
         sys.modules["compiletui"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["compiletui"])
-    importlib.import_module("compiletui.profiling.capture.inject.attach").attach()
+
+
+def _attach() -> None:
+    _load_package()
+    from compiletui.profiling.capture.inject import attach
+
+    attach.attach()
+
+
+def _compile_torch_ahead(module: "Any") -> None:
+    """Where torch has no bytecode and can save none, compiling it is most of a script's start."""
+    folder = os.environ.get("COMPILETUI_BYTECODE")
+    if not folder or sys.pycache_prefix or os.path.exists(module.__spec__.cached):
+        return
+    _load_package()
+    import pathlib
+
+    from compiletui.profiling.capture.process import bytecode
+
+    helpers = bytecode.helpers_for("torch")
+    if helpers:
+        bytecode.compile_for_a_script(pathlib.Path(folder), bytecode.PACKAGES, helpers)
 
 
 def _load_and_attach(module: "Any", load: "Any") -> None:
     _note("torch")
+    try:
+        _compile_torch_ahead(module)
+    except Exception as error:
+        sys.stderr.write("compiletui could not speed up the import: " + repr(error) + "\n")
     load(module)
     try:
         _attach()

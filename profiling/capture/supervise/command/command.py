@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from compiletui.errors import UsageError
 from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.inject import trackers
+from compiletui.profiling.capture.process import bytecode
 from compiletui.profiling.capture.process.child import ChildProcess, executing
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, Invocation, LaunchFolder
 from compiletui.profiling.records.scratch import Discarded
@@ -58,6 +59,7 @@ class RunningCommand(ChildProcess):
                 temporary = Path(stack.enter_context(TemporaryDirectory(prefix="compiletui-")))
             words = list(invocation.arguments)
             environment = _environment(launch, cache, temporary if cold else None) | dict(variables)
+            environment[bytecode.FOLDER_VARIABLE] = str(temporary / "bytecode")
             if self.layer:
                 environment |= trackers.variables(temporary)
                 shared = [launch.run.path, cache, *kept.caches(environment, Path.cwd())]

@@ -71,6 +71,14 @@ class LiveSteps:
         is_ours = self.our_profile is not None and self.our_profile.is_running
         return self._profilers() > 0 and not is_ours
 
+    @property
+    def epoch_steps(self) -> int | None:
+        """How many steps an epoch of the script's loader has, once one has been seen to end."""
+        state = self._loader_state
+        if state is None or state.length is None or not self.has_epochs:
+            return None
+        return state.length // self._batches_per_step
+
     def steps_left(self) -> int | None:
         """How many steps the script's loader has batches for. None if there may be more."""
         state = self._loader_state

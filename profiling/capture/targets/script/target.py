@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -42,7 +43,7 @@ from compiletui.profiling.capture.targets.script.replay import (
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
-from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order
+from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order, TakenTurns
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import Check, Outcome
 from compiletui.profiling.records.notice import Notice
@@ -50,6 +51,7 @@ from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.records.state import Status
 from compiletui.workloads.parameters import Mode
 
+_TURN_POLL_S = 0.005
 _PROFILE = ProfileLength(warm_up=1, steps=3, tries=3)
 _PROFILE_OF_VARYING_SIZES = ProfileLength(warm_up=1, steps=6, tries=3)
 
@@ -106,6 +108,14 @@ class ScriptTarget(Target):
             for path in folder.path.glob("*.json*"):
                 if path != folder.state.path:
                     path.unlink()
+
+    def wait_for_turn(self, taken: TakenTurns) -> None:
+        """Reports the turns so far. The supervisor stops this process until its next."""
+        self._reporter.update(turns=taken)
+        while not self.launch.turn(taken.count).exists():
+            if self._reporter.stopping:
+                self._reporter.park()
+            time.sleep(_TURN_POLL_S)
 
     def enter(self, phase: str) -> None:
         self._reporter.update(phase=phase)
@@ -210,7 +220,7 @@ class ScriptTarget(Target):
 
     def profile_length(self, sampler: Sampler) -> ProfileLength:
         assert isinstance(sampler, Alternation)
-        varies = self.ranks.any(len({step.size for step in sampler.samples}) > 2)
+        varies = self.ranks.any(sampler.sizes_vary)
         return _PROFILE_OF_VARYING_SIZES if varies else _PROFILE
 
     def labelled_steps(self, side: Side) -> LabelledSteps:

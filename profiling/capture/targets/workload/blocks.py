@@ -4,23 +4,25 @@ A host can slow down twofold within minutes. Neighbouring blocks see the same ho
 holds when neither time does. A few lone steps follow each block, so latency sees that host too.
 
 The side that goes first can be a few percent faster or slower for that alone. With one random order
-to a sample, the ratios then fall into two clusters, and their median lands in whichever is larger.
-So each sample is a round of two turns, one in each order, in which that effect cancels.
+to a sample, the ratios would fall into two clusters, which widens the interval. So
+each sample is a round of two turns, one in each order, in which that effect cancels.
 """
 
 import gc
 import math
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 
 import torch
 
-from compiletui.profiling.capture.engine.sampling import (
+from compiletui.profiling.capture.engine.samples import (
     ENOUGH_ROUNDS,
     FEWEST_ROUNDS,
     is_enough,
     rounded,
+    too_rare,
 )
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.records.measurements import Samples
@@ -155,6 +157,7 @@ def sample(
     order = random.Random().sample(sides, len(sides))
     began, dropped = time.monotonic(), 0
     _size(sides)
+    after_turn()  # So that the first round begins as all others do.
     while not _has_enough(sides, (time.monotonic() - began) / budget_s):
         is_early = len(sides[0].blocks_us) < ENOUGH_ROUNDS
         if is_early and any(side.needs_longer_blocks for side in sides):
@@ -172,6 +175,9 @@ def sample(
         dropped += drop
         for side in sides:
             side.end_round(keep=not drop)
+    stalled = _stalled_rounds(sides)
+    for side in sides:
+        side.blocks_us = _without(side.blocks_us, stalled)
     return dropped > 0
 
 
@@ -180,8 +186,22 @@ def _size(sides: Sequence[TimedSide]) -> None:
         side.size_beside(other)
 
 
+def _stalled_rounds(sides: Sequence[TimedSide]) -> set[int]:
+    """Those with a delay that came only once or twice, and so is the host's and not the step's."""
+    delays = []
+    for side in sides:
+        usual_us = statistics.median(side.blocks_us or [0.0])
+        delays += [micros - usual_us for micros in side.blocks_us]
+    return {index % len(sides[0].blocks_us) for index in too_rare(delays)}
+
+
+def _without(times: list[float], left_out: set[int]) -> list[float]:
+    return [micros for index, micros in enumerate(times) if index not in left_out]
+
+
 def _has_enough(sides: Sequence[TimedSide], spent: float) -> bool:
-    times = sides[-1].blocks_us
+    stalled = _stalled_rounds(sides)
+    times = _without(sides[-1].blocks_us, stalled)
     # A side that is timed alone has no baseline, so only precision stops the sampling.
-    eager = sides[0].blocks_us if len(sides) > 1 else [1e12] * len(times)
+    eager = _without(sides[0].blocks_us, stalled) if len(sides) > 1 else [1e12] * len(times)
     return is_enough(eager, times, spent)

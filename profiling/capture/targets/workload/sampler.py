@@ -77,7 +77,7 @@ class BlockSampler(Sampler):
         if self._on_gpu or self._timing is None:
             return True
         profiled_us = sum(step.time().us for step in steps)
-        timed_us = statistics.median(self._timing.backend.blocks_us) * len(steps)
+        timed_us = statistics.fmean(self._timing.backend.blocks_us) * len(steps)
         return not _SLOW * timed_us < profiled_us < _LONGEST_RETAKE_US
 
     def after_profiling(self) -> None:

@@ -15,12 +15,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compiletui import machine
+from compiletui.profiling.capture.process import processes
 from compiletui.profiling.capture.process.child import ChildProcess
 
+FOLDER_VARIABLE = "COMPILETUI_BYTECODE"
+"""Gives a recorded command a folder that is removed when it ends."""
 PACKAGES = ("numpy", "torch", "sympy", "mpmath", "networkx", "triton", "torchvision")
 """In the order of their import."""
 _NOT_IMPORTED = {"tests", "testing", "onnx", "benchmarks"}
 _MOST_HELPERS = 8
+_STOP = "stop"
 
 
 def helpers_for(package: str) -> int:
@@ -45,6 +49,32 @@ def compiled_ahead(packages: Sequence[str], helpers: int, scratch: Path) -> Iter
         yield
 
 
+def compile_for_a_script(folder: Path, packages: Sequence[str], helpers: int) -> None:
+    """Makes this process and those that it starts share their bytecode in `folder`.
+
+    A script imports the compiler late, and its compile workers import torch again. So the helpers
+    go on until `stop_helpers`. They are orphans, which no `os.wait` of the script's can meet.
+    """
+    sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(folder)
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    try:
+        folder.mkdir()
+    except OSError:
+        return  # Another of its processes was first, or there is no room.
+
+    def start_helpers() -> None:
+        for share in range(helpers):
+            processes.fork(functools.partial(_compile, packages, share, helpers))
+
+    os.waitpid(processes.fork(start_helpers), 0)
+
+
+def stop_helpers(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        (folder / _STOP).touch()
+
+
 def _start(
     stack: contextlib.ExitStack, packages: Sequence[str], helpers: int, scratch: Path
 ) -> None:
@@ -66,4 +96,6 @@ def _compile(packages: Sequence[str], share: int, shares: int) -> None:
                 if _NOT_IMPORTED.isdisjoint(file.relative_to(root).parts)
             ]
             for file in files[share::shares]:
+                if Path(sys.pycache_prefix or "", _STOP).exists():
+                    return
                 compileall.compile_file(file, quiet=2)

@@ -1,0 +1,189 @@
+"""Runs of a live script's steps, each on one side, shaped so that each is a fair sample.
+
+A run covers whole periods of the loop, so that whatever recurs counts as often as it comes.
+
+A DataLoader's workers prefetch while another side runs, or while we work. A side that outpaces them
+could live on that store for a while, but not for long. So its run is timed only once a step has
+had to wait again. Workers also deliver in bursts, one batch each, which makes a period too.
+"""
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from compiletui.profiling import speedup
+from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.steps import periods
+from compiletui.profiling.records.measurements import RareStep
+
+_FEWEST_STEPS, _MOST_STEPS = 2, 100
+"""In a run, unless one period is longer."""
+_WAITS = 0.1
+"""The share of its time that a side must spend waiting for the loader to count as held up."""
+_HANDOVER_US = 2000
+"""Even a loader that keeps up takes about this long to hand a step's batches over."""
+_DRAINING = 4
+"""The most steps that it may take to use up the store, as a multiple of the batches in it."""
+
+
+@dataclass(frozen=True)
+class RunShape:
+    """What has been learnt of the loop. Only runs of the latest shape are fair samples."""
+
+    period: int = 1
+    held_up: frozenset[bool] = frozenset()
+    """The sides that wait for the loader's workers, by whether they are compiled."""
+
+
+@dataclass(frozen=True)
+class StepRun:
+    """The timed steps of one run."""
+
+    compiled: bool
+    shape: RunShape
+    steps: Sequence[StepTime]
+    spoiled: frozenset[int]
+    """The numbers of those that compiled, or ran under the script's profiler, on any rank."""
+
+
+class StepRuns:
+    """Takes runs and keeps their times. Every rank runs the same steps on the same side."""
+
+    def __init__(self, steps: LiveSteps) -> None:
+        self._steps = steps
+        self.runs: list[StepRun] = []
+        self.shape = RunShape()
+        self.compile_s = 0.0
+        """The time of the steps that were left out because they compiled."""
+        self.accepts_profiler = False
+        self.step_count = 0
+        self.seen: list[StepTime] = []
+        """Every step that was not spoiled, timed or not."""
+        self._loop_period = 1
+        self._rare: dict[int, float] = {}
+        # The seed is fixed, so that all ranks draw alike.
+        self._random = random.Random(0)
+
+    @property
+    def draining_steps(self) -> int:
+        return _DRAINING * self._steps.prefetched
+
+    def take(
+        self, compiled: bool, seconds: float, before_timed: Callable[[], None] = lambda: None
+    ) -> Steps[StepRun]:
+        """One run, whose timed part lasts about `seconds`, or else as little as it can."""
+        steps = self._steps
+        count = steps.ranks.decide(self._length(compiled, seconds))
+        steps.switch(compiled)
+        untimed = yield from self._settle(compiled)
+        before_timed()
+        timed = yield from steps.several(count)
+        steps.synchronize()
+        spoiled = self._note([*untimed, *timed])
+        run = StepRun(compiled, self.shape, [step.time() for step in timed], spoiled)
+        self.runs.append(run)
+        self._learn()
+        return run
+
+    def drain(self, compiled: bool) -> Steps[None]:
+        """Runs one side for long enough to show whether the loader's workers can keep up."""
+        steps = self._steps
+        count = steps.ranks.decide(self.draining_steps)
+        steps.switch(compiled)
+        ran = yield from steps.several(count)
+        self._note(ran)
+        if steps.ranks.any(_is_held_up([step.time() for step in ran[count // 2 :]])):
+            self._set_shape({*self.shape.held_up, compiled})
+
+    def whole_periods(self, run: StepRun, period: int) -> list[Sequence[StepTime]]:
+        """The run in pieces of that length, without those that have a spoiled or a rare step."""
+        left_out = run.spoiled | self._rare.keys()
+        starts = range(0, len(run.steps) - period + 1, period)
+        pieces = (run.steps[start : start + period] for start in starts)
+        return [piece for piece in pieces if left_out.isdisjoint(step.number for step in piece)]
+
+    def rare_steps(self) -> tuple[RareStep, ...]:
+        """Those that are long enough to matter to a job that has them regularly."""
+        usual = periods.usual_kind(self.seen)
+        least_us = speedup.NOISE_FLOOR * sum(step.us for step in self.seen)
+        found = []
+        for step in self.seen:
+            delay_us = self._rare.get(step.number, 0.0)
+            is_unusual = periods.is_unusual(step, usual)
+            if delay_us > least_us and (is_unusual or delay_us > periods.NOTABLE_US):
+                found.append(RareStep(round(delay_us), is_unusual, step.wait_us > delay_us / 2))
+        return tuple(found)
+
+    def _length(self, compiled: bool, seconds: float) -> int:
+        times = [step.us for step in self.seen if step.compiled == compiled]
+        fitting = seconds * 1e6 / statistics.fmean(times) if times else 0
+        period = self.shape.period
+        return period * math.ceil(min(max(fitting, _FEWEST_STEPS), _MOST_STEPS) / period)
+
+    def _settle(self, compiled: bool) -> Steps[list[RanStep]]:
+        """The untimed steps that refill the caches and the GPU's queue, and use up the store."""
+        steps = self._steps
+        if compiled not in self.shape.held_up:
+            # One more now and then, so that runs cannot fall into step with an unknown period.
+            extra = bool(self.runs) and self._random.random() < 0.2
+            # The other side has left the loader behind, and it takes a burst to catch up.
+            count = self.shape.period if self.shape.held_up else 1 + extra
+            return (yield from steps.several(count))
+        ran = []
+        for _ in range(steps.ranks.decide(self.draining_steps)):
+            ran.append((yield from steps.one()))
+            if steps.ranks.any(_is_held_up([ran[-1].time()])):
+                break
+        return ran
+
+    def _note(self, ran: Sequence[RanStep]) -> frozenset[int]:
+        """Returns the numbers of the spoiled ones."""
+        own = [
+            step.number
+            for step in ran
+            if step.compiles or (step.profiled_by_script and not self.accepts_profiler)
+        ]
+        spoiled = frozenset().union(*self._steps.ranks.gather(own))
+        self.step_count += len(ran)
+        self.compile_s += sum(step.time().us for step in ran if step.compiles) / 1e6
+        self.seen += [step.time() for step in ran if step.number not in spoiled]
+        return spoiled
+
+    def _learn(self) -> None:
+        """Every rank takes rank 0's period. A side is held up if any rank finds it so."""
+        ranks, loader = self._steps.ranks, self._steps.loader
+        delays = periods.delays_us(self.seen)
+        self._rare = periods.rare_steps(self.seen, delays)
+        # It only ever grows, so that the samples of one shape have time to add up.
+        self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
+        recurring = [step for step in self.seen if step.number not in self._rare]
+        held_up = set(self.shape.held_up)
+        for side in (False, True):
+            own = [step for step in recurring if step.compiled == side]
+            if ranks.any(bool(loader and loader.workers) and _is_held_up(own)):
+                held_up.add(side)
+        self._set_shape(held_up)
+
+    def _find_period(self, delays: Sequence[float]) -> int:
+        """Workers' bursts are not looked for: they drift, and their period is known."""
+        period, loader = periods.period_of(self.seen, delays), self._steps.loader
+        if period == self._steps.epoch_steps or not (loader and loader.workers):
+            return period
+        busy = [replace(step, us=max(step.us - step.wait_us, 1.0)) for step in self.seen]
+        return periods.period_of(busy, periods.delays_us(busy))
+
+    def _set_shape(self, held_up: set[bool]) -> None:
+        steps, period = self._steps, self._loop_period
+        # An epoch, or any long period, has the bursts in it as they come.
+        is_short = period != steps.epoch_steps and period < self.draining_steps
+        if held_up and steps.loader and is_short:
+            period = math.lcm(period, max(steps.loader.workers, 1))
+        self.shape = RunShape(steps.ranks.decide(period), frozenset(held_up))
+
+
+def _is_held_up(times: Sequence[StepTime]) -> bool:
+    waited_us = sum(step.wait_us for step in times)
+    return waited_us > max(_WAITS * sum(step.us for step in times), _HANDOVER_US * len(times))

@@ -1,0 +1,87 @@
+"""What recurs in a loop, and what came too rarely to be measured.
+
+Say steps take 10 ms, every fifth takes 30 ms, and one took 2 s to save a checkpoint. The period is
+5, so any five steps in a row have the same mean, 14 ms. The checkpoint is rare: nobody can say how
+often it comes, so it is listed and left out.
+"""
+
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from compiletui.profiling import speedup
+from compiletui.profiling.capture.engine import samples
+from compiletui.profiling.capture.engine.steps import StepTime
+from compiletui.profiling.capture.targets.script.steps import pairing
+
+NOTABLE_US = 50_000
+"""A shorter delay may well be the host's, and not the script's."""
+_NEARLY_ALL = 0.75
+"""The share of steps that must make one number of calls for another number to be unusual."""
+
+
+def delays_us(steps: Sequence[StepTime]) -> list[float]:
+    """How much longer each took than its side's usual step of that size."""
+    usual = usual_kind(steps)
+    expected = {}
+    for side in {step.compiled for step in steps}:
+        own = [step for step in steps if step.compiled == side]
+        alike = [step for step in own if _kind(step) == usual] or own
+        growth = pairing.growth_of(alike)
+        cost = statistics.median(step.us / step.size**growth for step in alike)
+        size = statistics.median(step.size for step in alike)
+        for step in own:
+            # The inputs of further calls, as in an evaluation, are no part of a usual step.
+            own_size = step.size if _kind(step) == usual else size
+            expected[step.number] = cost * own_size**growth
+    return [step.us - expected[step.number] for step in steps]
+
+
+def rare_steps(steps: Sequence[StepTime], delays: Sequence[float]) -> dict[int, float]:
+    """The delay of each step that has too few like it to give a mean, by its number."""
+    return {steps[index].number: delays[index] for index in samples.too_rare(delays)}
+
+
+def period_of(steps: Sequence[StepTime], delays: Sequence[float]) -> int:
+    """After how many steps the longest delay that recurs comes again. 1 if there is none."""
+    rare, typical_us = samples.too_rare(delays), samples.longest_recurring(delays)
+    slow = [n for n, delay in enumerate(delays) if delay > typical_us / 2 and n not in rare]
+    total_us = sum(step.us for step in steps)
+    if sum(delays[n] for n in slow) < speedup.NOISE_FLOOR * total_us:
+        return 1
+    numbers = (steps[n].number for n in slow)
+    gaps = Counter(later - earlier for earlier, later in itertools.pairwise(numbers))
+    for gap, count in gaps.most_common(1):
+        if count >= max(2, gaps.total() / 2):
+            return gap
+    return 1
+
+
+def are_typical(steps: Sequence[StepTime], timed: Sequence[StepTime]) -> bool:
+    """Whether these few steps did what the `timed` ones usually did, and took about as long.
+
+    When a gradient scaler skips the optimizer, two iterations run into one step. That shows in its
+    number of calls, unless this varies anyway.
+    """
+    calls = Counter(step.calls for step in timed).most_common(1)[0][0]
+    count, seen = Counter(step.call_count for step in timed).most_common(1)[0]
+    if any(step.calls != calls for step in steps):
+        return False
+    if seen >= _NEARLY_ALL * len(timed) and any(step.call_count != count for step in steps):
+        return False
+    busy_us = [step.us - step.wait_us for step in steps]
+    usual_us = statistics.median(busy_us)
+    return max(busy_us) <= max(samples.MUCH_LONGER * usual_us, usual_us + NOTABLE_US)
+
+
+def usual_kind(steps: Sequence[StepTime]) -> Hashable:
+    return Counter(map(_kind, steps)).most_common(1)[0][0] if steps else None
+
+
+def is_unusual(step: StepTime, usual: Hashable) -> bool:
+    return _kind(step) != usual
+
+
+def _kind(step: StepTime) -> Hashable:
+    return step.calls, step.call_count

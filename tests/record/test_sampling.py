@@ -1,0 +1,145 @@
+"""A live script's sampling, on simulated loops with a clock of their own."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from compiletui.profiling import speedup
+from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.engine.steps import RanStep, run_to_end
+from compiletui.profiling.capture.targets.script import alternation
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.records.measurements import LoaderSettings
+
+
+class Loop(LiveSteps):
+    """`work` gives a step's milliseconds from its number and its side, and may add a size."""
+
+    def __init__(self, work, workers=0, batch_ms=0, length=None, epoch=None):
+        super().__init__(torch.device("cpu"), RankGroup(alone=True), lambda: 0, lambda: 0)
+        self.work, self.length, self.epoch, self.number, self.ms = work, length, epoch, 0, 0.0
+        self.workers, self.batch_ms = workers, batch_ms
+        if workers:
+            self.loader, self.prefetched = LoaderSettings(workers), 2 * workers
+            # The store is full, as it is after compiling.
+            self.ready = [0.0] * self.prefetched
+
+    epoch_steps = property(lambda self: self.epoch if self.has_epochs else None)
+
+    def steps_left(self):
+        return self.length and self.length - self.number
+
+    def one(self):
+        began = self.ms
+        self.wait_for_batch()
+        step = RanStep(self.number, self.compiled, round(began * 1e6), call_count=1)
+        step.waits.append((step.began, round(self.ms * 1e6)))
+        taken = self.work(self.number, self.compiled)
+        ms, step.size, step.call_count = taken if isinstance(taken, tuple) else (taken, 1, 1)
+        self.ms, self.number = self.ms + ms, self.number + 1
+        step.ended = round(self.ms * 1e6)
+        assert self.length is None or self.number <= self.length, "the script has ended"
+        yield
+        return step
+
+    def wait_for_batch(self):
+        if not self.workers:
+            return
+        if self.epoch and self.number and not self.number % self.epoch:
+            self.has_epochs = True
+            turns = (1 + n // self.workers for n in range(self.prefetched))
+            self.ready = [self.ms + 300 + turn * self.batch_ms for turn in turns]
+        self.ms = max(self.ms, self.ready.pop(0))
+        self.ready.append(max(self.ms, self.ready[-self.workers]) + self.batch_ms)
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    def timed(loop):
+        monkeypatch.setattr(alternation, "time", SimpleNamespace(monotonic=lambda: loop.ms / 1e3))
+        sampler = alternation.Alternation(loop, lambda _: None)
+        run_to_end(sampler.take_first_samples(lambda: None))
+        run_to_end(sampler.refine(3.0, None, lambda: None))
+        return sampler.timing()
+
+    return timed
+
+
+def means_ms(timing):
+    return timing.eager.mean_us / 1000, timing.backend.mean_us / 1000
+
+
+def jitter(seed, spread=0.02):
+    draw = random.Random(seed)
+    return lambda: draw.lognormvariate(0, spread)
+
+
+@pytest.mark.parametrize(("period", "extra_ms"), [(2, 10), (5, 40), (16, 300), (100, 500)])
+def test_whatever_recurs_counts_as_often_as_it_comes(timed, period, extra_ms):
+    noise = jitter(period)
+    loop = Loop(lambda n, fast: noise() * ((5 if fast else 10) + extra_ms * (n % period == 1)))
+    timing, share = timed(loop), extra_ms / period
+    assert means_ms(timing) == pytest.approx((10 + share, 5 + share), rel=0.02)
+    assert (timing.period % period, timing.has_whole_periods, timing.rare_steps) == (0, True, ())
+
+
+def test_one_evaluation_is_listed_and_left_out(timed):
+    noise = jitter(0)
+    timing = timed(Loop(lambda n, fast: (2010, 9, 50) if n == 50 else noise() * (10 - 5 * fast)))
+    assert means_ms(timing) == pytest.approx((10, 5), rel=0.02)
+    ((delay_us, makes_other_calls),) = [
+        (s.delay_us, s.makes_other_calls) for s in timing.rare_steps
+    ]
+    assert (delay_us, makes_other_calls) == (pytest.approx(2e6, rel=0.01), True)
+
+
+@pytest.mark.parametrize("length", [140, None])
+@pytest.mark.parametrize(
+    ("eager_ms", "backend_ms", "expected"),
+    [(1, 2, (100, 100)), (60, 20, (100, 100)), (150, 60, (150, 100)), (220, 110, (220, 110))],
+)
+def test_workers_that_deliver_in_bursts_set_the_pace(timed, length, eager_ms, backend_ms, expected):
+    loop = Loop(lambda _, fast: backend_ms if fast else eager_ms, 4, 400, length)
+    timing = timed(loop)
+    if timing.has_whole_periods:
+        assert means_ms(timing) == pytest.approx(expected, rel=0.02)
+    # Only a loader that short runs never catch up with may need more steps than these.
+    assert timing.has_whole_periods or (length and eager_ms > 100)
+
+
+def test_the_start_of_each_short_epoch_counts(timed):
+    timing = timed(Loop(lambda _, fast: 5 if fast else 10, workers=2, batch_ms=1, epoch=20))
+    assert means_ms(timing) == pytest.approx((25, 20), rel=0.02)
+
+
+def test_a_script_too_short_for_whole_periods_says_so(timed):
+    timing = timed(Loop(lambda n, _: 10 + 200 * (n % 10 == 1), length=70))
+    assert (timing.period, timing.has_whole_periods) == (10, False)
+
+
+def test_batches_of_varying_size_do_not_bias_the_speedup(timed):
+    def speedup_with(seed):
+        draw = random.Random(seed)
+
+        def work(_, fast):
+            # The backend happens to get the larger batches.
+            size = draw.randint(60, 500) if fast else draw.randint(20, 400)
+            return (100 + size) / (1.5 if fast else 1), size, 1
+
+        return speedup.of(timed(Loop(work))).value
+
+    assert [speedup_with(seed) for seed in range(10)] == pytest.approx([1.5] * 10, rel=0.03)
+
+
+def test_heavy_tails_count_and_give_no_false_verdict(timed):
+    def timing_with(seed):
+        draw = random.Random(seed)
+        return timed(
+            Loop(lambda *_: 10 * draw.lognormvariate(0, 0.05) + 90 * (draw.random() < 0.1))
+        )
+
+    timings = [timing_with(seed) for seed in range(20)]
+    assert sum(speedup.of(timing).verdict == "noise" for timing in timings) >= 19
+    assert sum(timing.backend.mean_us for timing in timings) / 20 == pytest.approx(19e3, rel=0.05)
