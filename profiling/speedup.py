@@ -74,21 +74,17 @@ def paired(
 ) -> Speedup:
     """The ratio of the two means, since users pay for throughput.
 
-    The interval is Student's, over each pair's departure from that ratio. A host that slows both
-    sides of a pair alike therefore does not widen it, and one long step on one side does.
+    A host that slows both sides of a pair alike does not widen the interval. One long step on one
+    side does.
     """
-    eager_mean, backend_mean = statistics.fmean(eager), statistics.fmean(backend)
-    departures = [
-        before / eager_mean - after / backend_mean
-        for before, after in zip(eager, backend, strict=True)
-    ]
-    half_width = _half_width(departures)
-    if layout is not SideLayout.ONE_PROCESS:
-        # No number of samples from one pair of processes shows how the next pair would differ.
-        half_width = math.hypot(half_width, PROCESS_SPREAD)
+    gain = _ratio_of_means(eager, backend)
+    if layout is SideLayout.ONE_PROCESS:
+        return gain
+    # No number of samples from one pair of processes shows how the next pair would differ.
+    unseen = PROCESS_SPREAD
     if layout is SideLayout.MIRRORED:
-        half_width = math.hypot(half_width, _between_halves(eager), _between_halves(backend))
-    return _around(eager_mean / backend_mean, half_width)
+        unseen = math.hypot(unseen, _between_halves(eager), _between_halves(backend))
+    return gain.over(_around(1.0, unseen))
 
 
 def unpaired(before: Sequence[float], after: Sequence[float]) -> Speedup:
@@ -111,6 +107,28 @@ def of(timing: Timing) -> Speedup:
     if timing.paired:
         return paired(before, after, timing.layout)
     return unpaired(before, after)
+
+
+def _ratio_of_means(before: Sequence[float], after: Sequence[float]) -> Speedup:
+    """With Fieller's interval: the ratios r for which a t-test finds `before - r * after` zero.
+
+    With r at the estimate times 1 + x, the test is x² = margin(a - x b)², where b is `after` over
+    its mean, and a is `before` over its mean, less b.
+    """
+    before_mean, after_mean = statistics.fmean(before), statistics.fmean(after)
+    value = before_mean / after_mean
+    b = [each / after_mean for each in after]
+    a = [each / before_mean - other for each, other in zip(before, b, strict=True)]
+    aa, bb = _half_width(a) ** 2, _half_width(b) ** 2
+    ab = (_half_width([x + y for x, y in zip(a, b, strict=True)]) ** 2 - aa - bb) / 2
+    if bb < 1:
+        root = math.sqrt(ab**2 + (1 - bb) * aa)
+        low, high = (1 + (sign * root - ab) / (1 - bb) for sign in (-1, 1))
+        if low > 0:
+            return Speedup(value, value * low, value * high)
+    # A side's mean is so uncertain that the interval has no end. The pairs' own range stands in.
+    ratios = [one / other for one, other in zip(before, after, strict=True)]
+    return Speedup(value, min(ratios), max(ratios))
 
 
 def _between_halves(times: Sequence[float]) -> float:

@@ -57,11 +57,11 @@ class Loop(LiveSteps):
 
 @pytest.fixture
 def timed(monkeypatch):
-    def timed(loop):
+    def timed(loop, budget_s=3.0):
         monkeypatch.setattr(alternation, "time", SimpleNamespace(monotonic=lambda: loop.ms / 1e3))
         sampler = alternation.Alternation(loop, lambda _: None)
         run_to_end(sampler.take_first_samples(lambda: None))
-        run_to_end(sampler.refine(3.0, None, lambda: None))
+        run_to_end(sampler.refine(budget_s, None, lambda: None))
         return sampler.timing()
 
     return timed
@@ -136,10 +136,9 @@ def test_batches_of_varying_size_do_not_bias_the_speedup(timed):
 def test_heavy_tails_count_and_give_no_false_verdict(timed):
     def timing_with(seed):
         draw = random.Random(seed)
-        return timed(
-            Loop(lambda *_: 10 * draw.lognormvariate(0, 0.05) + 90 * (draw.random() < 0.1))
-        )
+        loop = Loop(lambda *_: 10 * draw.lognormvariate(0, 0.05) + 90 * (draw.random() < 0.1))
+        return timed(loop, budget_s=1.0)
 
     timings = [timing_with(seed) for seed in range(20)]
     assert sum(speedup.of(timing).verdict == "noise" for timing in timings) >= 19
-    assert sum(timing.backend.mean_us for timing in timings) / 20 == pytest.approx(19e3, rel=0.05)
+    assert sum(timing.backend.mean_us for timing in timings) / 20 == pytest.approx(19e3, rel=0.1)

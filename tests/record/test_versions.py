@@ -46,12 +46,12 @@ class Batches(torch.utils.data.Dataset):
     def __getitem__(self, index):
         time.sleep(knob.LOADING_S)
         print(knob.LOADING_S, file=log)
-        return torch.ones(2)
+        return index
 {before}
 model = nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters(), 0.0)
-for x in torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers={workers}):
-    model(x).sum().backward()
+for _ in torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers={workers}):
+    model(torch.ones(2)).sum().backward()
     optimizer.step()
 """
 
@@ -96,4 +96,6 @@ def test_versions_that_cannot_be_alive_together_run_in_mirrored_order(compare, p
 
 
 def test_a_version_that_fails_is_named(compare):
-    assert compare("raise ValueError('bad edit')").startswith("after: the script failed: ValueError")
+    assert compare("raise ValueError('bad edit')").startswith(
+        "after: the script failed: ValueError"
+    )

@@ -15,7 +15,14 @@ def test_the_interval_is_students(count, quantile):
     found = speedup.paired(eager, [5] * count)
     error = statistics.stdev(eager) / 10 / math.sqrt(count)
     assert found.value == 2
-    assert math.log(found.high / 2) == pytest.approx(quantile * error, rel=0.003)
+    assert found.high / 2 - 1 == pytest.approx(quantile * error, rel=0.003)
+
+
+def test_one_huge_step_gives_a_finite_interval():
+    for sides in (([10] * 6, [9] * 5 + [900]), ([11] * 5 + [900], [10] * 6)):
+        found = speedup.paired(*sides)
+        assert 0 < found.low < found.value < found.high
+        assert found.low == pytest.approx(min(a / b for a, b in zip(*sides, strict=True)))
 
 
 def test_the_speedup_is_that_of_throughput():

@@ -35,7 +35,9 @@ def is_enough(
         return False
     gain = speedup.paired(eager_us, backend_us, layout)
     if gain.is_doubtful:
-        return spent > _DOUBTFUL_BUDGETS
+        # Chance gives a verdict at one moment in twenty, but seldom keeps it up for long.
+        is_verdict = gain.verdict is not speedup.Verdict.NOISE
+        return spent > _DOUBTFUL_BUDGETS * (2 if is_verdict else 1)
     is_short_of_rounds, is_tight = len(eager_us) < ENOUGH_ROUNDS, gain.half_width <= _TIGHT
     if gain.is_near_threshold:
         return spent > (2 * _SLOW_STEPS_BUDGETS if is_short_of_rounds else _NEAR_THRESHOLD_BUDGETS)

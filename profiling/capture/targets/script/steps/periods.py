@@ -18,7 +18,7 @@ from compiletui.profiling.capture.targets.script.steps import pairing
 NOTABLE_US = 50_000
 """A shorter delay may well be the host's, and not the script's."""
 _NEARLY_ALL = 0.75
-"""The share of steps that must make one number of calls for another number to be unusual."""
+"""The share of steps that must agree, in their calls or in the gap between two, to be a rule."""
 
 
 def delays_us(steps: Sequence[StepTime]) -> list[float]:
@@ -53,7 +53,7 @@ def period_of(steps: Sequence[StepTime], delays: Sequence[float]) -> int:
     numbers = (steps[n].number for n in slow)
     gaps = Counter(later - earlier for earlier, later in itertools.pairwise(numbers))
     for gap, count in gaps.most_common(1):
-        if count >= max(2, gaps.total() / 2):
+        if count >= max(2, _NEARLY_ALL * gaps.total()):
             return gap
     return 1
 
