@@ -23,6 +23,7 @@ from compiletui.folders import cache_folder
 from compiletui.profiling import locking, speedup
 from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.supervise.command.versions import JobVersion, VersionTimer
+from compiletui.profiling.capture.supervise.deadlines import Deadlines
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.runs import recording
@@ -86,7 +87,8 @@ def trial(number: int, workers: int, percent: int, together: int) -> speedup.Spe
         spinners = number % 2 * max(machine.usable_cores() // together, 1)
         with locking.open_lock(folder.lock) as lock, busy_cores(spinners):
             locking.lock(lock)
-            (timing,) = VersionTimer(folder, Settings(), cache_folder()).time(versions)
+            timer = VersionTimer(folder, Settings(), cache_folder(), Deadlines(folder, 600))
+            (timing,) = timer.time(versions)
         os.chdir("/")
     return speedup.of(timing)
 

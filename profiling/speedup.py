@@ -87,13 +87,6 @@ def paired(
     return gain.over(_around(1.0, unseen))
 
 
-def unpaired(before: Sequence[float], after: Sequence[float]) -> Speedup:
-    """The ratio of the two means, for samples that were not taken in alternation."""
-    before_mean, after_mean = statistics.fmean(before), statistics.fmean(after)
-    half_width = math.hypot(_half_width(before) / before_mean, _half_width(after) / after_mean)
-    return _around(before_mean / after_mean, half_width)
-
-
 def is_valid(status: Status, check: Check | None) -> bool:
     """Whether a cell's timing counts: it is `ok`, or is still running and was not found wrong."""
     if status is Status.RUNNING:
@@ -104,9 +97,34 @@ def is_valid(status: Status, check: Check | None) -> bool:
 def of(timing: Timing) -> Speedup:
     """A side's speed-up over its baseline."""
     before, after = timing.eager.blocks_us, timing.backend.blocks_us
-    if timing.paired:
-        return paired(before, after, timing.layout)
-    return unpaired(before, after)
+    if not timing.paired:
+        return _step_time(before, timing.is_mean).over(_step_time(after, timing.is_mean))
+    if not timing.is_mean:
+        return _median([one / other for one, other in zip(before, after, strict=True)])
+    return paired(before, after, timing.layout)
+
+
+def across(before: Timing, after: Timing) -> Speedup:
+    """The speed-up of one timing's backend over another's, which were not taken in turn."""
+    one, other = (_step_time(each.backend.blocks_us, each.is_mean) for each in (before, after))
+    return one.over(other)
+
+
+def wall_us(timing: Timing) -> float:
+    return _step_time(timing.backend.blocks_us, timing.is_mean).value
+
+
+def eager_wall_us(timing: Timing) -> float:
+    """The baseline's step, so that the speed-up is the ratio of the two times."""
+    return wall_us(timing) * of(timing).value
+
+
+def _step_time(blocks_us: Sequence[float], is_mean: bool) -> Speedup:
+    """With its interval."""
+    if not is_mean:
+        return _median(blocks_us)
+    mean = statistics.fmean(blocks_us)
+    return _around(mean, _half_width(blocks_us) / mean)
 
 
 def _ratio_of_means(before: Sequence[float], after: Sequence[float]) -> Speedup:
@@ -151,3 +169,13 @@ def _half_width(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)
     variance = math.fsum((value - mean) ** 2 for value in values) / freedom
     return quantile * math.sqrt(variance / len(values))
+
+
+def _median(values: Sequence[float]) -> Speedup:
+    """With an interval that drops as many values from each end as the binomial tail allows."""
+    ordered, count = sorted(values), len(values)
+    dropped, tail = 0, 1 + count
+    while tail / 2**count <= 0.025:
+        dropped += 1
+        tail += math.comb(count, dropped + 1)
+    return Speedup(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])

@@ -34,7 +34,7 @@ def figures_so_far(cell: "Cell") -> dict[str, str]:
         # The warnings about a timing are saved when the next phase begins.
         if state.phase != "timing" and cell.timing and speedup.is_valid(state.status, cell.check):
             gain = speedup.of(cell.timing)
-            wall_us = cell.timing.backend.mean_us
+            wall_us = speedup.wall_us(cell.timing)
             codes = ", ".join(dict.fromkeys(notice.code for notice in state.warnings))
             found["speedup"] = (
                 f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {gain.verdict}: "

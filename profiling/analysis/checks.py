@@ -56,9 +56,9 @@ def by_input(profile: Profile) -> list[InputSpeedup]:
         return []
     found = []
     for each in profile.timing.inputs:
-        timing = Timing(each.eager, each.backend)
-        wall_us = timing.backend.mean_us
-        eager_wall_us = timing.eager.mean_us
+        timing = Timing(each.eager, each.backend, is_mean=profile.timing.is_mean)
+        wall_us = speedup.wall_us(timing)
+        eager_wall_us = speedup.eager_wall_us(timing)
         gain = speedup.of(timing) if profile.state.status is Status.OK else None
         found.append(InputSpeedup(each.shapes, each.inputs, wall_us, eager_wall_us, gain))
     return found

@@ -144,7 +144,7 @@ class Comparison:
         before, after = self.before.timing, self.after.timing
         if not (before and after) or any(p.state.status is not Status.OK for p in self.profiles):
             return None
-        return speedup.unpaired(before.backend.blocks_us, after.backend.blocks_us)
+        return speedup.across(before, after)
 
     @cached_property
     def _edits(self) -> SourceEdits:

@@ -102,8 +102,8 @@ def eager_shift(profile: Profile, other: Profile) -> float:
     """The ratio of the eager times that two profiles measured, or 1 if either is unknown."""
     if profile.timing is None or other.timing is None:
         return 1.0
-    ours = profile.timing.eager.mean_us
-    theirs = other.timing.eager.mean_us
+    ours = statistics.median(profile.timing.eager.blocks_us)
+    theirs = statistics.median(other.timing.eager.blocks_us)
     return ours / theirs if ours and theirs else 1.0
 
 
@@ -142,12 +142,12 @@ def profile_warnings(profile: Profile) -> list[Notice]:
 
 
 def wall_us(profile: Profile) -> float | None:
-    return profile.timing.backend.mean_us if profile.timing else None
+    return speedup.wall_us(profile.timing) if profile.timing else None
 
 
 def eager_wall_us(profile: Profile) -> float | None:
     """Eager's step, timed in turn with this side's. The speed-up is the ratio of the two."""
-    return profile.timing.eager.mean_us if profile.timing else None
+    return speedup.eager_wall_us(profile.timing) if profile.timing else None
 
 
 def latency_us(profile: Profile) -> float | None:

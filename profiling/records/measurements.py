@@ -1,6 +1,5 @@
 """The raw results of checking, timing and profiling a cell. Readers derive the statistics."""
 
-import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -127,10 +126,6 @@ class Samples:
     data_waits_us: tuple[float, ...] = ()
     """For each block of a recorded script, how long a step waited for its DataLoader."""
 
-    @property
-    def mean_us(self) -> float:
-        return statistics.fmean(self.blocks_us)
-
 
 @dataclass(frozen=True)
 class LoaderSettings:
@@ -185,6 +180,9 @@ class Timing:
     loader: LoaderSettings | None = None
     inputs: tuple[InputTiming, ...] = ()
     """One for each set of shapes, if the inputs have several."""
+    is_mean: bool = False
+    """Whether the blocks were sampled for their mean. The first releases sampled for the median,
+    and their runs keep the figures that they gave."""
     layout: SideLayout = SideLayout.ONE_PROCESS
     period: int = 1
     """After how many steps a script's loop repeats itself, as when every fifth step does more."""

@@ -68,7 +68,7 @@ def timed(monkeypatch):
 
 
 def means_ms(timing):
-    return timing.eager.mean_us / 1000, timing.backend.mean_us / 1000
+    return speedup.eager_wall_us(timing) / 1000, speedup.wall_us(timing) / 1000
 
 
 def jitter(seed, spread=0.02):
@@ -141,4 +141,4 @@ def test_heavy_tails_count_and_give_no_false_verdict(timed):
 
     timings = [timing_with(seed) for seed in range(20)]
     assert sum(speedup.of(timing).verdict == "noise" for timing in timings) >= 19
-    assert sum(timing.backend.mean_us for timing in timings) / 20 == pytest.approx(19e3, rel=0.1)
+    assert sum(speedup.wall_us(timing) for timing in timings) / 20 == pytest.approx(19e3, rel=0.1)

@@ -19,6 +19,7 @@ from compiletui.folders import cache_folder
 from compiletui.profiling import locking
 from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.supervise.command.versions import JobVersion, VersionTimer
+from compiletui.profiling.capture.supervise.deadlines import Deadlines
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import Settings
@@ -29,10 +30,11 @@ edit = FileEdit(Path("knob.py"), sys.argv[1].encode())
 versions = [JobVersion("before", invocation), JobVersion("after", invocation, (edit,))]
 folder = RunFolder(Path("run").absolute())
 folder.path.mkdir()
+timer = VersionTimer(folder, Settings(timing_s=0.1), cache_folder(), Deadlines(folder, 600))
 with locking.open_lock(folder.lock) as lock:
     locking.lock(lock)
     try:
-        (timing,) = VersionTimer(folder, Settings(timing_s=0.1), cache_folder()).time(versions)
+        (timing,) = timer.time(versions)
     except CompiletuiError as error:
         sys.exit(str(error))
 sys.stdout.buffer.write(codec.encode(timing))
@@ -79,7 +81,7 @@ def test_an_edit_to_the_loader_is_timed_while_the_other_versions_workers_are_sto
 ):
     timing = compare("LOADING_S = 0.08", workers=2)
     assert timing.layout is SideLayout.TAKING_TURNS
-    means = timing.eager.mean_us, timing.backend.mean_us
+    means = speedup.eager_wall_us(timing), speedup.wall_us(timing)
     assert means == pytest.approx((20_000, 40_000), rel=0.3)
     assert speedup.of(timing).verdict == "slower"
     stretches = loaders_in_order(project)

@@ -74,6 +74,8 @@ def test_verdicts(found, verdict):
 
 
 def test_unpaired_timings_may_differ_in_number():
-    timing = Timing(Samples((9, 10, 11) * 3, 1), Samples((4, 5, 6) * 4, 1), paired=False)
+    timing = Timing(
+        Samples((9, 10, 11) * 3, 1), Samples((4, 5, 6) * 4, 1), paired=False, is_mean=True
+    )
     found = speedup.of(timing)
     assert found.low < found.value == 2 < found.high

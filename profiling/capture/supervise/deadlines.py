@@ -34,15 +34,18 @@ class Deadlines:
             return Interruption(Status.CANCELLED, "the budget ran out")
         return None
 
+    def overdue(self, seconds: float) -> Interruption | None:
+        if seconds > self._timeout_s:
+            return Interruption(Status.TIMEOUT, f"no result after {self._timeout_s:g} s")
+        return None
+
     def timeout(
         self, cell: CellPlan, spent: TimeSpent, has_answer: bool = False
     ) -> Interruption | None:
         """Why this cell must end now. `has_answer` says that a compiled cell has worked."""
         limits = self._limits
         if limits is None:
-            if spent.total_s > self._timeout_s:
-                return Interruption(Status.TIMEOUT, f"no result after {self._timeout_s:g} s")
-            return None
+            return self.overdue(spent.total_s)
         preparing_s = limits.preparing_s
         if not has_answer:
             preparing_s = max(preparing_s, limits.patient_preparing_s)

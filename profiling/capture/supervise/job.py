@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import threading
-import time
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,6 @@ from compiletui.profiling.masking import known
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder
 from compiletui.profiling.records.launch import LaunchFolder, Order, OrderedSide
 from compiletui.profiling.records.layout import RunFolder
-from compiletui.profiling.records.state import TimeSpent
 
 
 def main(name: str, path: str) -> None:
@@ -84,13 +82,7 @@ def _in_the_script(name: str, job: JobFolder) -> None:
         # The script's processes end themselves once nobody holds this lock.
         locking.lock(lock)
         with Launch(job.invocation, folder, as_job, job.log, {COMMAND_VARIABLE: ""}) as launch:
-            began = time.monotonic()
-            while not launch.is_over:
-                launch.watch()
-                spent = TimeSpent(preparing_s=time.monotonic() - began)
-                interruption = deadlines.stop() or deadlines.timeout(cell, spent)
-                if interruption:
-                    launch.interrupt(interruption)
+            launch.watch_until(deadlines)
             result = launch.end()
     job.discarded.write(result.discarded)
     if not job.has_ended:

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -15,7 +15,7 @@ from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.supervise import disks
 from compiletui.profiling.capture.supervise.command.command import RunningCommand
-from compiletui.profiling.capture.supervise.deadlines import Interruption
+from compiletui.profiling.capture.supervise.deadlines import Deadlines, Interruption
 from compiletui.profiling.capture.supervise.supervisor import POLL_S
 from compiletui.profiling.records.launch import (
     FinishedSide,
@@ -147,6 +147,17 @@ class Launch:
         ending = self._ending()
         if ending:
             self.result.ending, self.is_over = ending, True
+
+    def watch_until(
+        self, deadlines: Deadlines, is_reached: Callable[[], bool] = lambda: False
+    ) -> None:
+        """For a launch that measures no cell of a run. It also returns once it is over."""
+        began = time.monotonic()
+        while not (self.is_over or is_reached()):
+            self.watch()
+            interruption = deadlines.stop() or deadlines.overdue(time.monotonic() - began)
+            if interruption:
+                self.interrupt(interruption)
 
     def interrupt(self, interruption: Interruption) -> None:
         self.result.ending, self.result.interruption = Ending.INTERRUPTED, interruption

@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,9 +23,9 @@ from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.engine import samples
 from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, rounded
 from compiletui.profiling.capture.process import process_tree
-from compiletui.profiling.capture.supervise.command import causes, launch
-from compiletui.profiling.capture.supervise.command.command import RunningCommand
-from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
+from compiletui.profiling.capture.supervise.command import causes
+from compiletui.profiling.capture.supervise.command.launch import Ending, Launch, LaunchResult
+from compiletui.profiling.capture.supervise.deadlines import Deadlines
 from compiletui.profiling.records.launch import (
     Invocation,
     LaunchFolder,
@@ -69,8 +69,8 @@ class VersionTimer:
     folder: RunFolder
     settings: Settings
     cache: Path
+    deadlines: Deadlines
     step_at: str | None = None
-    cancelled: Callable[[], bool] = lambda: False
 
     def time(self, versions: Sequence[JobVersion]) -> list[Timing]:
         """The timing of each version after the first, against the first."""
@@ -149,7 +149,6 @@ class VersionTimer:
         """It has found its step and compiled, and is stopped."""
         folders = (LaunchFolder.of(self.folder, number) for number in itertools.count())
         folder = next(each for each in folders if not each.path.exists())
-        folder.path.mkdir(parents=True)
         invocation, settings = version.invocation, self.settings
         order = Order(
             (OrderedSide(version.name, version.backend),),
@@ -161,11 +160,8 @@ class VersionTimer:
             on_layer=invocation.layer is not None,
             takes_turns=True,
         )
-        folder.order.write(order)
-        with RunningCommand(
-            invocation, folder, {}, self.folder.output, self.cache, settings.cold, version.edits
-        ) as command:
-            alive = _LiveVersion(version, command, folder, self)
+        with Launch(invocation, folder, order, self.folder.output, given=version.edits) as launch:
+            alive = _LiveVersion(version, launch, self.deadlines)
             alive.wait_and_stop(turns=0)
             yield alive
 
@@ -173,43 +169,34 @@ class VersionTimer:
 class _LiveVersion:
     """A version's processes, which are stopped except during their turns."""
 
-    def __init__(
-        self,
-        version: JobVersion,
-        command: RunningCommand,
-        folder: LaunchFolder,
-        timer: VersionTimer,
-    ) -> None:
-        self._version, self._command, self._folder, self._timer = version, command, folder, timer
+    def __init__(self, version: JobVersion, launch: Launch, deadlines: Deadlines) -> None:
+        self._version, self._launch, self._deadlines = version, launch, deadlines
         self.turns = TakenTurns()
 
     def host_bytes(self) -> int:
-        return sum(map(process_tree.proportional_bytes, self._command.pids()))
+        return sum(map(process_tree.proportional_bytes, self._launch.command.pids()))
 
     def take_turn(self) -> None:
-        nofollow.touch(self._folder.turn(self.turns.count))
-        self._command.resume()
+        nofollow.touch(self._launch.folder.turn(self.turns.count))
+        self._launch.command.resume()
         self.wait_and_stop(self.turns.count + 1)
 
     def wait_and_stop(self, turns: int) -> None:
         """Waits until every rank has taken that many turns, and its GPU has finished them."""
+        launch = self._launch
 
-        def have_all_taken(result: LaunchResult) -> bool:
-            done = [rank for rank in result.ranks if rank.turns and rank.turns.count == turns]
+        def have_all_taken() -> bool:
+            ranks = launch.result.ranks
+            done = [rank for rank in ranks if rank.turns and rank.turns.count == turns]
             return bool(done) and len(done) == done[0].ranks
 
-        timeout_s, cancelled = self._timer.settings.timeout_s, self._timer.cancelled
-        result = launch.watch(
-            self._command, self._folder, timeout_s, cancelled, lambda _: None, have_all_taken
-        )
-        if result.ending is Ending.WAITING:
-            self._command.pause()
-            self.turns = result.ranks[0].turns or self.turns
-            return
-        self._command.kill()
-        result.output_tail, result.discarded = self._command.output_tail, self._command.discarded
-        cause = causes.failure(result) or causes.interruption(result, self._folder, timeout_s)
-        raise VersionError(self._version, cause, result)
+        launch.watch_until(self._deadlines, have_all_taken)
+        if launch.is_over:
+            result = launch.end()
+            cause = causes.failure(result) or causes.interruption(result, launch.folder)
+            raise VersionError(self._version, cause, result)
+        launch.command.pause()
+        self.turns = launch.result.ranks[0].turns or self.turns
 
 
 def _paired_by_turn(before: TakenTurns, after: TakenTurns) -> Timing:
@@ -226,6 +213,7 @@ def _timing(before: TakenTurns, after: TakenTurns, layout: SideLayout) -> Timing
         _samples(before),
         _samples(after),
         loader=after.loader,
+        is_mean=True,
         layout=layout,
         period=after.period,
         rare_steps=before.rare_steps + after.rare_steps,

@@ -92,6 +92,7 @@ class Alternation(Sampler):
             backend,
             loader=self._steps.loader,
             inputs=self._by_shapes(),
+            is_mean=True,
             period=self._runs.shape.period,
             has_whole_periods=self._is_fair,
             rare_steps=self._runs.rare_steps(),

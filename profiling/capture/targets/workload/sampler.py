@@ -63,7 +63,7 @@ class BlockSampler(Sampler):
             inputs = shapes.time_each(
                 work.eager, self._backend, work.restore, budget_s, work.compiles
             )
-            timing = Timing(both[0], both[1], inputs=inputs)
+            timing = Timing(both[0], both[1], inputs=inputs, is_mean=True)
         else:
             timing = yield from self._one_after_the_other(sample)
         self._timing = timing
@@ -95,7 +95,7 @@ class BlockSampler(Sampler):
         memory.release()
         self._backend = yield from work.compile_again()
         (backend,) = sample(self._backend)
-        return Timing(eager, backend, paired=False)
+        return Timing(eager, backend, paired=False, is_mean=True)
 
     def _set_peaks(self, eager_bytes: int | None, backend_bytes: int) -> None:
         assert self._timing is not None
