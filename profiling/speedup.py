@@ -110,6 +110,11 @@ def across(before: Timing, after: Timing) -> Speedup:
     return one.over(other)
 
 
+def over_fixed(baseline_us: float, timing: Timing) -> Speedup:
+    """The speed-up of a timing's backend over a step time that is taken as exact."""
+    return _around(baseline_us, 0.0).over(_step_time(timing.backend.blocks_us, timing.is_mean))
+
+
 def wall_us(timing: Timing) -> float:
     return _step_time(timing.backend.blocks_us, timing.is_mean).value
 

@@ -140,5 +140,4 @@ def _measurement(cell: Cell) -> Measurement:
     except InputError as error:
         return Measurement(Status.FAILED, str(error))
     compile_s = compilation.compile_s if compilation else None
-    steps_us = cell.timing.backend.blocks_us if cell.timing else ()
-    return Measurement(state.status, state.error, gain, eager_us, compile_s, steps_us)
+    return Measurement(state.status, state.error, gain, eager_us, compile_s, cell.timing)

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from compiletui.profiling.records.measurements import TensorCheck
+from compiletui.profiling.records.measurements import TensorCheck, Timing
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.speedup import Speedup
@@ -77,7 +77,7 @@ class Measurement:
     """Over eager with the user's own parameters."""
     eager_us: float | None = None
     compile_s: float | None = None
-    steps_us: tuple[float, ...] = ()
+    timing: Timing | None = None
     """The samples of its own step time."""
     paired: Speedup | None = None
     """Over eager in the same process, where `speedup` is over eager's usual time instead."""

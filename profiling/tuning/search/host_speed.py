@@ -63,9 +63,9 @@ def _median_eager_us(results: Sequence[Result]) -> float | None:
 def _over(eager_us: float, result: Result) -> Result:
     def rescaled(own: Measurement) -> Measurement:
         # Only timing in alternation can show that it beats eager at all.
-        if own.speedup is None or own.speedup.verdict is not Verdict.FASTER:
+        if not (own.speedup and own.timing) or own.speedup.verdict is not Verdict.FASTER:
             return own
-        gain = speedup.unpaired([eager_us], own.steps_us)
+        gain = speedup.over_fixed(eager_us, own.timing)
         return replace(own, speedup=gain, eager_us=eager_us, paired=own.speedup)
 
     repeats = tuple(map(rescaled, result.repeats))

@@ -160,7 +160,9 @@ class VersionTimer:
             on_layer=invocation.layer is not None,
             takes_turns=True,
         )
-        with Launch(invocation, folder, order, self.folder.output, given=version.edits) as launch:
+        cell = self.folder.cell(version.name)
+        cell.path.mkdir(parents=True, exist_ok=True)
+        with Launch(invocation, folder, order, cell.log, given=version.edits) as launch:
             alive = _LiveVersion(version, launch, self.deadlines)
             alive.wait_and_stop(turns=0)
             yield alive
