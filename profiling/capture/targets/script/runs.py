@@ -132,10 +132,12 @@ class StepRuns:
             # The other side has left the loader behind, and it takes a burst to catch up.
             count = self.shape.period if self.shape.held_up else 1 + extra
             return (yield from steps.several(count))
-        ran = []
+        # On a busy host, even a batch that is ready takes a while to be handed over.
+        waits_us = [step.wait_us for step in self.seen if step.compiled == compiled]
+        real_wait_us, ran = statistics.fmean(waits_us or [0.0]) / 2, []
         for _ in range(steps.ranks.decide(self.draining_steps)):
             ran.append((yield from steps.one()))
-            if steps.ranks.any(_is_held_up([ran[-1].time()])):
+            if steps.ranks.any(ran[-1].time().wait_us > real_wait_us):
                 break
         return ran
 
