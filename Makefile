@@ -24,9 +24,10 @@ lint: $(READY)
 	cd $(INSTALLED) && $(abspath $(BIN))/lint-imports ../../pyproject.toml
 
 # The tests start many Pythons, which save no bytecode where PYTHONDONTWRITEBYTECODE is set.
+# Three workers keep two cores busy, since many tests spend some time only waiting.
 test: $(READY)
 	@$(BIN)/python -m compileall -q $(PACKAGE)
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -n 3 --dist loadgroup
 
 # The first set times things, so it needs the GPU to itself. The second set times nothing.
 gpu-check: $(READY)

@@ -75,9 +75,14 @@ def command(monkeypatch, capsys):
 
 
 @pytest.fixture(scope="session")
-def runner():
-    """One import of torch for all the tests that start real workers."""
-    with Runner() as started:
+def runner(request):
+    """One runner for all the tests that start real workers. It is warm unless a GPU is needed."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(test.get_closest_marker("gpu") for test in request.session.items):
+            python = request.getfixturevalue("warm_python")
+            patch.setattr(sys, "executable", str(python.path_for_one))
+        started = Runner()
+    with started:
         yield started
 
 

@@ -60,8 +60,7 @@ def record_warm(record, warm_python, monkeypatch):
     monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
 
     def record_warm(*arguments, **more):
-        run = record(*arguments, **more)
-        warm_python.wait_until_idle()
-        return run
+        with warm_python.waiting_for_the_end():
+            return record(*arguments, **more)
 
     return record_warm

@@ -105,8 +105,8 @@ def test_several_nodes_are_refused_before_anything_starts(project, command, name
     assert "several nodes could not see each other's files; --in-place" in err
 
 
-def test_several_nodes_behind_a_wrapper_are_refused_by_their_ranks(record):
-    run = record("sh -c 'WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 python loop.py --slow-ms 200'")
+def test_several_nodes_behind_a_wrapper_are_refused_by_their_ranks(record_warm):
+    run = record_warm("sh -c 'WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 python loop.py --slow-ms 200'")
     ((status, error),) = set(outcomes(run).values())
     assert status == "failed"
     assert "several nodes could not see each other's files; --in-place" in error

@@ -132,8 +132,8 @@ def test_a_disk_that_fills_ends_the_recording_at_once(
     # One stage is enough to show that the supervisor itself kills a real Python.
     if stage != "compiling":
         monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
-    ended = on_a_small_disk(project, "run", stage)
-    warm_python.wait_until_idle()
+    with warm_python.waiting_for_the_end():
+        ended = on_a_small_disk(project, "run", stage)
     assert ended["code"] == 1, ended
     assert ended["last_line"].endswith(f"the disk that holds {project}/small/run is full"), ended
     assert "Traceback" not in ended["printed"].rpartition("compiletui: dynamo-eager")[2]
@@ -145,7 +145,8 @@ def test_a_disk_that_fills_ends_the_recording_at_once(
     assert list(layers.iterdir()) == []
 
 
-def test_a_full_layer_is_named_with_its_cure(project):
+def test_a_full_layer_is_named_with_its_cure(project, warm_python, monkeypatch):
+    monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
     ended = on_a_small_disk(project, "layer", "starting")
     assert ended["code"] == 1, ended
     assert f"the scratch layer, in {project}/small, is full; set COMPILETUI_S" in ended["last_line"]

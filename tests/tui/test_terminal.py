@@ -101,7 +101,8 @@ def test_sigterm_cancels_a_run_that_it_started_and_a_hang_up_does_not(start, num
     first = recording.start(recording.RecordRequest(command))
     until(lambda: not first.live)
     terminal = start("open", SECONDS_TO_SLEEP="600")
-    terminal.read_until(b"quit")
+    # A key that is typed before the run's page has opened is held for only a moment.
+    terminal.read_until(b"failed")
     terminal.send(b"r")
     terminal.read_until(b"Run it")
     terminal.send(b"\r")

@@ -4,6 +4,7 @@ What it runs is no descendant of its caller, is on no scratch layer, and has rea
 too early. So a test of starting, pausing or stopping processes, or of the layer, must not use it.
 """
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -26,6 +27,9 @@ class WarmPython:
     def __init__(self, folder):
         self.path = folder / "python"
         self._write_program(self.path, f"#!{PYTHON} -IS\n{(HERE / 'client.py').read_text()}")
+        self.path_for_one = folder / "python-once"
+        """With this one, the Pythons that its process starts in turn are new ones."""
+        self.path_for_one.symlink_to(self.path)
         torchrun = f'#!/bin/sh\nexec {self.path} -m torch.distributed.run "$@"\n'
         self._write_program(folder / "torchrun", torchrun)
         # Inductor keeps its precompiled headers there, so they are shared with the runners'.
@@ -33,6 +37,7 @@ class WarmPython:
         temporary.mkdir(parents=True, exist_ok=True)
         variables = {
             "TMPDIR": str(temporary),
+            "CUDA_VISIBLE_DEVICES": "",
             "KINETO_LOG_LEVEL": "6",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         }
@@ -48,10 +53,16 @@ class WarmPython:
         # The imports must not count against a test's timeout.
         subprocess.run([self.path, "-c", ""], check=True)
 
-    def wait_until_idle(self):
-        """What it ran ends a moment after the stand-in that was killed."""
+    @contextlib.contextmanager
+    def waiting_for_the_end(self):
+        """Waits for what was started inside it, which ends a moment after its stand-in."""
+        before = self._running()
+        yield
+        until(lambda: self._running() <= before)
+
+    def _running(self):
         pid = self._server.pid
-        until(lambda: not Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        return set(Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
     def close(self):
         self._server.stdin.close()

@@ -29,6 +29,7 @@ PRELOADED = (
     "torch._inductor.codegen.cpp_template_kernel",
     "torch._inductor.codegen.cuda_combined_scheduling",
     "torch._inductor.cudagraph_trees",
+    "torch._inductor.fx_passes.joint_graph",
     "torch._dynamo.backends.debugging",
     "torch.distributed.launcher.api",
     "torch.distributed.fsdp",
@@ -94,13 +95,14 @@ def start_as_python(request):
     # This process is on no scratch layer, so its children must not be on one either.
     os.environ.pop("LD_PRELOAD", None)
     tempfile.tempdir = None
-    sys.executable = request["arguments"][0]
+    if Path(request["arguments"][0]).name == "python":
+        sys.executable = request["arguments"][0]
     sys.orig_argv = request["arguments"]
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     # In a new Python nothing is frozen, and looking through these objects would copy their pages.
     count_frozen = gc.get_freeze_count
     gc.get_freeze_count = lambda: max(count_frozen() - FROZEN, 0)
-    sys.modules["torch"].default_generator.seed()
+    torch.default_generator.seed()
     sys.meta_path.insert(0, TorchAgain())
     sys.modules.pop("sitecustomize", None)
     if importlib.util.find_spec("sitecustomize"):
@@ -226,10 +228,14 @@ def serve(listener):
 
 
 gc.disable()
+torch = importlib.import_module("torch")
 for name in PRELOADED:
     with contextlib.suppress(ImportError):
         importlib.import_module(name)
 sys.modules["torch._inductor.codecache"].torch_key()
+with contextlib.suppress(TypeError):  # Older versions take no device.
+    # Inductor's first compile traces its patterns, for half a second. Only fake tensors are used.
+    sys.modules["torch._inductor.fx_passes.joint_graph"].lazy_init(torch.device("cpu"))
 gc.freeze()
 FROZEN = gc.get_freeze_count()
 gc.enable()

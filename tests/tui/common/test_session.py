@@ -3,11 +3,14 @@
 import os
 import signal
 
+import pytest
+
 from compiletui.profiling.runs.links import ChildLink
 from compiletui.tui.common.session import Session
 from tests.support import until
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_runner_is_asked_once_while_it_lives_and_replaced_when_it_has_died(monkeypatch):
     asked, ask = [], ChildLink.ask
     monkeypatch.setattr(ChildLink, "ask", lambda link, what: asked.append(link) or ask(link, what))
