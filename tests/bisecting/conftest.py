@@ -3,6 +3,9 @@ import torch
 
 from compiletui.profiling.capture.scopes.variant import EAGER
 from tests.bisecting import in_process
+from tests.capture.backends.conftest import intercepted
+
+__all__ = ["intercepted"]
 
 
 @pytest.fixture

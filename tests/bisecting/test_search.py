@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.tasks.bisect.search import narrow
 from compiletui.profiling.records.jobs.bisection import Stage
 from tests.bisecting.cases.planted import Fault
@@ -88,8 +87,7 @@ def test_code_that_differs_when_traced_is_named_by_its_line(bisected, workload, 
     assert (found.stage, found.cure) == (Stage.DYNAMO, "dynamo-eager+skip=1")
 
 
-def test_the_cure_for_the_codes_own_compile_call_is_a_line_of_python(bisected):
-    switching.intercept()
+def test_the_cure_for_the_codes_own_compile_call_is_a_line_of_python(bisected, intercepted):
     found = bisected(f"{AWKWARD}:compiling_itself", "as-written").bisection
     assert "torch.compiler.disable" in found.cure
     assert found.cure.endswith("where m is the module 1")

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch._inductor import config
 
+from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.scopes.variant import EAGER
 
 
@@ -21,3 +22,15 @@ def untouched_torch():
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def intercepted(monkeypatch):
+    """As in a worker. Other tests in this process need their compile calls back."""
+    context = torch._dynamo.eval_frame.OptimizeContext
+    monkeypatch.setattr(context, "__call__", context.__call__)
+    monkeypatch.setattr(switching._Switch, "intercepting", False)
+    switching.intercept()
+    yield
+    EAGER.activate()
+    switching.forget_own_compiles()

@@ -13,11 +13,9 @@ from torch.nn.attention.flex_attention import flex_attention
 from compiletui.errors import UsageError
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch, dynamo
-from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.scopes import selection
 from compiletui.profiling.capture.scopes.program import Program
-from compiletui.profiling.capture.scopes.variant import EAGER
 from tests.capture.backends import scoped
 from tests.capture.backends.in_process import build, compile_and_check
 
@@ -55,18 +53,6 @@ def users(monkeypatch):
     found = Spy()
     monkeypatch.setattr(torch._TorchCompileInductorWrapper, "__call__", found)
     return found
-
-
-@pytest.fixture
-def intercepted(monkeypatch):
-    """As in a worker. Other tests in this process need their compile calls back."""
-    context = torch._dynamo.eval_frame.OptimizeContext
-    monkeypatch.setattr(context, "__call__", context.__call__)
-    monkeypatch.setattr(switching._Switch, "intercepting", False)
-    switching.intercept()
-    yield
-    EAGER.activate()
-    switching.forget_own_compiles()
 
 
 def sides(workload, backend, **params):
