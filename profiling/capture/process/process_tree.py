@@ -7,6 +7,7 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STAT_BYTES = 1024
