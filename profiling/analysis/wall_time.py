@@ -9,7 +9,7 @@ from compiletui.errors import InputError
 from compiletui.nouns import counted
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.records.measurements import RareStep, Timing
+from compiletui.profiling.records.measurements import RareStep, Samples, Timing
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -148,6 +148,11 @@ def wall_us(profile: Profile) -> float | None:
 def eager_wall_us(profile: Profile) -> float | None:
     """Eager's step, timed in turn with this side's. The speed-up is the ratio of the two."""
     return speedup.eager_wall_us(profile.timing) if profile.timing else None
+
+
+def data_wait_us(samples: Samples) -> float:
+    """How long a step waited for its DataLoader. On a GPU, only while the GPU was idle."""
+    return statistics.fmean(samples.data_waits_us) if samples.data_waits_us else 0.0
 
 
 def latency_us(profile: Profile) -> float | None:

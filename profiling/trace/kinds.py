@@ -90,6 +90,7 @@ _CATEGORIES: dict[str, WorkKind | HostKind | OtherKind] = {
 }
 
 GRAPH_CALL = "## Call CompiledFxGraph"
+COMPILED_REGION = "Torch-Compiled Region|CompiledFunction"
 AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
 UNNAMED_TRITON = re.compile(r"triton_(_\d[\ddce]*)?(\.kd)?")

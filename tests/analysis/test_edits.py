@@ -110,7 +110,7 @@ def test_unchanged_code_is_not_blamed_for_a_slower_machine(
     file.write(timing)
     out = command("diff", first, second.folder.path, "--view", "why", "-b", "inductor")[1]
     assert out.startswith("4.00x slower")
-    assert ("for an unknown reason" in out) == ("eager" in slowed)
+    assert ("That may be the machine" in out) == ("eager" in slowed)
 
 
 @pytest.mark.parametrize("view", ["delta", "folded", "layers", "passes", "families"])

@@ -230,4 +230,4 @@ def test_another_process_on_the_gpu_hides_the_cause_only_if_it_stretched_kernels
     assert len(finding(run, "slower-fusion", "max-autotune")) == (0 if is_busy else 1)
     # Here the gain is mostly launch overhead, which the wall time of a shared GPU cannot show.
     caption = RunSource(run).cell_view("why", cell_of(run, "max-autotune")).caption
-    assert "for an unknown reason" in caption
+    assert "The breakdown is uncertain, because the GPU was shared" in caption

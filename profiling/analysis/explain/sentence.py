@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
+from compiletui.profiling.analysis.events.ranges import named, outermost
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
 from compiletui.profiling.analysis.kernels.families import Family
@@ -20,6 +22,8 @@ from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
+from compiletui.profiling.trace.kinds import COMPILED_REGION
+from compiletui.profiling.trace.model import NONE
 
 _COMPARABLE = 0.5
 """The share of the main effect from which a second one in its direction is named too."""
@@ -44,6 +48,8 @@ class _Effect:
     delta_us: float
     detail: str = ""
     may_be_noise: bool = False
+    is_uncompiled: bool = False
+    """Whether both sides run this work eagerly on a CPU, so that only noise can tell them apart."""
 
     def __str__(self) -> str:
         verb = "saved" if self.delta_us < 0 else "lost"
@@ -61,11 +67,13 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     before, after = step_times(comparison)
     host_effect = _host_effect(comparison, before, after)
     effects = [*_kernel_effects(comparison, parts), host_effect]
+    if waited_us := _longer_wait_us(comparison):
+        effects.append(_Effect("waiting for data", waited_us))
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = NOISE_FLOOR * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
     # The timing confirms the main effect. Only the profiles show the others.
-    main, *others = effects
+    main, *others = [each for each in effects if not each.is_uncompiled]
     besides = _worth_adding(main, [each for each in others if not each.may_be_noise], least_us)
     if gain.verdict is Verdict.NOISE:
         interval = f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x)"
@@ -75,16 +83,17 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     # A neighbour's turns on the GPU look like time spent waiting for the host.
     blames_host = host_effect is main or host_effect is besides
     if comparison.kernels_disturbed or (comparison.shared_gpu and blames_host):
-        return f"{verdict}, for an unknown reason: other processes were using the GPU."
+        return f"{verdict}. The breakdown is uncertain, because the GPU was shared."
     # Only a GPU's kernel times hold still when the host's speed changes.
     moves_with_host = host_effect is main or not comparison.after.trace.on_gpu
     if moves_with_host and _is_repeat(comparison):
         return (
-            f"{verdict}, for an unknown reason: the source and the speed-up over eager are the "
-            "same in both runs, so it may be the machine."
+            f"{verdict}. That may be the machine, because both runs have the same source and the "
+            "same speed-up over eager."
         )
-    if direction * main.delta_us <= 0:
-        return f"{verdict}, for a reason that the profiles do not show."
+    is_dwarfed = abs(main.delta_us) < _COMPARABLE * abs(effects[0].delta_us)
+    if direction * main.delta_us <= 0 or is_dwarfed:
+        return f"{verdict}. The profiles do not show why."
     return f"{verdict}: {main}, and {besides}." if besides else f"{verdict}: {main}."
 
 
@@ -112,11 +121,13 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     rows = parts[parts["is_family"]]
     fused = rows[(rows["delta_us"] < 0) & rows["label"].isin(_fused_labels(comparison))]
     others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
+    uncompiled = _uncompiled_labels(comparison, rows)
     effects = [
         _Effect(
             _IN_A_SENTENCE.get(label, label),
             after - before,
             may_be_noise=_may_be_noise(comparison, before, after),
+            is_uncompiled=label in uncompiled,
         )
         for label, before, after in others.itertuples(index=False)
     ]
@@ -134,6 +145,31 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
 def _may_be_noise(comparison: Comparison, before_us: float, after_us: float) -> bool:
     shorter, longer = sorted((before_us, after_us))
     return not comparison.after.trace.on_gpu and longer < wall_time.CPU_NOISE * shorter
+
+
+def _uncompiled_labels(comparison: Comparison, rows: pd.DataFrame) -> set[str]:
+    """On a CPU, the causes for which both sides call as many operators outside compiled code."""
+    trace, compilation = comparison.after.trace, comparison.after.compilation
+    if trace.on_gpu or comparison.across_runs or not (compilation and compilation.dynamo):
+        return set()
+    alike = np.isclose(rows["before_kernels"], rows["after_kernels"])
+    labels = set(rows["label"][alike])
+    for trace, kernels in zip(comparison.traces, comparison.causes, strict=True):
+        launches = trace.timed["launch"].to_numpy()[kernels["row"]]
+        is_compiled = outermost(trace, named(trace, COMPILED_REGION), launches) != NONE
+        labels -= set(kernels["label"][is_compiled])
+    return labels
+
+
+def _longer_wait_us(comparison: Comparison) -> float:
+    """How much longer the second side leaves the device idle for its DataLoader."""
+    before, after = comparison.before.timing, comparison.after.timing
+    if not (before and after and after.loader):
+        return 0.0
+    if not (after.loader.workers or comparison.after.trace.on_gpu):
+        return 0.0  # The loader's operators are among the step's own.
+    baseline = after.eager if comparison.paired else before.backend
+    return wall_time.data_wait_us(after.backend) - wall_time.data_wait_us(baseline)
 
 
 def _fused_labels(comparison: Comparison) -> set[str]:
@@ -156,7 +192,7 @@ def _line_effects(comparison: Comparison) -> list[_Effect]:
 
 
 def _host_effect(comparison: Comparison, before: StepTimes, after: StepTimes) -> _Effect:
-    delta_us = after.idle_us - before.idle_us
+    delta_us = after.idle_us - before.idle_us - _longer_wait_us(comparison)
     if delta_us < 0 and after.launches < before.launches:
         noun = "launches" if comparison.after.trace.on_gpu else "operator calls"
         counts = f"{before.launches:,.0f} {noun} became {after.launches:,.0f}"
@@ -166,7 +202,7 @@ def _host_effect(comparison: Comparison, before: StepTimes, after: StepTimes) ->
     tasks = [task for task in host.Task if task is not host.Task.SYNCS]
     task = max(tasks, key=lambda task: sign * (second[task] - first[task]))
     if sign * sum(second[each] - first[each] for each in tasks) >= abs(delta_us) / 2:
-        return _Effect("CPU overhead", delta_us, f"most in {task}")
+        return _Effect("CPU overhead", delta_us, f"the largest change is in {task}")
     if not comparison.after.trace.on_gpu:
         return _Effect("time outside operators", delta_us)
     # The host is no slower, but the GPU finishes sooner and then has to wait for it.

@@ -1,5 +1,7 @@
 """Diagnoses, each with its evidence, the time at stake and a next step."""
 
+from dataclasses import replace
+
 from compiletui.profiling.analysis.findings import (
     compiler,
     cuda_graphs,
@@ -17,7 +19,6 @@ from compiletui.profiling.analysis.findings.slower import calls, edits, fusions
 _RULES = (
     host.host_bound,
     host.host_sync,
-    data_loading.data_wait,
     scope.nothing_compiled,
     scope.generation,
     scope.outside_scope,
@@ -41,6 +42,21 @@ _RULES = (
 
 def find(evidence: Evidence) -> list[Finding]:
     """The most time at stake first, and noise last. Stakes overlap, so they do not add up."""
-    found = [finding for rule in _RULES for finding in rule(evidence)]
-    found.sort(key=lambda finding: -(finding.at_stake_us or 0))
+    found = [_within_step(finding, evidence) for rule in _RULES for finding in rule(evidence)]
+    found.sort(key=_most_at_stake)
+    if data_loading.sets_the_pace(evidence):
+        found = [data_loading.held_back(finding) for finding in found]
+    found = sorted([*data_loading.data_wait(evidence), *found], key=_most_at_stake)
     return [*found, *noise.noisy(evidence)]
+
+
+def _most_at_stake(finding: Finding) -> float:
+    return -(finding.at_stake_us or 0)
+
+
+def _within_step(finding: Finding, evidence: Evidence) -> Finding:
+    """The profiler can stretch work beyond the step that it is a part of."""
+    if finding.at_stake_us is None or evidence.wall_us is None:
+        return finding
+    work_us = max(evidence.wall_us - evidence.data_wait_us, 0.0)
+    return replace(finding, at_stake_us=min(finding.at_stake_us, work_us))

@@ -15,7 +15,7 @@ _BREAK_ADVICE = {
     ("item", "branch", "data-dependent", "data dependent"): (
         "Keep the value in a tensor: torch.where or torch.cond can replace the branch."
     ),
-    ("compiler.disable",): "This code is left uncompiled on purpose, by +skip or by its author.",
+    ("compiler.disable",): "What this line calls is left uncompiled, by +skip or by its author.",
     ("print", "logg"): "Move the printing out of the compiled function.",
     ("dynamic shape", "nonzero", "output shape"): (
         "Use a mask of fixed shape, or set torch._dynamo.config.capture_dynamic_output_shape_ops."
@@ -45,7 +45,7 @@ _GUARD_PATTERNS = {
     GuardKind.DTYPE: r"dtype mismatch",
     GuardKind.STRIDE: r"stride mismatch",
     GuardKind.RANK: r"rank mismatch",
-    GuardKind.MODE: r"requires_grad mismatch|GLOBAL_STATE changed|\.training ==",
+    GuardKind.MODE: r"(requires_grad|dispatch key set) mismatch|GLOBAL_STATE changed|\.training ==",
     GuardKind.LENGTH: r"\blen\(",
     GuardKind.NUMBER: r" == -?\d[\d.e+-]*$",
 }
@@ -105,22 +105,33 @@ def _by_line_and_reason(events: list[CompileEvent]) -> list[list[CompileEvent]]:
 
 
 def recompile(evidence: Evidence) -> Iterator[Finding]:
-    events = _own_events(evidence, EventKind.RECOMPILE)
-    if not events:
-        return
+    """One finding for each kind of cause, since each has a cure of its own."""
+    by_kind: dict[GuardKind, list[CompileEvent]] = {}
+    for event in _own_events(evidence, EventKind.RECOMPILE):
+        by_kind.setdefault(guard_kind(event.reason), []).append(event)
+    for kind, events in by_kind.items():
+        yield _recompile_finding(evidence, kind, events)
+
+
+def _recompile_finding(evidence: Evidence, kind: GuardKind, events: list[CompileEvent]) -> Finding:
     trace, stake = evidence.trace, None
     if trace:
         stake = host.host_us(trace)[Task.GUARDS] * host.unprofiled_scale(trace, evidence.wall_us)
     worst = next((event for event in events if event.gave_up), events[0])
     times = sum(not event.gave_up for event in events)
     seconds = sum(event.seconds or 0 for event in events)
-    message = (
-        f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s, "
-        f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
-    )
-    kind = guard_kind(worst.reason)
-    candidate = evidence.with_option("dynamic", True) if kind is GuardKind.SIZE else None
-    yield Finding("recompile", message, stake, RECOMPILE_ADVICE[kind], worst.location, candidate)
+    message = f"Dynamo {worst.reason}"
+    if times:
+        message = (
+            f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s, "
+            f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
+        )
+    advice, candidate, spec = RECOMPILE_ADVICE[kind], None, evidence.profile.backend
+    if kind is GuardKind.SIZE:
+        candidate = evidence.with_option("dynamic", True)
+        if spec and spec.options.get("dynamic") is True:
+            advice = "Even with dynamic=True, some sizes stay fixed, as 0 and 1 do. Pad the input."
+    return Finding("recompile", message, stake, advice, worst.location, candidate)
 
 
 def guard_kind(guard: str) -> GuardKind:

@@ -24,6 +24,8 @@ def cudagraph_skipped(evidence: Evidence) -> Iterator[Finding]:
     spec, trace = evidence.profile.backend, evidence.trace
     if spec is None or not spec.cuda_graphs or (trace and not trace.on_gpu):
         return
+    if evidence.ran_no_graph:
+        return
     # PyTorch may count no skips even when it captured nothing, so the trace is checked too.
     skips, share = (
         evidence.profile.events(EventKind.SKIP),

@@ -1,11 +1,12 @@
 """The finding that a recorded script's step waits for its DataLoader."""
 
 import math
-import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 
 from compiletui.nouns import counted
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
+from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.measurements import LoaderSettings
 
@@ -15,23 +16,48 @@ _SHORTEST_US = 3000
 
 def data_wait(evidence: Evidence) -> Iterator[Finding]:
     """The wait was measured with no profiler, and on a GPU counts only while the GPU was idle."""
-    timing, wall_us = evidence.profile.timing, evidence.wall_us
-    if not (timing and timing.loader and timing.backend.data_waits_us and wall_us):
-        return
-    loader, waits_us = timing.loader, timing.backend.data_waits_us
-    wait_us = statistics.fmean(waits_us)
-    if wait_us < max(_SHORTEST_US, WORTH_SAYING * wall_us):
+    loader, wall_us, wait_us = _slow_loader(evidence), evidence.wall_us, evidence.data_wait_us
+    if loader is None or wall_us is None:
         return
     workers = counted(loader.workers, "worker") if loader.workers else "no workers"
     message = (
-        f"The step waits {wait_us / 1000:.1f} ms for its DataLoader, which has {workers}. That is "
+        f"The step waits {duration(wait_us)} for its DataLoader, which has {workers}. That is "
         f"{min(wait_us / wall_us, 1):.0%} of the step, and no compiler can shorten it."
     )
     on_gpu = evidence.profile.plan is not None and evidence.profile.plan.device != "cpu"
     advice = _advice(loader, wait_us, wall_us, on_gpu)
+    if loader.workers and not sets_the_pace(evidence):
+        advice = f"If it waits as each epoch begins, set persistent_workers=True. If not: {advice}"
     yield Finding(
         "data-wait", message, wait_us, advice, SourceLocation("", loader.file, loader.line)
     )
+
+
+def sets_the_pace(evidence: Evidence) -> bool:
+    """Whether a quicker step would only wait longer for the loader's workers.
+
+    Workers that fall behind hold up a step at least once in each round of their batches. A rarer
+    wait, as when an epoch begins, adds to the step like any other work. So does loading without
+    workers.
+    """
+    loader, timing = _slow_loader(evidence), evidence.profile.timing
+    return loader is not None and timing is not None and timing.period <= loader.workers
+
+
+def held_back(finding: Finding) -> Finding:
+    """A finding as it stands while the loader sets the pace."""
+    if not finding.at_stake_us:
+        return finding
+    later = f"A fix saves up to {duration(finding.at_stake_us)}, but only once the loader keeps up."
+    return replace(finding, message=f"{finding.message} {later}", at_stake_us=0.0)
+
+
+def _slow_loader(evidence: Evidence) -> LoaderSettings | None:
+    timing, wall_us = evidence.profile.timing, evidence.wall_us
+    if timing is None or wall_us is None:
+        return None
+    is_slow = evidence.data_wait_us >= max(_SHORTEST_US, WORTH_SAYING * wall_us)
+    return timing.loader if is_slow else None
 
 
 def _advice(loader: LoaderSettings, wait_us: float, wall_us: float, on_gpu: bool) -> str:

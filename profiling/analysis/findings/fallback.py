@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 from compiletui.profiling.analysis.attribution.model import Attribution, Unit, UnitKind
 from compiletui.profiling.analysis.findings import scope
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.kernels.families import Family
+from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.labels import Phase
 
 _LIBRARY_FAMILIES = (
@@ -29,7 +28,7 @@ def eager_fallback(evidence: Evidence) -> Iterator[Finding]:
     profile, side = evidence.profile, evidence.attribution
     if profile.compilation is None or not profile.compilation.dynamo:
         return
-    if side is None:
+    if side is None or evidence.ran_no_graph:
         return
     units = [unit for unit in side.units if side.kernels[unit] and _is_fusible(unit)]
     outside = [
@@ -38,7 +37,9 @@ def eager_fallback(evidence: Evidence) -> Iterator[Finding]:
         if unit.kind is UnitKind.OPERATOR and unit.keys[0].phase is not Phase.OPTIMIZER
     ]
     outside = [unit for unit in outside if scope.is_in_scope(evidence, unit)]
-    advice = "Fix the graph break or the recompile limit that keeps it out of the graphs."
+    advice = "Move it into the compiled code."
+    if any(event.kind is EventKind.BREAK or event.gave_up for event in profile.compilation.events):
+        advice = "Fix the graph break or the recompile limit that keeps it out of the graphs."
     yield from _report(evidence, side, outside, "runs outside any compiled graph", advice)
     inside = [unit for unit in units if unit.site and unit.site.library]
     advice = "Write it with operators that Inductor can fuse, unless it is a tuned kernel itself."
@@ -55,9 +56,7 @@ def _report(
     micros, share = evidence.weigh(rows)
     if share <= WORTH_SAYING:
         return
-    names = [side.units[index].name.removeprefix("torch.ops.") for index in side.unit[rows]]
-    slowest = side.trace.timed["dur_ns"].iloc[rows].groupby(np.array(names)).sum().idxmax()
-    message = f"{share:.0%} of the {side.trace.clock} {what}, the most in {slowest}."
+    message = f"{share:.0%} of the {side.trace.clock} {what}, {scope.largest_part(side, rows)}."
     yield Finding("eager-fallback", message, micros, advice, evidence.location_of(rows))
 
 

@@ -9,6 +9,7 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import SCOPE_OPTIONS, ScopeName
 from compiletui.profiling.candidate import Candidate
+from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
@@ -29,7 +30,7 @@ class Finding:
     code: str
     message: str
     at_stake_us: float | None
-    """Per step: the most that a fix could gain."""
+    """Per step: the most that this fix could gain by itself. None if unknown, or for a caveat."""
     advice: str
     location: SourceLocation = field(default_factory=SourceLocation)
     candidate: Candidate | None = None
@@ -60,10 +61,24 @@ class Evidence:
 
     @property
     def idle_us(self) -> float | None:
-        """The GPU's idle time per step without the profiler. A plain trace cannot tell."""
+        """The time per step that the GPU waits for the host, other than for data.
+
+        It is taken without the profiler, so a plain trace cannot tell.
+        """
         if self.trace is None or self.wall_us is None:
             return None
-        return max(self.wall_us - self.profile.totals.busy_us, 0.0)
+        return max(self.wall_us - self.data_wait_us - self.profile.totals.busy_us, 0.0)
+
+    @property
+    def data_wait_us(self) -> float:
+        timing = self.profile.timing
+        return wall_time.data_wait_us(timing.backend) if timing else 0.0
+
+    @property
+    def ran_no_graph(self) -> bool:
+        """Whether Dynamo was asked to compile, and captured nothing."""
+        compilation = self.profile.compilation
+        return bool(compilation and compilation.dynamo and not self.profile.events(EventKind.GRAPH))
 
     @property
     def params(self) -> dict[str, Value]:

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from compiletui.nouns import counted
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.events import intervals
-from compiletui.profiling.analysis.findings.finding import CPU_BOUND, NOTICEABLE, Evidence, Finding
+from compiletui.profiling.analysis.findings.finding import (
+    CPU_BOUND,
+    NOTICEABLE,
+    WORTH_SAYING,
+    Evidence,
+    Finding,
+)
 from compiletui.profiling.analysis.timeline import host, idle
 from compiletui.profiling.analysis.timeline.host import Task
 from compiletui.profiling.backends import BackendSpec
@@ -28,7 +34,7 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
     if trace is None:
         return
     if not trace.on_gpu:
-        yield from _overhead_bound(trace, wall)
+        yield from _overhead_bound(evidence, trace)
         return
     waiting, caveat = evidence.idle_us, ""
     if waiting is None or wall is None:
@@ -38,7 +44,7 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         busy_ns = sum(intervals.busy_ns(trace, work) for _, work in gpus)
         wall = trace.step_us(busy_ns + int(causes["total_ns"].sum()))
         caveat = " The profiler slows the host, so this is an upper bound."
-    if waiting <= CPU_BOUND * wall:
+    if waiting <= CPU_BOUND * (wall - evidence.data_wait_us):
         return
     if evidence.profile.shared_gpu:
         caveat += " Some of that may have gone to the other processes on the GPU."
@@ -53,7 +59,9 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         advice = "Let the server use CUDA graphs at this batch size, or batch more requests."
         yield Finding("host-bound", message, waiting, advice)
         return
-    if has_graphs or launches < _FEWEST_TO_REPLAY:
+    # A CUDA graph takes the place of compiled code, and leaves the Python around it as it is.
+    replaced_us = host.compiled_code_us(trace) or waiting
+    if has_graphs or launches < _FEWEST_TO_REPLAY or replaced_us < WORTH_SAYING * waiting:
         advice = "Give each step more work, such as a larger batch, or compile more of it at once."
         yield Finding("host-bound", message, waiting, advice)
         return
@@ -61,11 +69,13 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
     if spec and spec.options:
         candidate = evidence.with_option("triton.cudagraphs", True) or candidate
     advice = 'Replay it as a CUDA graph, with mode="reduce-overhead", or use a larger batch.'
-    yield Finding("host-bound", message, waiting, advice, candidate=candidate)
+    yield Finding("host-bound", message, min(waiting, replaced_us), advice, candidate=candidate)
 
 
-def _overhead_bound(trace: Trace, wall_us: float | None) -> Iterator[Finding]:
-    tasks = host.host_us(trace)
+def _overhead_bound(evidence: Evidence, trace: Trace) -> Iterator[Finding]:
+    if evidence.ran_no_graph:
+        return
+    tasks, wall_us = host.host_us(trace), evidence.wall_us
     overhead = tasks[Task.GUARDS] + tasks[Task.ENTERING] + tasks[Task.GENERATED]
     if wall_us and (share := overhead / sum(tasks.values())) > CPU_BOUND:
         message = f"Guards and calls into compiled code take {share:.0%} of the profiled step."

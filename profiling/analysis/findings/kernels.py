@@ -33,15 +33,17 @@ def layout_copies(evidence: Evidence) -> Iterator[Finding]:
         f"{share:.0%} of the {trace.clock} only changes tensors' memory layout, in "
         f"{counted(len(rows) / trace.step_count, 'kernel')} a step."
     )
-    advice = (
-        "Keep weights and images in channels_last. If the weights never change, freezing also "
-        "does it once."
-    )
+    advice = "Keep weights and images in channels_last."
     candidate = None
-    if evidence.profile.backend and not evidence.params["channels_last"]:
+    if evidence.params["channels_last"]:
+        advice = "It is in channels_last already, so look for an operator that lacks that layout."
+        if evidence.params["mode"] == "inference":
+            candidate = evidence.with_option("freezing", True)
+    elif evidence.profile.backend:
         candidate = Candidate(evidence.profile.backend, {"channels_last": True})
-    elif evidence.params["mode"] == "inference":
-        candidate = evidence.with_option("freezing", True)
+    spec = evidence.profile.backend
+    if evidence.params["mode"] == "inference" and not (spec and spec.freezes):
+        advice += " If the weights never change, freezing converts them only once."
     yield Finding("layout-copies", message, micros, advice, evidence.location_of(rows), candidate)
 
 

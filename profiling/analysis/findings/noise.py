@@ -1,9 +1,8 @@
-"""The finding that a cell's timing cannot be trusted."""
+"""The caveat that a cell's timing cannot be trusted. It has no time at stake."""
 
 from collections.abc import Iterator
 
 from compiletui.nouns import capitalized
-from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 
@@ -13,10 +12,9 @@ _THROTTLED = "A heavy step does that by itself. Go by wall time: the lower clock
 
 def noisy(evidence: Evidence) -> Iterator[Finding]:
     profile = evidence.profile
-    if profile.timing is None or evidence.wall_us is None:
+    if profile.timing is None:
         return
     if warnings := wall_time.timing_warnings(profile):
-        stake = min(2 * speedup.of(profile.timing).half_width, 1.0) * evidence.wall_us
         message = "; ".join(warning.message for warning in warnings)
         advice = _THROTTLED if [warning.code for warning in warnings] == ["throttled"] else _QUIETER
-        yield Finding("noisy", f"{capitalized(message)}.", stake, advice)
+        yield Finding("noisy", f"{capitalized(message)}.", None, advice)

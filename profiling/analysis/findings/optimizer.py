@@ -17,11 +17,14 @@ from compiletui.profiling.analysis.findings.finding import (
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.candidate import Candidate
-from compiletui.profiling.trace.model import HostKind, Trace
+from compiletui.profiling.trace.kinds import COMPILED_REGION
+from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.workloads.parameters import UNIVERSAL
 
 _STEP = "Optimizer.step#"
 _HAS_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
+_CANNOT_COMPILE = ("LBFGS", "SparseAdam")
+"""Dynamo captures neither a step that branches on its loss nor one on sparse tensors."""
 _ARITHMETIC = re.compile(r"aten::(_foreach_)?(add|mul|div|lerp|sqrt|addcmul|addcdiv|sub|pow)_?$")
 _FEWEST_OPERATORS = 3
 """An update of fewer different operators, such as plain SGD's, leaves little to fuse."""
@@ -32,6 +35,9 @@ _SAVED = 0.65
 def slow_optimizer(evidence: Evidence) -> Iterator[Finding]:
     profile, trace = evidence.profile, evidence.trace
     if trace is None or not (name := optimizer_name(trace)):
+        return
+    advice = _advice(evidence, trace, name)
+    if advice is None:
         return
     rows = np.flatnonzero(kernel_passes(profile) == Pass.OPTIMIZER)
     launches = trace.timed["launch"].to_numpy()[rows]
@@ -58,14 +64,25 @@ def slow_optimizer(evidence: Evidence) -> Iterator[Finding]:
     )
     if cost_us > 1.5 * kernel_us:
         message += f" Launching them takes the host {duration(host_us)}."
-    advice = "Compile the optimizer's step."
-    if name in _HAS_FUSED:
-        advice = f"Pass fused=True to torch.optim.{name}, or compile its step."
     fused = f"{evidence.params['optimizer']}-fused"
     candidate = evidence.with_option("optimizer", True)
     if profile.backend and fused in UNIVERSAL["optimizer"].choices:
         candidate = Candidate(profile.backend, {"optimizer": fused})
     yield Finding("slow-optimizer", message, _SAVED * cost_us, advice, candidate=candidate)
+
+
+def _advice(evidence: Evidence, trace: Trace, name: str) -> str | None:
+    """None if the optimizer has no fused form, and compiling it was tried or cannot work."""
+    steps = np.flatnonzero(named(trace, re.escape(_STEP)))
+    in_region = (outermost(trace, named(trace, COMPILED_REGION), steps) != NONE).any()
+    spec = evidence.profile.backend
+    was_tried = in_region or (spec is not None and spec.compiles_optimizer)
+    can_compile = not was_tried and name not in _CANNOT_COMPILE
+    if name not in _HAS_FUSED:
+        return "Compile the optimizer's step." if can_compile else None
+    if can_compile:
+        return f"Pass fused=True to torch.optim.{name}, or compile its step."
+    return f"Pass fused=True to torch.optim.{name}."
 
 
 def optimizer_name(trace: Trace) -> str | None:

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from compiletui.errors import InputError
 from compiletui.nouns import capitalized
-from compiletui.profiling.analysis.attribution.model import Unit, UnitKind
+from compiletui.profiling.analysis.attribution.model import Attribution, Unit, UnitKind
 from compiletui.profiling.analysis.events import cuda_graphs
 from compiletui.profiling.analysis.explain.passes import Pass, kernel_passes
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.folding import enclosing_paths
+from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, BackendSpec, ScopeName
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.compilation import CompileEvent, EventKind, ModuleGroup
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.trace.kinds import Array
 
 _GENERATION_LOOP = "transformers/generation/"
 
@@ -32,7 +36,20 @@ def warnings(profile: Profile) -> Iterator[Notice]:
 def nothing_compiled(evidence: Evidence) -> Iterator[Finding]:
     if reason := _why_nothing_compiled(evidence.profile):
         what, advice = reason
-        yield Finding("nothing-compiled", f"{capitalized(what)}.", evidence.wall_us, advice)
+        yield Finding("nothing-compiled", f"{capitalized(what)}.", _compilable_us(evidence), advice)
+
+
+def _compilable_us(evidence: Evidence) -> float | None:
+    """The step without what no compiler shortens: waiting for data, and libraries' kernels."""
+    if evidence.wall_us is None:
+        return None
+    work_us = max(evidence.wall_us - evidence.data_wait_us, 0.0)
+    if evidence.trace is None:
+        return work_us
+    is_library = evidence.profile.families.isin(list(LIBRARY_KINDS))
+    library_us, share = evidence.weigh(np.flatnonzero(is_library))
+    # The profiler can stretch kernels beyond the step. Then their share is the better guide.
+    return work_us - min(library_us, share * work_us)
 
 
 def generation(evidence: Evidence) -> Iterator[Finding]:
@@ -45,7 +62,7 @@ def generation(evidence: Evidence) -> Iterator[Finding]:
             "graph-break",
             "Dynamo traced the loop of generate(), which cannot be captured. Graph breaks inside "
             f"transformers: {breaks}; recompiles: {len(events) - breaks}.",
-            evidence.idle_us or evidence.wall_us,
+            evidence.idle_us or _compilable_us(evidence),
             f"Compile only the model that generate() calls, with +scope={scope}.",
             events[0].location,
             _with_scope(profile, scope),
@@ -64,7 +81,7 @@ def generation_events(profile: Profile) -> list[CompileEvent]:
 def outside_scope(evidence: Evidence) -> Iterator[Finding]:
     """Work that the backend's scope leaves to eager on purpose."""
     side, spec = evidence.attribution, evidence.profile.backend
-    if side is None or spec is None:
+    if side is None or spec is None or evidence.ran_no_graph:
         return
     units = [unit for unit in side.units if side.kernels[unit] and is_left_out(evidence, unit)]
     rows = side.rows_of(units)
@@ -79,16 +96,31 @@ def outside_scope(evidence: Evidence) -> Iterator[Finding]:
             wider = ScopeName.BLOCKS_AND_LOSS if trains else ScopeName.MODEL
         advice = f"Compile more, with +scope={wider}." if wider else "Compile more of the step."
         better = _with_scope(evidence.profile, wider) if wider else None
-        name = max(units, key=side.step_us.__getitem__).name
         yield Finding(
             "eager-fallback",
             f"{share:.0%} of the {side.trace.clock} is in work that could be fused but lies "
-            f"outside the compiled scope, the most in {name}.",
+            f"outside the compiled scope, {largest_part(side, rows)}.",
             micros,
             advice,
             evidence.location_of(rows),
             Candidate(BackendSpec("inductor")) if spec.name == AS_WRITTEN else better,
         )
+
+
+def largest_part(side: Attribution, rows: Array) -> str:
+    """Such as "mostly in `aten::sum`", for the operator that takes longest in these rows."""
+    names = np.array([_operator_name(side.units[index]) for index in side.unit[rows]])
+    times = side.trace.timed["dur_ns"].iloc[rows].groupby(names).sum()
+    if 2 * times.max() > times.sum():
+        return f"mostly in `{times.idxmax()}`"
+    return f"with the largest part in `{times.idxmax()}`"
+
+
+def _operator_name(unit: Unit) -> str:
+    """A unit drops the namespace of ATen's operators."""
+    name = unit.name.removeprefix("torch.ops.")
+    is_atens = unit.kind is UnitKind.OPERATOR and name.isidentifier()
+    return f"aten::{name}" if is_atens else name
 
 
 def is_left_out(evidence: Evidence, unit: Unit) -> bool:

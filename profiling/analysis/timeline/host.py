@@ -7,7 +7,7 @@ import numpy as np
 from compiletui.profiling.analysis.events.cuda_graphs import replayed
 from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.timeline.idle import synchronizations
-from compiletui.profiling.trace.kinds import GRAPH_CALL
+from compiletui.profiling.trace.kinds import COMPILED_REGION, GRAPH_CALL
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 
 
@@ -33,6 +33,10 @@ def host_us(trace: Trace) -> dict[Task, float]:
     waits = np.zeros(len(host), bool)
     waits[syncs["row"].to_numpy(int)] = True
     overhead = of_kind(trace, HostKind.OVERHEAD)
+    regions = overhead & named(trace, COMPILED_REGION)
+    # Inductor marks its graphs. Without those marks, a region's own time is its graph's Python,
+    # which eager spends too.
+    is_python = regions & ~named(trace, GRAPH_CALL).any()
     masks = {
         Task.SYNCS: waits,
         Task.GUARDS: named(trace, "TorchDynamo Cache Lookup"),
@@ -43,7 +47,7 @@ def host_us(trace: Trace) -> dict[Task, float]:
         Task.OPERATORS: of_kind(trace, HostKind.OPERATOR),
     }
     own = host["self_ns"].to_numpy()
-    left = (host["step"].to_numpy() != NONE) & ~ours
+    left = (host["step"].to_numpy() != NONE) & ~ours & ~is_python
     found = {}
     for task, mask in masks.items():
         found[task] = int(own[left & mask].sum())
@@ -52,6 +56,12 @@ def host_us(trace: Trace) -> dict[Task, float]:
     whole = int(trace.steps["dur_ns"].sum()) - int(host["dur_ns"].to_numpy()[ours].sum())
     found[Task.PYTHON] = max(whole - sum(found.values()), 0)
     return {task: trace.step_us(found[task]) for task in Task}
+
+
+def compiled_code_us(trace: Trace) -> float:
+    """Host time per step inside Inductor's graphs, with their launches."""
+    in_steps = named(trace, GRAPH_CALL) & (trace.host["step"].to_numpy() != NONE)
+    return trace.step_us(int(trace.host["dur_ns"][in_steps].sum()))
 
 
 def launches(trace: Trace) -> float:

@@ -45,6 +45,16 @@ _PARTITION_REASONS = {
 }
 _NO_TIME_S = 1e-7
 """Torch counts microseconds, so a smaller difference is only rounding."""
+_GUARD_ORDER = (
+    "GLOBAL_STATE changed",
+    "dispatch key set mismatch",
+    "dtype mismatch",
+    "requires_grad mismatch",
+    "rank mismatch",
+    "size mismatch",
+    "stride mismatch",
+)
+"""The order in which Dynamo tests a tensor. It reports only the first test that fails."""
 _GUARD_LINE = re.compile(r"# (\S+\.py):(\d+) in ")
 
 
@@ -60,6 +70,8 @@ class CompileLog(logging.Handler):
         self._built: set[str | None] = set()
         self._loaded: set[str | None] = set()
         """The regions for which Inductor has compiled a graph, and has taken one from its cache."""
+        self._causes: dict[str | None, str] = {}
+        """Why each region was compiled again."""
         for name in _LOGGERS:
             logging.getLogger(name).addHandler(self)
         for module in ("symbolic_convert", "convert_frame"):
@@ -80,6 +92,16 @@ class CompileLog(logging.Handler):
 
             graph_cache.on_load("events", self._on_cached_graph)
             listeners.after(CompiledFxGraph, "__init__", self._on_new_graph)
+        with contextlib.suppress(AttributeError, ImportError):
+            from torch._dynamo import convert_frame
+
+            name = "get_and_maybe_log_recompilation_reasons"
+            listeners.on_result(convert_frame, name, self._on_failed_guards)
+
+    def _on_failed_guards(self, failures: list[str]) -> None:
+        """Dynamo blames the version that ran last, although an older one may come nearer."""
+        if failures:
+            self._causes[_region()] = max(failures, key=_guards_passed)
 
     def _on_new_graph(self, compiled: Any, *_: Any, **__: Any) -> None:
         self._built.add(region := _region())
@@ -124,9 +146,8 @@ class CompileLog(logging.Handler):
             if where := sources.innermost_line(message):
                 event = replace(event, file=where[0], line=where[1])
         elif found := _LIMIT.search(message):
-            reason = (
-                f"hit the recompile limit of {found[1]}; new cases run eager: {_guard(found[4])}"
-            )
+            guard = _guard(self._causes.get(_region()) or found[4])
+            reason = f"hit the recompile limit of {found[1]}; new cases run eager: {guard}"
             event = CompileEvent(EventKind.RECOMPILE, reason, found[2], int(found[3]), gave_up=True)
         else:
             return
@@ -143,7 +164,7 @@ class CompileLog(logging.Handler):
     def forget(self) -> None:
         """Leaves out every compile so far."""
         self._ignored.update(range(self.compiles()))
-        for found in (self._logged, self._unsaved, self._built, self._loaded):
+        for found in (self._logged, self._unsaved, self._built, self._loaded, self._causes):
             found.clear()
 
     def _rows(self) -> list[Any]:
@@ -168,7 +189,7 @@ class CompileLog(logging.Handler):
             else event
             for event in self._logged.values()
         ]
-        return [*(event for row in frames for event in _frame_events(row)), *logged]
+        return [*(event for row in frames for event in _frame_events(row, self._causes)), *logged]
 
     def cached_graphs(self) -> int:
         """How many of Dynamo's graphs came from the cache, with their backward if they have one."""
@@ -234,7 +255,7 @@ def _metrics() -> list[Any]:
     return utils.get_compilation_metrics()
 
 
-def _frame_events(row: Any) -> Iterator[CompileEvent]:
+def _frame_events(row: Any, causes: dict[str | None, str]) -> Iterator[CompileEvent]:
     region = str(row.compile_id)
     function = re.sub(r"torch_dynamo_resume_in_(.+?)_at_(\d+)", r"\1, from line \2", row.co_name)
     file, line = row.co_filename, row.co_firstlineno
@@ -248,7 +269,7 @@ def _frame_events(row: Any) -> Iterator[CompileEvent]:
             EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count
         )
     if row.has_guarded_code and not region.endswith("/0"):
-        guard = row.recompile_reason or "a guard failed"
+        guard = causes.get(region) or row.recompile_reason or "a guard failed"
         if (found := _GUARD_LINE.search(guard)) and file and file.endswith(found[1]):
             line = int(found[2])
         yield CompileEvent(EventKind.RECOMPILE, _guard(guard), file, line, region, seconds)
@@ -265,6 +286,12 @@ def _partition_event(scheduler: Any, nodes: list[Any]) -> CompileEvent | None:
             reason = _PARTITION_REASONS.get(reason, reason)
             return CompileEvent(EventKind.PARTITION, reason, file, line, _region())
     return None
+
+
+def _guards_passed(failure: str) -> int:
+    """How far a version's guards got. One that is about no tensor counts as the last."""
+    places = (place for place, words in enumerate(_GUARD_ORDER) if words in failure)
+    return next(places, len(_GUARD_ORDER))
 
 
 def _guard(failure: str) -> str:

@@ -29,6 +29,18 @@ def after(owner: type, name: str, listener: Callable[..., None]) -> None:
     setattr(owner, name, wrapper)
 
 
+def on_result(owner: object, name: str, listener: Callable[[Any], None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        softly(listener, [result], {})
+        return result
+
+    setattr(owner, name, wrapper)
+
+
 def softly(listener: Callable[..., None], args: Any, kwargs: Any) -> None:
     """Calls a listener, whose failure must never fail the compile."""
     try:

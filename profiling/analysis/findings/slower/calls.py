@@ -49,6 +49,8 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
     if not comparison.by_source or comparison.before is comparison.after:
         return
+    if evidence.ran_no_graph and not comparison.across_runs:
+        return
     matching = comparison.matching
     for (location, family), calls in _calls_by_line(matching).items():
         sides = [[pair[side] for pair in calls.pairs] for side in (0, 1)]
