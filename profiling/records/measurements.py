@@ -1,5 +1,6 @@
 """The raw results of checking, timing and profiling a cell. Readers derive the statistics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -71,6 +72,8 @@ class TensorCheck:
     """The weight or other tensor that it belongs to, such as `fc.weight`. An output has none."""
     called: str = ""
     """If a script's step makes several calls, the class or function that `path` starts from."""
+    is_nan: bool = False
+    """Whether it is unchecked because most of it is NaN, in eager as in the backend."""
 
     @classmethod
     def of(
@@ -86,6 +89,19 @@ class TensorCheck:
     @property
     def key(self) -> TensorKey:
         return TensorKey(self.name, self.role, self.path)
+
+
+def nan_results(rows: Sequence[TensorCheck]) -> list[TensorCheck]:
+    """A call's outputs, or its gradients, if most of them are NaN. The model has then diverged."""
+    groups: dict[tuple[str, TensorRole], list[TensorCheck]] = {}
+    for row in rows:
+        if row.role in (TensorRole.OUTPUT, TensorRole.GRADIENT):
+            groups.setdefault((row.called, row.role), []).append(row)
+    for group in groups.values():
+        nans = [row for row in group if row.is_nan]
+        if 2 * len(nans) > len(group):
+            return nans
+    return []
 
 
 @dataclass(frozen=True)
@@ -159,6 +175,18 @@ class RareStep:
     waits_for_data: bool = False
 
 
+@dataclass(frozen=True)
+class Batch:
+    """What a step feeds its model, by which two runs can be told to have done different work."""
+
+    shapes: str
+    """The usual shapes of the first call's tensors, such as `[8, 128], [8]`."""
+    elements: float
+    """The mean, over steps, of the elements in the first tensor of each call of that model."""
+    error: float = 0.0
+    """The standard error of that mean, where a script's batches vary."""
+
+
 class SideLayout(StrEnum):
     """Where the two sides of a timing ran."""
 
@@ -192,6 +220,7 @@ class Timing:
     """They are in no block."""
     steps_seen: int = 0
     """How many of a script's steps were watched for them."""
+    batch: Batch | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from compiletui import spelling
 from compiletui.profiling.analysis import checks, wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.events.ranges import MODULE_PREFIX, named, of_kind
+from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.trace.model import HostKind
@@ -177,6 +178,8 @@ def fill(name: str, comparison: Comparison, step_numbers: tuple[int, ...] = ()) 
     if entry.needs is Need.PLAN:  # It shows no measurement for a warning to be about.
         return view
     warnings = (*wall_time.notices(profile), *view.warnings)
+    if unlike := mismatch.between_runs(comparison):
+        warnings = (unlike, *warnings)
     return replace(view, warnings=tuple(dict.fromkeys(warnings)))
 
 

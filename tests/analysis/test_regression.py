@@ -76,7 +76,7 @@ def test_a_slowdown_trips_it_and_names_the_layer(command, before, version):
     code, reason = gate(command, before, after)
     assert code == 1
     assert reason.startswith("the speed-up fell")
-    assert "most in 1 (+" in reason
+    assert "mostly in 1 (+" in reason
     assert "us at m.py:14)" in reason
     assert command("diff", before, after)[0] == 0
     assert gate(command, after, before) == (0, None)

@@ -8,6 +8,7 @@ import pandas as pd
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.events.ranges import named, outermost
+from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
 from compiletui.profiling.analysis.kernels.families import Family
@@ -64,6 +65,8 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
         side = 0 if comparison.after.state.status is Status.OK else 1
         state = comparison.profiles[side].state
         return f"No verdict: {comparison.names[side]} is {state.status}: {state.error}."
+    if unlike := mismatch.between_runs(comparison):
+        return f"No verdict: {unlike.message}."
     before, after = step_times(comparison)
     host_effect = _host_effect(comparison, before, after)
     effects = [*_kernel_effects(comparison, parts), host_effect]

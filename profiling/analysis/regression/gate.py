@@ -13,6 +13,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.events import intervals
+from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.regression import host_speed
@@ -53,10 +54,14 @@ def judge(comparison: Comparison, tolerance: float) -> Judgement:
     if old.state.status is not Status.OK:
         message = f"it was {old.state.status} in the first run, so has no times to compare with"
         return Judgement(warnings=[Notice("no-baseline", message)])
+    if unlike := mismatch.between_runs(comparison):
+        if mismatch.has_diverged(new) and not mismatch.has_diverged(old):
+            return Judgement(reasons=[unlike.message])
+        return Judgement(obstacle=unlike.message)
     _judge_gpu_time(old, new, tolerance, found)
     _judge_speedup(old, new, tolerance, found)
     if found.reasons and (slowed := culprits(comparison)):
-        found.reasons[-1] += f", most in {slowed}"
+        found.reasons[-1] += f", mostly in {slowed}"
     found.reasons += _new_compile_events(comparison)
     before_us, after_us = comparison.walls_us or (0.0, 0.0)
     if not found.reasons and after_us > before_us * (1 + tolerance):

@@ -129,6 +129,14 @@ class Judge:
         assert isinstance(value, Sketch)
         if not value.is_inexact:
             return TensorCheck.of(key, TensorOutcome.PASSED, 0.0, 0.0)
+        row = self._by_distance(key, value)
+        if row.outcome is TensorOutcome.FAILED or 2 * value.nans <= value.numel:
+            return row
+        reason = "it is NaN in eager too, and NaN against NaN shows nothing"
+        return replace(TensorCheck.of(key, TensorOutcome.UNCHECKED, reason=reason), is_nan=True)
+
+    def _by_distance(self, key: TensorKey, value: Sketch) -> TensorCheck:
+        gap, spread = self._gaps[key], self._spreads[key]
         scale, tolerance = self._scale(key), self._tolerance(value)
         error, growth = _ratio(gap.distance, scale), _ratio(abs(gap.growth), scale)
         allowed = max(tolerance, MARGIN * self.spread(key))

@@ -11,6 +11,7 @@ from compiletui.profiling.records.measurements import (
     TensorCheck,
     TensorKey,
     TensorOutcome,
+    nan_results,
 )
 from compiletui.profiling.records.notice import Notice
 
@@ -72,6 +73,11 @@ class CheckReport:
             return Outcome.FAILED, f"{first.name} {first.reason}"
         if obstacle or not self._rows:
             return Outcome.SKIPPED, obstacle or "the step returns no tensor and changes none"
+        if nans := nan_results(tuple(self._rows.values())):
+            return Outcome.SKIPPED, (
+                f"the model has diverged: eager's own {nans[0].name} is NaN, and NaN against NaN "
+                "shows nothing"
+            )
         unchecked = self._with(TensorOutcome.UNCHECKED)
         if not unchecked:
             return Outcome.PASSED, None
@@ -102,4 +108,7 @@ def notices(check: Check) -> list[Notice]:
 
 
 def _badness(row: TensorCheck) -> tuple[int, float]:
+    """An input that gives NaN takes nothing from what another input has shown."""
+    if row.is_nan:
+        return -1, 0.0
     return _SEVERITY[row.outcome], row.error or 0.0

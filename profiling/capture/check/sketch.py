@@ -38,6 +38,8 @@ class Sketch:
     specials: Tensor | None = None
     """A sketch of where it holds NaN and each infinity, if it holds any."""
     is_finite: bool = True
+    nans: int = 0
+    """How many of its elements are NaN."""
 
     @property
     def numel(self) -> int:
@@ -77,7 +79,10 @@ def of(tensor: Tensor) -> Sketch:
     buckets, norm = _fold(values, lambda chunk: _widened(chunk).where(_kinds(chunk) == 0, 0))
     specials, _ = _fold(values, _kinds)
     is_finite = all(_widened(chunk).isfinite().all() for chunk in storages.chunks(values))
-    return Sketch(shape, dtype, buckets, norm, specials if specials.any() else None, is_finite)
+    nans = sum(int(_widened(chunk).isnan().sum()) for chunk in storages.chunks(values))
+    return Sketch(
+        shape, dtype, buckets, norm, specials if specials.any() else None, is_finite, nans
+    )
 
 
 def _dense(tensor: Tensor) -> Tensor:

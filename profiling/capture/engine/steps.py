@@ -44,6 +44,8 @@ class StepTime:
     """Those of the first call's tensors."""
     call_count: float = 1
     """How many times it called a model."""
+    fed: int = 0
+    """The elements in the first tensor of each call of the model that it called first."""
 
 
 @dataclass
@@ -59,6 +61,8 @@ class RanStep:
     call_count: int = 0
     size: int = 0
     shapes: list[torch.Size] = field(default_factory=list)
+    first_callee: int | None = None
+    fed: int = 0
     compiles: bool = False
     """Whether the compiler ran during it."""
     profiled_by_script: bool = False
@@ -73,6 +77,7 @@ class RanStep:
             max(self.size, 1),
             ", ".join(str(list(shape)) for shape in self.shapes),
             self.call_count,
+            self.fed,
         )
 
 

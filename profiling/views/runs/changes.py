@@ -30,7 +30,7 @@ COLUMNS = (
     Column("before_busy_us", Kind.MICROS, "busy", "Time in kernels, in the first run."),
     Column("after_busy_us", Kind.MICROS, "now", "Time in kernels, in the second run."),
     Column("regressed", Kind.FLAG, "regressed", "Whether it trips the gate, if that is known."),
-    Column("judged", Kind.FLAG, "judged", "False if a result is missing or damaged.", brief=False),
+    Column("judged", Kind.FLAG, "judged", "False if the two cannot be compared.", brief=False),
     Column("reason", Kind.TEXT, "reason", "Why, and on which lines; or why it cannot be judged."),
 )
 

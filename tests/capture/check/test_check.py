@@ -336,3 +336,24 @@ def test_in_inference_a_backend_that_keeps_its_weights_passes_as_frozen():
     record, result = check(mlp(), copy.deepcopy)
     assert (record.outcome, record.frozen) == ("passed", True)
     assert [notice.code for notice in result.warnings] == ["frozen-weights"]
+
+
+@pytest.mark.parametrize("mode", ["inference", "train"])
+def test_nan_against_nan_is_no_evidence(mode):
+    def make():
+        model, x = mlp(nn.GELU)()
+        nn.init.constant_(model[0].weight, torch.nan)
+        return model, x
+
+    result, _ = check(make, mode=mode)
+    assert result.outcome == "skipped"
+    assert "diverged" in result.reason
+    assert not any("zero but for rounding" in (row.reason or "") for row in result.rows)
+
+
+def test_a_few_nans_leave_the_rest_to_be_compared():
+    def make():
+        return torch.log, torch.arange(-1.0, 9.0)
+
+    assert check(make)[0].outcome == "passed"
+    assert check(make, after(lambda y: 2 * y))[0].outcome == "failed"

@@ -8,6 +8,7 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution.labelled_step import library_calls
 from compiletui.profiling.analysis.attribution.model import Attribution, Unit, UnitKind, library_of
+from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import arguments
 from compiletui.profiling.analysis.findings.slower.common import (
@@ -49,7 +50,7 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
     if not comparison.by_source or comparison.before is comparison.after:
         return
-    if evidence.ran_no_graph and not comparison.across_runs:
+    if mismatch.between_runs(comparison) or (evidence.ran_no_graph and not comparison.across_runs):
         return
     matching = comparison.matching
     for (location, family), calls in _calls_by_line(matching).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
@@ -17,6 +18,8 @@ _SLOWER_ON_CPU = 1.5
 def slower_line(evidence: Evidence) -> Iterator[Finding]:
     comparison = evidence.comparison
     if not (comparison.across_runs and comparison.by_source) or comparison.kernels_disturbed:
+        return
+    if mismatch.between_runs(comparison):
         return
     ratio = GPU_NOISE if comparison.after.trace.on_gpu else _SLOWER_ON_CPU
     changes = line_changes(comparison)[:MOST_OF_A_KIND]

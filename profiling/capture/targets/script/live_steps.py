@@ -127,6 +127,9 @@ class LiveSteps:
         ]
         self._running.size += sum(shape.numel() for shape in shapes)
         self._running.shapes = self._running.shapes or shapes
+        if shapes and self._running.first_callee in (None, id(callee)):
+            self._running.first_callee = id(callee)
+            self._running.fed += shapes[0].numel()
         if self.on_call:
             self.on_call(callee, args, kwargs)
 

@@ -66,7 +66,7 @@ class BlockSampler(Sampler):
             timing = Timing(both[0], both[1], inputs=inputs, is_mean=True)
         else:
             timing = yield from self._one_after_the_other(sample)
-        self._timing = timing
+        self._timing = replace(timing, batch=shapes.batch_of(work.eager.subject.calls))
         if self._on_gpu:
             self._set_peaks(work.eager_peak, memory.gpu_peak(self._backend, work.harness_bytes()))
 

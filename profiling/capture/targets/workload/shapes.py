@@ -1,14 +1,15 @@
 """Times each shape of a workload's inputs apart: small inputs can lose while large ones win."""
 
 import math
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.targets.workload import blocks
-from compiletui.profiling.records.measurements import InputTiming
+from compiletui.profiling.records.measurements import Batch, InputTiming
 from compiletui.workloads.loader import Call
 
 _MOST_SHAPES = 16
@@ -36,9 +37,21 @@ def time_each(
         calls = groups[shapes]
         sides = [blocks.TimedSide(step.on(calls), restore, share_s) for step in (eager, backend)]
         blocks.sample(sides, share_s, compiles, lambda: None)
-        text = ", ".join(str(list(shape)) for shape in shapes) or "no tensor"
+        text = _text(shapes)
         found.append(InputTiming(text, len(calls), sides[0].samples(), sides[1].samples()))
     return tuple(found)
+
+
+def batch_of(calls: Sequence[Call]) -> Batch | None:
+    shapes = [each for each in map(_shapes, calls) if each]
+    if not shapes:
+        return None
+    elements = statistics.fmean(math.prod(each[0]) for each in shapes)
+    return Batch(_text(statistics.mode(shapes)), elements)
+
+
+def _text(shapes: _Shapes) -> str:
+    return ", ".join(str(list(shape)) for shape in shapes) or "no tensor"
 
 
 def _shapes(call: Call) -> _Shapes:

@@ -14,6 +14,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine import samples
 from compiletui.profiling.capture.engine.steps import StepTime
 from compiletui.profiling.capture.targets.script.steps import pairing
+from compiletui.profiling.records.measurements import Batch
 
 NOTABLE_US = 50_000
 """A shorter delay may well be the host's, and not the script's."""
@@ -73,6 +74,16 @@ def are_typical(steps: Sequence[StepTime], timed: Sequence[StepTime]) -> bool:
     busy_us = [step.us - step.wait_us for step in steps]
     usual_us = statistics.median(busy_us)
     return max(busy_us) <= max(samples.MUCH_LONGER * usual_us, usual_us + NOTABLE_US)
+
+
+def usual_batch(steps: Sequence[StepTime]) -> Batch | None:
+    usual = usual_kind(steps)
+    fed = [step for step in steps if step.fed and not is_unusual(step, usual)]
+    if not fed:
+        return None
+    shapes = Counter(step.shapes for step in fed).most_common(1)[0][0]
+    sizes = [step.fed for step in fed]
+    return Batch(shapes, statistics.fmean(sizes), statistics.pstdev(sizes) / len(sizes) ** 0.5)
 
 
 def usual_kind(steps: Sequence[StepTime]) -> Hashable:
