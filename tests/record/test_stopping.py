@@ -129,8 +129,8 @@ def on_a_small_disk(project, *words):
 def test_a_disk_that_fills_ends_the_recording_at_once(
     project, layers, stage, warm_python, monkeypatch
 ):
-    # One stage is enough to show that the supervisor itself kills a real Python.
-    if stage != "compiling":
+    # A warm Python leaves these two too soon. They also show that a real one is killed.
+    if stage not in ("starting", "compiling"):
         monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
     with warm_python.waiting_for_the_end():
         ended = on_a_small_disk(project, "run", stage)
