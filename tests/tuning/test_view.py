@@ -286,3 +286,61 @@ def test_a_compiled_module_outside_the_main_model_keeps_its_roots_name():
     groups = ModuleGroup("", "Block", ("layers.0",)), ModuleGroup("Critic", "Critic", ("",))
     run.cells()[-1].folder.compilation.write(Compilation(0.1, 10.0, scope=Scope(groups)))
     assert Standings(run).entries[-1].result.compiled_paths == ("layers.0", "Critic")
+
+
+def answer_of(tuning):
+    """The headline, and the code that the `snippet` view and the winner's row agree on."""
+    source = RunSource(tuning.run)
+    view, snippet = (source.view(name, Selection()) for name in ("tuning", "snippet"))
+    assert snippet.frame["code"][0] == view.frame["code"][0]
+    return view.caption, view.frame["code"][0]
+
+
+@pytest.mark.parametrize(
+    ("stage", "candidates", "words"),
+    [
+        (TuningStage.OUT_OF_TIME, [], "the budget ran out, and no candidate was measured"),
+        (TuningStage.OUT_OF_TIME, [0.9], "the 1 candidate measured did not beat eager"),
+        (TuningStage.COMPLETE, [None, None], "2 candidates ran out of time"),
+        (TuningStage.COMPLETE, [0.9, None], "1 candidate ran out of time"),
+    ],
+)
+def test_a_tuning_that_ran_out_of_time_has_no_answer(stage, candidates, words):
+    tuning = StagedTuning(stage)
+    for backend, speedup in zip(("inductor", "reduce-overhead"), candidates, strict=False):
+        tuning.add(backend, speedup, status=Status.OK if speedup else Status.TIMEOUT)
+    for text in answer_of(tuning):
+        assert "The answer is unknown" in text
+        assert words in text
+        assert f"tune --resume {tuning.run.plan.id} --budget 600" in text
+
+
+def test_the_budget_that_is_asked_for_lets_the_slowest_compile_be_tried_again():
+    tuning = StagedTuning(TuningStage.OUT_OF_TIME).add("inductor", status=Status.TIMEOUT)
+    saved = tuning.run.folder.tuning.read()
+    trials = (saved.trials[0], replace(saved.trials[1], preparing_s=200))
+    tuning.run.folder.tuning.write(replace(saved, trials=trials))
+    assert "--budget 1000" in answer_of(tuning)[0]
+
+
+def test_eager_is_the_answer_only_over_candidates_that_were_measured():
+    failed = StagedTuning().add("inductor", status=Status.FAILED)
+    assert answer_of(failed)[0] == "The answer is unknown: no candidate could be measured."
+    assert answer_of(failed.add("reduce-overhead", 0.5))[0] == "Best: eager"
+
+
+@pytest.mark.parametrize(
+    ("speedup", "status", "first_line"),
+    [
+        (0.5, Status.OK, "# This measured 2.00x slower than eager."),
+        (1.0, Status.OK, "# This measured no faster than eager, beyond noise."),
+        (2.0, Status.WRONG, "# Do not use this: its results differ from eager's."),
+        (2.0, Status.OK, "import torch"),
+    ],
+)
+def test_a_snippet_says_what_speaks_against_it(speedup, status, first_line):
+    run = StagedTuning().add("inductor", speedup, status=status).run
+    for _ in ("as a tuning", "as a plain run"):
+        view = RunSource(run).view("snippet", Selection(backends=("inductor",)))
+        assert view.frame["code"][0].splitlines()[0] == first_line
+        run.folder.tuning.path.unlink(missing_ok=True)

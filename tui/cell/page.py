@@ -180,7 +180,7 @@ class CellPage(ExplorerPage):
 
     @action("u", "use it", "Show the lines to paste into your own code", footer=3)
     def show_snippet(self) -> None:
-        self.app.show(snippet_dialog(self.cell))
+        self.app.show(snippet_dialog(self.watcher.source.run, self.cell))
 
     @action("]", "next backend", "The same work on the next backend", footer=4)
     def next_backend(self) -> None:

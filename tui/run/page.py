@@ -177,7 +177,7 @@ class RunPage(Page):
     )
     def show_snippet(self) -> None:
         if self.cell:
-            self.app.show(snippet_dialog(self.cell))
+            self.app.show(snippet_dialog(self.watcher.source.run, self.cell))
 
     @action(
         "r",

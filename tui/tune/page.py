@@ -9,6 +9,7 @@ from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import TuneRequest, parse_budget
+from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import StartTuning
 from compiletui.tui.common.session import Session
@@ -64,8 +65,9 @@ class TuningPage(Page):
 
     def _can_go_on(self) -> bool:
         standings = self.candidates.standings
-        unfinished = standings is not None and standings.stage is not TuningStage.COMPLETE
-        return unfinished and not self.watcher.snapshot.live
+        if standings is None or self.watcher.snapshot.live:
+            return False
+        return standings.stage is not TuningStage.COMPLETE or bool(cut_short(standings))
 
     @action(
         "enter",
@@ -91,7 +93,7 @@ class TuningPage(Page):
     )
     def show_code(self) -> None:
         if (standings := self.candidates.standings) and (winner := standings.winner):
-            self.app.show(snippet_dialog(winner.cell, winner.result.candidate.title))
+            self.app.show(snippet_dialog(standings.run, winner.cell, winner.result.candidate.title))
 
     @action(
         "x",
@@ -129,6 +131,9 @@ class TuningPage(Page):
         )
         standings = self.candidates.standings
         budget = f"{standings.tuning.budget_s:g}" if standings else ""
+        unknown = unknown_answer(standings) if standings else None
+        if unknown and unknown.budget_s:
+            budget = str(unknown.budget_s)
         hint = f"How many more seconds it may take.{script}"
         self.app.show(Prompt("Go on tuning", hint, start, text=budget, check=parse_budget))
 

@@ -7,6 +7,7 @@ from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
+from compiletui.profiling.tuning.unknown import unknown_answer
 from compiletui.profiling.views import units
 from compiletui.profiling.views.runs.tuning import of_standings
 from compiletui.tui.results import cell_text
@@ -91,7 +92,8 @@ class CandidateRows(ViewRows):
         return [(outcome, _CHECKS[outcome])] if outcome else []
 
     def _best(self, row: int) -> Line:
-        return [("best", Style.GOOD)] if self.value(row, "winner") else []
+        is_best = self.value(row, "winner") and unknown_answer(self.standings) is None
+        return [("best", Style.GOOD)] if is_best else []
 
 
 class TuningTab(ViewTab):

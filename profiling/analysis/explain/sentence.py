@@ -124,7 +124,7 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     rows = parts[parts["is_family"]]
     fused = rows[(rows["delta_us"] < 0) & rows["label"].isin(_fused_labels(comparison))]
     others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
-    uncompiled = _uncompiled_labels(comparison, rows)
+    uncompiled = set() if comparison.across_runs else _uncompiled_labels(comparison)
     effects = [
         _Effect(
             _IN_A_SENTENCE.get(label, label),
@@ -150,18 +150,20 @@ def _may_be_noise(comparison: Comparison, before_us: float, after_us: float) -> 
     return not comparison.after.trace.on_gpu and longer < wall_time.CPU_NOISE * shorter
 
 
-def _uncompiled_labels(comparison: Comparison, rows: pd.DataFrame) -> set[str]:
+def _uncompiled_labels(comparison: Comparison) -> set[str]:
     """On a CPU, the causes for which both sides call as many operators outside compiled code."""
-    trace, compilation = comparison.after.trace, comparison.after.compilation
-    if trace.on_gpu or comparison.across_runs or not (compilation and compilation.dynamo):
+    compilation = comparison.after.compilation
+    if comparison.after.trace.on_gpu or not (compilation and compilation.dynamo):
         return set()
-    alike = np.isclose(rows["before_kernels"], rows["after_kernels"])
-    labels = set(rows["label"][alike])
+    compiled: set[str] = set()
+    counts = []
     for trace, kernels in zip(comparison.traces, comparison.causes, strict=True):
         launches = trace.timed["launch"].to_numpy()[kernels["row"]]
-        is_compiled = outermost(trace, named(trace, COMPILED_REGION), launches) != NONE
-        labels -= set(kernels["label"][is_compiled])
-    return labels
+        in_region = outermost(trace, named(trace, COMPILED_REGION), launches) != NONE
+        compiled.update(kernels["label"][in_region])
+        counts.append(kernels.groupby("label")["share"].sum() / trace.step_count)
+    difference = counts[1].sub(counts[0], fill_value=0)
+    return set(difference.index[np.isclose(difference, 0)]) - compiled
 
 
 def _longer_wait_us(comparison: Comparison) -> float:

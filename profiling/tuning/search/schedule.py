@@ -228,6 +228,12 @@ def _limit_s(ranking: Ranking, search_s: float, needed_s: float = 0, least_s: fl
     return min(limit_s, total_s + 2 * least_s) if total_s is not None else limit_s
 
 
+def budget_to_retry_s(result: Result) -> float:
+    """A budget in which a candidate that was cut short deserves longer, even beside finalists."""
+    spent_s = result.preparing_s + result.measuring_s
+    return _SLACK * spent_s / _COMPILE_SHARE / (1 - _FAIR_SHARE)
+
+
 def _deserves_longer(result: Result, limit_s: float) -> bool:
     if result.first.status is Status.TIMEOUT:
         return limit_s > _SLACK * (result.preparing_s + result.measuring_s)

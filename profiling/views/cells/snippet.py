@@ -1,12 +1,20 @@
 """The lines that reproduce a cell in one's own code."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
+from compiletui.errors import InputError
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.compilation import Compilation, EventKind, Scope
 from compiletui.profiling.records.plan import CellPlan
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.speedup import Speedup, Verdict
+from compiletui.profiling.tuning.standings import Standings, TriedCandidate
+from compiletui.profiling.tuning.unknown import unknown_answer
 from compiletui.profiling.views.cells import scope_lines
 from compiletui.profiling.views.cells.scope_lines import code, compile_call
 from compiletui.profiling.views.table import Column, Kind, View
@@ -59,12 +67,53 @@ _WITHOUT_DYNAMO: dict[str, tuple[list[str], list[str]]] = {
 
 def of_profile(profile: Profile) -> View:
     assert profile.plan is not None
-    return snippet(profile.plan, profile.compilation)
+    caption = f"{profile.plan.workload} on {profile.plan.backend}"
+    return View.of("snippet", COLUMNS, [{"code": of_cell(profile)}], caption)
 
 
-def snippet(plan: CellPlan, compilation: Compilation | None = None) -> View:
-    caption = f"{plan.workload} on {plan.backend}"
-    return View.of("snippet", COLUMNS, [{"code": snippet_of(plan, compilation)}], caption)
+def of_cell(profile: Profile) -> str:
+    """The code, under a comment if the measurement speaks against using it."""
+    plan = profile.plan
+    assert plan is not None
+    run = profile.run if isinstance(profile, CellProfile) else None
+    if run and run.folder.tuning.path.exists():
+        standings = Standings(run)
+        for entry in standings.entries:
+            if entry.cell.plan.id == plan.id:
+                return of_candidate(entry, standings)
+    gain = None
+    with contextlib.suppress(InputError):  # A damaged timing takes nothing from the code.
+        gain = wall_time.speedup_of(profile)
+    return _caveat(plan, profile.state.status, gain) + snippet_of(plan, profile.compilation)
+
+
+def of_candidate(entry: TriedCandidate, standings: Standings) -> str:
+    """As `of_cell`, with the tuning's figures. Eager is no advice while the answer is unknown."""
+    cell, result, unknown = entry.cell, entry.result, unknown_answer(standings)
+    if unknown and result is standings.ranking.baseline:
+        next_step = unknown.next_step(standings.run.plan.id)
+        return _comment(f"The answer is unknown: {unknown.reason}.") + _comment(next_step)
+    caveat = _caveat(cell.plan, result.status, result.speedup)
+    return caveat + snippet_of(cell.plan, cell.compilation)
+
+
+def _caveat(plan: CellPlan, status: Status, gain: Speedup | None) -> str:
+    if plan.is_control:
+        return ""
+    if status is Status.WRONG:
+        return _comment("Do not use this: its results differ from eager's.")
+    if gain is None:
+        return _comment(f"This has no measured speed-up: its status is `{status}`.")
+    if gain.verdict is Verdict.SLOWER:
+        return _comment(f"This measured {1 / gain.value:.2f}x slower than eager.")
+    if gain.verdict is Verdict.NOISE:
+        return _comment("This measured no faster than eager, beyond noise.")
+    return ""
+
+
+def _comment(text: str) -> str:
+    """On one line, whatever a run folder has put into it."""
+    return f"# {' '.join(text.split())}\n" if text else ""
 
 
 def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:

@@ -14,7 +14,8 @@ from compiletui.profiling.tuning.search.facts import Result
 from compiletui.profiling.tuning.search.ranking import Ranking
 from compiletui.profiling.tuning.search.recipe import AUTOCAST
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
-from compiletui.profiling.views.cells.snippet import snippet_of
+from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
+from compiletui.profiling.views.cells import snippet
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.units import duration, seconds, size
 from compiletui.workloads.parameters import Mode
@@ -84,7 +85,7 @@ def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
         "peak_bytes": result.peak_bytes,
         "reason": _reason(entry, standings),
         "cell": cell.plan.id,
-        "code": snippet_of(cell.plan, cell.compilation) if is_winner else None,
+        "code": snippet.of_candidate(entry, standings) if is_winner else None,
     }
     # Eager against itself is only a control: its speed-up is 1 by definition.
     gain = ranking.merit(result) if is_baseline else result.reported_speedup
@@ -105,6 +106,8 @@ def _reason(entry: TriedCandidate, standings: Standings) -> str:
         outcome = entry.cell.state.phase or "queued"
     elif standings.is_being_repeated(entry):
         outcome = "a finalist, being timed again"
+    elif result is ranking.winner and unknown_answer(standings):
+        outcome = "the baseline; whether anything beats it is unknown"
     elif result is ranking.winner:
         outcome = _why_it_won(result, ranking)
         if not standings.stage.has_ended:
@@ -188,6 +191,9 @@ def _caption(standings: Standings) -> str:
     best = "Best" if standings.stage.has_ended else "Best so far"
     if winner is None:
         return "No winner" if standings.stage.has_ended else "Measuring eager"
+    if unknown := unknown_answer(standings):
+        next_step = unknown.next_step(standings.run.plan.id)
+        return f"The answer is unknown: {unknown.reason}. {next_step}".rstrip()
     result, gain = winner.result, winner.result.speedup
     caption = f"{best}: {result.candidate.title}"
     if gain and result is not ranking.baseline:
@@ -195,6 +201,8 @@ def _caption(standings: Standings) -> str:
         caption += ", timed again in a fresh process" if result.repeats else ""
     if (total_s := ranking.total_s(result)) and ranking.goal.steps:
         caption += f"; {seconds(total_s)} for {counted(ranking.goal.steps, 'step')} in all"
+    if late := cut_short(standings):
+        caption += f"; {counted(len(late), 'other candidate')} ran out of time"
     return caption
 
 

@@ -11,7 +11,7 @@ from compiletui.profiling.backends import CATALOGUE, BackendSpec
 from compiletui.profiling.capture.backends import dispatch
 from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
 from compiletui.profiling.records.plan import CellPlan
-from compiletui.profiling.views.cells.snippet import snippet, snippet_of
+from compiletui.profiling.views.cells.snippet import snippet_of
 from tests.capture.backends.in_process import build
 
 AWKWARD = Path(__file__).with_name("awkward.py")
@@ -39,7 +39,7 @@ def test_a_compiled_optimizer_takes_every_argument_but_fullgraph():
 
 def test_what_a_user_reads():
     plan = cell("reduce-overhead", "cuda:1", matmul="high", autocast="bfloat16", batch=8)
-    assert snippet(plan).frame["code"].tolist() == [
+    assert snippet_of(plan) == (
         """import torch
 
 # Once. `model` is your module and `inputs` its arguments.
@@ -52,7 +52,7 @@ torch.compiler.cudagraph_mark_step_begin()  # clone outputs that you keep
 with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
     output = compiled(*inputs)
 """
-    ]
+    )
 
 
 def test_a_script_gets_only_the_lines_to_add():
