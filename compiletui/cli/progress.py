@@ -36,8 +36,11 @@ def figures_so_far(cell: "Cell") -> dict[str, str]:
             gain = speedup.of(cell.timing)
             wall_us = speedup.wall_us(cell.timing)
             codes = ", ".join(dict.fromkeys(notice.code for notice in state.warnings))
+            verdict = str(gain.verdict)
+            if gain.verdict is speedup.Verdict.SLOWER:
+                verdict = f"so {1 / gain.value:.2f}x slower"
             found["speedup"] = (
-                f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {gain.verdict}: "
+                f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {verdict}: "
                 f"{duration(wall_us)} a step, eager {duration(wall_us * gain.value)}"
             ) + (f" (warnings: {codes})" if codes else "")
     return found

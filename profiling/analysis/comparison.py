@@ -131,9 +131,15 @@ class Comparison:
 
     @property
     def walls_us(self) -> tuple[float, float] | None:
-        """Both sides' wall time per step."""
-        paired_us, own_us = wall_time.eager_wall_us(self.after), wall_time.wall_us(self.before)
-        before, after = paired_us if self.paired else own_us, wall_time.wall_us(self.after)
+        """Both sides' wall time per step, whose ratio is the speed-up.
+
+        Within a run, the first is the baseline's at the speed that the host had for the second.
+        """
+        before, after = wall_time.wall_us(self.before), wall_time.wall_us(self.after)
+        if self.paired:
+            before = wall_time.eager_wall_us(self.after)
+        elif after and (gain := self.speedup):
+            before = after * gain.value
         return None if before is None or after is None else (before, after)
 
     @property

@@ -91,6 +91,19 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class Variables:
+    """How a script's own code reaches its objects, such as `encoder` or `self.nets["actor"]`."""
+
+    roots: dict[str, str] = field(default_factory=dict)
+    """By the name of each outermost module that was found, which is "" for the model itself."""
+    optimizers: tuple[str, ...] = ()
+    function: str | None = None
+    """The function in which these names hold, unless it is the top level of a file."""
+    has_torch: bool = False
+    """Whether the name `torch` holds there too."""
+
+
+@dataclass(frozen=True)
 class Compilation:
     """How long a cell took to compile, and what the compiler reported meanwhile."""
 
@@ -118,3 +131,4 @@ class Compilation:
     """Where the user's code calls `torch.compile` itself, each as `FILE:LINE`."""
     has_loss: bool = True
     """False if the step returns no loss, so that backward starts from random gradients."""
+    variables: Variables = field(default_factory=Variables)

@@ -1,5 +1,6 @@
 """`eager_wall_us` means the same wherever it is shown."""
 
+import json
 import statistics
 
 import pytest
@@ -33,3 +34,15 @@ def test_it_is_the_wall_time_times_the_speed_up_in_every_view_and_in_the_tui(is_
     assert statistics.median(eager.blocks_us) == 1200, (
         "the samples must tell the two meanings apart"
     )
+
+
+@pytest.mark.parametrize("against", ["eager", "inductor"])
+def test_a_speed_up_is_the_ratio_of_the_two_times_beside_it(command, against):
+    chosen = "report", "demo-gpt-train", "--against", against
+    *_, speedup, _, _, _, baseline, _, wall = command(*chosen)[1].splitlines()[-1].split()[:-6]
+    assert speedup == f"{float(baseline) / float(wall):.2f}x"
+    why = json.loads(
+        command(*chosen, "--view", "why", "-b", "reduce-overhead", "--format", "json")[1]
+    )
+    sums = [sum(row[side] for row in why["rows"]) for side in ("before_us", "after_us")]
+    assert sums == pytest.approx([float(baseline), float(wall)], abs=0.05)

@@ -96,8 +96,8 @@ def trial(
     ratio = wall_time.speedup_of(*sides) if tried.key.same_work(cell.key) else None
     said = [*gain(ratio.value, ratio.verdict), (", ", Style.PLAIN)] if ratio else []
     shown = {"wall": "wall_us", "busy": "busy_us"}
-    if ratio and wall_time.host_shift(*sides):
-        del shown["wall"]
+    if ratio and not agree(old["wall_us"] / new["wall_us"], ratio.value):
+        del shown["wall"]  # The host's speed changed, which the speed-up allows for.
     changes = [
         f"{label} {figure(old, name)} → {figure(new, name)}"
         for label, name in shown.items()

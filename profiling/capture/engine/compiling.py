@@ -92,6 +92,7 @@ def save(target: Target, side: Side) -> None:
         added_options=compiled.variant.added_options,
         own_compiles=dynamo.own_compiles(),
         has_loss=target.has_loss,
+        variables=target.variables,
     )
     if compiled.dynamo:
         with target.optional("no-compile-facts"):

@@ -17,6 +17,7 @@ from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
+from compiletui.profiling.records.compilation import Variables
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import Settings
 
@@ -64,6 +65,11 @@ class Target(ABC):
     def has_loss(self) -> bool:
         """False if the backward pass starts from random gradients."""
         return True
+
+    @property
+    def variables(self) -> Variables:
+        """What the user's code calls its models and optimizers, as far as is known."""
+        return Variables()
 
     # Reporting. It concerns the side whose turn it is.
 

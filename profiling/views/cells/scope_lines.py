@@ -6,11 +6,12 @@ import keyword
 import re
 from collections.abc import Callable
 
-from compiletui.profiling.records.compilation import FunctionPlace, ModuleGroup, Scope
+from compiletui.profiling.records.compilation import FunctionPlace, ModuleGroup, Scope, Variables
 from compiletui.workloads.parameters import Value
 
 _FUNCTIONAL = "torch.nn.functional"
 _MOST_LISTED_IN_A_LINE = 4
+_REFERENCE = re.compile(r'\w+(\.\w+|\[\d+\]|\["\w+"\])*')
 _WRAP_TOP_FRAME = "with torch._dynamo.config.patch(wrap_top_frame=True):  # for torch.nn's classes"
 _PATCH = (
     "def patch(original, replacement):",
@@ -50,11 +51,11 @@ def imports(scope: Scope) -> list[str]:
     return found
 
 
-def legend(scope: Scope) -> list[str]:
-    """Comments that explain the variables other than `model`."""
+def legend(scope: Scope, variables: Variables) -> list[str]:
+    """Comments that explain the variables that we had to make up, other than `model`."""
     roots = [each.root for each in (*scope.modules, *scope.skipped)]
     roots += [place.root or place.owner_class or "" for place in scope.functions]
-    named = {_variable(root): identifier(root) for root in roots}
+    named = {_made_up(root): identifier(root) for root in roots if not own_name(root, variables)}
     return [
         f"# `{variable}` is your {root}." if variable != root else f"# `{variable}` is yours too."
         for variable, root in named.items()
@@ -62,7 +63,7 @@ def legend(scope: Scope) -> list[str]:
     ]
 
 
-def lines(scope: Scope, arguments: list[str]) -> list[str]:
+def lines(scope: Scope, arguments: list[str], variables: Variables) -> list[str]:
     """`arguments` are those of `torch.compile`, each as `name=value`.
 
     A compiled method is bound to one object. Were it simply assigned, a deep copy would run the
@@ -70,11 +71,11 @@ def lines(scope: Scope, arguments: list[str]) -> list[str]:
     """
     result = list(_PATCH) if _needs_patches(scope) else []
     for group in scope.skipped:
-        result += _for_each(group, _skipping)
+        result += _for_each(group, variables, _skipping)
     for group in scope.modules:
-        result += _for_each(group, functools.partial(_compiling, group, arguments))
+        result += _for_each(group, variables, functools.partial(_compiling, group, arguments))
     for place in scope.functions:
-        target = _function(place)
+        target = _function(place, variables)
         compiled = compile_call(target, arguments)
         if place.imported == _FUNCTIONAL:
             # Its graph would call the compiled function again, if that replaced torch's own.
@@ -113,14 +114,16 @@ def _compiling(group: ModuleGroup, arguments: list[str], module: str) -> list[st
     return statements
 
 
-def _for_each(group: ModuleGroup, statements_for: Callable[[str], list[str]]) -> list[str]:
+def _for_each(
+    group: ModuleGroup, variables: Variables, statements_for: Callable[[str], list[str]]
+) -> list[str]:
     """Applies statements to each module. `statements_for` is given the module's variable."""
-    root = _variable(group.root)
+    root = variable(group.root, variables)
     if group.paths == ("",):
         return statements_for(root)
     statements = statements_for("module")
     if len(group.paths) == 1:
-        return [f"module = {_module(group.root, group.paths[0])}", *statements]
+        return [f"module = {_module(root, group.paths[0])}", *statements]
     if group.whole_class:
         test = f"if type(module).__name__ == {code(group.class_name)}:"
         return [f"for module in {root}.modules():", *_indented([test, *_indented(statements)])]
@@ -137,19 +140,33 @@ def _indented(statements: list[str]) -> list[str]:
 
 
 def _module(root: str, path: str) -> str:
-    return f"{_variable(root)}.get_submodule({code(path)})" if path else _variable(root)
+    return f"{root}.get_submodule({code(path)})" if path else root
 
 
-def _function(place: FunctionPlace) -> str:
+def _function(place: FunctionPlace, variables: Variables) -> str:
     name = identifier(place.name)
     if place.imported:
         return f"{dotted(place.imported)}.{name}"
     if place.root is not None:
-        return f"{_module(place.root, place.path)}.{name}"
-    return f"{_variable(place.owner_class)}.{name}" if place.owner_class else name
+        return f"{_module(variable(place.root, variables), place.path)}.{name}"
+    return f"{_made_up(place.owner_class)}.{name}" if place.owner_class else name
 
 
-def _variable(root: str) -> str:
+def variable(root: str, variables: Variables) -> str:
+    return own_name(root, variables) or _made_up(root)
+
+
+def own_name(root: str, variables: Variables) -> str | None:
+    name = variables.roots.get(root, "")
+    return name if is_reference(name) else None
+
+
+def is_reference(text: str) -> bool:
+    """Whether it only names an object, and so is safe to write as code."""
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def _made_up(root: str) -> str:
     """A workload's roots have the names of their variables, and a script's those of classes."""
     if not root:
         return "model"

@@ -9,7 +9,7 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
 from compiletui.profiling.profiles.cell import CellProfile
-from compiletui.profiling.records.compilation import Compilation, EventKind, Scope
+from compiletui.profiling.records.compilation import Compilation, EventKind, Scope, Variables
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -27,6 +27,11 @@ _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 _LIMITS = {"recompile_limit": 8, "accumulated_recompile_limit": 256}
 """How many versions of one function Dynamo compiles by default."""
 _MAKE_FX = "from torch.fx.experimental.proxy_tensor import make_fx"
+_REACHED_THROUGH_TORCH = (
+    "import torch",
+    "import torch._dynamo.config",
+    "import torch._inductor.config",
+)
 _SCRIPT = "torch.jit.script(model)"
 _OR_TRACE = "  # or, if that fails, torch.jit.trace(model, inputs)"
 # A scheduler that is made later fails, since it expects `step` to be a method.
@@ -129,21 +134,29 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     is_plain = not (scope.modules or scope.skipped)
     entry = "model" if is_plain or scope.calls_model else "step"
     imports, compiling = _WITHOUT_DYNAMO.get(choice.name, ([], []))
-    optimizer = _optimizer(params, choice.compiles_optimizer)
+    variables = compilation.variables
+    model = scope_lines.variable("", variables)
+    optimizers = [name for name in variables.optimizers if scope_lines.is_reference(name)]
+    optimizer = _optimizer(params, choice.compiles_optimizer, optimizers)
     if choice.backend.dynamo:
         imports, arguments = _compile_arguments(choice, compilation.added_options)
         imports = [*imports, *scope_lines.imports(scope)]
-        compiling = [*_settings(choice, compilation), *scope_lines.lines(scope, arguments)]
+        compiling = [
+            *_settings(choice, compilation),
+            *scope_lines.lines(scope, arguments, variables),
+        ]
         if plan.in_script and not (scope.modules or scope.functions):
-            compiling.append(f"model.compile({', '.join(arguments)})")
+            compiling.append(f"{model}.compile({', '.join(arguments)})")
         elif not (plan.in_script or scope.modules):
             compiling.append(f"compiled = {compile_call(entry, arguments)}")
         if choice.compiles_optimizer:
             allowed = _optimizer_arguments(choice, compilation.added_options)
-            optimizer += [_SCHEDULER, f"optimizer.step = {compile_call('optimizer.step', allowed)}"]
+            optimizer.append(_SCHEDULER)
+            for name in optimizers or ["optimizer"]:
+                optimizer.append(f"{name}.step = {compile_call(f'{name}.step', allowed)}")
     device_type = plan.device.partition(":")[0]
     marks_steps = choice.cuda_graphs and device_type == "cuda"
-    notes = [*scope_lines.legend(scope), *_own_compiles(choice, compilation)]
+    notes = [*scope_lines.legend(scope, variables), *_own_compiles(choice, compilation)]
     if choice.is_frozen:
         notes.append(_FROZEN)
     if choice.autotunes and device_type == "cuda":
@@ -152,7 +165,7 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
         once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
         if not once:
             return "# Leave your script as it is.\n"
-        paragraphs = _in_a_script(once, marks_steps, params)
+        paragraphs = _in_a_script(once, marks_steps, params, variables)
     else:
         opening = ["# Once. `model` is your module and `inputs` its arguments."]
         if entry == "step":
@@ -163,15 +176,31 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
             [*opening, *notes, *_setup(params), mode, *compiling, *optimizer],
             ["# In each step.", *(_mark(params) if marks_steps else ()), *step],
         ]
-    paragraphs.insert(0, ["import torch", *dict.fromkeys(imports)])
+    if imports := _imports(imports, variables):
+        paragraphs.insert(0, imports)
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
 
 
+def _imports(needed: list[str], variables: Variables) -> list[str]:
+    """Inside a function, an import would make `torch` a local, and break the lines above it."""
+    lines = ["import torch", *dict.fromkeys(needed)]
+    if variables.function is None:
+        return lines
+    if variables.has_torch:
+        lines = [line for line in lines if line not in _REACHED_THROUGH_TORCH]
+    return ["# At the top of the file.", *lines] if lines else []
+
+
 def _in_a_script(
-    once: list[str], marks_steps: bool, params: Mapping[str, Value]
+    once: list[str], marks_steps: bool, params: Mapping[str, Value], variables: Variables
 ) -> list[list[str]]:
     """The script keeps its own loop, with its modes and its autocast."""
-    paragraphs = [["# Once, before your loop. `model` is your module.", *once]]
+    opening = "# Once, before your loop."
+    if variables.function:
+        opening = f"# Once, in {scope_lines.identifier(variables.function)}(), before your loop."
+    if not scope_lines.own_name("", variables):
+        opening += " `model` is your module."
+    paragraphs = [[opening, *once]]
     if marks_steps:
         paragraphs.append(["# At the start of each step, the first one too.", *_mark(params)])
     return paragraphs
@@ -218,9 +247,14 @@ def _own_compiles(choice: BackendSpec, compilation: Compilation) -> list[str]:
     return [f"# {verb} the code's own compile calls: {places}."] if places else []
 
 
-def _optimizer(params: Mapping[str, Value], is_compiled: bool) -> list[str]:
-    """The line that makes the optimizer, where the cell did more than use a plain one."""
+def _optimizer(params: Mapping[str, Value], is_compiled: bool, own: list[str]) -> list[str]:
+    """The line that makes the optimizer, where the cell did more than use a plain one.
+
+    `own` are the script's names for its optimizers.
+    """
     name, _, fused = str(params["optimizer"]).partition("-")
+    if own:
+        return _fused_again(own) if fused else []
     if params["mode"] != Mode.TRAIN or name not in _OPTIMIZERS or not (fused or is_compiled):
         return []
     arguments = "model.parameters(), fused=True" if fused else "model.parameters()"
@@ -229,6 +263,21 @@ def _optimizer(params: Mapping[str, Value], is_compiled: bool) -> list[str]:
         "# This replaces the line that makes your optimizer. Keep your arguments.",
         f"optimizer = torch.optim.{_OPTIMIZERS[name]}({arguments})",
     ]
+
+
+def _fused_again(optimizers: list[str]) -> list[str]:
+    """Makes each again from its own groups, which hold its weights and all its arguments."""
+    lines = ["# Right after you make your optimizer, before a scheduler or anything else gets it."]
+    for name in optimizers:
+        groups = f'[group | {{"fused": True, "foreach": None}} for group in {name}.param_groups]'
+        lines += [
+            f'if "fused" in {name}.defaults:',
+            f"    {name} = type({name})(",
+            f"        {groups},",
+            "        fused=True,",
+            "    )",
+        ]
+    return lines
 
 
 def _settings(choice: BackendSpec, compilation: Compilation) -> list[str]:

@@ -23,7 +23,7 @@ COLUMNS = (
     Column("backend", Kind.TEXT, "backend", "How it was compiled."),
     Column("before_status", Kind.TEXT, "status", "In the first run.", brief=False),
     Column("after_status", Kind.TEXT, "now", "In the second run.", brief=False),
-    Column("before_speedup", Kind.RATIO, "speed-up", "Over eager, in the first run."),
+    Column("before_speedup", Kind.RATIO, "over eager", "Over eager, in the first run."),
     Column("after_speedup", Kind.RATIO, "now", "Over eager, in the second run."),
     Column("before_wall_us", Kind.MICROS, "wall", "Per step, in the first run."),
     Column("after_wall_us", Kind.MICROS, "now", "Per step, in the second run."),

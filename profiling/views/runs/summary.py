@@ -36,6 +36,7 @@ COLUMNS = (
     Column("speedup_low", Kind.RATIO, "low", "The lower end of the 95% interval."),
     Column("speedup_high", Kind.RATIO, "high", "The upper end of the 95% interval."),
     Column("verdict", Kind.TEXT, "verdict", "noise: the interval holds 1, or the gap is under 2%."),
+    Column("baseline_wall_us", Kind.MICROS, "baseline", "The step that its speed-up is over."),
     Column("wall_us", Kind.MICROS, "wall", "Time per step, back to back, with no profiler."),
     Column(
         "eager_wall_us",
@@ -81,14 +82,18 @@ def summary(
             warned.setdefault(notice, []).append(name_of(cell))
     on_cpu = all(cell.plan.device in ("cpu", "") for cell in shown)
     busy = "busy is CPU time in operators" if on_cpu else "busy is GPU time"
-    caption = f"Per step; speed-ups over {selection.baseline}; {busy}"
+    caption = f"Per step; speed-ups over {selection.baseline} as timed for each row; {busy}"
     if script and script.step:
         caption += f". A step is {script.step}"
     # A suite's table also shows the columns that the suite is about.
     featured = SUITES[run.plan.suite].columns if run.plan.suite in SUITES else ()
     if script and script.ranks > 1:
         featured = ("ranks",)
-    columns = tuple(replace(c, brief=c.brief or c.name in featured) for c in COLUMNS)
+    titles = {"baseline_wall_us": selection.baseline}
+    columns = tuple(
+        replace(c, brief=c.brief or c.name in featured, title=titles.get(c.name, c.title))
+        for c in COLUMNS
+    )
     discarded = script.discarded.notices if script else ()
     return View.of("summary", columns, rows, caption, (*_said_once(warned), *discarded))
 
@@ -109,9 +114,11 @@ def _said_once(warned: dict[Notice, list[str]]) -> tuple[Notice, ...]:
 
 def _speedup(profile: Profile, baseline: Profile | None) -> dict[str, object]:
     gain = wall_time.speedup_of(profile, baseline)
-    if gain is None:
+    wall_us = wall_time.wall_us(profile)
+    if gain is None or wall_us is None:
         return {}
     return {
+        "baseline_wall_us": wall_us * gain.value,
         "speedup": gain.value,
         "speedup_low": gain.low,
         "speedup_high": gain.high,

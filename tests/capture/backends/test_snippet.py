@@ -1,5 +1,7 @@
 import copy
 import re
+import runpy
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +11,15 @@ from torch import nn
 
 from compiletui.profiling.backends import CATALOGUE, BackendSpec
 from compiletui.profiling.capture.backends import dispatch
-from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
+from compiletui.profiling.capture.scopes import placement
+from compiletui.profiling.capture.scopes.program import Program
+from compiletui.profiling.capture.scopes.variables import variables_of
+from compiletui.profiling.capture.scopes.variant import Variant
+from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope, Variables
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.views.cells.snippet import snippet_of
 from tests.capture.backends.in_process import build
+from tests.support import write_file
 
 AWKWARD = Path(__file__).with_name("awkward.py")
 PLAIN = [n for n, b in CATALOGUE.items() if b.dynamo != "inductor" and not b.gpu_only]
@@ -167,3 +174,45 @@ def test_it_sets_inductor_up_as_the_cell_does(backend, monkeypatch):
     pasted(cell(backend))
     dispatch.apply(BackendSpec.parse(backend), build("tiny-module"))
     assert seen[0] == seen[1]
+
+
+TWO_MODELS = """
+    import types
+    def main(find):
+        enc = nn.Sequential(nn.Linear(4, 16), nn.ReLU())
+        heads = {{"a": nn.Sequential(nn.Linear(16, 1))}}
+        job = types.SimpleNamespace()
+        job.opt = torch.optim.AdamW(heads["a"].parameters(), 0.5, foreach=True)
+{pasted}
+        def train(first, second, optimizer):
+            second(first(torch.ones(2, 4))).sum().backward()
+            optimizer.step()
+            return find(first, second, optimizer)
+        return train(enc, heads["a"], job.opt)
+"""
+
+
+def test_a_script_with_two_models_runs_its_snippet_as_pasted(tmp_path):
+    def run(code, find):
+        text = TWO_MODELS.format(pasted=textwrap.indent(code, " " * 8))
+        return runpy.run_path(write_file(tmp_path / "train.py", text))["main"](find)
+
+    def compilation(enc, head, optimizer):
+        program, placed = Program.of([enc, head], [optimizer]), Variant()
+        placement.place(placed, BackendSpec("dynamo-eager"), ("model",), program, {}, {})
+        return Compilation(0, scope=placed.scope, variables=variables_of(program))
+
+    plan = replace(cell("dynamo-eager", mode="train", optimizer="adamw-fused"), in_script=True)
+    code = snippet_of(plan, run("", compilation))
+    assert "# Once, in main(), before your loop.\n" in code
+    enc, head, optimizer = run(code, lambda *found: found)
+    assert enc._compiled_call_impl is not None
+    assert head._compiled_call_impl is not None
+    (group,) = optimizer.param_groups
+    assert (group["fused"], group["lr"], group["params"]) == (True, 0.5, [*head.parameters()])
+
+
+def test_a_name_from_a_run_folder_is_used_only_if_it_is_a_plain_reference():
+    plan = replace(cell("inductor"), in_script=True)
+    code = snippet_of(plan, Compilation(0, variables=Variables({"": "print(1).net"})))
+    assert code.endswith("`model` is your module.\nmodel.compile()\n")

@@ -31,6 +31,7 @@ from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Record
 from compiletui.profiling.capture.scopes import variant
 from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.survey import Survey
+from compiletui.profiling.capture.scopes.variables import variables_of
 from compiletui.profiling.capture.targets.script.alternation import Alternation
 from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
@@ -43,6 +44,7 @@ from compiletui.profiling.capture.targets.script.replay import (
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
+from compiletui.profiling.records.compilation import Variables
 from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order, TakenTurns
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import Check, Outcome
@@ -99,6 +101,10 @@ class ScriptTarget(Target):
     def modules(self) -> Mapping[str, nn.Module]:
         members = Program.of(self._watcher.roots).members.values()
         return {member.name: member.module for member in members}
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        return variables_of(Program.of(self._watcher.roots, self._watcher.finder.stepped))
 
     def abandon(self) -> None:
         """Discards what was measured, and goes back to eager."""
