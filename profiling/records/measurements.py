@@ -176,7 +176,7 @@ class RareStep:
 
 
 @dataclass(frozen=True)
-class Batch:
+class StepBatch:
     """What a step feeds its model, by which two runs can be told to have done different work."""
 
     shapes: str
@@ -220,7 +220,7 @@ class Timing:
     """They are in no block."""
     steps_seen: int = 0
     """How many of a script's steps were watched for them."""
-    batch: Batch | None = None
+    batch: StepBatch | None = None
 
 
 @dataclass(frozen=True)

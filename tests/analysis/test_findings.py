@@ -107,6 +107,7 @@ def test_changing_sizes_come_with_a_cell_to_try(found):
         ("tensor 'x' requires_grad mismatch. expected requires_grad=0", "compiles once"),
         ("GLOBAL_STATE changed: grad_mode", "compiles once"),
         ("m.training == True", "compiles once"),
+        ("len(fn.__self__._modules) != 2", "Modules with different layers"),
         ("len(l) == 1", "Each length"),
         ("n == 2.5", "number as a tensor"),
         ("hit the recompile limit of 8; new cases run eager: self.step == 7", "number as a tensor"),

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from compiletui.profiling.records.measurements import (
-    Batch,
     Check,
     Outcome,
+    StepBatch,
     TensorCheck,
     TensorOutcome,
     TensorRole,
@@ -16,7 +16,7 @@ from compiletui.profiling.records.measurements import (
 from tests import staging
 from tests.support import cell_of
 
-WHOLE = Batch("[16, 32]", 512)
+WHOLE = StepBatch("[16, 32]", 512)
 NAN_OUTPUT = TensorCheck("output", TensorOutcome.UNCHECKED, role=TensorRole.OUTPUT, is_nan=True)
 
 
@@ -32,7 +32,7 @@ def staged(name, batch=WHOLE, diverged=False):
 @pytest.mark.parametrize(
     ("first", "second", "code", "words"),
     [
-        ({}, {"batch": Batch("[8, 32]", 256)}, 2, "went from [16, 32] to [8, 32]"),
+        ({}, {"batch": StepBatch("[8, 32]", 256)}, 2, "went from [16, 32] to [8, 32]"),
         ({}, {"diverged": True}, 1, "diverged in the second run"),
         ({"diverged": True}, {}, 2, "diverged in the first run"),
         ({"diverged": True}, {"diverged": True}, 2, "diverged in both runs"),
@@ -50,6 +50,6 @@ def test_the_gate_does_not_pass_and_no_view_credits_a_change(command, first, sec
     assert words in warnings[0]["message"]
 
 
-@pytest.mark.parametrize("batch", [None, Batch("[16, 30]", 480, 20), Batch("[8, 32]", 512)])
+@pytest.mark.parametrize("batch", [None, StepBatch("[16, 30]", 480, 20), StepBatch("[8, 32]", 512)])
 def test_varying_batches_and_accumulated_ones_are_the_same_work(command, batch):
     assert command("diff", staged("before"), staged("after", batch), "--fail-slower", 5)[0] == 0

@@ -33,6 +33,7 @@ class GuardKind(Enum):
     STRIDE = auto()
     RANK = auto()
     MODE = auto()
+    MODULE = auto()
     LENGTH = auto()
     NUMBER = auto()
     OTHER = auto()
@@ -46,6 +47,7 @@ _GUARD_PATTERNS = {
     GuardKind.STRIDE: r"stride mismatch",
     GuardKind.RANK: r"rank mismatch",
     GuardKind.MODE: r"(requires_grad|dispatch key set) mismatch|GLOBAL_STATE changed|\.training ==",
+    GuardKind.MODULE: r"\._modules\b",
     GuardKind.LENGTH: r"\blen\(",
     GuardKind.NUMBER: r" == -?\d[\d.e+-]*$",
 }
@@ -66,6 +68,9 @@ RECOMPILE_ADVICE = {
     GuardKind.RANK: "Pass the tensor with the same number of dimensions in every call.",
     GuardKind.MODE: (
         "Each mode of autograd, autocast or train() needs a graph of its own, which compiles once."
+    ),
+    GuardKind.MODULE: (
+        "Modules with different layers share this code. Each needs a graph, which compiles once."
     ),
     GuardKind.LENGTH: "Each length needs a graph of its own. Stack the items into one tensor.",
     GuardKind.NUMBER: "Pass the changing number as a tensor, or keep it out of the function.",

@@ -82,7 +82,7 @@ def summary(
             warned.setdefault(notice, []).append(name_of(cell))
     on_cpu = all(cell.plan.device in ("cpu", "") for cell in shown)
     busy = "busy is CPU time in operators" if on_cpu else "busy is GPU time"
-    caption = f"Per step; speed-ups over {selection.baseline} as timed for each row; {busy}"
+    caption = f"Per step; speed-ups over {selection.baseline}; {busy}"
     if script and script.step:
         caption += f". A step is {script.step}"
     # A suite's table also shows the columns that the suite is about.

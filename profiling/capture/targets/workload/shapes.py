@@ -9,7 +9,7 @@ from torch import Tensor
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.targets.workload import blocks
-from compiletui.profiling.records.measurements import Batch, InputTiming
+from compiletui.profiling.records.measurements import InputTiming, StepBatch
 from compiletui.workloads.loader import Call
 
 _MOST_SHAPES = 16
@@ -42,12 +42,12 @@ def time_each(
     return tuple(found)
 
 
-def batch_of(calls: Sequence[Call]) -> Batch | None:
+def batch_of(calls: Sequence[Call]) -> StepBatch | None:
     shapes = [each for each in map(_shapes, calls) if each]
     if not shapes:
         return None
     elements = statistics.fmean(math.prod(each[0]) for each in shapes)
-    return Batch(_text(statistics.mode(shapes)), elements)
+    return StepBatch(_text(statistics.mode(shapes)), elements)
 
 
 def _text(shapes: _Shapes) -> str:

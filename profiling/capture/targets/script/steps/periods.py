@@ -14,7 +14,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine import samples
 from compiletui.profiling.capture.engine.steps import StepTime
 from compiletui.profiling.capture.targets.script.steps import pairing
-from compiletui.profiling.records.measurements import Batch
+from compiletui.profiling.records.measurements import StepBatch
 
 NOTABLE_US = 50_000
 """A shorter delay may well be the host's, and not the script's."""
@@ -76,14 +76,14 @@ def are_typical(steps: Sequence[StepTime], timed: Sequence[StepTime]) -> bool:
     return max(busy_us) <= max(samples.MUCH_LONGER * usual_us, usual_us + NOTABLE_US)
 
 
-def usual_batch(steps: Sequence[StepTime]) -> Batch | None:
+def usual_batch(steps: Sequence[StepTime]) -> StepBatch | None:
     usual = usual_kind(steps)
     fed = [step for step in steps if step.fed and not is_unusual(step, usual)]
     if not fed:
         return None
     shapes = Counter(step.shapes for step in fed).most_common(1)[0][0]
     sizes = [step.fed for step in fed]
-    return Batch(shapes, statistics.fmean(sizes), statistics.pstdev(sizes) / len(sizes) ** 0.5)
+    return StepBatch(shapes, statistics.fmean(sizes), statistics.pstdev(sizes) / len(sizes) ** 0.5)
 
 
 def usual_kind(steps: Sequence[StepTime]) -> Hashable:
