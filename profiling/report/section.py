@@ -40,7 +40,7 @@ _TABLES = {
     "inputs": ("By input shape", "", "", ""),
     "peak": ("Peak memory", "label before_bytes after_bytes delta_bytes", "delta_bytes", ""),
     "compile": ("Graphs, breaks and recompiles", "where kind cost_us compile_s?", "", "reason"),
-    "kernels": ("Kernels", "short_name family? step_us share calls? mean_us?", "step_us", ""),
+    "kernels": ("Kernels", "short_name family? step_us share step_calls? mean_us?", "step_us", ""),
     "idle": ("Why the GPU was idle", "cause step_us share longest_us?", "step_us", "meaning"),
     "communication": ("Communication", "", "", ""),
     "steps": ("Steps", "", "host_us", ""),

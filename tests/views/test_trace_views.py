@@ -219,3 +219,12 @@ def test_a_cuda_graph_is_advised_only_where_it_has_launches_to_save(read, launch
     events = [e for n in range(launches) for e in launched("aten::add", "add", 100 * n + 1, 2)]
     advice = column(rows("findings", read(document(events))), "code", "advice")
     assert ("CUDA graph" in advice["host-bound"]) == advised
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("kernels", "calls"), ("operators", "calls"), ("idle", "gaps")]
+)
+def test_a_count_beside_a_time_per_step_is_per_step(name, count):
+    view = view_of(name, recorded("resnet18.eager"))
+    assert [column.name for column in view.columns if column.title == count] == [f"step_{count}"]
+    assert view.frame[f"step_{count}"].sum() == pytest.approx(view.frame[count].sum() / 5)

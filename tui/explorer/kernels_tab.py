@@ -40,7 +40,7 @@ _HEADROOM = TableLayout(
         "step_us",
         "share",
         "bar",
-        "calls",
+        "step_calls",
         "mean_us",
         "achieved",
         "of_limit",
@@ -48,7 +48,7 @@ _HEADROOM = TableLayout(
         "family",
         "short_name",
     ),
-    optional=("of_limit", "headroom_us", "calls", "mean_us", "achieved", "bar", "family"),
+    optional=("of_limit", "headroom_us", "step_calls", "mean_us", "achieved", "bar", "family"),
     bar="step_us",
     painters={"of_limit": _of_limit},
     merged=("bytes_per_s", "flops_per_s"),
@@ -72,18 +72,17 @@ class KernelsTab(KernelTableTab):
     def fetch(self) -> ViewRows:
         subject = self.subject
         side = self.side = self.side if self.side in subject.names else ShownSide.AFTER
-        steps = subject.trace(side).step_count
         if self.grouping == "kernel":
             view = kernels_of(subject, side)
             modelled = "of_limit" in view.frame and view.frame["of_limit"].notna().any()
-            return ViewRows(view, _HEADROOM if modelled else layouts.KERNELS, steps)
+            return ViewRows(view, _HEADROOM if modelled else layouts.KERNELS)
         if self.grouping == "layer" and subject.profile(side).plan:
             return self._layers(subject, side)
         if self.grouping == "family":
             view = by_family(subject.trace(side))
         else:
             view = subject.view("modules" if self.grouping == "layer" else "operators", side)
-        return ViewRows(view, replace(default_layout(view), sorted_by="step_us"), steps)
+        return ViewRows(view, replace(default_layout(view), sorted_by="step_us"))
 
     def _layers(self, subject: Subject, side: ShownSide) -> ViewRows:
         view = subject.view("layers")

@@ -11,8 +11,8 @@ _LONGEST_TITLE = 15
 _SUMMED = ("before_us", "after_us", "delta_us")
 
 KERNELS = TableLayout(
-    ("step_us", "share", "bar", "calls", "mean_us", "family", "short_name"),
-    optional=("calls", "mean_us", "bar", "family"),
+    ("step_us", "share", "bar", "step_calls", "mean_us", "family", "short_name"),
+    optional=("step_calls", "mean_us", "bar", "family"),
     bar="step_us",
     sorted_by="step_us",
 )

@@ -17,5 +17,4 @@ class NamedViewTab(ViewTab, ShowsSubject):
     def fetch(self) -> ViewRows:
         subject = self.subject
         view = subject.view(self._view)
-        steps = subject.trace().step_count if "step_us" in view.frame else 1
-        return ViewRows(view, layouts.of(view, subject), steps)
+        return ViewRows(view, layouts.of(view, subject))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,16 +55,12 @@ class TableLayout:
 class ViewRows(Rows):
     """The rows of a view. Build it on a thread: it prepares all that sorts and filters need."""
 
-    def __init__(self, view: View, layout: TableLayout | None = None, steps: int = 1) -> None:
-        """A view counts `calls` over all of a trace's `steps`. They are shown per step."""
+    def __init__(self, view: View, layout: TableLayout | None = None) -> None:
         super().__init__(len(view.frame))
         self.view = view
         self.layout = layout = layout or TableLayout()
         self.columns = {column.name: column for column in view.columns}
         self._values = {column.name: _values(view, column) for column in view.columns}
-        if steps > 1 and "calls" in self.columns:
-            self._values["calls"] = self._values["calls"] / steps
-            self.columns["calls"] = replace(self.columns["calls"], help="Calls per step.")
         self._formats = self._column_formats()
         self._keys = {c.name: _sort_keys(self._values[c.name], c) for c in view.columns}
         texts = [self._texts(c) for c in view.columns if c.kind in (Kind.TEXT, Kind.OBJECT)]

@@ -20,6 +20,7 @@ _OWN = {column.name: column for column in kernels.COLUMNS}
 COLUMNS = (
     _OWN["step_us"],
     replace(_OWN["share"], brief=False),
+    _OWN["step_calls"],
     _OWN["calls"],
     Column("achieved", Kind.TEXT, "achieved", "The rate of whichever bounds it: bytes or FLOPs."),
     Column("of_limit", Kind.SHARE, "of limit", "The least possible time over its time."),

@@ -8,7 +8,8 @@ from compiletui.profiling.views.traces.captions import needs_gpu, per_step
 COLUMNS = (
     Column("step_us", Kind.MICROS, "per step", "Idle time between the first and last kernel."),
     Column("share", Kind.SHARE, "share", "Its part of the device's idle time."),
-    Column("gaps", Kind.COUNT, "gaps", "The gaps that it had a part in, in the whole trace."),
+    Column("step_gaps", Kind.COUNT, "gaps", "The gaps that it had a part in, per step."),
+    Column("gaps", Kind.COUNT, "all gaps", "The same in the whole trace.", brief=False),
     Column("longest_us", Kind.MICROS, "longest", "Its largest part of one gap."),
     Column("device", Kind.COUNT, "GPU", "The index of the device."),
     Column("cause", Kind.TEXT, "cause", "Why the next kernel had not started."),
@@ -21,6 +22,7 @@ def idle(trace: Trace) -> View:
     rows = rows.assign(
         step_us=trace.step_us(rows["total_ns"]),
         share=rows["total_ns"] / rows.groupby("device")["total_ns"].transform("sum"),
+        step_gaps=rows["gaps"] / trace.step_count,
         longest_us=rows["longest_ns"] / 1000,
         meaning=rows["cause"].map(MEANINGS),
     )

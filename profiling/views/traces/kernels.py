@@ -12,7 +12,8 @@ from compiletui.profiling.views.traces.captions import per_step
 COLUMNS = (
     Column("step_us", Kind.MICROS, "per step", "Its summed time, per step."),
     Column("share", Kind.SHARE, "share", "Its part of all kernels' time."),
-    Column("calls", Kind.COUNT, "calls", "How often it ran in the whole trace."),
+    Column("step_calls", Kind.COUNT, "calls", "How often it ran, per step."),
+    Column("calls", Kind.COUNT, "all calls", "How often it ran in the whole trace.", brief=False),
     Column("mean_us", Kind.MICROS, "mean", "The mean time of a call."),
     Column("min_us", Kind.MICROS, "min", "Its shortest call.", brief=False),
     Column("max_us", Kind.MICROS, "max", "Its longest call.", brief=False),
@@ -30,6 +31,7 @@ def kernels(trace: Trace, among: Array | slice = slice(None)) -> View:
     rows = rows.assign(
         step_us=trace.step_us(total),
         share=total / trace.timed["dur_ns"].sum(),
+        step_calls=rows["calls"] / trace.step_count,
         mean_us=total / (1000 * rows["calls"]),
         min_us=rows["min_ns"] / 1000,
         max_us=rows["max_ns"] / 1000,
@@ -38,7 +40,7 @@ def kernels(trace: Trace, among: Array | slice = slice(None)) -> View:
     return View.of("kernels", COLUMNS, rows, per_step(trace), trace.warnings)
 
 
-FAMILY_COLUMNS = (*COLUMNS[:3], Column("name", Kind.TEXT, "family", "The kind of work."))
+FAMILY_COLUMNS = (*COLUMNS[:4], Column("name", Kind.TEXT, "family", "The kind of work."))
 
 
 def by_family(trace: Trace) -> View:
@@ -48,5 +50,6 @@ def by_family(trace: Trace) -> View:
         {"step_us": trace.step_us(total), "share": total / total.sum(), "calls": durations.size()},
         index=total.index,
     )
+    rows["step_calls"] = rows["calls"] / trace.step_count
     rows["name"] = rows.index.astype(str)
     return View.of("families", FAMILY_COLUMNS, rows, per_step(trace), trace.warnings)

@@ -15,7 +15,8 @@ COLUMNS = (
         "The time of the kernels that it launched itself; on the CPU, its own time.",
     ),
     Column("share", Kind.SHARE, "share", "Its part of all operators' time."),
-    Column("calls", Kind.COUNT, "calls", "How often it was called in the whole trace."),
+    Column("step_calls", Kind.COUNT, "calls", "How often it was called, per step."),
+    Column("calls", Kind.COUNT, "all calls", "The same in the whole trace.", brief=False),
     Column("name", Kind.TEXT, "operator", "The innermost operator around the launch."),
     Column("shapes", Kind.TEXT, "shapes", "The shapes of its inputs, where they were recorded."),
 )
@@ -29,6 +30,7 @@ def operator_view(trace: Trace, rows: pd.DataFrame) -> View:
     total = rows["total_ns"]
     rows = rows.assign(
         step_us=trace.step_us(total),
+        step_calls=rows["calls"] / trace.step_count,
         share=total / total.sum(),
         shapes=rows["shapes"].where(rows["shapes"] != ""),
     )

@@ -12,7 +12,8 @@ COLUMNS = (
     Column("own_us", Kind.MICROS, "own", "The part of that which is in no other row inside it."),
     Column("host_us", Kind.MICROS, "host", "How long it lasted on the host, per step."),
     Column("own_host_us", Kind.MICROS, "own host", "That, less the rows inside it.", brief=False),
-    Column("calls", Kind.COUNT, "calls", "How often it was entered in the whole trace."),
+    Column("step_calls", Kind.COUNT, "calls", "How often it was entered, per step."),
+    Column("calls", Kind.COUNT, "all calls", "The same in the whole trace.", brief=False),
     Column("name", Kind.TEXT, "name", "Its name in the trace."),
     Column("inside", Kind.TEXT, "inside", "The row that it first ran inside.", brief=False),
 )
@@ -33,6 +34,7 @@ def frames(trace: Trace) -> View:
 def _view(name: str, trace: Trace, rows: pd.DataFrame, how: str) -> View:
     rows = rows.assign(
         step_us=trace.step_us(rows["total_ns"]),
+        step_calls=rows["calls"] / trace.step_count,
         own_us=trace.step_us(rows["own_ns"]),
         host_us=trace.step_us(rows["host_ns"]),
         own_host_us=trace.step_us(rows["own_host_ns"]),

@@ -113,16 +113,16 @@ def test_scrolling_moves_as_little_as_shows_the_cursor():
     assert list(rows.page(10)) == list(range(3, 13))
 
 
-def test_a_column_has_one_unit_and_calls_are_per_step():
+def test_a_column_has_one_unit():
     rows = [
         {"name": name, "step_us": us, "calls": calls, "max_us": us / 100}
-        for name, us, calls in (("a", 31_300, 110), ("b", 260, 5), ("c", 3, 1))
+        for name, us, calls in (("a", 31_300, 22), ("b", 260, 1), ("c", 3, 0.2))
     ]
-    shown = ViewRows(View.of("kernels", COLUMNS, rows), steps=5)
+    shown = ViewRows(View.of("kernels", COLUMNS, rows))
     cells = {name: [shown.cell(row, name) for row in range(3)] for name in ("step_us", "calls")}
     assert cells == {"step_us": ["31.30 ms", "0.26 ms", "<0.01 ms"], "calls": ["22", "1", "0.2"]}
     assert shown.cell(0, "max_us") == "313.00 us"
-    assert shown.shown_view().frame["calls"].tolist() == [110, 5, 1]
+    assert shown.shown_view().frame["calls"].tolist() == [22, 1, 0.2]
 
 
 def test_spare_width_goes_to_the_name_and_then_to_the_bar():

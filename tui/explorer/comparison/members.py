@@ -27,8 +27,8 @@ from compiletui.tui.toolkit.widgets.table import Table
 
 _MOST_LISTED = 40
 _LAYOUT = TableLayout(
-    ("step_us", "calls", "mean_us", "short_name"),
-    optional=("calls", "mean_us"),
+    ("step_us", "step_calls", "mean_us", "short_name"),
+    optional=("step_calls", "mean_us"),
     sorted_by="step_us",
     summed=("step_us",),
     merged=("share",),
@@ -101,8 +101,7 @@ class MembersTab(KernelTableTab):
             table = self.tables[side]
             table.when_empty = "No kernel on this side: the work is gone, or new."
             layout = _LAYOUT if len(view.frame) > 1 else replace(_LAYOUT, summed=())
-            steps = self.subject.trace(side).step_count
-            table.show(await in_thread(partial(ViewRows, view, layout, steps)))
+            table.show(await in_thread(partial(ViewRows, view, layout)))
             # A side with one fused kernel leaves its room to the side with many.
             table.styles.height = f"{min(max(len(view.frame), 2), 12) + 3}fr"
         if not self.table.rows.count:

@@ -62,4 +62,4 @@ class KernelSubsetTab(KernelTableTab):
         self._view = view
 
     def fetch(self) -> ViewRows:
-        return ViewRows(self._view(), layouts.KERNELS, self.subject.trace(self.side).step_count)
+        return ViewRows(self._view(), layouts.KERNELS)
