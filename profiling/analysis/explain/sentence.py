@@ -50,7 +50,7 @@ class _Effect:
     detail: str = ""
     may_be_noise: bool = False
     is_uncompiled: bool = False
-    """Whether both sides run this work eagerly on a CPU, so that only noise can tell them apart."""
+    """Whether both sides run this work eagerly on a CPU, so that it cannot explain the verdict."""
 
     def __str__(self) -> str:
         verb = "saved" if self.delta_us < 0 else "lost"
@@ -77,6 +77,7 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     direction = 1 if gain.value < 1 else -1
     # The timing confirms the main effect. Only the profiles show the others.
     main, *others = [each for each in effects if not each.is_uncompiled]
+    others += [each for each in effects if each.is_uncompiled and direction * each.delta_us < 0]
     besides = _worth_adding(main, [each for each in others if not each.may_be_noise], least_us)
     if gain.verdict is Verdict.NOISE:
         interval = f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x)"
