@@ -124,6 +124,8 @@ class Check:
     """What was checked, if it differs from the build that was timed."""
     frozen: bool = False
     """Whether the backend keeps the weights that it was compiled with, and ignores later ones."""
+    last_step: int = 0
+    """The step of a script at which it was last checked, or at which the side then failed."""
 
 
 @dataclass(frozen=True)

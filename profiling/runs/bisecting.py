@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError, InputError, UsageError
@@ -54,6 +55,9 @@ def _run(run: Run, cell: Cell, request: BisectRequest, relay: Relay) -> BisectRe
             "that is wrong or has failed; for a script of one kernel, give --kernel"
         )
     saved = ["a script made from its saved bisection"] if request.known else []
+    request = replace(
+        request, error=cell.state.error, step=cell.check.last_step if cell.check else 0
+    )
     result = run_job(run, cell, "bisect", request, BisectResult, relay, saved_code=saved)
     if os.access(cell.folder.path, os.W_OK):
         cell.folder.bisection.write(result.bisection)

@@ -21,7 +21,8 @@ from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
 from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
-from compiletui.profiling.capture.targets.script.replay import CallCapture, ScriptCall
+from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
+from compiletui.profiling.capture.targets.script.replay import ScriptCall
 from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.measurements import Outcome
@@ -43,12 +44,13 @@ def network():
 
 def checked(model, backend=None, trains=True, device=CPU):
     """The check of one call, as a recording makes it between two steps."""
-    capture = CallCapture(device)
+    keeper = CallKeeper(device, list)
+    keeper.keeps_each_kind = True
     with torch.set_grad_enabled(trains):
-        capture(model, (torch.linspace(-1, 1, 12, device=device).view(3, 4),), {})
+        keeper.call_begins(model, (torch.linspace(-1, 1, 12, device=device).view(3, 4),), {})
     watcher = Watcher(StepFinder(None), None)
     watcher.backward_passes = int(trains)
-    call = ScriptCall(list(capture.calls.values()), device, watcher, lambda *_: None)
+    call = ScriptCall(keeper.take()[0], device, watcher, lambda *_: None)
     side = Side(
         Candidate(BackendSpec("aot_eager")), compiled=Compiled(variant=backend or Variant())
     )

@@ -60,8 +60,8 @@ def timed(monkeypatch):
     def timed(loop, budget_s=3.0):
         monkeypatch.setattr(alternation, "time", SimpleNamespace(monotonic=lambda: loop.ms / 1e3))
         sampler = alternation.Alternation(loop, lambda _: None)
-        run_to_end(sampler.take_first_samples(lambda: None))
-        run_to_end(sampler.refine(budget_s, None, lambda: None))
+        run_to_end(sampler.take_first_samples(lambda: iter(())))
+        run_to_end(sampler.refine(budget_s, None, lambda: iter(())))
         return sampler.timing()
 
     return timed

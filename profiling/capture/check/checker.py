@@ -41,6 +41,8 @@ class CheckSettings:
     """A type whose rounding the backend's side is allowed, although eager does not use it."""
     is_frozen: bool = False
     """Whether the backend is known to ignore changes to the weights, so that no test is needed."""
+    has_run_before: bool = False
+    """Whether the state already holds what this very call writes, such as a row of a KV cache."""
     any_rank: Callable[[bool], bool] = bool
     """Whether a flag is set on any rank, so that all ranks take the same branch."""
 
@@ -159,6 +161,8 @@ class _Checker:
         expected = observer.run(observer.eager)
         got = observer.run(observer.backend)
         self._mutated.update(expected.changed.values())
+        if self._settings.has_run_before:
+            _add_unchanged_state(observer, expected, got)
         self._warn_of_non_finite(expected)
         verdicts = self._judge(observer, expected, got)
         return replace(verdicts, rows=self._with_strides(verdicts.rows, expected, got))
@@ -198,6 +202,18 @@ class _Checker:
 
     def _warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, Notice(code, message))
+
+
+def _add_unchanged_state(observer: Observer, expected: Observation, got: Observation) -> None:
+    """One side may write the very bits that are there, and the other a rounding of them.
+
+    So a tensor that only one has changed is compared with the other's unchanged one.
+    """
+    for own, other in ((expected, got), (got, expected)):
+        for key, name in other.changed.items():
+            if key not in own.values and not observer.updated:
+                own.values[key] = sketch.of(observer.state.tensors[name])
+                own.changed[key] = name
 
 
 def _needs_logits(verdicts: Verdicts, expected: Observation) -> bool:

@@ -38,7 +38,7 @@ class CheckReport:
         for row in rows:
             if row.outcome is not TensorOutcome.PASSED:
                 row = replace(row, reason=f"{row.reason}{when}")
-            self._rows[row.key] = max(self._rows.get(row.key, row), row, key=_badness)
+            self._rows[row.key] = max(self._rows.get(row.key, row), row, key=badness)
         if build:
             self._builds[build] = None
 
@@ -107,7 +107,7 @@ def notices(check: Check) -> list[Notice]:
     return found
 
 
-def _badness(row: TensorCheck) -> tuple[int, float]:
+def badness(row: TensorCheck) -> tuple[int, float]:
     """An input that gives NaN takes nothing from what another input has shown."""
     if row.is_nan:
         return -1, 0.0

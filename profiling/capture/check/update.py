@@ -4,14 +4,18 @@ The main check stops before the optimizer. Here both sides step once from the sa
 and gradients. Only a few weights are compared, since copies of all the moments might not fit.
 """
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from compiletui.profiling.capture.check.judge import GROSS_ERROR, MARGIN, tolerance
-from compiletui.profiling.capture.model.state import random_state_kept
+from compiletui.profiling.capture.check.report import CheckReport
+from compiletui.profiling.capture.model.state import random_state_kept, restored
 from compiletui.profiling.capture.model.step import Step
+from compiletui.profiling.capture.model.workload import SEED
 from compiletui.profiling.records.measurements import (
     Check,
     Outcome,
@@ -45,17 +49,47 @@ def with_update_checked(check: Check, eager: Step, backend: Step) -> Check:
     return check
 
 
-def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
-    eager.variant.activate()
-    optimizer = eager.subject.optimizer
-    assert optimizer is not None
-    updated = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
-    small = [
-        (name, weight)
-        for name, weight in eager.subject.trained.items()
-        if id(weight) in updated and 0 < weight.numel() <= _MOST_ELEMENTS
-    ]
-    weights = dict(small[:: -(-len(small) // _MOST_WEIGHTS) or 1])
+def check_alone(
+    eager: Step, backend: Step, optimizer: Optimizer, weights: Mapping[str, Tensor]
+) -> Check:
+    """For a step that is only `optimizer.step()`. It leaves everything as it was found."""
+    chosen = _chosen(weights)
+    tensors = _tensors(optimizer, chosen)
+    before = {key: tensor.detach().clone() for key, tensor in tensors.items()}
+
+    def after_one_step(step: Step) -> dict[TensorKey, Tensor]:
+        with restored(eager.subject):
+            _give_gradients(optimizer, weights.values())
+            try:
+                step.run(1)
+            finally:
+                eager.variant.activate()
+            now = _tensors(optimizer, chosen)
+            return {key: now[key].detach().clone() for key in tensors}
+
+    report = CheckReport()
+    report.add(_rows(before, after_one_step(eager), after_one_step(backend)), None, "")
+    return report.check(None, None)
+
+
+def _give_gradients(optimizer: Optimizer, weights: Collection[Tensor]) -> None:
+    """If the script has already cleared them, random ones stand in."""
+    if any(weight.grad is not None for weight in weights):
+        return
+    generators: dict[torch.device, torch.Generator] = {}
+    for weight in weights:
+        if weight in optimizer.state or not optimizer.state:
+            new = torch.Generator(weight.device).manual_seed(SEED)
+            generator = generators.setdefault(weight.device, new)
+            weight.grad = torch.empty_like(weight).normal_(generator=generator)
+
+
+def _chosen(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    small = [item for item in weights.items() if 0 < item[1].numel() <= _MOST_ELEMENTS]
+    return dict(small[:: -(-len(small) // _MOST_WEIGHTS) or 1])
+
+
+def _tensors(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> dict[TensorKey, Tensor]:
     tensors = {
         TensorKey(f"update of {name}", TensorRole.UPDATE, name): weight
         for name, weight in weights.items()
@@ -64,6 +98,17 @@ def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
         for entry, value in optimizer.state.get(weight, {}).items():
             if isinstance(value, Tensor):
                 tensors[TensorKey(f"{entry} of {name}", TensorRole.OPTIMIZER_STATE, name)] = value
+    return tensors
+
+
+def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
+    eager.variant.activate()
+    optimizer = eager.subject.optimizer
+    assert optimizer is not None
+    updated = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+    trained = eager.subject.trained.items()
+    weights = _chosen({name: weight for name, weight in trained if id(weight) in updated})
+    tensors = _tensors(optimizer, weights)
     before = {key: tensor.detach().clone() for key, tensor in tensors.items()}
     gradients: dict[str, Tensor] = {}
 
@@ -80,10 +125,17 @@ def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
             tensor.data.copy_(before[key])
         return after
 
-    expected, got = after_one_step(eager), after_one_step(backend)
+    return _rows(before, after_one_step(eager), after_one_step(backend))
+
+
+def _rows(
+    before: Mapping[TensorKey, Tensor],
+    expected: Mapping[TensorKey, Tensor],
+    got: Mapping[TensorKey, Tensor],
+) -> list[TensorCheck]:
     return [
         _row(key, before[key], expected[key], got[key])
-        for key in tensors
+        for key in before
         if expected[key].is_floating_point() and expected[key].isfinite().all()
     ]
 

@@ -2,14 +2,18 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+from torch.optim import Optimizer
 
 from compiletui.profiling.capture.check.checker import CheckResult, CheckSettings
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.storages import StorageSnapshot
-from compiletui.profiling.records.measurements import Check
+from compiletui.profiling.records.measurements import Check, TensorKey, TensorRole
 
 
 class CannotReplayError(Exception):
@@ -27,14 +31,29 @@ class Replay:
     """What the check may do with it."""
     contents: StorageSnapshot | None = None
     """Copies of its tensors as they are now, if the target has some."""
+    only_updates: tuple[Optimizer, Mapping[str, Tensor]] | None = None
+    """Set if the step is just this optimizer's update of these weights."""
 
 
 class ReplayableCall(ABC):
     """A workload's whole step, or a script's call of one module or compiled function."""
 
     name: str
+    """That of the class or function that is called."""
+    title: str
+    """The name, and whatever sets this call apart from others of that name."""
+    key: Hashable
+    """The same for later calls that differ from this one only in their inputs."""
     is_expendable = False
     """Whether an error in replaying it only skips the check. The job's own call has worked."""
+
+    def tensors(self) -> list[TensorKey]:
+        """What goes uncompared if it cannot be replayed, as far as that is known."""
+        return [TensorKey("output", TensorRole.OUTPUT)]
+
+    def joined(self, later: Self) -> Self:
+        """One call with the inputs of this and of a later one that has the same key."""
+        return later
 
     @abstractmethod
     def replaying(self) -> contextlib.AbstractContextManager[Replay]:

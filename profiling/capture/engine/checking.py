@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.check import checker, update
-from compiletui.profiling.capture.engine.calls import CannotReplayError, ReplayableCall
-from compiletui.profiling.capture.engine.side import Side
+from compiletui.profiling.capture.check import checker, report, update
+from compiletui.profiling.capture.check.checker import CheckResult
+from compiletui.profiling.capture.engine.calls import CannotReplayError, Replay, ReplayableCall
+from compiletui.profiling.capture.engine.side import CallCheck, Side
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.engine.target import Target
 from compiletui.profiling.capture.model import storages
-from compiletui.profiling.records.measurements import Check, Outcome
+from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
 from compiletui.profiling.records.notice import Notice
 
 _WORST_FIRST = (Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED)
 _NOT_FINITE = "its first step left NaN or infinity in weights that eager's steps had kept finite"
+
+
+class WrongSideError(Exception):
+    """A live side has been found wrong after it had passed, and must stop."""
 
 
 def check_side(target: Target, side: Side, calls: Sequence[ReplayableCall]) -> Steps[None]:
@@ -24,7 +29,31 @@ def check_side(target: Target, side: Side, calls: Sequence[ReplayableCall]) -> S
         check, warnings = compare(side, calls)
     for notice in warnings:
         target.warn(notice)
-    side.save_check(check)
+    if not side.is_wrong:
+        side.save_check(replace(check, last_step=target.steps_so_far))
+
+
+def check_late_graphs(target: Target, side: Side, phase: str) -> Steps[None]:
+    """Checks what has compiled since the last check, and goes back to `phase`.
+
+    It raises `WrongSideError` if the side has been found wrong, in this way or another.
+    """
+    calls = target.take_late_calls()
+    if target.ranks.any(bool(calls)):
+        yield from check_side(target, side, calls)
+        target.enter(phase)
+    if target.is_live and has_failed(target, side):
+        raise WrongSideError
+
+
+def check_again(target: Target, side: Side) -> Steps[None]:
+    """A live job moves on, and a fault may need a weight update, a third call or a new hook."""
+    target.switch(side)
+    with target.keeping_calls() as calls:
+        yield from target.step()
+    yield from check_side(target, side, calls)
+    if has_failed(target, side):
+        raise WrongSideError
 
 
 def check_first_step(
@@ -33,7 +62,7 @@ def check_first_step(
     """A replay cannot judge a side whose first step has ruined the weights: eager fails too."""
     if target.ranks.any(was_finite and not weights_are_finite(target)):
         side.has_ruined_weights = True
-        side.save_check(Check(Outcome.FAILED, _NOT_FINITE))
+        side.save_check(Check(Outcome.FAILED, _NOT_FINITE, last_step=target.steps_so_far))
     else:
         yield from check_side(target, side, calls)
 
@@ -47,69 +76,105 @@ def weights_are_finite(target: Target) -> bool:
     for module in target.modules.values():
         for parameter in module.parameters(recurse=False):
             weight = storages.local_part(parameter.detach())
-            if weight.is_floating_point() and weight.itemsize > 1 and not weight.isfinite().all():
+            can_tell = weight.is_floating_point() and weight.itemsize > 1 and not weight.is_meta
+            if can_tell and not weight.isfinite().all():
                 return False
     return True
 
 
+def note_unchecked(side: Side, calls: Sequence[ReplayableCall], why: str) -> None:
+    """These calls ran compiled, and there will be no chance to replay them."""
+    if calls and side.check and not side.is_wrong:
+        for call in calls:
+            _add(side, call, _not_replayed(call, why))
+        side.save_check(replace(_overall(side), last_step=side.check.last_step))
+
+
 def compare(side: Side, calls: Sequence[ReplayableCall]) -> tuple[Check, list[Notice]]:
-    """One check of all the calls, which has the worst outcome of any, and its warnings."""
+    """The side's check with these calls added to its earlier ones, and their warnings."""
     warnings: list[Notice] = []
-    checks = []
     for call in calls:
-        try:
-            check = _compare_call(side, call, warnings)
-        except Exception as error:
-            if not call.is_expendable:
-                raise
-            why = str(error) if isinstance(error, CannotReplayError) else failures.cause(error)
-            check = _skipped(f"the call of {call.name} cannot be replayed: {why}", warnings)
-        else:
-            if len(calls) > 1:
-                check = _named(check, call.name)
-        checks.append(check)
-    if not checks:
+        _add(side, call, _check_call(side, call, warnings))
+    if not side.call_checks:
         reason = "the step calls no module or compiled function to replay"
-        return _skipped(reason, warnings), warnings
-    return _merged(checks), warnings
+        return Check(Outcome.SKIPPED, reason), [Notice("check-skipped", reason)]
+    return _overall(side), warnings
 
 
-def _compare_call(side: Side, call: ReplayableCall, warnings: list[Notice]) -> Check:
-    with call.replaying() as replay:
-        settings = replace(
-            replay.settings,
-            is_control=side.is_eager and not side.candidate.params,
-            lower_precision=side.overrides.lower_precision,
-            is_frozen=side.backend.is_frozen,
-        )
-        eager, ours = replay.eager, replay.step_on(side)
-        result = checker.check(eager, ours, settings, replay.contents)
-        if side.changes_optimizer and eager.subject.optimizer:
-            result = replace(result, check=update.with_update_checked(result.check, eager, ours))
-        elif side.changes_optimizer:
-            kind = "compiled" if side.backend.compiles_optimizer else "fused"
-            message = f"the {kind} optimizer's updates were not checked"
-            warnings.append(Notice("check-partial", message))
-        warnings += result.warnings
-        return call.conclude(side, replay, result)
+def _add(side: Side, call: ReplayableCall, found: CallCheck) -> None:
+    earlier = side.call_checks.get(call.key)
+    if earlier:
+        found = replace(found, check=_worse(earlier.check, found.check))
+    side.call_checks[call.key] = found
 
 
-def _skipped(reason: str, warnings: list[Notice]) -> Check:
-    warnings.append(Notice("check-skipped", reason))
-    return Check(Outcome.SKIPPED, reason)
+def _overall(side: Side) -> Check:
+    results = list(side.call_checks.values())
+    checks = [_named(each) if len(results) > 1 else each.check for each in results]
+    return _with_rows(checks, [row for check in checks for row in check.rows])
 
 
-def _named(check: Check, name: str) -> Check:
+def _check_call(side: Side, call: ReplayableCall, warnings: list[Notice]) -> CallCheck:
+    try:
+        with call.replaying() as replay:
+            result = _compare(side, replay)
+            warnings += result.warnings
+            return CallCheck(call.name, call.title, call.conclude(side, replay, result), True)
+    except Exception as error:
+        if not call.is_expendable:
+            raise
+        why = str(error) if isinstance(error, CannotReplayError) else failures.cause(error)
+    found = _not_replayed(call, why)
+    warnings += report.notices(found.check)
+    return found
+
+
+def _not_replayed(call: ReplayableCall, why: str) -> CallCheck:
+    reason = f"the call of {call.title} cannot be replayed: {why}"
+    rows = (TensorCheck.of(key, TensorOutcome.UNCHECKED, reason=why) for key in call.tensors())
+    return CallCheck(call.name, call.title, Check(Outcome.SKIPPED, reason, rows=(*rows,)), False)
+
+
+def _compare(side: Side, replay: Replay) -> CheckResult:
+    eager, ours = replay.eager, replay.step_on(side)
+    if replay.only_updates:
+        check = update.check_alone(eager, ours, *replay.only_updates)
+        return CheckResult(check, report.notices(check), set())
+    settings = replace(
+        replay.settings,
+        is_control=side.is_eager and not side.candidate.params,
+        lower_precision=side.overrides.lower_precision,
+        is_frozen=side.backend.is_frozen,
+    )
+    result = checker.check(eager, ours, settings, replay.contents)
+    if side.changes_optimizer and eager.subject.optimizer:
+        return replace(result, check=update.with_update_checked(result.check, eager, ours))
+    return result
+
+
+def _named(result: CallCheck) -> Check:
     """Says which of several calls it is of."""
-    rows = tuple(replace(row, name=f"{name}: {row.name}", called=name) for row in check.rows)
-    return replace(check, reason=check.reason and f"in {name}, {check.reason}", rows=rows)
+    check, title = result.check, result.title
+    rows = (replace(row, name=f"{title}: {row.name}", called=result.name) for row in check.rows)
+    reason = check.reason
+    if reason and result.was_replayed:
+        reason = f"in {title}, {reason}"
+    return replace(check, reason=reason, rows=tuple(rows))
 
 
-def _merged(checks: Sequence[Check]) -> Check:
+def _worse(earlier: Check, later: Check) -> Check:
+    rows = {row.key: row for row in earlier.rows}
+    for row in later.rows:
+        rows[row.key] = max(rows.get(row.key, row), row, key=report.badness)
+    return _with_rows([earlier, later], list(rows.values()))
+
+
+def _with_rows(checks: Sequence[Check], rows: Sequence[TensorCheck]) -> Check:
+    """The worst of the checks, standing for them all."""
     worst = min(checks, key=lambda each: (_WORST_FIRST.index(each.outcome), -(each.max_error or 0)))
     return replace(
         worst,
-        tensors=sum(check.tensors for check in checks),
-        rows=tuple(row for check in checks for row in check.rows),
+        tensors=sum(row.outcome is not TensorOutcome.UNCHECKED for row in rows),
+        rows=tuple(rows),
         frozen=any(check.frozen for check in checks),
     )

@@ -39,7 +39,7 @@ def compile_side(target: Target, side: Side) -> Steps[list[ReplayableCall]]:
     seconds, recompiled = yield from settle(target, side)
     side.compile_s += seconds
     save(target, side)
-    return recompiled or unchecked
+    return recompiled if target.is_live else unchecked
 
 
 def compile_again(target: Target, side: Side) -> Steps[None]:
@@ -51,7 +51,7 @@ def compile_again(target: Target, side: Side) -> Steps[None]:
 def settle(target: Target, side: Side) -> Steps[tuple[float, list[ReplayableCall]]]:
     """Runs passes over the inputs until none compiles.
 
-    It returns the time of the steps that did, and the calls of the last that gave a new graph.
+    It returns the time of the steps that did, and the calls of those that gave a new graph.
     """
     # CUDA graphs warm up on one pass, record on the next, and only then replay.
     needed = 2 if target.device.type == "cuda" else 1
@@ -68,7 +68,7 @@ def settle(target: Target, side: Side) -> Steps[tuple[float, list[ReplayableCall
             if target.ranks.any(has_compiled):
                 quiet, before, graphs = 0, graphs, _graph_count(target)
                 if target.ranks.any(graphs > before):
-                    recompiled = calls
+                    recompiled += calls
         if quiet == needed:
             break
     return total_s, recompiled

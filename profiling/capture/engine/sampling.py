@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.records.measurements import Timing
 
+BetweenRounds = Callable[[], Steps[None]]
+
 
 class Sampler(ABC):
     """Takes paired samples of eager and one side. It calls `after_round` between samples."""
@@ -16,13 +18,13 @@ class Sampler(ABC):
     compile_s = 0.0
     """The time of the steps that were left out because they compiled."""
 
-    def take_first_samples(self, after_round: Callable[[], None]) -> Steps[None]:
+    def take_first_samples(self, after_round: BetweenRounds) -> Steps[None]:
         """Gets an answer in as few steps as possible, if the target may run out of them."""
         yield from ()
 
     @abstractmethod
     def refine(
-        self, budget_s: float, reserve: int | None, after_round: Callable[[], None]
+        self, budget_s: float, reserve: int | None, after_round: BetweenRounds
     ) -> Steps[None]:
         """Samples on while the interval is wide. `reserve` steps must be left for what follows."""
 

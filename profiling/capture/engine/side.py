@@ -1,5 +1,6 @@
 """One of the ways of running a target's step that a measurement compares."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from compiletui.profiling.backends import EAGER, BackendSpec
@@ -8,6 +9,16 @@ from compiletui.profiling.capture.backends.compiled import Compiled
 from compiletui.profiling.capture.model.overrides import Overrides
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import Check, Outcome
+
+
+@dataclass(frozen=True)
+class CallCheck:
+    """The check of one kind of call."""
+
+    name: str
+    title: str
+    check: Check
+    was_replayed: bool
 
 
 @dataclass(eq=False)
@@ -23,6 +34,8 @@ class Side:
     first_call_s: float = 0.0
     compile_s: float = 0.0
     check: Check | None = None
+    call_checks: dict[Hashable, CallCheck] = field(default_factory=dict)
+    """The worst result so far of each kind of call, by its key."""
     has_ruined_weights: bool = False
     """Whether its step left weights on which no other side could be checked."""
     overrides: Overrides = field(init=False)

@@ -71,6 +71,11 @@ class Target(ABC):
         """What the user's code calls its models and optimizers, as far as is known."""
         return Variables()
 
+    @property
+    def steps_so_far(self) -> int:
+        """How far a live job has come."""
+        return 0
+
     # Reporting. It concerns the side whose turn it is.
 
     @abstractmethod
@@ -120,8 +125,17 @@ class Target(ABC):
             torch.cuda.synchronize(self.device)
 
     @abstractmethod
-    def keeping_calls(self) -> contextlib.AbstractContextManager[list[ReplayableCall]]:
-        """When the block ends, the list has the calls that the steps inside it made."""
+    def keeping_calls(
+        self, only_new: bool = False
+    ) -> contextlib.AbstractContextManager[list[ReplayableCall]]:
+        """When the block ends, the list has the calls that the steps inside it made.
+
+        With `only_new`, it has one call for each set of shapes, however many steps there were.
+        """
+
+    def take_late_calls(self) -> list[ReplayableCall]:
+        """The calls that have compiled a graph outside any `keeping_calls` block."""
+        return []
 
     def before_replaying(self, calls: Sequence[ReplayableCall]) -> Steps[None]:
         """Every rank comes here before they replay their calls together."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture.backends import dispatch
-from compiletui.profiling.capture.engine import compiling
+from compiletui.profiling.capture.engine import checking, compiling
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.engine.target import Target
@@ -63,7 +63,8 @@ class Match:
             self.side.compile_s = compile_s
             compiling.save(self._target, self.side)
 
-    def _after_round(self) -> None:
+    def _after_round(self) -> Steps[None]:
         self._target.monitor.read_clock()
         if self._target.is_live:
+            yield from checking.check_late_graphs(self._target, self.side, "timing")
             self.save()

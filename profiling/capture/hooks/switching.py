@@ -49,6 +49,17 @@ class OwnCompile:
     autotunes: bool
 
 
+@dataclass(frozen=True)
+class CallListener:
+    """Hears of calls through the switch. Dynamo must be disabled in both its functions."""
+
+    nesting: Any
+    """While its `calls` is not zero, calls are passed over at almost no cost."""
+    begins: Callable[[Function, tuple[Any, ...], dict[str, Any]], bool]
+    """Returns whether `ends` is to follow."""
+    ends: Callable[[], None]
+
+
 OFF = Position()
 """The position in which nothing is compiled, and in which the switch starts."""
 AS_WRITTEN = Position()
@@ -57,6 +68,7 @@ AS_WRITTEN = Position()
 
 class _Switch:
     position = OFF
+    listener: CallListener | None = None
     intercepting = False
     compiling_ours = False
     ran: dict[OwnCompile, "_Versions"] = {}  # noqa: RUF012 - there is one switch in a process
@@ -79,6 +91,10 @@ class _Versions(dict[Position, Function]):
 
 def turn_to(position: Position) -> None:
     _Switch.position = position
+
+
+def listen(listener: CallListener | None) -> None:
+    _Switch.listener = listener
 
 
 def intercept() -> None:
@@ -199,7 +215,13 @@ def _switched(plain: Function, choose: Callable[[Position], Function]) -> Functi
 
     @functools.wraps(plain)
     def switch(*args: Any, **kwargs: Any) -> Any:
-        return versions[_Switch.position](*args, **kwargs)
+        listener = _Switch.listener
+        if listener is None or listener.nesting.calls or not listener.begins(switch, args, kwargs):
+            return versions[_Switch.position](*args, **kwargs)
+        try:
+            return versions[_Switch.position](*args, **kwargs)
+        finally:
+            listener.ends()
 
     # Dynamo must never compile the switch itself: it traces, or compiles, what is behind it.
     for function in (switch, _Versions.__missing__, choose):

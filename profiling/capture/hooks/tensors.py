@@ -35,6 +35,11 @@ def module_hook_tables(modules: Iterable[nn.Module]) -> list[dict[int, Any]]:
     return [table for table in tables if isinstance(table, dict)]
 
 
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    names = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+    return any(getattr(optimizer, name, None) for name in names)
+
+
 def hook_function(hook: Callable[..., Any]) -> Callable[..., Any]:
     """The hook as it was registered, without the wrapper that torch puts around some."""
     return hook.hook if isinstance(hook, module_hooks._WrappedHook) else hook

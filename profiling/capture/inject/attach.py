@@ -138,6 +138,7 @@ class WatchedProcess:
 
     def _blame(self) -> str:
         if self._target and self._target.turn and self._is_compiled:
+            self._target.note_failure()
             return f"the script failed while it ran {self._target.turn.backend}: "
         return "the script failed: "
 
@@ -224,4 +225,5 @@ class WatchedProcess:
         if not self._left:
             self._reporter.update(exited=True)
         if self._target:
+            self._target.note_exit()
             self._close_task()

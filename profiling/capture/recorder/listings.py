@@ -25,7 +25,7 @@ _MOST_BYTES = 32 * 2**20
 """Of a cell's listings together, before they are compressed."""
 _BUDGET_S = 5.0
 """For disassembling all of a cell's kernels. Reading the other forms takes no time to speak of."""
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 
 _IR_PLACE = re.compile(r'"([^"]+)":(\d+):\d+')
 _IR_ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)

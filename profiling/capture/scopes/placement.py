@@ -48,10 +48,17 @@ def place(
     if choice.compiles_optimizer and not program.optimizers:
         raise UsageError("optimizer=true needs an optimizer: add --train -p optimizer=adamw")
 
-    compiler = functools.partial(switching.compile_ours, **arguments)
+    def compiler(function: switching.Function) -> switching.Function:
+        return switching.compile_ours(function, **arguments)
+
     for module in modules:
         switching.compile_in_place(module, variant.position, compiler)
-    variant.changes += [reference.replaced(compiler) for reference in functions]
+
+    def behind_the_switch(function: switching.Function) -> switching.Function:
+        """There the check hears of its calls, and can replay them on both sides."""
+        return switching.with_version(function, variant.position, compiler(function))
+
+    variant.changes += [reference.replaced(behind_the_switch) for reference in functions]
     variant.changes += map(skipping, skipped)
     for optimizer in program.optimizers if choice.compiles_optimizer else ():
         # An optimizer's step breaks the graph on purpose.

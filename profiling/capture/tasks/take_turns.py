@@ -1,6 +1,7 @@
 """One side of a timing whose sides are processes: it runs some steps whenever it has the turn."""
 
 import itertools
+import statistics
 
 import torch
 
@@ -11,6 +12,8 @@ from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import TakenTurns, TurnTime
+
+_LONGEST_TURN_S = 5.0
 
 
 def take_turns(target: ScriptTarget) -> Steps[None]:
@@ -28,7 +31,16 @@ def take_turns(target: ScriptTarget) -> Steps[None]:
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
         target.wait_for_turn(_taken(target, runs, count, peak_bytes))
-        yield from runs.take(compiled=True, seconds=target.settings.timing_s / ENOUGH_ROUNDS / 2)
+        yield from runs.take(compiled=True, seconds=_turn_s(target, runs))
+
+
+def _turn_s(target: ScriptTarget, runs: StepRuns) -> float:
+    """Until a side is known to wait for its loader, a turn outlasts what a pause has stored."""
+    usual_s = target.settings.timing_s / ENOUGH_ROUNDS / 2
+    if runs.shape.held_up or not runs.seen:
+        return usual_s
+    step_s = statistics.fmean(step.us for step in runs.seen) / 1e6
+    return max(usual_s, min(runs.draining_steps * step_s, _LONGEST_TURN_S))
 
 
 def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | None) -> TakenTurns:

@@ -86,6 +86,8 @@ class Bisection:
     """How many builds were checked, of the whole step or of a part."""
     span: tuple[int, int, int] | None = None
     """Where the part starts and stops among the step's operators, and how many there are."""
+    recorded_fault: FreeText | None = None
+    """The cell's error, if the fault did not show again."""
 
     @property
     def stage_text(self) -> str | None:
@@ -104,6 +106,10 @@ class BisectRequest:
     """A path at which to write a reproducer."""
     known: Bisection | None = None
     """An earlier result, which saves a reproducer the search."""
+    error: FreeText | None = None
+    """The cell's own."""
+    step: int = 0
+    """The step at which a script's cell was found wrong, or failed."""
 
 
 @dataclass(frozen=True)

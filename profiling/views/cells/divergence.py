@@ -47,7 +47,10 @@ def divergence(profile: Profile) -> View:
 def sentences(found: Bisection) -> list[str]:
     """The answer in words: the place, the stage and the cure."""
     if found.symptom is None:
-        return ["Nothing to bisect: built again, it did not fail."]
+        seen = f" It stands as recorded: {found.recorded_fault}." if found.recorded_fault else ""
+        return [
+            f"The fault did not show when the step was built again, so its place is unknown.{seen}"
+        ]
     where = f"{found.culprit.describe()}, {found.phase}" if found.culprit else "unknown"
     failed = ", ".join(cure.change for cure in found.cures if not cure.passed)
     cure = f"No cure was found{f'; tried {failed}' if failed else ''}."

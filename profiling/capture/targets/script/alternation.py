@@ -10,7 +10,7 @@ import torch
 from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine import memory, samples
 from compiletui.profiling.capture.engine.samples import ENOUGH_ROUNDS, FEWEST_ROUNDS, rounded
-from compiletui.profiling.capture.engine.sampling import Sampler
+from compiletui.profiling.capture.engine.sampling import BetweenRounds, Sampler
 from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.runs import StepRun, StepRuns
@@ -46,7 +46,7 @@ class Alternation(Sampler):
     def sizes_vary(self) -> bool:
         return len({step.size for step in self._runs.seen}) > 2
 
-    def take_first_samples(self, after_round: Callable[[], None]) -> Steps[None]:
+    def take_first_samples(self, after_round: BetweenRounds) -> Steps[None]:
         yield from self._wait_for_the_scripts_profiler()
         began = time.monotonic()
 
@@ -58,7 +58,7 @@ class Alternation(Sampler):
         yield from self._sample_until(is_enough, lambda: 0.0, after_round)
 
     def refine(
-        self, budget_s: float, reserve: int | None, after_round: Callable[[], None]
+        self, budget_s: float, reserve: int | None, after_round: BetweenRounds
     ) -> Steps[None]:
         if self._steps.ranks.decide(self._should_drain(reserve)):
             yield from self._runs.drain(self._steps.ranks.decide(self._speedup().value > 1))
@@ -116,16 +116,17 @@ class Alternation(Sampler):
         self,
         is_enough: Callable[[], bool],
         run_seconds: Callable[[], float],
-        after_round: Callable[[], None],
+        after_round: BetweenRounds,
     ) -> Steps[None]:
         runs = self._runs
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
-            run = yield from runs.take(not self._steps.compiled, run_seconds(), self._reset_peak)
+            compiled = not (runs.runs and runs.runs[-1].compiled)
+            run = yield from runs.take(compiled, run_seconds(), self._reset_peak)
             self._read_peak(run)
             self._pair()
             self.compile_s = runs.compile_s
             self._note_profiler(runs.accepts_profiler)
-            after_round()
+            yield from after_round()
 
     def _pair(self) -> None:
         """Until there are enough fair runs, all runs stand in for them, step by step."""

@@ -15,12 +15,15 @@ from torch import Tensor
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import Instant, RanStep, Steps
-from compiletui.profiling.capture.hooks import live
+from compiletui.profiling.capture.hooks import live, switching
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
+from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper, CallModes
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.records.measurements import LoaderSettings
+
+_CALLS_LOOKED_AT = 8
 
 
 class LiveSteps:
@@ -46,7 +49,9 @@ class LiveSteps:
         """Whether the backend uses CUDA graphs."""
         self.marks_steps = False
         """Whether to tell CUDA graphs where each compiled step begins."""
-        self.on_call: Callable[[Callee, tuple[Any, ...], dict[str, Any]], None] | None = None
+        self.keeper = CallKeeper(device, list)
+        self.unwatched_calls: switching.CallListener | None = None
+        """For compiled code that runs outside any watched model, such as a loss."""
         self.before_step: Callable[[], None] | None = None
         """Runs before each step's clock starts."""
         self.loader: LoaderSettings | None = None
@@ -60,6 +65,8 @@ class LiveSteps:
         self._running: RanStep | None = None
         self._loader_state: live.LoaderState | None = None
         self._batches_per_step = 1
+        self._kinds: dict[tuple[int, bool, bool], tuple[int, int, CallModes]] = {}
+        """For each kind of call in this step: their number, and the last one's size and modes."""
         self.has_epochs = False
 
     @property
@@ -78,6 +85,11 @@ class LiveSteps:
         if state is None or state.length is None or not self.has_epochs:
             return None
         return state.length // self._batches_per_step
+
+    @property
+    def is_stepping(self) -> bool:
+        """Whether this thread is in the middle of one of the script's steps."""
+        return self._running is not None and threading.get_ident() == self._thread
 
     def steps_left(self) -> int | None:
         """How many steps the script's loader has batches for. None if there may be more."""
@@ -102,9 +114,13 @@ class LiveSteps:
         compiles, profiling = self._compiles(), self.script_is_profiling
         if self.marks_steps and self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
+        switching.listen(self.unwatched_calls if self.runs_backend else None)
         step = self._running = RanStep(next(self._numbers), self.compiled, self._now())
         yield
         step.ended, self._running = self._now(), None
+        switching.listen(None)
+        self._kinds.clear()
+        self.keeper.step_ended(self.runs_backend)
         step.compiles = self._compiles() != compiles
         step.profiled_by_script = profiling or self.script_is_profiling
         self._batches_per_step = len(step.waits) or self._batches_per_step
@@ -117,21 +133,24 @@ class LiveSteps:
         return steps
 
     def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._running is None or threading.get_ident() != self._thread:
+        """A step may make hundreds of tiny calls, so only the first few of a kind are looked at."""
+        step = self._running
+        if step is None or threading.get_ident() != self._thread:
             return
-        mode = id(callee), torch.is_grad_enabled(), bool(getattr(callee, "training", False))
-        self._running.calls.add(mode)
-        self._running.call_count += 1
+        kind = id(callee), torch.is_grad_enabled(), getattr(callee, "training", False) is True
+        step.call_count += 1
+        count, size, modes = self._kinds.get(kind, (0, 0, None))
+        if modes is not None and count >= _CALLS_LOOKED_AT:
+            step.size += size
+            self.keeper.call_repeats(callee, args, kwargs, modes)
+            return
         shapes = list(_shapes((args, kwargs))) or [
             leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
         ]
-        self._running.size += sum(shape.numel() for shape in shapes)
-        self._running.shapes = self._running.shapes or shapes
-        if shapes and self._running.first_callee in (None, id(callee)):
-            self._running.first_callee = id(callee)
-            self._running.fed += shapes[0].numel()
-        if self.on_call:
-            self.on_call(callee, args, kwargs)
+        size = sum(shape.numel() for shape in shapes)
+        step.calls.add(kind)
+        step.size, step.shapes = step.size + size, step.shapes or shapes
+        self._kinds[kind] = count + 1, size, self.keeper.call_begins(callee, args, kwargs)
 
     @contextlib.contextmanager
     def loading(self, iterator: Any) -> Iterator[None]:

@@ -1,11 +1,10 @@
-"""Copies of a script's own calls, which can be replayed between two of its steps."""
+"""Replaying copies of a script's own calls, between two of its steps."""
 
 import contextlib
-import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from compiletui.profiling.backends import AS_WRITTEN
-from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.check import report
 from compiletui.profiling.capture.check.checker import CheckResult, CheckSettings
 from compiletui.profiling.capture.engine.calls import CannotReplayError, Replay, ReplayableCall
@@ -21,54 +19,18 @@ from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.hooks.tensors import module_hook_tables, uncompiled
-from compiletui.profiling.capture.model import storages, traversal
-from compiletui.profiling.capture.model.state import hook_objects_of, objects_of
+from compiletui.profiling.capture.model.state import gradient_name, hook_objects_of, objects_of
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload, roots
 from compiletui.profiling.capture.scopes.variant import EAGER
 from compiletui.profiling.capture.targets.script import gradients
+from compiletui.profiling.capture.targets.script.kept_calls import CapturedCall
 from compiletui.profiling.capture.targets.script.rehearsal import rehearse
-from compiletui.profiling.capture.targets.script.steps.finder import Callee, name_of
+from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
-from compiletui.profiling.records.measurements import Check, Outcome
+from compiletui.profiling.records.measurements import Check, Outcome, TensorKey, TensorRole
 from compiletui.workloads.loader import Call
 from compiletui.workloads.parameters import Mode
-
-_MOST_CALLS = 6
-_SHARED = (Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
-
-
-@dataclass(frozen=True)
-class CapturedCall:
-    """A copy of one call's arguments, and the modes that it was made in."""
-
-    callee: Callee
-    call: Call | str
-    """The arguments, or why they could not be copied."""
-    grad: bool
-    inference: bool
-    autocast: torch.dtype | None
-
-
-class CallCapture:
-    """Keeps the first call of each model in a step. One with gradients replaces one without."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self.calls: dict[Callee, CapturedCall] = {}
-
-    def __call__(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        known, grad, kind = self.calls.get(callee), torch.is_grad_enabled(), self._device.type
-        if (known.grad or not grad) if known else len(self.calls) >= _MOST_CALLS:
-            return
-        call: Call | str
-        try:
-            call = _copied(Call(args, kwargs))
-        except Exception as error:
-            call = f"its arguments cannot be copied ({failures.cause(error)})"
-        autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        inference = torch.is_inference_mode_enabled()
-        self.calls[callee] = CapturedCall(callee, call, grad, inference, autocast)
 
 
 class ScriptCall(ReplayableCall):
@@ -86,13 +48,29 @@ class ScriptCall(ReplayableCall):
         """`on_frozen` is told of models whose weights a side has been found to keep."""
         self._captured, self._device, self._watcher = captured, device, watcher
         self._on_frozen = on_frozen
-        self.name = name_of(captured[0].callee)
+        self.name = self.title = captured[0].name
+        self.key = captured[0].kind
+        if watcher.trains and not captured[0].modes.grad:
+            self.title += " without gradients"
         self.ranks: RankGroup | None = None
         """Set if every rank replays this call at the same time, so that it may communicate."""
 
     @property
     def is_copied(self) -> bool:
         return isinstance(self._captured[0].call, Call)
+
+    def joined(self, later: Self) -> Self:
+        captured = [*self._captured, *later._captured]
+        return type(self)(captured, self._device, self._watcher, self._on_frozen)
+
+    def tensors(self) -> list[TensorKey]:
+        first, keys = self._captured[0], super().tensors()
+        if not (first.modes.grad and self._watcher.trains):
+            return keys
+        subject = BuiltWorkload(_model_of(first.callee), [], self._device, Mode.TRAIN)
+        return keys + [
+            TensorKey(gradient_name(name), TensorRole.GRADIENT, name) for name in subject.trained
+        ]
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[Replay]:
@@ -110,7 +88,7 @@ class ScriptCall(ReplayableCall):
         return check
 
     def _rehearsed(self, stack: contextlib.ExitStack) -> Replay:
-        first, settings = self._captured[0], CheckSettings()
+        first, settings = self._captured[0], CheckSettings(has_run_before=True)
         obstacle, communicates = None, False
         try:
             eager = stack.enter_context(self._set_apart(first))
@@ -127,7 +105,7 @@ class ScriptCall(ReplayableCall):
         if communicates and self.ranks is None:
             raise CannotReplayError("it has collectives, and the other ranks do not replay it too")
         if len(self._captured) > 1:
-            alike = (each.call for each in self._captured if each.grad == first.grad)
+            alike = (each.call for each in self._captured)
             eager = eager.on([call for call in alike if isinstance(call, Call)])
 
         def step_on(side: Side) -> Step:
@@ -146,13 +124,17 @@ class ScriptCall(ReplayableCall):
         if callee in self._watcher.loads_inside:
             raise CannotReplayError("it reads from a DataLoader, and would use up batches")
         subject = BuiltWorkload(
-            _model_of(callee), [captured.call], self._device, Mode.INFERENCE, captured.autocast
+            _model_of(callee),
+            [captured.call],
+            self._device,
+            Mode.INFERENCE,
+            captured.modes.autocast,
         )
         if callee in self._watcher.trains_inside:
             # It runs its own backward pass, and the weights that it changes are compared.
             subject.mode = Mode.FORWARD
             _require_restorable(subject, self._watcher.finder.stepped)
-        elif captured.grad:
+        elif captured.modes.grad:
             subject.mode = Mode.TRAIN if self._watcher.trains and subject.trained else Mode.FORWARD
         modules = _modules_of(callee, subject)
         subject.hook_tables = module_hook_tables(modules)
@@ -161,7 +143,9 @@ class ScriptCall(ReplayableCall):
         fresh = leaves if subject.mode is Mode.TRAIN else subject.trained.values()
         with contextlib.ExitStack() as stack:
             stack.callback(EAGER.activate)
-            stack.enter_context(torch.inference_mode(captured.inference))
+            stack.enter_context(torch.inference_mode(captured.modes.inference))
+            for model, training in captured.modes.training:
+                stack.enter_context(_in_mode(model, training))
             stack.enter_context(_outside_autocast(self._device))
             stack.enter_context(gradients.set_aside(fresh))
             if subject.mode is not Mode.INFERENCE:
@@ -213,6 +197,20 @@ def _leaves(subject: BuiltWorkload) -> list[Tensor]:
 
 
 @contextlib.contextmanager
+def _in_mode(model: nn.Module, training: bool) -> Iterator[None]:
+    """It sets the flags, since a model's own `train` may do more, such as merge an adapter."""
+    before = {module: module.training for module in model.modules()}
+    if model.training != training:
+        for module in before:
+            module.training = training
+    try:
+        yield
+    finally:
+        for module, flag in before.items():
+            module.training = flag
+
+
+@contextlib.contextmanager
 def _sharding_recovered(modules: Sequence[nn.Module]) -> Iterator[None]:
     """FSDP2 follows each pass in objects of its own, which an error leaves half-way."""
     try:
@@ -247,27 +245,3 @@ def _outside_autocast(device: torch.device) -> Iterator[None]:
             torch.clear_autocast_cache()
             for _ in range(depth - 1):
                 torch.autocast_increment_nesting()
-
-
-def _copied(call: Call) -> Call:
-    """A deep copy that is cut off from autograd. Modules and optimizers are shared."""
-    shared = (each for each in (*call.args, *call.kwargs.values()) if isinstance(each, _SHARED))
-    memo: dict[int, Any] = {id(each): each for each in shared}
-    for _, leaf in traversal.leaves((call.args, call.kwargs), ""):
-        if isinstance(leaf, nn.Module | nn.Parameter):
-            memo[id(leaf)] = leaf
-        elif isinstance(leaf, Tensor):
-            memo[id(leaf)] = _same_layout(leaf).requires_grad_(leaf.requires_grad)
-    return copy.deepcopy(call, memo)
-
-
-def _same_layout(tensor: Tensor) -> Tensor:
-    """A copy with the same strides, so that it runs the very graph that the script's call ran."""
-    tensor = tensor.detach()
-    if not storages.is_plain(tensor) or not tensor.numel():
-        return tensor.clone()
-    span = 1 + sum(
-        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    flat = tensor.as_strided((span,), (1,)).clone()
-    return flat.as_strided(tensor.shape, tensor.stride()).detach()

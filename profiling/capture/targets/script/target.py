@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,7 +18,7 @@ from compiletui.profiling.capture.backends import dispatch, dynamo
 from compiletui.profiling.capture.backends.compiled import Compiled
 from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.device.environment import environment, gpus
-from compiletui.profiling.capture.engine import compiling, memory
+from compiletui.profiling.capture.engine import checking, compiling, memory
 from compiletui.profiling.capture.engine.calls import ReplayableCall
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.sampling import Sampler
@@ -34,10 +35,10 @@ from compiletui.profiling.capture.scopes.survey import Survey
 from compiletui.profiling.capture.scopes.variables import variables_of
 from compiletui.profiling.capture.targets.script.alternation import Alternation
 from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
+from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.optimizer_call import OptimizerCall
 from compiletui.profiling.capture.targets.script.replay import (
-    CallCapture,
-    CapturedCall,
     ScriptCall,
     marks_steps,
 )
@@ -90,10 +91,10 @@ class ScriptTarget(Target):
         self.recorder = Recorder(quiet=True)
         compiles = self.recorder.compile_log.compiles
         self.steps = LiveSteps(self.device, ranks, compiles, lambda: watcher.profilers)
+        self._listen_for_calls()
         self.turn: Side | None = None
         """The side whose graphs Dynamo holds."""
         self._program = Program({})
-        self._captures: list[CallCapture] | None = None
         self._frozen: list[nn.Module] = []
         """The models whose weights the side whose turn it is keeps a copy of."""
 
@@ -105,6 +106,22 @@ class ScriptTarget(Target):
     @functools.cached_property
     def variables(self) -> Variables:
         return variables_of(Program.of(self._watcher.roots, self._watcher.finder.stepped))
+
+    @property
+    def steps_so_far(self) -> int:
+        return self._reporter.steps
+
+    def note_failure(self) -> None:
+        """Saves how far the side came, so that bisecting can get there again."""
+        if self.turn and self.turn.check:
+            with contextlib.suppress(OSError):
+                self.turn.save_check(replace(self.turn.check, last_step=self.steps_so_far))
+
+    def note_exit(self) -> None:
+        if self.turn:
+            self.steps.keeper.step_ended(self.steps.runs_backend)
+            why = "the script ended just after that call had compiled a new graph"
+            checking.note_unchecked(self.turn, self.take_late_calls(), why)
 
     def abandon(self) -> None:
         """Discards what was measured, and goes back to eager."""
@@ -141,6 +158,8 @@ class ScriptTarget(Target):
     def prepare(self, sides: Sequence[Side]) -> Steps[list[Side]]:
         """All are put in place at once, beneath the watcher. None compiles before its turn."""
         self._program = yield from self._survey()
+        if self.device.type == "cpu":
+            live.keep_precompiled_headers_in(self.cache / "tmp")
         if sides:
             self._prepare_the_compiler()
         applied = [side for side in sides if self._try_to_apply(side)]
@@ -174,6 +193,7 @@ class ScriptTarget(Target):
             self.retire(self.turn)
             yield from self._reset_dynamo()
         self.turn, self._frozen = side, []
+        self.steps.keeper.take()
         self.steps.backend = side.compiled.variant
         self.steps.replays_graphs = side.compiled.cuda_graphs and self.device.type == "cuda"
         self.steps.marks_steps = marks_steps(side, self.device)
@@ -187,28 +207,27 @@ class ScriptTarget(Target):
         self.steps.switch(compiled=side is not self.eager)
 
     def step(self, index: int = 0) -> Steps[RanStep]:
-        if self._captures is not None:
-            self._captures.append(CallCapture(self.device))
-            self.steps.on_call = self._captures[-1]
-        step = yield from self.steps.one()
-        self.steps.on_call = None
-        return step
+        return (yield from self.steps.one())
 
     @contextlib.contextmanager
-    def keeping_calls(self) -> Iterator[list[ReplayableCall]]:
+    def keeping_calls(self, only_new: bool = False) -> Iterator[list[ReplayableCall]]:
+        keeper = self.steps.keeper
         calls: list[ReplayableCall] = []
-        captures: list[CallCapture] = []
-        self._captures = captures
+        keeper.keeps_each_kind, keeper.keeps_new_shapes = not only_new, only_new
         try:
             yield calls
         finally:
-            self._captures = None
-        by_callee: dict[Callee, list[CapturedCall]] = defaultdict(list)
-        for capture in captures:
-            for callee, captured in capture.calls.items():
-                by_callee[callee].append(captured)
-        for alike in by_callee.values():
-            calls.append(ScriptCall(alike, self.device, self._watcher, self._watch_frozen))
+            keeper.keeps_each_kind = keeper.keeps_new_shapes = False
+        calls += self.take_late_calls()
+        if self.steps.compiled and self.turn and self.turn.changes_optimizer:
+            modules = self.modules
+            calls += (OptimizerCall(o, self.device, modules) for o in self._program.optimizers)
+
+    def take_late_calls(self) -> list[ReplayableCall]:
+        return [
+            ScriptCall(alike, self.device, self._watcher, self._watch_frozen)
+            for alike in self.steps.keeper.take()
+        ]
 
     def before_replaying(self, calls: Sequence[ReplayableCall]) -> Steps[None]:
         # The script has yet to read this step's loss, which replaying a CUDA graph would overwrite.
@@ -244,6 +263,31 @@ class ScriptTarget(Target):
         if self.ranks.any(steps.script_profiles):
             raise ProfilerInUseError
 
+    def _listen_for_calls(self) -> None:
+        steps, watcher = self.steps, self._watcher
+        steps.keeper = keeper = CallKeeper(self.device, lambda: watcher.roots)
+        inductor.before_each_compile(keeper.graph_compiles)
+        is_inside = False
+
+        def begins(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+            nonlocal is_inside
+            is_optimizer = any(callee is vars(each).get("step") for each in watcher.finder.stepped)
+            if is_inside or is_optimizer or watcher.is_in_model or not steps.is_stepping:
+                return False
+            keeper.call_begins(callee, args, kwargs)
+            is_inside = True
+            return True
+
+        def ends() -> None:
+            nonlocal is_inside
+            is_inside = False
+            keeper.call_ended()
+
+        hidden: Any = torch.compiler.disable
+        steps.unwatched_calls = switching.CallListener(
+            watcher.nesting, hidden(begins), hidden(ends)
+        )
+
     def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
         watcher = self._watcher
         found = FoundStep(
@@ -267,7 +311,6 @@ class ScriptTarget(Target):
     def _prepare_the_compiler(self) -> None:
         if self.device.type == "cpu":
             inductor.show_cpp_kernels()
-            live.keep_precompiled_headers_in(self.cache / "tmp")
         with self.optional("no-provenance"):
             self.recorder.follow_provenance()
 
@@ -310,7 +353,7 @@ class ScriptTarget(Target):
         self.steps.backend, self.steps.before_step = variant.EAGER, None
         self.steps.switch(self.steps.compiled)
         reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
-        side.save_check(Check(Outcome.FAILED, reason, frozen=True))
+        side.save_check(Check(Outcome.FAILED, reason, frozen=True, last_step=self.steps_so_far))
         side.folder = None
 
     def _warn_of_profiler(self, is_timed_too: bool) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from compiletui.profiling.capture.engine import memory
-from compiletui.profiling.capture.engine.sampling import Sampler
-from compiletui.profiling.capture.engine.steps import RanStep, Steps
+from compiletui.profiling.capture.engine.sampling import BetweenRounds, Sampler
+from compiletui.profiling.capture.engine.steps import RanStep, Steps, run_to_end
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.targets.workload import blocks, shapes
 from compiletui.profiling.records.measurements import Samples, Timing
@@ -44,13 +44,13 @@ class BlockSampler(Sampler):
         self._timing: Timing | None = None
 
     def refine(
-        self, budget_s: float, reserve: int | None, after_round: Callable[[], None]
+        self, budget_s: float, reserve: int | None, after_round: BetweenRounds
     ) -> Steps[None]:
         work = self._workload
 
         def sample(*steps: Step) -> list[Samples]:
             sides = [blocks.TimedSide(step, work.restore, budget_s) for step in steps]
-            if blocks.sample(sides, budget_s, work.compiles, after_round):
+            if blocks.sample(sides, budget_s, work.compiles, lambda: run_to_end(after_round())):
                 message = "it compiled during timing; those blocks were dropped"
                 work.warn(Notice("compiled-while-timing", message))
             return [side.samples() for side in sides]

@@ -186,7 +186,7 @@ class WorkloadTarget(Target):
         return ran
 
     @contextlib.contextmanager
-    def keeping_calls(self) -> Iterator[list[ReplayableCall]]:
+    def keeping_calls(self, only_new: bool = False) -> Iterator[list[ReplayableCall]]:
         settings = CheckSettings(may_widen=True, exact_strides=self._exact_strides)
         replay = Replay(
             self._steps[self.eager], self._steps.__getitem__, settings, self._start.contents
@@ -269,7 +269,7 @@ class WorkloadTarget(Target):
 
 
 class _WholeStep(ReplayableCall):
-    name = "the workload"
+    name = title = key = "the workload"
 
     def __init__(self, replay: Replay, start: StartingState, host: Host) -> None:
         self._replay, self._start, self._host = replay, start, host

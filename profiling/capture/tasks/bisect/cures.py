@@ -37,7 +37,7 @@ def try_cures(trials: Trials, found: Located, stage: Stage | None) -> tuple[Cure
     """Every cure that was checked on the whole step. It stops at the first that passes."""
     cures = []
     for candidate in _candidates(trials, found, stage):
-        change = _in_words(candidate)
+        change = in_words(candidate)
         make_step = functools.partial(_step_of, trials, candidate)
         cures.append(Cure(change, trials.whole(f"the cure {change}", make_step).passed))
         if cures[-1].passed:
@@ -76,7 +76,7 @@ def _step_of(trials: Trials, candidate: Candidate) -> Step:
     return trials.backend.under(Variant(own.position, [*own.changes, change]))
 
 
-def _in_words(candidate: Candidate) -> str:
+def in_words(candidate: Candidate) -> str:
     """As `-b` takes it. `-b as-written` takes no options, so that gets a line of Python."""
     backend = candidate.backend
     if backend.name != AS_WRITTEN:

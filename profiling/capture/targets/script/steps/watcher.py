@@ -78,6 +78,11 @@ class Watcher:
         return self._current is not None or self._in_backward > 0
 
     @property
+    def nesting(self) -> Any:
+        """Its `calls` counts the watched calls that this thread is inside."""
+        return self._inside
+
+    @property
     def trains(self) -> bool:
         return bool(self.backward_passes or self.finder.stepped)
 
