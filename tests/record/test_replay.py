@@ -19,7 +19,7 @@ from compiletui.profiling.capture.backends.compiled import Compiled
 from compiletui.profiling.capture.engine import checking
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.scopes.program import Program
-from compiletui.profiling.capture.scopes.variant import EAGER, Variant
+from compiletui.profiling.capture.scopes.variant import EAGER, Variant, assigned
 from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.replay import ScriptCall
@@ -55,6 +55,31 @@ def checked(model, backend=None, trains=True, device=CPU):
         Candidate(BackendSpec("aot_eager")), compiled=Compiled(variant=backend or Variant())
     )
     return checking.compare(side, [call])[0]
+
+
+class Caching(nn.Linear):
+    """Writes its result into a cache. `error` stands for other rounding, and None for no write."""
+
+    error = 0.0
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("cache", torch.zeros(3, 4))
+
+    def forward(self, x):
+        if Caching.error is not None:
+            self.cache.copy_(super().forward(x) * (1 + Caching.error))
+        return x + 1
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(2e-7, Outcome.PASSED), (None, Outcome.FAILED)])
+def test_a_cache_that_the_backend_has_already_written_is_compared_by_value(error, outcome):
+    model, backend = Caching(), Variant(changes=[lambda: assigned(Caching, "error", error)])
+    backend.activate()
+    with torch.no_grad():
+        model(torch.linspace(-1, 1, 12).view(3, 4))
+    EAGER.activate()
+    assert checked(model, backend, trains=False).outcome is outcome
 
 
 def trained(add_hooks, with_check):
