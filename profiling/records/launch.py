@@ -18,8 +18,9 @@ from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
 from compiletui.workloads.parameters import Value
 
-LAUNCH_VARIABLE = "COMPILETUI_LAUNCH"
-"""The environment variable that gives the command's processes their launch folder."""
+LAUNCH_VARIABLE = "PYTHON_COMPILETUI_LAUNCH"
+"""The environment variable that gives the command's processes their launch folder. DeepSpeed's
+launcher passes only some variables on to other nodes, such as all that begin with PYTHON."""
 STEPS_FOR_A_SIDE = 60
 """Roughly how many steps it takes to warm up, time, profile and label a backend beside eager."""
 

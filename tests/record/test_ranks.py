@@ -1,6 +1,8 @@
 """Distributed jobs, on two Gloo ranks."""
 
+import re
 import socket
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from tests.record.checks import (
     outcomes,
     verdict_row,
     view,
+    warnings_of,
 )
 from tests.support import is_running, line_of, until
 
@@ -67,3 +70,44 @@ def test_a_rank_that_hangs_is_named_with_its_line(record):
     assert "rank 1" in error
     assert f"loop.py:{line_of('loop.py', 'time.sleep(600)')}" in error
     assert_stopped_cleanly()
+
+
+def test_training_through_a_redirected_forward_follows_an_evaluation_on_one_rank(record_warm):
+    run = record_warm(f"{TORCHRUN} ranks.py first_rank_evaluates")
+    row = verdict_row(run, "dynamo-eager")
+    assert (row["ranks"], row["check"], row["params"]) == (2, "passed", {"mode": "train"})
+    assert row["graph_nodes"] > 0
+    assert "ranks-apart" not in warnings_of(run)
+
+
+def test_ranks_whose_steps_part_are_measured_each_by_itself(record_warm):
+    run = record_warm(f"{TORCHRUN} ranks.py uneven_replies")
+    row = verdict_row(run, "dynamo-eager")
+    assert (row["ranks"], row["check"]) == (2, "passed")
+    assert "ranks-apart" in warnings_of(run)
+
+
+def test_an_engine_that_steps_each_group_by_itself_has_one_step_an_iteration(record_warm):
+    run = record_warm(f"{TORCHRUN} ranks.py zero")
+    assert verdict_row(run, "dynamo-eager")["check"] == "passed"
+    assert "its last AdamW.step()" in run.plan.script.step
+    assert "with 1 backward pass" in run.plan.script.step
+    # A replay of the engine's own call would print a number again.
+    output = run.folder.output.read_text()
+    assert max(Counter(re.findall(r"engine call (\d+)\n", output)).values()) == 2
+
+
+def test_an_error_in_one_ranks_replay_skips_the_check_and_names_that_rank(record_warm):
+    run = record_warm(f"{TORCHRUN} ranks.py replay_fails after")
+    assert verdict_row(run, "dynamo-eager")["check"] == "skipped"
+    messages = [each.message for cell in run.cells() for each in cell.state.warnings]
+    assert any("on rank 1, ValueError: not again" in message for message in messages)
+    assert "ranks-apart" not in warnings_of(run)
+
+
+def test_an_error_in_a_replay_that_strands_another_rank_ends_the_job(record_warm):
+    run = record_warm(f"{TORCHRUN} ranks.py replay_fails before")
+    status, error = outcomes(run)["dynamo-eager"]
+    assert status == "failed"
+    assert error.startswith("rank 1: its replay for the check failed")
+    assert "ValueError: not again" in error

@@ -29,6 +29,27 @@ def test_the_step_of_a_gan_ends_with_its_rarer_optimizer():
     assert finder.is_settled
 
 
+def test_an_update_in_parts_ends_one_step_when_the_model_next_runs():
+    finder, model = StepFinder(None), nn.Linear(1, 1)
+    (optimizer,) = optimizers(finder, 1)
+
+    def iteration(parts):
+        begun = [finder.called(model), finder.backward_begins()]
+        return begun + [finder.optimizer_stepped(optimizer) for _ in range(parts)]
+
+    assert iteration(3) == [False, False, True, False, False]
+    assert not any(iteration(3))
+    assert not finder.is_settled
+    for parts in (3, 1, 4):
+        assert iteration(parts) == [True, False, *[False] * parts]
+
+
+def test_an_optimizer_whose_gradients_come_unseen_ends_a_step_each_time():
+    finder = StepFinder(None)
+    (optimizer,) = optimizers(finder, 1)
+    assert all(finder.optimizer_stepped(optimizer) for _ in range(5))
+
+
 def test_an_evaluation_before_training_is_not_the_step():
     finder, model = StepFinder(None), nn.Linear(1, 1)
     (optimizer,) = optimizers(finder, 1)

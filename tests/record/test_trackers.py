@@ -363,7 +363,7 @@ def test_the_variables_alone_hold_in_a_python_that_we_cannot_enter(python, serve
 def test_torch_is_noticed_behind_comets_import_hook(python, tmp_path, in_place):
     (tmp_path / "torch.py").touch()
     (tmp_path / "launch").mkdir()
-    python("import comet_ml, torch", in_place, COMPILETUI_LAUNCH=str(tmp_path / "launch"))
+    python("import comet_ml, torch", in_place, PYTHON_COMPILETUI_LAUNCH=str(tmp_path / "launch"))
     assert (tmp_path / "launch/torch").exists()
 
 

@@ -77,6 +77,10 @@ class Judge:
             default=0.0,
         )
 
+    def allow_type(self, lowest: torch.dtype | None) -> None:
+        """The arithmetic has turned out to be done in this type."""
+        self._lowest = lowest
+
     def allow(self, other: Observation) -> None:
         """Takes `other` for a result that is as right as eager's."""
         for key, spread in self._spreads.items():

@@ -70,6 +70,8 @@ class Observer:
 
         With `like`, it keeps the changed tensors that that run has, and looks for no others.
         """
+        # No rank may begin this run's collectives if another has failed since the last run's.
+        self.any_rank(False)
         seen = Observation()
         try:
             # Autocast keeps low-precision copies of weights, which may be about to change.

@@ -55,6 +55,8 @@ class SensitivityTest:
         self._subject, self._may_widen = subject, may_widen
         self._lower_precision = lower_precision
         self._rounding: float | None = None
+        self._lowest = self._declared_type()
+        """The half-precision type that the step computes in, as far as is known yet."""
         self.reference: torch.dtype | None = None
         """The wider type in which eager has been run, if any."""
 
@@ -69,6 +71,8 @@ class SensitivityTest:
     def explain(self, observer: Observer, judge: Judge) -> None:
         if not has_suspects(observer, judge):
             return
+        self._find_arithmetic(observer)
+        judge.allow_type(self._lowest)
         self._require_repeatable(observer, judge)
         if self._lowest and self._subject.device.type == "cuda":
             exact_sums = observer.under(lambda *_: precision.matmul_sums_in_float32())
@@ -85,8 +89,8 @@ class SensitivityTest:
 
     def _require_repeatable(self, observer: Observer, judge: Judge) -> None:
         """Eager runs twice, since state that alternates would repeat after the backend's run."""
-        rounding = self._rounding_of(observer)
-        slack = _ATOMICS * rounding if self._subject.device.type == "cuda" else 0.0
+        assert self._rounding is not None
+        slack = _ATOMICS * self._rounding if self._subject.device.type == "cuda" else 0.0
         for _ in range(2):
             again = observer.run(observer.eager, like=judge.expected)
             differing = [
@@ -130,8 +134,7 @@ class SensitivityTest:
     ) -> contextlib.AbstractContextManager[None]:
         return perturb.widened(self._subject, observer.state, dtype)
 
-    @functools.cached_property
-    def _lowest(self) -> torch.dtype | None:
+    def _declared_type(self) -> torch.dtype | None:
         """The autocast type, or else the type of most weights if that is a half-precision one."""
         sizes = collections.Counter[torch.dtype]()
         for weight in self._subject.weights.values():
@@ -143,20 +146,24 @@ class SensitivityTest:
             or (common if common in (torch.float16, torch.bfloat16) else None)
         )
 
-    def _rounding_of(self, observer: Observer) -> float:
-        """The relative size of a rounding error in the coarsest arithmetic that the step uses."""
-        if self._rounding is None:
-            operators: set[str] = set()
-            if self._lowest is None and self._subject.device.type == "cuda":
-                try:
-                    with operators_called() as operators:
-                        observer.run(observer.eager)
-                except Exception as error:
-                    # Some operators, such as flex_attention, refuse to be watched.
-                    print(f"The step's operators are unknown: {type(error).__name__}: {error}")
-                    operators = {"convolution", "mm"}
-            self._rounding = precision.rounding(self._subject.device, self._lowest, operators)
-        return self._rounding
+    def _find_arithmetic(self, observer: Observer) -> None:
+        """Learns the size of a rounding error in the coarsest arithmetic that the step really uses.
+
+        The weights' type may not tell: FSDP2 keeps them in float32, and casts them for each call.
+        """
+        if self._rounding is not None:
+            return
+        operators: dict[str, set[torch.dtype]] = {}
+        if observer.any_rank(self._lowest is None):
+            try:
+                with operators_called() as operators:
+                    observer.run(observer.eager)
+            except Exception as error:
+                # Some operators refuse to be watched.
+                print(f"The step's operators are unknown: {type(error).__name__}: {error}")
+                operators |= {name: set() for name in ("convolution", "mm")}
+        self._lowest = self._lowest or precision.half_type_of_products(operators)
+        self._rounding = precision.rounding(self._subject.device, self._lowest, operators)
 
 
 def has_suspects(observer: Observer, judge: Judge) -> bool:

@@ -36,9 +36,8 @@ def of(device: torch.device, cache: Path) -> DevicePeaks:
     with contextlib.suppress(InputError):
         if known := file.read():
             return known
-    rates = {
-        name: _matmul_rate(name, side, device) for name, side in _MATMUL_SIZES[device.type].items()
-    }
+    sizes = _MATMUL_SIZES[device.type]
+    rates = {name: _matmul_rate(name, side, device) for name, side in sizes.items()}
     limits = DevicePeaks(_bandwidth(device), rates)
     file.path.parent.mkdir(exist_ok=True)
     file.write(limits)
@@ -70,8 +69,10 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
             times.append(time.perf_counter())
         return min(end - start for start, end in itertools.pairwise(times))
     events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPEATS)]
+    # The current device may be another one, on which nothing would run between the events.
+    stream = torch.cuda.current_stream(device)
     for event in events:
         work()
-        event.record()
-    torch.cuda.synchronize()
+        event.record(stream)
+    stream.synchronize()
     return min(float(start.elapsed_time(end)) for start, end in itertools.pairwise(events)) / 1e3

@@ -1,13 +1,15 @@
 """The arithmetic that a step really uses."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 
 _TF32_ROUNDING = 2**-10
 # Above float32's own epsilon, since sums in another order differ by many roundings.
 _FLOAT32_ROUNDING = 1e-5
+_PRODUCT = re.compile(r"(mm|matmul|linear|convolution)\b|attention|rnn")
 
 
 def tf32_matmul() -> bool:
@@ -54,6 +56,15 @@ def rounding(device: torch.device, lowest: torch.dtype | None, operators: Iterab
     convolves = on_gpu and tf32_convolution() and ("conv" in names or "rnn" in names)
     multiplies = on_gpu and tf32_matmul() and ("mm" in names or "attention" in names)
     return _TF32_ROUNDING if convolves or multiplies else _FLOAT32_ROUNDING
+
+
+def half_type_of_products(operators: Mapping[str, set[torch.dtype]]) -> torch.dtype | None:
+    """The coarsest half-precision type in which any of them multiplied matrices or convolved."""
+    used: set[torch.dtype] = set()
+    for name, dtypes in operators.items():
+        if _PRODUCT.search(name):
+            used |= dtypes
+    return next((dtype for dtype in (torch.bfloat16, torch.float16) if dtype in used), None)
 
 
 def _allows_tf32(backend: object) -> bool:

@@ -74,6 +74,20 @@ def watch_optimizers(created: Function, before_step: Function, after_step: Funct
     torch.optim.Optimizer._patch_step_function = patch_and_watch  # type: ignore[method-assign,assignment]
 
 
+@contextlib.contextmanager
+def unscaling_by_itself(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Tells a `GradScaler` that the optimizer's step is fused, as its constructor would have."""
+    name = "_step_supports_amp_scaling"
+    if getattr(optimizer, name, False):
+        yield
+        return
+    setattr(optimizer, name, True)
+    try:
+        yield
+    finally:
+        delattr(optimizer, name)
+
+
 def watch_backward(before: Function, after: Function) -> None:
     torch.autograd.backward = _surrounded(torch.autograd.backward, before, after)
 
@@ -130,6 +144,11 @@ def wrap_calls(module: nn.Module, wrap: Callable[[Function], Function]) -> None:
     switching.set_call(module, wrap(module._compiled_call_impl or module._call_impl))
 
 
+def call_plainly(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """Calls it with its hooks, but past whatever has compiled or wrapped its call."""
+    return module._call_impl(*args, **kwargs)
+
+
 def is_module_call(function: object) -> bool:
     """Whether it is what `module.compile()` compiles."""
     return getattr(function, "__func__", None) is nn.Module._call_impl
@@ -144,8 +163,12 @@ def hide_from_dynamo(wrapper: Function, inner: Function) -> None:
 
 
 def job_store() -> Any:
-    """The key-value store through which the ranks of this job found each other."""
-    return torch.distributed.distributed_c10d._get_default_store()
+    """A connection of our own to the store through which this job's ranks found each other."""
+    store = torch.distributed.distributed_c10d._get_default_store()
+    # A store that is written in Python may be unable to make one.
+    with contextlib.suppress(RuntimeError):
+        return store.clone()
+    return store
 
 
 @contextlib.contextmanager

@@ -90,9 +90,9 @@ def version(tensor: Tensor) -> int:
 
 
 @contextlib.contextmanager
-def operators_called() -> Iterator[set[str]]:
-    """Collects the names of the ATen operators that run inside it."""
-    names: set[str] = set()
+def operators_called() -> Iterator[dict[str, set[torch.dtype]]]:
+    """Collects the names of the operators that run inside it, with their arguments' types."""
+    names: dict[str, set[torch.dtype]] = {}
     try:
         from torch.utils._python_dispatch import TorchDispatchMode
     except ImportError:
@@ -100,8 +100,11 @@ def operators_called() -> Iterator[set[str]]:
         return
 
     class _NameCollector(TorchDispatchMode):
+        supports_higher_order_operators = True
+
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            names.add(str(func))
+            dtypes = (each.dtype for each in args if isinstance(each, torch.Tensor))
+            names.setdefault(str(func), set()).update(dtypes)
             return func(*args, **(kwargs or {}))
 
     with _NameCollector():  # type: ignore[no-untyped-call]

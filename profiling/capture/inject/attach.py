@@ -11,14 +11,15 @@ import sys
 import traceback
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 import torch
 
 from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling import locking
-from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.engine.ranks import RankGroup, is_in_a_job
 from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.process import bytecode
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
@@ -26,6 +27,7 @@ from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import escapes
 
@@ -34,6 +36,11 @@ if TYPE_CHECKING:
     from compiletui.profiling.capture.targets.script.target import ScriptTarget
 
 _OLDEST_TORCH = "2.11"
+_APART = Notice(
+    "ranks-apart",
+    "the ranks do not take their steps together, so each was measured by itself; one that waits "
+    "for another also waits for its other side, and for its compiling",
+)
 
 
 def attach() -> None:
@@ -71,6 +78,8 @@ class WatchedProcess:
         self._ranks: RankGroup | None = None
         self._claim: BinaryIO | None = None
         self._left = False
+        self._traffic: int | None = None
+        """How much this rank had communicated when its last step ended."""
 
     def install(self) -> None:
         self._watcher.install()
@@ -94,6 +103,7 @@ class WatchedProcess:
             self._leave()
         if not self._left:
             self._reporter.progressed()
+            self._enter_the_job()
             if self._watcher.finder.misses_step_at:
                 name = self._order.step_at
                 self._give_up(UsageError(f"the script trains, but has never called {name}"))
@@ -129,6 +139,11 @@ class WatchedProcess:
         if self._target:
             self._target.steps.profiler_starting()
 
+    def capture_starting(self) -> None:
+        """No backend and no profiler of ours may get into the script's graph."""
+        with self._watcher.paused():
+            self._abandon_task()
+
     @property
     def _is_compiled(self) -> bool:
         return self._target is not None and self._target.steps.runs_backend
@@ -146,20 +161,56 @@ class WatchedProcess:
         finder = self._watcher.finder
         if self._target and finder.trigger is not self._trigger:
             # What looked like the step was not: say, an evaluation before the training began.
-            self._close_task()
-            self._target.abandon()
-            self._target = None
-            self._watcher.search()
+            self._abandon_task()
         if self._target is None:
+            self._enter_the_job()
+            communicates = self._has_communicated()
             if not finder.is_settled or not self._claim_rank():
                 return
+            assert self._ranks is not None
+            self._ranks.join(self._watcher.trains, communicates)
             self._start_task()
         assert self._task is not None
+        assert self._ranks is not None
+        if self._ranks.are_apart:
+            self._reporter.warn(_APART)
         try:
             next(self._task)
         except StopIteration:
-            self._reporter.update(status=Status.OK)
+            self._finish(self._ranks)
+
+    def _finish(self, ranks: RankGroup) -> None:
+        """A rank leaves its script only if no other can still need it."""
+        assert self._target is not None
+        self._target.retire(self._target.eager)
+        ranks.gather(None)
+        self._reporter.update(status=Status.OK)
+        if not ranks.are_apart:
             self._reporter.park()
+        self._task = _run_on()
+
+    def _abandon_task(self) -> None:
+        if self._target is None or self._ranks is None:
+            return
+        self._ranks.leave()
+        self._reporter.update(status=Status.RUNNING, finished=(), eager_done=False, warnings={})
+        self._close_task()
+        self._target.abandon()
+        self._target = self._traffic = None
+        self._watcher.search()
+
+    def _enter_the_job(self) -> None:
+        """From then on, this rank can tell the others not to wait for it."""
+        if self._ranks is None and is_in_a_job():
+            self._ranks = RankGroup(give_up=self._give_up)
+
+    def _has_communicated(self) -> bool:
+        """Whether the step that has just ended did. If torch does not say, it is taken to."""
+        counts = traffic.counts() if is_in_a_job() else None
+        if counts is None:
+            return True
+        before, self._traffic = self._traffic, sum(counts.values())
+        return self._traffic != before
 
     def _start_task(self) -> None:
         # These import the compiler, which takes seconds and reads the environment.
@@ -189,8 +240,8 @@ class WatchedProcess:
 
     def _claim_rank(self) -> bool:
         """Only one process records each rank. Any other that steps is left alone."""
-        if self._ranks is None:
-            ranks, claim = RankGroup(), None
+        if self._claim is None:
+            ranks, claim = self._ranks or RankGroup(), None
             with contextlib.suppress(FileNotFoundError):
                 claim = locking.open_lock(self._launch.claim(ranks.rank))
             if claim is None or not locking.try_lock(claim):
@@ -201,7 +252,7 @@ class WatchedProcess:
             self._reporter.update(rank=ranks.rank, ranks=ranks.size)
         return True
 
-    def _give_up(self, error: Exception) -> None:
+    def _give_up(self, error: Exception) -> NoReturn:
         if isinstance(error, CompiletuiError):
             status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
             self._reporter.fail(error, "", status)
@@ -217,6 +268,7 @@ class WatchedProcess:
     def _after_fork(self) -> None:
         """A child that is forked before any step may be a rank. A later one is a helper."""
         self._reporter = Reporter(self._launch, self._is_in_backend)
+        self._ranks = None
         if self._claim:
             self._claim.close()
             self._leave()
@@ -227,3 +279,11 @@ class WatchedProcess:
         if self._target:
             self._target.note_exit()
             self._close_task()
+        if self._ranks:
+            self._ranks.close()
+
+
+def _run_on() -> "Steps[None]":
+    """The task of a rank that has measured everything, while the others have not."""
+    while True:
+        yield

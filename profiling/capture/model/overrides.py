@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from compiletui.profiling.capture.device import precision
+from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
@@ -73,7 +74,9 @@ def _fused(optimizer: torch.optim.Optimizer) -> Iterator[None]:
     for group in groups:
         group.update(fused=True, foreach=None)
     try:
-        yield
+        # A gradient scaler then leaves it to the kernel to skip a step, and does not wait for it.
+        with live.unscaling_by_itself(optimizer):
+            yield
     finally:
         for group, settings in zip(groups, before, strict=True):
             group.update(settings)

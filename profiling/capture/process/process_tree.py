@@ -11,6 +11,7 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STAT_BYTES = 1024
+_SRUN_S = 10
 _LONGEST_WAIT_S = 30
 """A process frees its GPU memory as it exits, which can take seconds."""
 
@@ -51,6 +52,10 @@ def freeze(root: int, spared: Collection[int] = ()) -> list[int]:
 def kill_descendants(spared: Collection[int] = ()) -> None:
     """Freezes all of ours before killing any, so that none can react to another's end."""
     frozen = freeze(os.getpid(), spared)
+    sruns = list(filter(_is_srun, frozen))
+    if sruns:
+        _end_slurm_steps(sruns)
+        frozen = freeze(os.getpid(), spared)
     send(frozen, signal.SIGKILL)
     deadline = time.monotonic() + _LONGEST_WAIT_S
     for pid in frozen:
@@ -71,6 +76,29 @@ def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def _is_srun(pid: int) -> bool:
+    """It may also be a script of that name, as some clusters wrap it in."""
+    try:
+        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+        name = Path(f"/proc/{pid}/comm").read_bytes().strip()
+    except OSError:
+        return False
+    is_script = len(words) > 1 and words[1].endswith(b"/srun")
+    return name == b"srun" or is_script
+
+
+def _end_slurm_steps(sruns: Collection[int]) -> None:
+    """A step's tasks are Slurm's children, and only srun can have them killed.
+
+    It does so on SIGTERM. On SIGKILL it relies on a helper, which we would have killed with it.
+    """
+    send(sruns, signal.SIGTERM)
+    send(sruns, signal.SIGCONT)
+    deadline = time.monotonic() + _SRUN_S
+    while any(map(is_alive, sruns)) and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def _has_gone(pid: int) -> bool:

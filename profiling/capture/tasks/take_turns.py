@@ -30,7 +30,7 @@ def take_turns(target: ScriptTarget) -> Steps[None]:
         torch.cuda.reset_peak_memory_stats(target.device)
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
-        target.wait_for_turn(_taken(target, runs, count, peak_bytes))
+        yield from target.wait_for_turn(_taken(target, runs, count, peak_bytes))
         yield from runs.take(compiled=True, seconds=_turn_s(target, runs))
 
 

@@ -33,6 +33,25 @@ def test_a_function_that_rounds_otherwise_passes(mode):
     assert ("1.running_mean" in checker.mutated) == (mode != "inference")
 
 
+class CastForEachCall(nn.Linear):
+    """Float32 weights that are used in bfloat16, as under FSDP2's mixed precision."""
+
+    def forward(self, x):
+        return (x.bfloat16() @ self.weight.bfloat16().T).float()
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1.0, "passed"), (1.1, "failed")])
+def test_the_tolerance_follows_the_arithmetic_and_not_the_weights(factor, outcome):
+    def without_the_casts(layer):
+        return lambda x: factor * x @ layer.weight.T
+
+    def make():
+        return CastForEachCall(32, 64, bias=False), torch.randn(16, 32)
+
+    result, _ = check(make, without_the_casts, mode="train")
+    assert result.outcome == outcome
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

@@ -29,7 +29,7 @@ _TRACKER_PATCHES = {
 def _note(name: str, text: str = "") -> None:
     """Leaves a file for the supervisor. `records/launch.py` describes them."""
     try:
-        with open(os.path.join(os.environ["COMPILETUI_LAUNCH"], name), "a") as file:
+        with open(os.path.join(os.environ["PYTHON_COMPILETUI_LAUNCH"], name), "a") as file:
             file.write(text)
     except (OSError, KeyError):
         pass
@@ -138,7 +138,7 @@ class _ImportHook:
 
 def _install_hook() -> None:
     loaders: "Any" = {}
-    if os.environ.get("COMPILETUI_LAUNCH"):
+    if os.environ.get("PYTHON_COMPILETUI_LAUNCH"):
         _note("python")
         loaders["torch"] = _load_and_attach
         loaders["comet_ml"] = lambda module, load: load(module)  # To get ahead of its finder.

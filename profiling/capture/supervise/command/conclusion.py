@@ -11,7 +11,14 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 
-_EAGER_WARNINGS = {"own-profiler", "no-profile", "no-labels", "gpu-shared", "throttled"}
+_EAGER_WARNINGS = {
+    "own-profiler",
+    "no-profile",
+    "no-labels",
+    "gpu-shared",
+    "throttled",
+    "ranks-apart",
+}
 """The warnings of a backend's turn that concern eager too, which was measured beside it."""
 
 

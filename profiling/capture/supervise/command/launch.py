@@ -5,7 +5,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Self
@@ -33,6 +33,7 @@ _STOP_S = 2.0
 _STOP_WHILE_SAVING_S = 60.0
 _AFTER_A_RANK_ENDED_S = 35.0
 """How long the other ranks get to end by themselves. torchrun allows them 30 seconds."""
+_MOST_RANKS_NAMED = 4
 _LOOK_AROUND_S = 1.0
 """How often to look for a full disk, and for torch in a process that is not watched."""
 
@@ -86,8 +87,19 @@ class LaunchResult:
         return [min(sides, key=lambda side: side.error is None) for sides in complete]
 
     def warnings_of(self, cell: str) -> list[Notice]:
-        notices = (notice for rank in self.ranks for notice in rank.warnings.get(cell, ()))
-        return list(dict.fromkeys(notices))
+        """One that only some ranks give names the first of them."""
+        ranks, givers = self.ranks, defaultdict(list)
+        for rank in ranks:
+            for notice in rank.warnings.get(cell, ()):
+                givers[notice].append(str(rank.rank))
+        notices = []
+        for notice, numbers in givers.items():
+            if len(numbers) < len(ranks):
+                named = f"rank {', '.join(numbers[:_MOST_RANKS_NAMED])}: {notice.message}"
+                notices.append(replace(notice, message=named))
+            else:
+                notices.append(notice)
+        return notices
 
 
 class Launch:

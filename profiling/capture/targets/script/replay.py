@@ -96,13 +96,17 @@ class ScriptCall(ReplayableCall):
         except Exception as error:
             obstacle = error
         # Every rank must come to these meetings, whatever its own rehearsal gave.
-        if self.ranks and self.ranks.any(communicates):
-            settings = replace(settings, any_rank=self.ranks.any)
-            if self.ranks.any(obstacle is not None) and obstacle is None:
-                raise CannotReplayError("another rank cannot replay it")
-        if obstacle:
+        ranks = self.ranks
+        if ranks and ranks.any(communicates) and not ranks.are_apart:
+            settings = replace(settings, any_rank=ranks.any)
+            stack.enter_context(ranks.inseparable())
+            if obstacle:
+                raise obstacle
+            # The others learn here of an obstacle, before any begins a collective.
+            ranks.gather(None)
+        elif obstacle:
             raise obstacle
-        if communicates and self.ranks is None:
+        elif communicates:
             raise CannotReplayError("it has collectives, and the other ranks do not replay it too")
         if len(self._captured) > 1:
             alike = (each.call for each in self._captured)

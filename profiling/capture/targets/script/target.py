@@ -55,6 +55,9 @@ from compiletui.profiling.records.state import Status
 from compiletui.workloads.parameters import Mode
 
 _TURN_POLL_S = 0.005
+_OWN_GRAPH = (
+    "the script replays a CUDA graph of its model, so both sides would run the same kernels"
+)
 _PROFILE = ProfileLength(warm_up=1, steps=3, tries=3)
 _PROFILE_OF_VARYING_SIZES = ProfileLength(warm_up=1, steps=6, tries=3)
 
@@ -132,13 +135,17 @@ class ScriptTarget(Target):
                 if path != folder.state.path:
                     path.unlink()
 
-    def wait_for_turn(self, taken: TakenTurns) -> None:
+    def wait_for_turn(self, taken: TakenTurns) -> Steps[None]:
         """Reports the turns so far. The supervisor stops this process until its next."""
         self._reporter.update(turns=taken)
         while not self.launch.turn(taken.count).exists():
             if self._reporter.stopping:
                 self._reporter.park()
-            time.sleep(_TURN_POLL_S)
+            if self.ranks.are_apart:
+                # Another rank may need this one to finish its own turn.
+                yield from self.steps.one()
+            else:
+                time.sleep(_TURN_POLL_S)
 
     def enter(self, phase: str) -> None:
         self._reporter.update(phase=phase)
@@ -175,6 +182,8 @@ class ScriptTarget(Target):
     def apply(self, side: Side) -> None:
         backend, program = side.backend, self._program
         dispatch.require(backend, self.device)
+        if self._watcher.has_own_graph and (backend.name != AS_WRITTEN or switching.own_compiles()):
+            raise UnavailableError(_OWN_GRAPH, "turn the script's capture off to compare backends")
         if self._watcher.trains and (backend.backend.inference_only or backend.freezes):
             raise UnavailableError(f"{backend} has no autograd, and this script trains")
         placed = dynamo.variant(backend, program, self.device)
@@ -186,6 +195,7 @@ class ScriptTarget(Target):
 
     def begin_turn(self, side: Side) -> Steps[None]:
         self._reporter.update(cell=side.cell, is_fresh=self.turn is None)
+        self._warn_of_what_stays_uncompiled(side)
         if side is self.eager:
             return
         self.enter("compiling")
@@ -235,9 +245,11 @@ class ScriptTarget(Target):
         yield from self.steps.one()
         own = [call for call in calls if isinstance(call, ScriptCall)]
         plans = self.ranks.gather([[call.name, call.is_copied] for call in own])
-        if all(plan == plans[0] for plan in plans):
+        common = [[each for each in plan if all(each in p for p in plans)] for plan in plans]
+        if all(plan == common[0] for plan in common):
             for call in own:
-                call.ranks = self.ranks
+                if [call.name, call.is_copied] in common[0]:
+                    call.ranks = self.ranks
 
     def sampler(self, side: Side) -> Sampler:
         self.monitor = nvml.Monitor(self.device, self._order.cache)
@@ -319,7 +331,7 @@ class ScriptTarget(Target):
         try:
             self.apply(side)
         except CompiletuiError as error:
-            if self._order.job:
+            if self._order.job or self._order.takes_turns:
                 raise
             status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
             self._reporter.finish_side(status, str(error))
@@ -355,6 +367,18 @@ class ScriptTarget(Target):
         reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
         side.save_check(Check(Outcome.FAILED, reason, frozen=True, last_step=self.steps_so_far))
         side.folder = None
+
+    def _warn_of_what_stays_uncompiled(self, side: Side) -> None:
+        if self._watcher.has_own_graph:
+            message = "the steps replay the script's own CUDA graph, captured with nothing compiled"
+            self.warn(Notice("own-cuda-graph", message))
+        wrappers = (each for each in self._program.members if isinstance(each, nn.DataParallel))
+        if side is not self.eager and any(len(each.device_ids) > 1 for each in wrappers):
+            message = (
+                "nn.DataParallel runs new copies of the model in every call, and they are not "
+                "compiled; DistributedDataParallel can be"
+            )
+            self.warn(Notice("data-parallel", message))
 
     def _warn_of_profiler(self, is_timed_too: bool) -> None:
         if not self._watcher.script_has_profiled:

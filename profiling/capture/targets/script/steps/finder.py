@@ -21,6 +21,8 @@ _STEPS_TO_WAIT_FOR_OPTIMIZERS = 8
 _ABANDONED_AFTER = 50
 """A trigger is replaced if the other optimizers step this often without it."""
 _STEP_AT_DUE = 200
+_MOST_PARTS = 500
+"""An optimizer that steps this often after one backward pass gets its gradients in another way."""
 
 
 class StepFinder:
@@ -29,6 +31,10 @@ class StepFinder:
     In training it is the step of the optimizer that was last to step for the first time. So if a
     GAN steps D, D, G, D, D, G, the trigger is D at first, and G from then on. Until an optimizer
     steps, it is the first outermost call that recurs. `--step-at` overrides both.
+
+    Steps of one optimizer with no new gradients between them are parts of one update, as when ZeRO
+    steps each parameter group by itself. Nobody can tell which part is the last, so the step then
+    ends when the model next runs.
     """
 
     def __init__(self, step_at: str | None) -> None:
@@ -40,6 +46,10 @@ class StepFinder:
         self._created: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._calls: Counter[Callee] = Counter()
         self._since_trigger = 0
+        self._parts: Counter[torch.optim.Optimizer] | None = None
+        """How often each has stepped since there were new gradients, if there ever were."""
+        self._updates_in_parts: set[torch.optim.Optimizer] = set()
+        self._is_updating = False
 
     @property
     def is_settled(self) -> bool:
@@ -61,6 +71,8 @@ class StepFinder:
         if not outermost:
             self._created.discard(optimizer)
             return False
+        if self._is_a_further_part(optimizer):
+            return False
         is_new = optimizer not in self.stepped
         if is_new:
             self.stepped.append(optimizer)
@@ -68,10 +80,22 @@ class StepFinder:
         abandoned = self._since_trigger > _ABANDONED_AFTER * len(self.stepped)
         if not self.step_at and (is_new or abandoned):
             self._choose(optimizer)
+        if optimizer is self.trigger and optimizer in self._updates_in_parts:
+            self._is_updating = True
+            return False
         return self.fires(optimizer)
+
+    def backward_begins(self) -> bool:
+        """Whether a step ends first, which no model's call has shown."""
+        self._parts = Counter()
+        return self._ends_an_update()
 
     def called(self, callee: Callee) -> bool:
         """Whether this outermost call begins a step."""
+        if torch.is_grad_enabled():
+            self._parts = Counter()
+        if self._ends_an_update():
+            return True
         if self.trigger is None and not (self._created and torch.is_grad_enabled()):
             self._calls[callee] += 1
             needed = _RECURRING_BESIDE_AN_OPTIMIZER if self._created else _RECURRING
@@ -93,13 +117,30 @@ class StepFinder:
         names = " and ".join(dict.fromkeys(type(each).__name__ for each in self.stepped))
         passes = "backward pass" if backward_passes == 1 else "backward passes"
         optimizers = counted(len(self.stepped), "optimizer")
+        last = "its last " if self.trigger in self._updates_in_parts else ""
         return (
-            f"one iteration up to {type(self.trigger).__name__}.step(), data loading included, "
-            f"with {backward_passes} {passes}"
+            f"one iteration up to {last}{type(self.trigger).__name__}.step(), "
+            f"data loading included, with {backward_passes} {passes}"
         ) + (f" and {optimizers} ({names})" if len(self.stepped) > 1 else "")
 
+    def _is_a_further_part(self, optimizer: torch.optim.Optimizer) -> bool:
+        if self._parts is None:
+            return False
+        self._parts[optimizer] += 1
+        if self._parts[optimizer] > _MOST_PARTS:
+            self._parts, self._is_updating = None, False
+            self._updates_in_parts.clear()
+            return False
+        if self._parts[optimizer] > 1:
+            self._updates_in_parts.add(optimizer)
+        return self._parts[optimizer] > 1
+
+    def _ends_an_update(self) -> bool:
+        was_updating, self._is_updating = self._is_updating, False
+        return was_updating and self.fires(self.trigger)
+
     def _choose(self, trigger: object) -> None:
-        self.trigger, self.steps = trigger, 0
+        self.trigger, self.steps, self._is_updating = trigger, 0, False
         self._calls.clear()
 
 

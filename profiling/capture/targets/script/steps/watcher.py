@@ -15,8 +15,10 @@ from torch.nn.modules import module as module_hooks
 
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import live, switching
+from compiletui.profiling.capture.hooks.watching import cuda_graphs, replicas, traffic
 from compiletui.profiling.capture.targets.script.steps import step_at
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
+from compiletui.profiling.capture.targets.script.steps.wrappers import OpenCall, Wrappers
 
 
 class StepListener(Protocol):
@@ -37,11 +39,22 @@ class StepListener(Protocol):
     def profiler_starting(self) -> None:
         """The script is about to start a profiler of its own."""
 
+    def capture_starting(self) -> None:
+        """The script is about to capture a CUDA graph, which will keep what runs meanwhile."""
+
 
 class _Nesting(threading.local):
     """How many calls of each kind this thread is inside."""
 
-    calls = modules = optimizers = loaders = 0
+    calls = optimizers = loaders = 0
+
+    def __init__(self) -> None:
+        self.modules: list[OpenCall] = []
+        """Only the search sees these."""
+
+    @property
+    def is_in_module(self) -> bool:
+        return bool(self.modules) and self.modules[-1].is_in_model
 
 
 class Watcher:
@@ -64,6 +77,11 @@ class Watcher:
         self.profilers = 0
         """How many profilers have been started and not yet stopped."""
         self.script_has_profiled = False
+        self.has_own_graph = False
+        """Whether the script has captured a model's call in a CUDA graph."""
+        self._captured: list[Callable[[], None]] | None = None
+        """The events that a replay of the graph that is being captured will stand for."""
+        self._wrappers = Wrappers()
         self._roots: dict[nn.Module, int] = {}
         self._backward_passes = self._in_backward = 0
         self._inside = _Nesting()
@@ -91,7 +109,12 @@ class Watcher:
         self._watch_compiled_functions()
         live.watch_optimizers(self.finder.optimizer_created, self._before_step, self._after_step)
         live.watch_backward(self._before_backward, self._after_backward)
-        # Without these two, steps can still be timed.
+        traffic.count_messages()
+        # Without the following, steps can still be timed.
+        with contextlib.suppress(AttributeError):
+            cuda_graphs.watch_captures(self._capture_starting, self._capture_ended)
+        with contextlib.suppress(AttributeError):
+            replicas.detach_from_their_originals()
         with contextlib.suppress(AttributeError):
             live.watch_loaders(self._loading)
         with contextlib.suppress(AttributeError):
@@ -103,7 +126,6 @@ class Watcher:
     def search(self) -> None:
         """Looks at every module's call, to find the outermost ones."""
         warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
-        self._inside.modules = 0
         self._global_hooks = self._global_hooks or [
             module_hooks.register_module_forward_pre_hook(self._before_module),
             module_hooks.register_module_forward_hook(self._after_module, always_call=True),
@@ -135,6 +157,7 @@ class Watcher:
     def _end_search(self) -> None:
         while self._global_hooks:
             self._global_hooks.pop().remove()
+        self._inside.modules.clear()
 
     def _watch_compiled_functions(self) -> None:
         real = torch.compile
@@ -154,7 +177,9 @@ class Watcher:
 
         @functools.wraps(function)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            searching = self._global_hooks and (is_module or inside.modules)
+            if isinstance(callee, nn.Module) and self._wrappers.is_redirected(callee):
+                return live.call_plainly(callee, *args, **kwargs)
+            searching = self._global_hooks and (is_module or inside.is_in_module)
             if inside.calls or inside.loaders or self._in_backward or self._paused or searching:
                 return function(*args, **kwargs)
             inside.calls += 1
@@ -177,26 +202,41 @@ class Watcher:
         if torch.compiler.is_compiling():
             return
         inside = self._inside
-        inside.modules += 1
-        if inside.modules > 1 or inside.loaders or self._in_backward or not _is_model(module):
+        call = self._wrappers.begin(module, inside.modules)
+        is_outermost = call.is_in_model and not inside.is_in_module
+        inside.modules.append(call)
+        if not is_outermost or inside.loaders or self._in_backward or not _is_model(module):
             return
+        for wrapper in inside.modules[:-1]:
+            self._roots.pop(wrapper.module, None)
         if not inside.calls:
             self._outermost_call(module)
         self._roots[module] = threading.get_ident()
 
-    def _after_module(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling():
-            self._inside.modules = max(self._inside.modules - 1, 0)
+    def _after_module(self, module: nn.Module, *_: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        begun = self._inside.modules
+        if begun and begun[-1].module is module:
+            begun.pop()
 
     def _outermost_call(self, callee: Callee) -> None:
+        if self._captured is not None:
+            self.has_own_graph = True
+            self._captured.append(functools.partial(self._replayed_call, callee))
+            return
         self._listener.progressed()
         self._end_step_if(not self._paused and self.finder.called(callee))
 
     def _before_backward(self, _: Any) -> None:
+        if not self._paused and not self._in_backward:
+            self._now_or_in_replays(self._backward_begins)
         self._in_backward += 1
-        if not self._paused and self._in_backward == 1:
-            self._backward_passes += 1
-            self._note_training()
+
+    def _backward_begins(self) -> None:
+        self._end_step_if(self.finder.backward_begins())
+        self._backward_passes += 1
+        self._note_training()
 
     def _after_backward(self, _: Any, error: BaseException | None) -> None:
         self._in_backward -= 1
@@ -218,12 +258,47 @@ class Watcher:
         if error:
             self._listener.failed(error)
             return
-        ends = self.finder.optimizer_stepped(args[0], outermost=not self._inside.optimizers)
+        is_outermost = not self._inside.optimizers
+        self._now_or_in_replays(functools.partial(self._optimizer_stepped, args[0], is_outermost))
+
+    def _optimizer_stepped(self, optimizer: torch.optim.Optimizer, is_outermost: bool) -> None:
+        ends = self.finder.optimizer_stepped(optimizer, is_outermost)
         if self._in_backward:
             # The optimizer runs in a gradient hook, and sides cannot be switched from there.
             self._step_after_backward |= ends
         else:
             self._end_step_if(ends)
+
+    def _now_or_in_replays(self, event: Callable[[], None]) -> None:
+        if self._captured is None:
+            event()
+        else:
+            self._captured.append(event)
+
+    def _capture_starting(self) -> None:
+        # A graph that a model captures inside its own call is part of what that call does.
+        if self._paused or self._inside.calls or self._inside.is_in_module:
+            return
+        if not self.has_own_graph:
+            self._listener.capture_starting()
+        self._captured = []
+
+    def _capture_ended(self, graph: torch.cuda.CUDAGraph) -> None:
+        events, self._captured = self._captured, None
+        if events:
+            cuda_graphs.watch_replays(graph, functools.partial(self._before_replay, events))
+
+    def _before_replay(self, events: list[Callable[[], None]]) -> None:
+        """A replay counts as the calls, backward passes and optimizer steps that were captured."""
+        if self._paused or self._inside.calls or self._inside.is_in_module or self._in_backward:
+            return
+        for event in events:
+            event()
+
+    def _replayed_call(self, callee: Callee) -> None:
+        self._outermost_call(callee)
+        if isinstance(callee, nn.Module):
+            self._roots[callee] = threading.get_ident()
 
     def _note_training(self) -> None:
         self._listener.progressed()
