@@ -94,6 +94,9 @@ class RankGroup:
         After an error on one rank, the others raise `OtherRankError` at their next meeting. If
         they cannot get there, because they are in a collective, the job is given up.
         """
+        if self.size == 1:
+            yield
+            return
         self._are_inseparable = True
         try:
             yield

@@ -56,8 +56,9 @@ class ScriptCall(ReplayableCall):
         """Set if every rank replays this call at the same time, so that it may communicate."""
 
     @property
-    def is_copied(self) -> bool:
-        return isinstance(self._captured[0].call, Call)
+    def plan(self) -> str:
+        """Ranks with the same plan replay the same number of calls, in the same modes."""
+        return repr((self.name, [(c.grad, isinstance(c.call, Call)) for c in self._captured]))
 
     def joined(self, later: Self) -> Self:
         captured = [*self._captured, *later._captured]

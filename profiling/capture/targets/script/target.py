@@ -244,11 +244,11 @@ class ScriptTarget(Target):
         self.steps.switch(compiled=False)
         yield from self.steps.one()
         own = [call for call in calls if isinstance(call, ScriptCall)]
-        plans = self.ranks.gather([[call.name, call.is_copied] for call in own])
+        plans = self.ranks.gather([call.plan for call in own])
         common = [[each for each in plan if all(each in p for p in plans)] for plan in plans]
         if all(plan == common[0] for plan in common):
             for call in own:
-                if [call.name, call.is_copied] in common[0]:
+                if call.plan in common[0]:
                     call.ranks = self.ranks
 
     def sampler(self, side: Side) -> Sampler:
