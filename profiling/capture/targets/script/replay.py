@@ -58,7 +58,8 @@ class ScriptCall(ReplayableCall):
     @property
     def plan(self) -> str:
         """Ranks with the same plan replay the same number of calls, in the same modes."""
-        return repr((self.name, [(c.grad, isinstance(c.call, Call)) for c in self._captured]))
+        calls = [(each.modes.grad, isinstance(each.call, Call)) for each in self._captured]
+        return repr((self.name, calls))
 
     def joined(self, later: Self) -> Self:
         captured = [*self._captured, *later._captured]
