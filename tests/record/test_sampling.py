@@ -8,9 +8,10 @@ import torch
 
 from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine.ranks import RankGroup
-from compiletui.profiling.capture.engine.steps import RanStep, run_to_end
+from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
 from compiletui.profiling.capture.targets.script import alternation
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.steps import periods
 from compiletui.profiling.records.measurements import LoaderSettings
 
 
@@ -83,6 +84,23 @@ def test_whatever_recurs_counts_as_often_as_it_comes(timed, period, extra_ms):
     timing, share = timed(loop), extra_ms / period
     assert means_ms(timing) == pytest.approx((10 + share, 5 + share), rel=0.02)
     assert (timing.period % period, timing.has_whole_periods, timing.rare_steps) == (0, True, ())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_busy_host_does_not_hide_a_period_that_the_calls_show(timed, seed):
+    noise = jitter(seed, spread=0.6)
+
+    def acting_or_learning(number, _):
+        return (300 * noise(), 9, 258) if number % 16 == 1 else 10 * noise()
+
+    timing = timed(Loop(acting_or_learning))
+    assert (timing.period, timing.has_whole_periods) == (16, True)
+
+
+def test_steps_that_were_not_seen_do_not_hide_a_period():
+    unseen = {21, 41, 61}
+    steps = [StepTime(n, False, 10 + 90 * (n % 10 == 1)) for n in range(85) if n not in unseen]
+    assert periods.period_of(steps, periods.delays_us(steps)) == 10
 
 
 def test_one_evaluation_is_listed_and_left_out(timed):

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -24,6 +25,17 @@ from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.records.measurements import LoaderSettings
 
 _CALLS_LOOKED_AT = 8
+
+
+@dataclass
+class _CallsOfAKind:
+    """A step's calls of one model in one mode, with what the last that was looked at had."""
+
+    count: int
+    size: int
+    first_size: int
+    """The elements in its first tensor."""
+    modes: CallModes
 
 
 class LiveSteps:
@@ -64,9 +76,10 @@ class LiveSteps:
         self._thread = threading.get_ident()
         self._running: RanStep | None = None
         self._loader_state: live.LoaderState | None = None
+        """Where the loader stood that the last whole step read from last."""
+        self._last_read: live.LoaderState | None = None
         self._batches_per_step = 1
-        self._kinds: dict[tuple[int, bool, bool], tuple[int, int, CallModes]] = {}
-        """For each kind of call in this step: their number, and the last one's size and modes."""
+        self._kinds: dict[tuple[int, bool, bool], _CallsOfAKind] = {}
         self.has_epochs = False
 
     @property
@@ -123,7 +136,7 @@ class LiveSteps:
         self.keeper.step_ended(self.runs_backend)
         step.compiles = self._compiles() != compiles
         step.profiled_by_script = profiling or self.script_is_profiling
-        self._batches_per_step = len(step.waits) or self._batches_per_step
+        self._follow_loader(len(step.waits))
         return step
 
     def several(self, count: int) -> Steps[list[RanStep]]:
@@ -139,18 +152,21 @@ class LiveSteps:
             return
         kind = id(callee), torch.is_grad_enabled(), getattr(callee, "training", False) is True
         step.call_count += 1
-        count, size, modes = self._kinds.get(kind, (0, 0, None))
-        if modes is not None and count >= _CALLS_LOOKED_AT:
-            step.size += size
-            self.keeper.call_repeats(callee, args, kwargs, modes)
-            return
-        shapes = list(_shapes((args, kwargs))) or [
-            leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
-        ]
-        size = sum(shape.numel() for shape in shapes)
-        step.calls.add(kind)
-        step.size, step.shapes = step.size + size, step.shapes or shapes
-        self._kinds[kind] = count + 1, size, self.keeper.call_begins(callee, args, kwargs)
+        calls = self._kinds.get(kind)
+        if calls and calls.count >= _CALLS_LOOKED_AT:
+            self.keeper.call_repeats(callee, args, kwargs, calls.modes)
+        else:
+            shapes = _input_shapes(args, kwargs)
+            sizes = [shape.numel() for shape in shapes]
+            count = calls.count + 1 if calls else 1
+            modes = self.keeper.call_begins(callee, args, kwargs)
+            calls = self._kinds[kind] = _CallsOfAKind(count, sum(sizes), sum(sizes[:1]), modes)
+            step.calls.add(kind)
+            step.shapes = step.shapes or shapes
+        step.size += calls.size
+        if calls.first_size and step.first_callee in (None, id(callee)):
+            step.first_callee = id(callee)
+            step.fed += calls.first_size
 
     @contextlib.contextmanager
     def loading(self, iterator: Any) -> Iterator[None]:
@@ -172,10 +188,21 @@ class LiveSteps:
         if self.our_profile:
             self.our_profile.stop()
 
-    def _note_loader(self, state: live.LoaderState) -> None:
-        last, self._loader_state = self._loader_state, state
-        if last and last.length == state.length and state.yielded < last.yielded:
+    def _follow_loader(self, batches: int) -> None:
+        """Compares the ends of two steps, since an evaluation's loader may be read between them."""
+        if not batches:
+            return
+        last, state = self._loader_state, self._last_read
+        self._loader_state = state
+        if not (last and state and last.length == state.length):
+            self._batches_per_step = batches
+        elif state.yielded <= last.yielded:
             self.has_epochs = True
+        else:
+            self._batches_per_step = min(batches, state.yielded - last.yielded)
+
+    def _note_loader(self, state: live.LoaderState) -> None:
+        self._last_read = state
         if self.loader is None:
             stack = traceback.walk_stack(inspect.currentframe())
             lines = [(f.f_code.co_filename, line) for f, line in stack]
@@ -191,6 +218,13 @@ class LiveSteps:
         event = torch.cuda.Event(enable_timing=True)
         event.record(torch.cuda.current_stream(self.device))
         return event
+
+
+def _input_shapes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Size]:
+    """Other objects are searched only if plain containers hold no tensor."""
+    return list(_shapes((args, kwargs))) or [
+        leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
+    ]
 
 
 def _shapes(value: Any, depth: int = 0) -> Iterator[torch.Size]:

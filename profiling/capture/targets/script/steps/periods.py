@@ -51,12 +51,35 @@ def period_of(steps: Sequence[StepTime], delays: Sequence[float]) -> int:
     total_us = sum(step.us for step in steps)
     if sum(delays[n] for n in slow) < speedup.NOISE_FLOOR * total_us:
         return 1
-    numbers = (steps[n].number for n in slow)
-    gaps = Counter(later - earlier for earlier, later in itertools.pairwise(numbers))
-    for gap, count in gaps.most_common(1):
-        if count >= max(2, _NEARLY_ALL * gaps.total()):
+    return _usual_gap(steps, _alike_in_calls(steps, slow)) or _usual_gap(steps, slow) or 1
+
+
+def _alike_in_calls(steps: Sequence[StepTime], slow: Sequence[int]) -> list[int]:
+    """The positions of the steps that make the same further calls as a slow one.
+
+    A busy host can double a step's time, but it cannot change the step's calls.
+    """
+    kinds = {_kind(steps[n]) for n in slow} - {usual_kind(steps)}
+    return [n for n, step in enumerate(steps) if _kind(step) in kinds]
+
+
+def _usual_gap(steps: Sequence[StepTime], positions: Sequence[int]) -> int | None:
+    """The number of steps from each of these to the next, if it is nearly always the same.
+
+    Steps that compiled or were checked are missing, and one of these may have been among them.
+    So a multiple of the gap does not count against it where steps are missing.
+    """
+    gaps, broken_gaps = Counter[int](), []
+    for earlier, later in itertools.pairwise(positions):
+        gap = steps[later].number - steps[earlier].number
+        gaps[gap] += 1
+        if gap > later - earlier:
+            broken_gaps.append(gap)
+    for gap, count in gaps.most_common():
+        excused = sum(each > gap and each % gap == 0 for each in broken_gaps)
+        if count >= max(2, _NEARLY_ALL * (gaps.total() - excused)):
             return gap
-    return 1
+    return None
 
 
 def are_typical(steps: Sequence[StepTime], timed: Sequence[StepTime]) -> bool:

@@ -1,0 +1,67 @@
+"""What is noted of a live script's steps, with the script played by the test."""
+
+import contextlib
+
+import torch
+from torch.utils.data import DataLoader
+
+from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+
+
+def live_steps():
+    return LiveSteps(torch.device("cpu"), RankGroup(alone=True), lambda: 0, lambda: 0)
+
+
+def one_step(steps, script):
+    running = steps.one()
+    next(running)
+    script()
+    try:
+        next(running)
+    except StopIteration as end:
+        return end.value.time()
+
+
+def batches(steps, count):
+    iterator = iter(DataLoader(range(count)))
+    with contextlib.suppress(StopIteration):
+        while True:
+            with steps.loading(iterator):
+                batch = next(iterator)
+            yield batch
+
+
+def test_epochs_are_seen_with_an_evaluation_between_them():
+    steps = live_steps()
+
+    def training():
+        while True:
+            yield from batches(steps, 6)
+            list(batches(steps, 2))
+
+    script = training()
+    for _ in range(7):
+        one_step(steps, lambda: next(script))
+    assert (steps.steps_left(), steps.epoch_steps) == (None, 6)
+
+
+def test_evaluations_within_one_epoch_are_no_epochs():
+    steps = live_steps()
+    training = batches(steps, 20)
+    for _ in range(5):
+        one_step(steps, lambda: next(training))
+        one_step(steps, lambda: (list(batches(steps, 2)), next(training)))
+    assert (steps.steps_left(), steps.epoch_steps) == (10, None)
+
+
+def test_a_step_counts_what_it_fed_its_first_model():
+    steps, first, second = live_steps(), torch.nn.Identity(), torch.nn.Identity()
+
+    def script():
+        for _ in range(20):
+            steps.note_call(first, (torch.ones(4, 3), torch.ones(4)), {})
+            steps.note_call(second, (torch.ones(5),), {})
+
+    step = one_step(steps, script)
+    assert (step.fed, step.size, step.call_count) == (20 * 12, 20 * 21, 40)
