@@ -37,7 +37,13 @@ def notices(profile: Profile) -> tuple[Notice, ...]:
 
 
 def timing_warnings(profile: Profile) -> list[Notice]:
-    """Why its timing may be off: what the worker saw, and what the samples show."""
+    """Why its timing may be off: noise, and what a script's mean step leaves out."""
+    coverage = _coverage_warnings(profile.timing) if profile.timing else []
+    return noise_warnings(profile) + coverage
+
+
+def noise_warnings(profile: Profile) -> list[Notice]:
+    """What disturbed the timing: what the worker saw, and what the samples show."""
     found = [notice for notice in profile.state.warnings if notice.code in _DISTURBANCES]
     if profile.timing is None:
         return found
@@ -45,10 +51,11 @@ def timing_warnings(profile: Profile) -> list[Notice]:
     if (width := gain.half_width) > _WIDE:
         message = f"the speed-up is known only to within {width:.0%}"
         found.append(Notice("wide-interval", message, case="width"))
-    if profile.plan and profile.plan.is_control and gain.verdict is not Verdict.NOISE:
+    is_control = profile.plan is not None and profile.plan.is_control
+    if is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message, case="ratio"))
-    return found + _drift_warnings(profile.timing) + _coverage_warnings(profile.timing)
+    return found + _drift_warnings(profile.timing, is_control)
 
 
 def _coverage_warnings(timing: Timing) -> list[Notice]:
@@ -78,14 +85,14 @@ def _describe_rare(step: RareStep) -> str:
     return f"one step took {step.delay_us / 1000:,.0f} ms longer{cause}"
 
 
-def _drift_warnings(timing: Timing) -> list[Notice]:
+def _drift_warnings(timing: Timing, is_control: bool) -> list[Notice]:
     """Alternation cancels drift only if both sides have it. A CUDA graph does not wait for the
     host, so when eager slows down, its time stays and its speed-up grows."""
     eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
     if max(eager, 1 / eager) <= _DRIFT:
         return []
     message = f"eager's own time moved {eager - 1:+.0%} during timing"
-    if abs(math.log(backend)) < abs(math.log(eager / backend)):
+    if not is_control and abs(math.log(backend)) < abs(math.log(eager / backend)):
         advice = "so trust the backend's time more than the speed-up"
         message += f" and the backend's {backend - 1:+.0%}, {advice}"
         return [Notice("drift", message, case="eager alone")]

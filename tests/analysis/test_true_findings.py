@@ -10,7 +10,7 @@ import torch
 from compiletui.profiling.analysis.findings.compiler import GuardKind, guard_kind
 from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
-from compiletui.profiling.records.measurements import LoaderSettings
+from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Run
@@ -134,6 +134,33 @@ def test_noise_is_a_caveat_with_no_time_at_stake():
     staging.put(run, "eager", Status.OK, 1000)
     staging.put(run, "inductor", Status.OK, 500, warnings=(Notice("gpu-shared", "it was shared"),))
     assert findings(run)["at_stake_us"].isna().to_dict() == {"noisy": True}
+
+
+def test_what_a_mean_step_leaves_out_is_not_put_down_to_noise():
+    run = staging.planned(["eager", "inductor"])
+    staging.put(run, "eager", Status.OK, 1000)
+    staging.put(run, "inductor", Status.OK, 500)
+    file = cell_of(run, "inductor").folder.timing
+    evaluation = RareStep(2_000_000, makes_other_calls=True, waits_for_data=False)
+    file.write(replace(file.read(), rare_steps=(evaluation,), has_whole_periods=False))
+    view = RunSource(run).cell_view("findings", cell_of(run, "inductor"))
+    assert [warning.code for warning in view.warnings] == ["rare-steps", "part-periods"]
+    assert view.frame.empty
+
+
+@pytest.mark.parametrize(
+    ("reason", "cure"),
+    [
+        ("Attempted to wrap sparse Tensor", "code that never sees one"),
+        ("Attempted to wrap RNN, GRU, or LSTM", "compile the modules around it"),
+    ],
+)
+def test_where_a_break_left_nothing_compiled_the_advice_is_about_that_break(reason, cure):
+    stop = CompileEvent(EventKind.BREAK, reason, gave_up=True)
+    run = on_cpu("aot_eager", [operator("aten::mm", 1000, 400)], compiled=(stop,))
+    advice = findings(run, "aot_eager")["advice"]
+    assert advice["nothing-compiled"].endswith(f"stopped with: {reason}.")
+    assert cure in advice["graph-break"]
 
 
 def test_each_cause_of_a_recompile_is_a_finding_with_its_own_cure():

@@ -224,24 +224,25 @@ def test_eager_that_differs_from_itself_is_reported():
 
 
 @pytest.mark.parametrize(
-    ("eager", "backend", "advice"),
+    ("name", "eager", "backend", "advice"),
     [
-        (1.7, 1.65, "+70% during timing, so trust only the ratio"),
-        (1.5, 1.04, "and the backend's +4%, so trust the backend's time more than the speed-up"),
-        (0.6, 0.99, "and the backend's -1%, so trust the backend's time more than the speed-up"),
+        ("inductor", 1.7, 1.65, "+70% during timing, so trust only the ratio"),
+        ("inductor", 1.5, 1.04, "+4%, so trust the backend's time more than the speed-up"),
+        ("inductor", 0.6, 0.99, "-1%, so trust the backend's time more than the speed-up"),
+        ("eager", 0.6, 0.99, "-40% during timing, so trust only the ratio"),
     ],
 )
-def test_drift_spoils_the_speed_up_unless_the_backend_drifted_with_eager(eager, backend, advice):
+def test_drift_spoils_the_speed_up_unless_both_sides_drifted(name, eager, backend, advice):
     def drifted(side, factor):
         return replace(side, blocks_us=(100.0,) * 6 + (100 * factor,) * 6)
 
-    run = staging.planned(["inductor"], "drift")
-    staging.put(run, "inductor", Status.OK, 400)
-    file = cell_of(run, "inductor").folder.timing
+    run = staging.planned([name], "drift")
+    staging.put(run, name, Status.OK, 400)
+    file = cell_of(run, name).folder.timing
     timing = file.read()
     timing = replace(timing, eager=drifted(timing.eager, eager))
     file.write(replace(timing, backend=drifted(timing.backend, backend)))
-    warnings = wall_time.timing_warnings(CellProfile(cell_of(run, "inductor")))
+    warnings = wall_time.timing_warnings(CellProfile(cell_of(run, name)))
     assert {notice.code: notice.message for notice in warnings}["drift"].endswith(advice)
 
 

@@ -16,6 +16,8 @@ _BREAK_ADVICE = {
         "Keep the value in a tensor: torch.where or torch.cond can replace the branch."
     ),
     ("compiler.disable",): "What this line calls is left uncompiled, by +skip or by its author.",
+    ("sparse tensor",): "Dynamo captures no sparse tensor. Compile only code that never sees one.",
+    ("rnn, gru, or lstm",): "Leave the recurrent layer eager, and compile the modules around it.",
     ("print", "logg"): "Move the printing out of the compiled function.",
     ("dynamic shape", "nonzero", "output shape"): (
         "Use a mask of fixed shape, or set torch._dynamo.config.capture_dynamic_output_shape_ops."

@@ -14,7 +14,7 @@ def noisy(evidence: Evidence) -> Iterator[Finding]:
     profile = evidence.profile
     if profile.timing is None:
         return
-    if warnings := wall_time.timing_warnings(profile):
+    if warnings := wall_time.noise_warnings(profile):
         message = "; ".join(warning.message for warning in warnings)
         advice = _THROTTLED if [warning.code for warning in warnings] == ["throttled"] else _QUIETER
         yield Finding("noisy", f"{capitalized(message)}.", None, advice)

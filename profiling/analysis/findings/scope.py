@@ -163,10 +163,14 @@ def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
                 "the step runs nothing that its code compiles, so all of it ran eager",
                 "Choose a backend, such as inductor.",
             )
+        what = "Dynamo captured no graph, so the whole step ran eager"
+        if breaks := profile.events(EventKind.BREAK):
+            reason = breaks[0].reason.rstrip(".")
+            return what, f"Fix the graph breaks. Dynamo first stopped with: {reason}."
         return (
-            "Dynamo captured no graph, so the whole step ran eager",
-            "Fix any graph breaks, and see that nothing disables the compiler. If the model is "
-            "made of torch.nn classes alone, call its .compile() inside "
+            what,
+            "See that nothing disables the compiler. If the model is made of torch.nn classes "
+            "alone, call its .compile() inside "
             "`with torch._dynamo.config.patch(wrap_top_frame=True)`.",
         )
     has_said_so = any(notice.code == "no-fuser" for notice in profile.state.warnings)

@@ -1,12 +1,13 @@
 """Each tensor that the check compared with eager's."""
 
+from collections import Counter
 from dataclasses import asdict
 
 from compiletui.errors import UsageError
 from compiletui.nouns import counted
 from compiletui.profiling.analysis import checks
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.records.measurements import Outcome
+from compiletui.profiling.records.measurements import Check, Outcome, TensorOutcome
 from compiletui.profiling.views.table import Column, Kind, View
 
 COLUMNS = (
@@ -29,9 +30,19 @@ def check(profile: Profile) -> View:
     if record is None:
         raise UsageError(f"{profile.title} was not checked: {profile.state.cause}")
     rows = [asdict(row) | {"outcome": row.outcome.value} for row in checks.worst_first(record)]
-    if record.rows:
-        extent = f"{record.tensors} of {counted(len(rows), 'tensor')} compared with eager's"
-    else:
-        extent = record.reason or "this run has no record of single tensors"
     verb = "was skipped" if record.outcome is Outcome.SKIPPED else record.outcome
-    return View.of("check", COLUMNS, rows, f"The check {verb}: {extent}")
+    return View.of("check", COLUMNS, rows, f"The check {verb}: {_extent(record)}")
+
+
+def _extent(record: Check) -> str:
+    if not record.rows:
+        return record.reason or "this run has no record of single tensors"
+    counts = Counter(row.outcome for row in record.rows)
+    count, verbs = counts[TensorOutcome.FAILED], ("differs from", "differ from")
+    if not count:
+        count, verbs = counts[TensorOutcome.PASSED], ("agrees with", "agree with")
+    verb = verbs[0] if count == 1 else verbs[1]
+    extent = f"{count} of {counted(len(record.rows), 'tensor')} {verb} eager's"
+    if counts[TensorOutcome.UNCHECKED]:
+        extent += f"; {counts[TensorOutcome.UNCHECKED]} could not be compared"
+    return extent
