@@ -16,6 +16,7 @@ from compiletui.profiling.speedup import Speedup, Verdict
 
 _WIDE = 0.05
 _DRIFT = 1.25
+_OFF_PACE = 2
 CPU_NOISE = 1.25
 """On a CPU, the same call differs by this ratio between two profiles, and at times by far more."""
 _SLOW_PROFILE = 1.5
@@ -73,6 +74,14 @@ def _coverage_warnings(timing: Timing) -> list[Notice]:
             "left to time whole periods, so the step time is uncertain; let the script run longer"
         )
         found.append(Notice("part-periods", message))
+    timed_us, pace_us = statistics.fmean(timing.eager.blocks_us), timing.pace_us
+    if pace_us and not 1 / _OFF_PACE < timed_us / pace_us < _OFF_PACE:
+        message = (
+            f"eager's timed steps took {timed_us / 1000:,.1f} ms, but the loop as a whole took "
+            f"{pace_us / 1000:,.1f} ms a step, so they do not stand for it; --step-at can name "
+            "the function that does one iteration"
+        )
+        found.append(Notice("off-pace", message))
     return found
 
 

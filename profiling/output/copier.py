@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import threading
+import time
 from pathlib import Path
 
 from compiletui.errors import InputError
@@ -22,6 +23,8 @@ _TAIL_BYTES = 2**16
 _LONGEST_SECRET = 2**12
 """So much is given up, or held back, where a long line is cut and a secret may lie on the cut."""
 _SAVE_EVERY_S = 0.1
+_MOST_BUSY = 0.02
+"""The share of a core that saving may take from the job. A flood is saved less often for that."""
 _LAST_OUTPUT_S = 5.0
 
 
@@ -70,8 +73,9 @@ class OutputCopier:
         while not self._closed.is_set():
             self._arrived.wait()
             self._arrived.clear()
+            began = time.thread_time()
             self._save_backlog()
-            self._closed.wait(_SAVE_EVERY_S)
+            self._closed.wait(max(_SAVE_EVERY_S, (time.thread_time() - began) / _MOST_BUSY))
         self._save_backlog()
         if self._unfinished_line:
             self._save(text.masked_bytes(self._unfinished_line) + b"\n")

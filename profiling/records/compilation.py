@@ -104,6 +104,20 @@ class Variables:
 
 
 @dataclass(frozen=True)
+class BypassedCompile:
+    """A script's call that compiled a module, which then ran only by other ways."""
+
+    file: str
+    line: int
+    in_place: bool
+    """Whether it is `module.compile()`, and not `torch.compile(module)`."""
+
+    @property
+    def location(self) -> SourceLocation:
+        return SourceLocation("", self.file, self.line)
+
+
+@dataclass(frozen=True)
 class Compilation:
     """How long a cell took to compile, and what the compiler reported meanwhile."""
 
@@ -129,6 +143,7 @@ class Compilation:
     """Options that the compiler got although the user did not give them."""
     own_compiles: tuple[str, ...] = ()
     """Where the user's code calls `torch.compile` itself, each as `FILE:LINE`."""
+    bypassed_compiles: tuple[BypassedCompile, ...] = ()
     has_loss: bool = True
     """False if the step returns no loss, so that backward starts from random gradients."""
     variables: Variables = field(default_factory=Variables)

@@ -222,6 +222,8 @@ class Timing:
     """They are in no block."""
     steps_seen: int = 0
     """How many of a script's steps were watched for them."""
+    pace_us: float | None = None
+    """The mean of all eager steps among those, in a block or not, but for the rare ones."""
     batch: StepBatch | None = None
 
 

@@ -84,6 +84,30 @@ def test_two_commands_are_paused_and_ended_apart(tmp_path):
     assert list((tmp_path / "layers").iterdir()) == []
 
 
+SRUN = """#!/bin/sh
+trap 'kill -KILL {task}; exit 1' TERM
+touch "$1"
+while :; do sleep 0.05; done
+"""
+"""Like srun, it is no ancestor of its step's task, and has that killed on SIGTERM."""
+
+
+def test_a_slurm_step_ends_with_the_command(tmp_path):
+    with subprocess.Popen(["sleep", "600"]) as task:
+        try:
+            srun, started = tmp_path / "srun", tmp_path / "started"
+            srun.write_text(SRUN.format(task=task.pid))
+            srun.chmod(0o700)
+            script = f"{srun} {started}; touch went-on"
+            with ChildProcess(executing(["sh", "-c", script], os.environ)) as command:
+                until(started.exists)
+                command.pause()
+            assert task.wait(10) == -signal.SIGKILL
+            assert not Path("went-on").exists()
+        finally:
+            task.kill()
+
+
 def test_each_command_sees_its_own_given_files(tmp_path):
     file = Path("version").absolute()
     file.write_text("the user's")

@@ -170,6 +170,13 @@ def test_a_kernel_is_named_by_any_part_that_is_its_alone():
         lookup.kernel_named(trace, "(*")
 
 
+def test_a_kernel_that_waits_for_other_ranks_is_refused():
+    trace = profile_of(recorded("pointwise"), "eager").trace
+    name = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
+    with pytest.raises(UsageError, match="would hang"):
+        lookup.choose_launches(trace, name)
+
+
 def test_one_instance_of_a_template_is_found_among_the_others():
     trace = profile_of(recorded("pointwise"), "eager").trace
     step = trace.work[trace.work["step"] == 0]["name"].tolist()

@@ -1,12 +1,14 @@
 """A live script's sampling, on simulated loops with a clock of their own."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from compiletui.profiling import speedup
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
 from compiletui.profiling.capture.targets.script import alternation
@@ -130,6 +132,17 @@ def test_workers_that_deliver_in_bursts_set_the_pace(timed, length, eager_ms, ba
 def test_the_start_of_each_short_epoch_counts(timed):
     timing = timed(Loop(lambda _, fast: 5 if fast else 10, workers=2, batch_ms=1, epoch=20))
     assert means_ms(timing) == pytest.approx((25, 20), rel=0.02)
+
+
+def test_the_step_time_is_held_against_the_loops_own_pace(timed):
+    timing = timed(Loop(lambda n, fast: (5 if fast else 10) + 40 * (n % 5 == 1)))
+    assert timing.pace_us == pytest.approx(18_000, rel=0.1)
+
+    def codes(timing):
+        return {notice.code for notice in wall_time._coverage_warnings(timing)}
+
+    assert "off-pace" not in codes(timing)
+    assert "off-pace" in codes(replace(timing, pace_us=50_000))
 
 
 def test_a_script_too_short_for_whole_periods_says_so(timed):

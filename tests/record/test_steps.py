@@ -7,7 +7,7 @@ from torch import nn
 from compiletui.profiling.capture.engine.steps import StepTime
 from compiletui.profiling.capture.targets.script.steps import pairing, periods
 from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
-from tests.record.checks import assert_same_losses, verdict_row, view
+from tests.record.checks import assert_same_losses, outcomes, verdict_row, view, warnings_of
 from tests.support import line_of, write_file
 
 
@@ -145,3 +145,85 @@ def test_a_step_that_a_gradient_scaler_doubled_is_not_profiled():
     assert periods.are_typical(steps(1, 1, 1), timed)
     assert not periods.are_typical(steps(1, 1, 2), timed)
     assert periods.are_typical(steps(1, 1, 2), steps(1, 2, 3, 1, 2, 1))
+
+
+def test_a_compile_call_that_generate_goes_around_is_named_with_its_cure(record_warm, project):
+    write_file(
+        project / "around.py",
+        """
+        class Net(nn.Linear):
+            def generate(self, x):
+                return self(x)
+        unused = torch.compile(nn.Linear(4, 4))
+        model = torch.compile(Net(4, 4), backend="eager")
+        with torch.no_grad():
+            while True:
+                model.generate(torch.ones(2, 4))
+        """,
+    )
+    run = record_warm("python around.py", ())
+    findings = view(run, "findings", "as-written").frame
+    (found,) = findings[findings["code"] == "nothing-compiled"].to_dict("records")
+    assert found["line"] == line_of("around.py", "torch.compile(Net")
+    assert "model.compile()" in found["advice"]
+
+
+def test_a_closure_that_calls_the_model_several_times_is_inside_one_step(record_warm, project):
+    write_file(
+        project / "closure.py",
+        """
+        model = nn.DataParallel(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
+        optimizer = torch.optim.LBFGS(model.parameters(), lr=0.01, max_iter=3, max_eval=9)
+        def closure():
+            optimizer.zero_grad()
+            loss = (model(torch.randn(8, 4)) - 1).square().mean()
+            loss.backward()
+            return loss
+        while True:
+            optimizer.step(closure)
+            # DataParallel does this for each GPU. The copy must run its own call.
+            assert model._replicate_for_data_parallel()._compiled_call_impl is None
+        """,
+    )
+    run = record_warm("python closure.py")
+    row = verdict_row(run, "dynamo-eager")
+    assert "LBFGS.step(), data loading included, with 3 backward passes" in run.plan.script.step
+    assert (row["check"], row["graph_nodes"] > 0) == ("passed", True)
+
+
+def test_replays_of_the_scripts_own_cuda_graph_are_its_steps(record_warm, project):
+    write_file(
+        project / "graphed.py",
+        """
+        import time
+        def without_a_gpu(watched):
+            for cell in watched.__closure__:
+                if cell.cell_contents is watched.__wrapped__:
+                    cell.cell_contents = lambda graph: None
+            return watched
+        class Graph:
+            capture_begin = without_a_gpu(torch.cuda.CUDAGraph.capture_begin)
+            capture_end = without_a_gpu(torch.cuda.CUDAGraph.capture_end)
+            def replay(self):
+                time.sleep(0.002)
+        graph = Graph()
+        model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+        optimizer = torch.optim.SGD(model.parameters())
+        def step():
+            model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+        for _ in range(5):
+            step()
+        graph.capture_begin()
+        step()
+        graph.capture_end()
+        while True:
+            graph.replay()
+        """,
+    )
+    run = record_warm("python graphed.py")
+    status, error = outcomes(run)["dynamo-eager"]
+    assert (status, "CUDA graph" in error) == ("unavailable", True)
+    assert outcomes(run)["eager"] == ("ok", None)
+    assert "own-cuda-graph" in warnings_of(run)
+    assert "SGD.step(), data loading included, with 1 backward pass" in run.plan.script.step

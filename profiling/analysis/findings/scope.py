@@ -15,8 +15,13 @@ from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, BackendSpec, ScopeName
 from compiletui.profiling.candidate import Candidate
-from compiletui.profiling.records.compilation import CompileEvent, EventKind, ModuleGroup
-from compiletui.profiling.records.labels import Phase
+from compiletui.profiling.records.compilation import (
+    BypassedCompile,
+    CompileEvent,
+    EventKind,
+    ModuleGroup,
+)
+from compiletui.profiling.records.labels import Phase, SourceLocation
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.trace.kinds import Array
 
@@ -36,7 +41,10 @@ def warnings(profile: Profile) -> Iterator[Notice]:
 def nothing_compiled(evidence: Evidence) -> Iterator[Finding]:
     if reason := _why_nothing_compiled(evidence.profile):
         what, advice = reason
-        yield Finding("nothing-compiled", f"{capitalized(what)}.", _compilable_us(evidence), advice)
+        bypassed = _bypassed_compile(evidence.profile)
+        location = bypassed.location if bypassed else SourceLocation()
+        at_stake_us = _compilable_us(evidence)
+        yield Finding("nothing-compiled", f"{capitalized(what)}.", at_stake_us, advice, location)
 
 
 def _compilable_us(evidence: Evidence) -> float | None:
@@ -152,11 +160,38 @@ def _holds(groups: tuple[ModuleGroup, ...], module: str) -> bool:
     return any(path in group.full_paths for path in enclosing_paths(module) for group in groups)
 
 
+def _bypassed_compile(profile: Profile) -> BypassedCompile | None:
+    """Another backend takes the place of the script's compile calls, so they do not matter."""
+    if profile.name != AS_WRITTEN or profile.compilation is None:
+        return None
+    return next(iter(profile.compilation.bypassed_compiles), None)
+
+
+def _describe_bypass(bypassed: BypassedCompile) -> tuple[str, str]:
+    place = f"{bypassed.file.rpartition('/')[2]}:{bypassed.line}"
+    if bypassed.in_place:
+        return (
+            f"the compile() at {place} never takes effect, since the script goes around the "
+            "module's call, as calling its forward() does",
+            "Call the module itself, as in model(x). Or compile the method that you call: "
+            "model.forward = torch.compile(model.forward).",
+        )
+    return (
+        f"the wrapper that torch.compile returns at {place} is never called, and its other "
+        "methods, such as generate(), run the uncompiled module",
+        "Compile the module in place, with model.compile(). Or compile its forward: "
+        "model.forward = torch.compile(model.forward).",
+    )
+
+
 def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
     """What happened and what to do, if the cell ran just as eager does."""
     compilation, spec = profile.compilation, profile.backend
     if compilation is None or spec is None:
         return None
+    bypassed = _bypassed_compile(profile)
+    if bypassed:
+        return _describe_bypass(bypassed)
     if compilation.dynamo and not profile.events(EventKind.GRAPH):
         if spec.name == AS_WRITTEN and not compilation.own_compiles:
             return (

@@ -5,6 +5,7 @@ import re
 import pandas as pd
 
 from compiletui.errors import UsageError, unknown_name
+from compiletui.profiling.analysis.kernels.families import Family, family_of
 from compiletui.profiling.analysis.kernels.totals import by_kernel
 from compiletui.profiling.records.jobs.kernels import LaunchChoice
 from compiletui.profiling.trace.model import NONE, Trace, WorkKind
@@ -45,6 +46,11 @@ def choose_launches(trace: Trace, name: str) -> LaunchChoice:
     counting those of its function. If a step launches `f<1>`, `f<2>`, `f<2>` and `f<1>`, then
     `f<2>` is two launches of `f`, after one.
     """
+    if family_of(WorkKind.KERNEL, name) is Family.COMMUNICATION:
+        raise UsageError(
+            f"{function_of(name)} talks to other ranks, so Nsight Compute would hang in replaying "
+            "it alone; the `ranks` view shows what communication costs"
+        )
     function = function_of(name)
     steps = [rows for rows in _launches_by_step(trace, function) if (rows["name"] == name).any()]
     if not steps:

@@ -91,6 +91,7 @@ def save(target: Target, side: Side) -> None:
         scope=compiled.variant.scope,
         added_options=compiled.variant.added_options,
         own_compiles=dynamo.own_compiles(),
+        bypassed_compiles=target.bypassed_compiles,
         has_loss=target.has_loss,
         variables=target.variables,
     )

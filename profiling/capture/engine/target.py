@@ -17,7 +17,7 @@ from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
-from compiletui.profiling.records.compilation import Variables
+from compiletui.profiling.records.compilation import BypassedCompile, Variables
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import Settings
 
@@ -75,6 +75,10 @@ class Target(ABC):
     def steps_so_far(self) -> int:
         """How far a live job has come."""
         return 0
+
+    @property
+    def bypassed_compiles(self) -> tuple[BypassedCompile, ...]:
+        return ()
 
     # Reporting. It concerns the side whose turn it is.
 

@@ -119,6 +119,12 @@ def own_compiles() -> list[OwnCompile]:
     return list(_Switch.ran)
 
 
+def own_compile_behind(compiled: Any) -> OwnCompile | None:
+    """The compile call that returned this function or wrapper, if it was the user's."""
+    function = compiled.forward if isinstance(compiled, nn.Module) else compiled
+    return getattr(function, "compiletui_own", None)
+
+
 def forget_own_compiles() -> None:
     """Starts `own_compiles` afresh."""
     for versions in _Switch.ran.values():
@@ -274,7 +280,7 @@ def _own_compile(context: Any, compiled: Any, file: str, line: int) -> Function:
         return compiled if position is AS_WRITTEN else plain
 
     switch = _switched(plain, choose)
-    vars(switch).update(vars(compiled) | vars(switch))
+    vars(switch).update(vars(compiled) | vars(switch), compiletui_own=own)
     return switch
 
 

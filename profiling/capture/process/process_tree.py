@@ -95,7 +95,8 @@ def _end_slurm_steps(sruns: Collection[int]) -> None:
     It does so on SIGTERM. On SIGKILL it relies on a helper, which we would have killed with it.
     """
     send(sruns, signal.SIGTERM)
-    send(sruns, signal.SIGCONT)
+    for srun in sruns:
+        send([*descendants(srun), srun], signal.SIGCONT)
     deadline = time.monotonic() + _SRUN_S
     while any(map(is_alive, sruns)) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -259,8 +259,9 @@ def _optimizer(params: Mapping[str, Value], is_compiled: bool, own: list[str]) -
         return []
     arguments = "model.parameters(), fused=True" if fused else "model.parameters()"
     # A second optimizer would silently lose the first one's scheduler and loaded state.
+    kept = "your arguments, except foreach" if fused else "your arguments"
     return [
-        "# This replaces the line that makes your optimizer. Keep your arguments.",
+        f"# This replaces the line that makes your optimizer. Keep {kept}.",
         f"optimizer = torch.optim.{_OPTIMIZERS[name]}({arguments})",
     ]
 

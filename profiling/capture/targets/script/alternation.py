@@ -97,6 +97,7 @@ class Alternation(Sampler):
             has_whole_periods=self._is_fair,
             rare_steps=self._runs.rare_steps(),
             steps_seen=len(self._runs.seen),
+            pace_us=self._runs.pace_us(),
             batch=periods.usual_batch(self._runs.seen),
         )
 

@@ -105,6 +105,11 @@ class StepRuns:
         pieces = (run.steps[start : start + period] for start in starts)
         return [piece for piece in pieces if left_out.isdisjoint(step.number for step in piece)]
 
+    def pace_us(self) -> float | None:
+        """Eager's mean step as the loop ran, timed or not, but for what is listed as rare."""
+        times = [s.us for s in self.seen if not s.compiled and s.number not in self._rare]
+        return statistics.fmean(times) if times else None
+
     def rare_steps(self) -> tuple[RareStep, ...]:
         """Those that are long enough to matter to a job that has them regularly."""
         usual = periods.usual_kind(self.seen)

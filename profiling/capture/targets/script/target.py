@@ -45,7 +45,7 @@ from compiletui.profiling.capture.targets.script.replay import (
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
-from compiletui.profiling.records.compilation import Variables
+from compiletui.profiling.records.compilation import BypassedCompile, Variables
 from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order, TakenTurns
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import Check, Outcome
@@ -79,7 +79,7 @@ class ScriptTarget(Target):
         self._order, self._watcher, self._reporter = order, watcher, reporter
         self.settings = Settings(cold=order.cold, timing_s=order.timing_s)
         self.cache, self.device = Path(order.cache), _device_of(watcher)
-        compiles_itself = ranks.any(bool(switching.own_compiles()))
+        compiles_itself = ranks.any(bool(switching.own_compiles() or self.bypassed_compiles))
         default = AS_WRITTEN if compiles_itself else DEFAULT[0]
         self.eager = Side()
         if order.eager_cell:
@@ -113,6 +113,10 @@ class ScriptTarget(Target):
     @property
     def steps_so_far(self) -> int:
         return self._reporter.steps
+
+    @property
+    def bypassed_compiles(self) -> tuple[BypassedCompile, ...]:
+        return self._watcher.bypasses.found()
 
     def note_failure(self) -> None:
         """Saves how far the side came, so that bisecting can get there again."""

@@ -17,6 +17,7 @@ from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import live, switching
 from compiletui.profiling.capture.hooks.watching import cuda_graphs, replicas, traffic
 from compiletui.profiling.capture.targets.script.steps import step_at
+from compiletui.profiling.capture.targets.script.steps.bypasses import Bypasses
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
 from compiletui.profiling.capture.targets.script.steps.wrappers import OpenCall, Wrappers
 
@@ -77,6 +78,7 @@ class Watcher:
         self.profilers = 0
         """How many profilers have been started and not yet stopped."""
         self.script_has_profiled = False
+        self.bypasses = Bypasses()
         self.has_own_graph = False
         """Whether the script has captured a model's call in a CUDA graph."""
         self._captured: list[Callable[[], None]] | None = None
@@ -165,6 +167,7 @@ class Watcher:
         @functools.wraps(real)
         def compile_and_watch(*args: Any, **kwargs: Any) -> Any:
             compiled = real(*args, **kwargs)
+            self.bypasses.compiled(args[0] if args else kwargs.get("model"), compiled)
             is_own = inspect.isfunction(compiled) and hasattr(compiled, "compiletui_versions")
             if is_own and not (args and live.is_module_call(args[0])):
                 return self._watched(compiled, callee=compiled)
@@ -202,6 +205,7 @@ class Watcher:
         if torch.compiler.is_compiling():
             return
         inside = self._inside
+        self.bypasses.called(module)
         call = self._wrappers.begin(module, inside.modules)
         is_outermost = call.is_in_model and not inside.is_in_module
         inside.modules.append(call)
