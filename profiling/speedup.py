@@ -14,6 +14,8 @@ from compiletui.profiling.records.state import Status
 
 NOISE_FLOOR = 0.02
 """Timings vary by about this much between processes, even when each interval is tight."""
+WIDE = 0.05
+"""An interval that is wider than this on each side gets more samples, and then a warning."""
 PROCESS_SPREAD = 0.03
 """Two processes of one script differ by up to this much, as their memory happens to lie."""
 _SURE = 2.1
@@ -55,6 +57,11 @@ class Speedup:
         """
         near_end = self.low if self.value > 1 else self.high
         return NOISE_FLOOR <= abs(self.value - 1) <= _SURE * abs(self.value - near_end)
+
+    @property
+    def may_hide_a_difference(self) -> bool:
+        """Whether it is noise only because its interval is wide."""
+        return self.verdict is Verdict.NOISE and self.half_width > WIDE
 
     @property
     def is_near_threshold(self) -> bool:

@@ -14,7 +14,6 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
 
-_WIDE = 0.05
 _DRIFT = 1.25
 _OFF_PACE = 2
 CPU_NOISE = 1.25
@@ -49,7 +48,7 @@ def noise_warnings(profile: Profile) -> list[Notice]:
     if profile.timing is None:
         return found
     gain = speedup.of(profile.timing)
-    if (width := gain.half_width) > _WIDE:
+    if (width := gain.half_width) > speedup.WIDE:
         message = f"the speed-up is known only to within {width:.0%}"
         found.append(Notice("wide-interval", message, case="width"))
     is_control = profile.plan is not None and profile.plan.is_control

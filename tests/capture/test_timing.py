@@ -176,6 +176,11 @@ def test_a_verdict_near_its_threshold_earns_more_samples():
     assert statistics.median(rounds) > 150
 
 
+def test_noise_with_a_wide_interval_earns_more_samples():
+    eager, backend = [80.0, 120.0] * 15, [120.0, 80.0] * 15
+    assert [is_enough(eager, backend, spent) for spent in (9, 11)] == [False, True]
+
+
 def test_slow_steps_stop_at_the_budget_only_once_their_interval_is_tight():
     eager, steady, erratic = [120.0] * 8, [100.0, 100.5] * 4, [100.0, 108.0] * 4
     assert [is_enough(eager, steady, spent) for spent in (0.9, 1.1)] == [False, True]

@@ -34,10 +34,12 @@ def is_enough(
     if len(eager_us) < FEWEST_ROUNDS:
         return False
     gain = speedup.paired(eager_us, backend_us, layout)
-    if gain.is_doubtful:
-        # Chance gives a verdict at one moment in twenty, but seldom keeps it up for long.
+    if gain.is_doubtful or gain.may_hide_a_difference:
+        # Chance gives a verdict at one moment in twenty, but seldom keeps it up for long. And
+        # processes spend much of the budget on changing turns.
         is_verdict = gain.verdict is not speedup.Verdict.NOISE
-        return spent > _DOUBTFUL_BUDGETS * (2 if is_verdict else 1)
+        gets_longer = is_verdict or layout is not SideLayout.ONE_PROCESS
+        return spent > _DOUBTFUL_BUDGETS * (2 if gets_longer else 1)
     is_short_of_rounds, is_tight = len(eager_us) < ENOUGH_ROUNDS, gain.half_width <= _TIGHT
     if gain.is_near_threshold:
         return spent > (2 * _SLOW_STEPS_BUDGETS if is_short_of_rounds else _NEAR_THRESHOLD_BUDGETS)

@@ -86,6 +86,8 @@ def _disassembled(cubin: Path, timeout_s: float) -> str:
         return subprocess.check_output(
             [*command, str(cubin)], stderr=subprocess.DEVNULL, timeout=timeout_s
         ).decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        return ""
     except Exception as error:
         print(f"No SASS for {cubin.stem}: {error}")
         return ""

@@ -36,7 +36,7 @@ def take_turns(target: ScriptTarget) -> Steps[None]:
 
 def _turn_s(target: ScriptTarget, runs: StepRuns) -> float:
     """Until a side is known to wait for its loader, a turn outlasts what a pause has stored."""
-    usual_s = target.settings.timing_s / ENOUGH_ROUNDS
+    usual_s = target.settings.timing_s / ENOUGH_ROUNDS / 2
     if runs.shape.held_up or not runs.seen:
         return usual_s
     step_s = statistics.fmean(step.us for step in runs.seen) / 1e6

@@ -166,7 +166,7 @@ class Launch:
         """For a launch that measures no cell of a run. It also returns once it is over."""
         began = time.monotonic()
         while not (self.is_over or is_reached()):
-            self.watch()
+            self.watch(POLL_S / 2)
             interruption = deadlines.stop() or deadlines.overdue(time.monotonic() - began)
             if interruption:
                 self.interrupt(interruption)

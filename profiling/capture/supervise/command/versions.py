@@ -38,7 +38,7 @@ from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
 from compiletui.profiling.records.plan import Settings
 
-_MOST_TURNS = 200
+_MOST_TURNS = 400
 
 
 @dataclass(frozen=True)
