@@ -19,6 +19,7 @@ _OFF_PACE = 2
 CPU_NOISE = 1.25
 """On a CPU, the same call differs by this ratio between two profiles, and at times by far more."""
 _SLOW_PROFILE = 1.5
+_MISSED_SHARE = 0.1
 _PROFILER_US = 10  # More than the profiler itself adds to one kernel or operator.
 _DISTURBANCES = ("gpu-shared", "throttled", "compiled-while-timing", "unpaired")
 
@@ -146,14 +147,26 @@ def profile_warnings(profile: Profile) -> list[Notice]:
             "takes `device` must put its modules and inputs there"
         )
         return [Notice("gpu-unused", message)]
+    found = _part_profile(profile)
     # Kernel time cannot exceed wall time, unless the two were taken in different conditions.
     if busy <= _SLOW_PROFILE * wall + _PROFILER_US * profile.totals.kernels:
-        return []
+        return found
     message = (
         f"under the profiler its {clock} was {busy / wall:.1f}x its wall time without it, "
         "so kernel times are too high; something else may have been running"
     )
-    return [Notice("slow-profile", message, case=clock)]
+    return [*found, Notice("slow-profile", message, case=clock)]
+
+
+def _part_profile(profile: Profile) -> list[Notice]:
+    timing = profile.timing
+    if timing is None or timing.period == 1 or timing.further_calls_share < _MISSED_SHARE:
+        return []
+    message = (
+        f"{timing.further_calls_share:.0%} of the step time goes to further model calls that come "
+        f"every {timing.period} steps; the profile is of a few steps, and does not show that share"
+    )
+    return [Notice("part-profile", message)]
 
 
 def wall_us(profile: Profile) -> float | None:

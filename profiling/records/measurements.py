@@ -225,6 +225,8 @@ class Timing:
     pace_us: float | None = None
     """The mean of all eager steps among those, in a block or not, but for the rare ones."""
     batch: StepBatch | None = None
+    further_calls_share: float = 0.0
+    """The share of the time that goes to model calls which only some steps make, as in acting."""
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,26 @@ def test_each_cause_of_a_recompile_is_a_finding_with_its_own_cure():
     assert dtype.startswith("Each dtype")
 
 
+def test_a_recompile_that_cannot_be_avoided_has_no_time_at_stake():
+    guards = ("tensor 'x' size mismatch at index 0", "GLOBAL_STATE changed: grad_mode")
+    compiled = (GRAPH, *(CompileEvent(EventKind.RECOMPILE, guard) for guard in guards))
+    events = [operator("TorchDynamo Cache Lookup", 1, 50), operator("aten::mm", 100, 900)]
+    found = findings(on_cpu("aot_eager", events, compiled=compiled), "aot_eager")
+    assert found["at_stake_us"].isna().tolist() == [False, True]
+    assert found["message"].iloc[1].endswith("grad_mode")
+
+
+@pytest.mark.parametrize(("share", "is_said"), [(0.6, True), (0.02, False)])
+def test_a_profile_says_that_it_misses_the_further_calls_of_a_period(share, is_said):
+    run = on_cpu("aot_eager", [operator("aten::mm", 1, 300)])
+    cell = cell_of(run, "aot_eager")
+    file = cell.folder.timing
+    file.write(replace(file.read(), period=16, further_calls_share=share))
+    warnings = {each.code: each.message for each in RunSource(run).cell_view("why", cell).warnings}
+    assert ("part-profile" in warnings) == is_said
+    assert not is_said or warnings["part-profile"].startswith("60% of the step time")
+
+
 def test_a_recompile_is_explained_by_the_version_that_came_nearest():
     log = Recorder().compile_log
     before = len([event for event in log.events() if event.kind is EventKind.RECOMPILE])

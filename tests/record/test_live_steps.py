@@ -1,6 +1,7 @@
 """What is noted of a live script's steps, with the script played by the test."""
 
 import contextlib
+import gc
 
 import torch
 from torch.utils.data import DataLoader
@@ -65,3 +66,13 @@ def test_a_step_counts_what_it_fed_its_first_model():
 
     step = one_step(steps, script)
     assert (step.fed, step.size, step.call_count) == (20 * 12, 20 * 21, 40)
+
+
+def test_the_garbage_collector_runs_between_runs_whenever_the_steps_have_doubled(monkeypatch):
+    steps, collected_after = live_steps(), []
+    monkeypatch.setattr(gc, "collect", lambda: collected_after.append(count))
+    for count in range(1, 2501):
+        one_step(steps, lambda: None)
+        if count % 100 == 0:
+            steps.switch(compiled=False)
+    assert collected_after == [1000, 2000]

@@ -97,6 +97,7 @@ def test_a_busy_host_does_not_hide_a_period_that_the_calls_show(timed, seed):
 
     timing = timed(Loop(acting_or_learning))
     assert (timing.period, timing.has_whole_periods) == (16, True)
+    assert timing.further_calls_share == pytest.approx(290 / 450, abs=0.1)
 
 
 def test_steps_that_were_not_seen_do_not_hide_a_period():

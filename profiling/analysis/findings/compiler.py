@@ -54,6 +54,8 @@ _GUARD_PATTERNS = {
     GuardKind.NUMBER: r" == -?\d[\d.e+-]*$",
 }
 """The first pattern that matches Dynamo's description of the guard applies."""
+_NEEDED_VERSIONS = (GuardKind.WEIGHT_SHAPE, GuardKind.MODE, GuardKind.MODULE)
+"""The advice for these changes nothing, so no time is at stake."""
 RECOMPILE_ADVICE = {
     GuardKind.WEIGHT_SHAPE: (
         "Modules with weights of different shapes each need a graph, even with dynamic=True."
@@ -122,7 +124,7 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
 
 def _recompile_finding(evidence: Evidence, kind: GuardKind, events: list[CompileEvent]) -> Finding:
     trace, stake = evidence.trace, None
-    if trace:
+    if trace and kind not in _NEEDED_VERSIONS:
         stake = host.host_us(trace)[Task.GUARDS] * host.unprofiled_scale(trace, evidence.wall_us)
     worst = next((event for event in events if event.gave_up), events[0])
     times = sum(not event.gave_up for event in events)
@@ -130,8 +132,8 @@ def _recompile_finding(evidence: Evidence, kind: GuardKind, events: list[Compile
     message = f"Dynamo {worst.reason}"
     if times:
         message = (
-            f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s, "
-            f"and each step tries the versions' guards in turn. The cause: {worst.reason}"
+            f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s. "
+            f"The cause: {worst.reason}"
         )
     advice, candidate, spec = RECOMPILE_ADVICE[kind], None, evidence.profile.backend
     if kind is GuardKind.SIZE:

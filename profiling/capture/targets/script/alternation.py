@@ -99,6 +99,7 @@ class Alternation(Sampler):
             steps_seen=len(self._runs.seen),
             pace_us=self._runs.pace_us(),
             batch=periods.usual_batch(self._runs.seen),
+            further_calls_share=self._runs.further_calls_share,
         )
 
     def are_typical(self, steps: Sequence[RanStep]) -> bool:

@@ -1,8 +1,8 @@
 """The steps of a live script, one at a time: which side each runs on, and how long it takes."""
 
 import contextlib
+import gc
 import inspect
-import itertools
 import threading
 import time
 import traceback
@@ -25,6 +25,7 @@ from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.records.measurements import LoaderSettings
 
 _CALLS_LOOKED_AT = 8
+_STEPS_BEFORE_COLLECTING = 1000
 
 
 @dataclass
@@ -72,7 +73,7 @@ class LiveSteps:
         """Whether the script has started a profiler since this was last cleared."""
         self.our_profile: ProfiledSteps | None = None
         self._compiles, self._profilers = compiles, profilers
-        self._numbers = itertools.count()
+        self._count, self._collect_at = 0, _STEPS_BEFORE_COLLECTING
         self._thread = threading.get_ident()
         self._running: RanStep | None = None
         self._loader_state: live.LoaderState | None = None
@@ -114,6 +115,7 @@ class LiveSteps:
     def switch(self, compiled: bool) -> None:
         """Waits for the device to finish the steps so far, and sets the next ones' side."""
         self.synchronize()
+        self._collect_if_due()
         self.compiled = compiled
         (self.backend if compiled else EAGER).activate()
 
@@ -128,7 +130,8 @@ class LiveSteps:
         if self.marks_steps and self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
         switching.listen(self.unwatched_calls if self.runs_backend else None)
-        step = self._running = RanStep(next(self._numbers), self.compiled, self._now())
+        step = self._running = RanStep(self._count, self.compiled, self._now())
+        self._count += 1
         yield
         step.ended, self._running = self._now(), None
         switching.listen(None)
@@ -187,6 +190,12 @@ class LiveSteps:
         self.script_profiles = True
         if self.our_profile:
             self.our_profile.stop()
+
+    def _collect_if_due(self) -> None:
+        """Our records of thousands of steps would bring on a full collection in a timed step."""
+        if self._count >= self._collect_at and gc.isenabled():
+            gc.collect()
+            self._collect_at = 2 * self._count
 
     def _follow_loader(self, batches: int) -> None:
         """Compares the ends of two steps, since an evaluation's loader may be read between them."""

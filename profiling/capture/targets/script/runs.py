@@ -62,6 +62,7 @@ class StepRuns:
         self.step_count = 0
         self.seen: list[StepTime] = []
         """Every step that was not spoiled, timed or not."""
+        self.further_calls_share = 0.0
         self._loop_period = 1
         self._rare: dict[int, float] = {}
         # The seed is fixed, so that all ranks draw alike.
@@ -164,6 +165,7 @@ class StepRuns:
         ranks, loader = self._steps.ranks, self._steps.loader
         delays = periods.delays_us(self.seen)
         self._rare = periods.rare_steps(self.seen, delays)
+        self.further_calls_share = periods.further_calls_share(self.seen, delays)
         # It only ever grows, so that the samples of one shape have time to add up.
         self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
         recurring = [step for step in self.seen if step.number not in self._rare]

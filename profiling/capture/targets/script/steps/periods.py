@@ -44,6 +44,14 @@ def rare_steps(steps: Sequence[StepTime], delays: Sequence[float]) -> dict[int, 
     return {steps[index].number: delays[index] for index in samples.too_rare(delays)}
 
 
+def further_calls_share(steps: Sequence[StepTime], delays: Sequence[float]) -> float:
+    """The share of the time by which unusual steps that recur take longer than the usual one."""
+    usual, rare = usual_kind(steps), samples.too_rare(delays)
+    recurring = [n for n in range(len(steps)) if n not in rare]
+    further_us = sum(delays[n] for n in recurring if is_unusual(steps[n], usual))
+    return max(further_us, 0.0) / (sum(steps[n].us for n in recurring) or 1.0)
+
+
 def period_of(steps: Sequence[StepTime], delays: Sequence[float]) -> int:
     """After how many steps the longest delay that recurs comes again. 1 if there is none."""
     rare, typical_us = samples.too_rare(delays), samples.longest_recurring(delays)
