@@ -8,6 +8,7 @@ import threading
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torch.nn.utils import prune
@@ -69,7 +70,9 @@ class Caching(nn.Linear):
     def forward(self, x):
         if Caching.error is not None:
             self.cache.copy_(super().forward(x) * (1 + Caching.error))
-        return x + 1
+        if Caching.error and not torch._inductor.config.fallback_random:
+            torch.rand(1)  # As with Inductor, the sampled token is another one.
+        return x + 1, torch.randint(10**6, (1,))
 
 
 @pytest.mark.parametrize(("error", "outcome"), [(2e-7, Outcome.PASSED), (None, Outcome.FAILED)])

@@ -84,7 +84,8 @@ class _Checker:
         self, eager: Step, backend: Step, settings: CheckSettings, contents: StorageSnapshot | None
     ) -> None:
         self._subject, self._settings = eager.subject, settings
-        self._observer = Observer(eager, backend, State(eager.subject, contents), settings.any_rank)
+        state = State(eager.subject, contents)
+        self._observer = Observer(eager, backend, state, settings.any_rank, settings.has_run_before)
         self._sensitivity = SensitivityTest(
             eager.subject, settings.may_widen, settings.lower_precision
         )
@@ -161,8 +162,6 @@ class _Checker:
         expected = observer.run(observer.eager)
         got = observer.run(observer.backend)
         self._mutated.update(expected.changed.values())
-        if self._settings.has_run_before:
-            _add_unchanged_state(observer, expected, got)
         self._warn_of_non_finite(expected)
         verdicts = self._judge(observer, expected, got)
         return replace(verdicts, rows=self._with_strides(verdicts.rows, expected, got))
@@ -202,18 +201,6 @@ class _Checker:
 
     def _warn(self, code: str, message: str) -> None:
         self._warnings.setdefault(code, Notice(code, message))
-
-
-def _add_unchanged_state(observer: Observer, expected: Observation, got: Observation) -> None:
-    """One side may write the very bits that are there, and the other a rounding of them.
-
-    So a tensor that only one has changed is compared with the other's unchanged one.
-    """
-    for own, other in ((expected, got), (got, expected)):
-        for key, name in other.changed.items():
-            if key not in own.values and not observer.updated:
-                own.values[key] = sketch.of(observer.state.tensors[name])
-                own.changed[key] = name
 
 
 def _needs_logits(verdicts: Verdicts, expected: Observation) -> bool:

@@ -68,6 +68,8 @@ class Judge:
         """
         self._any_dtype = any_dtype
         self.expected, self.got, self._lowest = expected, got, lowest
+        expected.add_unchanged(got)
+        got.add_unchanged(expected)
         keys = expected.values | got.values
         self._gaps = {key: _gap(key, expected.values, got.values, any_dtype) for key in keys}
         self._spreads = dict.fromkeys(keys, Gap())

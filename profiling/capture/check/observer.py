@@ -30,6 +30,18 @@ class Observation:
     """The earlier tensors that the step changed or replaced, with their names in the `State`."""
     generators: list[object] = field(default_factory=list)
     """The random generators' state at the start, after forward and after backward."""
+    already_written: State | None = None
+    """The state that it ran from, if that already held what the step writes."""
+
+    def add_unchanged(self, other: "Observation") -> None:
+        """One side may write the very bits that are there, and the other a rounding of them.
+
+        So a tensor that only the other has changed is to be compared with its unchanged self.
+        """
+        for key, name in other.changed.items():
+            if self.already_written and key not in self.values:
+                self.values[key] = sketch.of(self.already_written.tensors[name])
+                self.changed[key] = name
 
     @property
     def drew(self) -> bool:
@@ -49,6 +61,8 @@ class Observer:
     state: State
     any_rank: Callable[[bool], bool]
     """Whether something holds on any rank. Every choice of what to run next goes through it."""
+    has_run_before: bool = False
+    """As in `CheckSettings`."""
     index: int = 0
     updated: bool = False
     """Whether every parameter is first changed, as training would change it."""
@@ -73,6 +87,8 @@ class Observer:
         # No rank may begin this run's collectives if another has failed since the last run's.
         self.any_rank(False)
         seen = Observation()
+        if self.has_run_before and not self.updated:
+            seen.already_written = self.state
         try:
             # Autocast keeps low-precision copies of weights, which may be about to change.
             torch.clear_autocast_cache()
