@@ -1,10 +1,13 @@
 """Output is saved once, under the cap, with both of its ends and none of its secrets."""
 
+import itertools
 import subprocess
 import sys
+import time
 
 import pytest
 
+from compiletui.profiling.masking import text
 from compiletui.profiling.output import saved
 from compiletui.profiling.output.copier import OutputCopier
 from compiletui.profiling.output.saved import CAP_BYTES, KEPT_BYTES, OutputFollower, OutputSpan
@@ -48,6 +51,16 @@ def test_longer_output_keeps_both_ends_and_counts_the_rest(tmp_path, pause_s):
     numbers = [int(line[:9]) for line in live.splitlines() if not line.startswith("[compiletui")]
     assert numbers == sorted(set(numbers))
     assert (numbers[0], numbers[-1]) == (0, 9999)
+
+
+def test_output_that_is_costly_to_save_is_saved_less_often(tmp_path, monkeypatch):
+    # By this clock each save takes a second of the CPU.
+    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)
+    saves = []
+    monkeypatch.setattr(text, "masked_bytes", lambda data: saves.append(data) or data)
+    code = "for _ in range(8): os.write(1, b'line\\n'); time.sleep(0.1)"
+    assert copy(code, tmp_path / "log", lambda: time.sleep(0.05)) == b"line\n" * 8
+    assert len(saves) <= 2
 
 
 def test_each_launch_keeps_its_own_ends(tmp_path):
