@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import time
 
 import torch
 from torch.utils.data import DataLoader
@@ -76,3 +77,19 @@ def test_the_garbage_collector_runs_between_runs_whenever_the_steps_have_doubled
         if count % 100 == 0:
             steps.switch(compiled=False)
     assert collected_after == [1000, 2000]
+
+
+def test_looking_at_a_call_is_no_part_of_the_step(monkeypatch):
+    steps, now_ns = live_steps(), 0
+
+    def spend(micros):
+        nonlocal now_ns
+        now_ns += 1000 * micros
+
+    def script():
+        steps.note_call(torch.nn.Identity(), (torch.ones(1),), {})
+        spend(300)
+
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: now_ns)
+    monkeypatch.setattr(steps.keeper, "call_begins", lambda *_: spend(50))
+    assert one_step(steps, script).us == 300

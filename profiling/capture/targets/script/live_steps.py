@@ -149,10 +149,18 @@ class LiveSteps:
         return steps
 
     def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """A step may make hundreds of tiny calls, so only the first few of a kind are looked at."""
-        step = self._running
+        """On the host's clock, the time that this takes is no part of the step."""
+        began_ns, step = time.perf_counter_ns(), self._running
         if step is None or threading.get_ident() != self._thread:
             return
+        self._count_call(step, callee, args, kwargs)
+        if isinstance(step.began, int):
+            step.began += time.perf_counter_ns() - began_ns
+
+    def _count_call(
+        self, step: RanStep, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        """A step may make hundreds of tiny calls, so only the first few of a kind are looked at."""
         kind = id(callee), torch.is_grad_enabled(), getattr(callee, "training", False) is True
         step.call_count += 1
         calls = self._kinds.get(kind)
