@@ -26,6 +26,7 @@ def test_the_step_of_a_gan_ends_with_its_rarer_optimizer():
         assert not finder.is_settled
     ends = [finder.optimizer_stepped(each) for each in (generator, *[critic] * 5, generator)]
     assert ends == [True, *[False] * 5, True]
+    assert finder.describe(6).startswith("one round of 6 updates up to")
     assert finder.is_settled
 
 

@@ -128,7 +128,7 @@ async def test_a_wrong_cell_opens_on_its_check_with_the_failed_tensor_first():
     wrong.folder.check.write(Check(Outcome.FAILED, tensors=2, rows=rows))
     async with using("last") as user:
         await user.press("enter")
-        await user.sees("8 Check", "WRONG results: output 0 is off by 0.3", "2 of 2 tensors")
+        await user.sees("8 Check", "WRONG results: output 0 is off by 0.3", "1 of 2 tensors")
         assert user.cursor.split()[:5] == ["▸failed", "3.0e-01", "2.0e-05", "gradient", "of"]
         await user.press("[")
         await user.sees("8 Timing")

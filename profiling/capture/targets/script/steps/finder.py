@@ -45,7 +45,7 @@ class StepFinder:
         self.stepped: list[torch.optim.Optimizer] = []
         self._created: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._calls: Counter[Callee] = Counter()
-        self._since_trigger = 0
+        self._since_trigger = self._updates_in_step = 0
         self._parts: Counter[torch.optim.Optimizer] | None = None
         """How often each has stepped since there were new gradients, if there ever were."""
         self._updates_in_parts: set[torch.optim.Optimizer] = set()
@@ -106,6 +106,7 @@ class StepFinder:
     def fires(self, event: object) -> bool:
         if event is not self.trigger:
             return False
+        self._updates_in_step = self._since_trigger
         self.steps, self._since_trigger = self.steps + 1, 0
         return True
 
@@ -118,8 +119,11 @@ class StepFinder:
         passes = "backward pass" if backward_passes == 1 else "backward passes"
         optimizers = counted(len(self.stepped), "optimizer")
         last = "its last " if self.trigger in self._updates_in_parts else ""
+        extent = "one iteration"
+        if self._updates_in_step > len(self.stepped):
+            extent = f"one round of {self._updates_in_step} updates"
         return (
-            f"one iteration up to {last}{type(self.trigger).__name__}.step(), "
+            f"{extent} up to {last}{type(self.trigger).__name__}.step(), "
             f"data loading included, with {backward_passes} {passes}"
         ) + (f" and {optimizers} ({names})" if len(self.stepped) > 1 else "")
 
