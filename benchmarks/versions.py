@@ -42,9 +42,10 @@ class Batches(torch.utils.data.Dataset):
     def __getitem__(self, index):
         if workers:
             # Reading goes on while a worker is stopped, and decoding does not.
-            time.sleep(0.05 * (1 + SLOWER))
+            time.sleep(0.07 * (1 + SLOWER))
             spin(0.01 * (1 + SLOWER))
-        return torch.randn(128, 256)
+        # Beside workers the step is short, so that they set the pace under load too.
+        return torch.randn(2 if workers else 128, 256)
 workers = int(sys.argv[1])
 torch.set_num_threads(1)
 model = nn.Sequential(*(nn.Sequential(nn.Linear(256, 256), nn.GELU()) for _ in range(8)))
