@@ -16,6 +16,7 @@ from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.request import GivenFile
 from compiletui.workloads.parameters import Value
 
 LAUNCH_VARIABLE = "PYTHON_COMPILETUI_LAUNCH"
@@ -36,6 +37,14 @@ class Invocation:
     """The scratch layer to run it on. None lets its writes through."""
     joins: bool = False
     """Whether this is a further node of a job whose run another supervisor created."""
+
+
+@dataclass(frozen=True)
+class JobVersion:
+    """A command, and the files that it sees in place of the user's. It too is never saved."""
+
+    invocation: Invocation
+    files: tuple[GivenFile, ...] = ()
 
 
 @dataclass(frozen=True)

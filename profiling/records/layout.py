@@ -19,8 +19,10 @@ from compiletui.profiling.records.migrations.tensor_roles import with_tensor_rol
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
 from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.records.versions.training import TrainingCheck
 
 T = TypeVar("T")
+UNCOMPILED = "uncompiled"
 
 
 class RecordFile(Generic[T]):
@@ -65,6 +67,10 @@ class CellFolder:
         self.output_span = RecordFile(path / "output.json", OutputSpan)
         """A recorded cell has this in place of a log: its part of the run's output."""
 
+    def uncompiled(self) -> "CellFolder":
+        """The profile of a compared version with its own compile calls turned off."""
+        return CellFolder(self.path / UNCOMPILED)
+
     def rank(self, number: int) -> "CellFolder":
         """The measurements of one rank of a recorded job. Rank 0's are the cell's own."""
         if not number:
@@ -92,6 +98,7 @@ class RunFolder:
         self.command_pad = path / ".command-pad"
         """Random bytes, without which the command that is kept outside the run cannot be read."""
         self.launches = path / ".launches"
+        self.training = RecordFile(path / "training.json", TrainingCheck)
         self.tuning = RecordFile(path / "tuning.json", Tuning)
         self.tuning_log = path / "tuner.txt"
         self.tuning_lock = path / ".tuning-lock"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from compiletui.profiling.records.scratch import Discarded
+from compiletui.profiling.records.versions.request import ComparedVersions
 from compiletui.workloads.parameters import Value, spell, with_defaults
 
 FORMAT = 1
@@ -154,3 +155,5 @@ class Plan:
     """Further baselines besides eager. Each gets its own rows in the matrix view."""
     script: RecordedScript | None = None
     """Set if the run is of a command, and not of workloads."""
+    versions: ComparedVersions | None = None
+    """Set if its two cells are two versions of that command's job."""
