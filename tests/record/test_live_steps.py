@@ -8,11 +8,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 
 
 def live_steps():
-    return LiveSteps(torch.device("cpu"), RankGroup(alone=True), lambda: 0, lambda: 0)
+    cpu = torch.device("cpu")
+    return LiveSteps(cpu, RankGroup(alone=True), CallKeeper(cpu, list), lambda: 0, lambda: 0)
 
 
 def one_step(steps, script):

@@ -12,6 +12,7 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
 from compiletui.profiling.capture.targets.script import alternation
+from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.steps import periods
 from compiletui.profiling.records.measurements import LoaderSettings
@@ -21,7 +22,8 @@ class Loop(LiveSteps):
     """`work` gives a step's milliseconds from its number and its side, and may add a size."""
 
     def __init__(self, work, workers=0, batch_ms=0, length=None, epoch=None):
-        super().__init__(torch.device("cpu"), RankGroup(alone=True), lambda: 0, lambda: 0)
+        cpu = torch.device("cpu")
+        super().__init__(cpu, RankGroup(alone=True), CallKeeper(cpu, list), lambda: 0, lambda: 0)
         self.work, self.length, self.epoch, self.number, self.ms = work, length, epoch, 0, 0.0
         self.workers, self.batch_ms = workers, batch_ms
         if workers:

@@ -54,7 +54,7 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         count,
         tuple(times),
         runs.shape.period,
-        runs.rare_steps(),
+        runs.rare_steps,
         len(runs.seen),
         target.steps.loader,
         peak_bytes,

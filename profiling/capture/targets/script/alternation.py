@@ -38,7 +38,7 @@ class Alternation(Sampler):
         self._runs = StepRuns(steps)
         self._pairs: _Pairs = []
         self._steps_per_sample = 1
-        self._is_fair = True
+        self._has_whole_periods = True
         """Whether the pairs come from runs of the shape that the loop has turned out to need."""
         self._peaks: dict[bool, int] = {}
 
@@ -69,8 +69,8 @@ class Alternation(Sampler):
             if not self._can_spare(self._runs.shape.period + 2, reserve):
                 return True
             spent = (time.monotonic() - began) / budget_s
-            has_rare_steps = bool(self._runs.rare_steps())
-            if not self._is_fair or samples.is_still_watching(spent, has_rare_steps):
+            is_watching = samples.is_still_watching(spent, bool(self._runs.rare_steps))
+            if is_watching or not self._has_whole_periods:
                 return False
             return samples.is_enough(*self._times(), spent)
 
@@ -94,8 +94,8 @@ class Alternation(Sampler):
             inputs=self._by_shapes(),
             is_mean=True,
             period=self._runs.shape.period,
-            has_whole_periods=self._is_fair,
-            rare_steps=self._runs.rare_steps(),
+            has_whole_periods=self._has_whole_periods,
+            rare_steps=self._runs.rare_steps,
             steps_seen=len(self._runs.seen),
             pace_us=self._runs.pace_us(),
             batch=periods.usual_batch(self._runs.seen),
@@ -134,8 +134,8 @@ class Alternation(Sampler):
         """Until there are enough fair runs, all runs stand in for them, step by step."""
         runs, shape = self._runs.runs, self._runs.shape
         self._pair_runs([run for run in runs if run.shape == shape], shape.period)
-        self._is_fair = len(self._pairs) >= FEWEST_ROUNDS
-        if not self._is_fair:
+        self._has_whole_periods = len(self._pairs) >= FEWEST_ROUNDS
+        if not self._has_whole_periods:
             self._pair_runs(runs, 1)
 
     def _pair_runs(self, runs: Sequence[StepRun], period: int) -> None:
@@ -165,6 +165,8 @@ class Alternation(Sampler):
 
     def _by_shapes(self) -> tuple[InputTiming, ...]:
         """If the inputs come in several shapes, the timing of each that has enough pairs."""
+        if len(self._runs.shapes_seen) < 2:
+            return ()
         steps = [
             step for run in self._runs.runs for (step,) in self._runs.whole_periods(run, period=1)
         ]
@@ -201,7 +203,7 @@ class Alternation(Sampler):
         # The script may end at any step. Risk what follows only for an answer that is in doubt.
         gain = self._speedup()
         is_in_doubt = gain.is_doubtful or gain.is_near_threshold
-        return is_in_doubt or not self._is_fair or bool(self._runs.rare_steps())
+        return is_in_doubt or not self._has_whole_periods or bool(self._runs.rare_steps)
 
     def _reset_peak(self) -> None:
         if self._steps.device.type == "cuda":

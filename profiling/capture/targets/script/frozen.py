@@ -1,12 +1,17 @@
 """Noticing that a script has changed weights of which its backend keeps a copy."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 from torch import nn
 
+from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.hooks.tensors import parameter_table, version
 from compiletui.profiling.capture.model import storages
+from compiletui.profiling.capture.scopes.variant import EAGER
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.steps.finder import name_of
+from compiletui.profiling.records.measurements import Check, Outcome
 
 
 class FrozenWeights:
@@ -30,6 +35,41 @@ class FrozenWeights:
                 if stamp != before.get(name):
                     return f"{path}.{name}"
         return None
+
+
+class FrozenWatch:
+    """Looks at a side's frozen weights before each step, and stops the side if one has changed."""
+
+    def __init__(self, steps: LiveSteps, steps_so_far: Callable[[], int]) -> None:
+        self._steps, self._steps_so_far = steps, steps_so_far
+        self._models: list[nn.Module] = []
+
+    def clear(self) -> None:
+        """For the next side's turn."""
+        self._models = []
+
+    def add(self, side: Side, models: list[nn.Module]) -> None:
+        """The check has found that the side keeps a copy of these models' weights."""
+        if not side.folder:
+            return
+        self._models = list(dict.fromkeys([*self._models, *models]))
+        weights = FrozenWeights(self._models)
+        self._steps.before_step = functools.partial(self._stop_if_changed, side, weights)
+
+    def _stop_if_changed(self, side: Side, weights: FrozenWeights) -> None:
+        """The script must not run on with the old weights, not even for one step.
+
+        Eager stands in from then on, to keep the ranks together, and nothing more is saved.
+        """
+        name = weights.changed()
+        if name is None:
+            return
+        steps = self._steps
+        steps.backend, steps.before_step = EAGER, None
+        steps.switch(steps.compiled)
+        reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
+        side.save_check(Check(Outcome.FAILED, reason, frozen=True, last_step=self._steps_so_far()))
+        side.folder = None
 
 
 def _stamps(module: nn.Module) -> dict[str, tuple[int, int]]:

@@ -15,8 +15,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from compiletui.profiling.capture import failures
+from compiletui.profiling.capture.hooks import inductor, switching
 from compiletui.profiling.capture.model import storages, traversal
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, name_of
+from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.workloads.loader import Call
 
 _MOST_CALLS = 16
@@ -70,6 +72,28 @@ class CallKeeper:
         self._shapes_seen: set[Hashable] = set()
         self._running: tuple[Callee, tuple[Any, ...], dict[str, Any], CallModes] | None = None
         self._has_compiled = False
+
+    def listen(self, watcher: Watcher, is_stepping: Callable[[], bool]) -> switching.CallListener:
+        """Begins to hear of graphs. The result hears of calls outside any watched model."""
+        inductor.before_each_compile(self.graph_compiles)
+        is_inside = False
+
+        def begins(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+            nonlocal is_inside
+            is_optimizer = any(callee is vars(each).get("step") for each in watcher.finder.stepped)
+            if is_inside or is_optimizer or watcher.is_in_model or not is_stepping():
+                return False
+            self.call_begins(callee, args, kwargs)
+            is_inside = True
+            return True
+
+        def ends() -> None:
+            nonlocal is_inside
+            is_inside = False
+            self.call_ended()
+
+        hidden: Any = torch.compiler.disable
+        return switching.CallListener(watcher.nesting, hidden(begins), hidden(ends))
 
     def call_begins(
         self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -50,11 +50,12 @@ class LiveSteps:
         self,
         device: torch.device,
         ranks: RankGroup,
+        keeper: CallKeeper,
         compiles: Callable[[], int],
         profilers: Callable[[], int],
     ) -> None:
         """`compiles` counts compiles so far, and `profilers` the profilers that are running."""
-        self.device, self.ranks = device, ranks
+        self.device, self.ranks, self.keeper = device, ranks, keeper
         self.backend: Variant = EAGER
         self.compiled = False
         """Which side the next step runs on."""
@@ -62,7 +63,6 @@ class LiveSteps:
         """Whether the backend uses CUDA graphs."""
         self.marks_steps = False
         """Whether to tell CUDA graphs where each compiled step begins."""
-        self.keeper = CallKeeper(device, list)
         self.unwatched_calls: switching.CallListener | None = None
         """For compiled code that runs outside any watched model, such as a loss."""
         self.before_step: Callable[[], None] | None = None
@@ -103,7 +103,7 @@ class LiveSteps:
     @property
     def is_stepping(self) -> bool:
         """Whether this thread is in the middle of one of the script's steps."""
-        return self._running is not None and threading.get_ident() == self._thread
+        return self._step_of_this_thread() is not None
 
     def steps_left(self) -> int | None:
         """How many steps the script's loader has batches for. None if there may be more."""
@@ -150,8 +150,8 @@ class LiveSteps:
 
     def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """On the host's clock, the time that this takes is no part of the step."""
-        began_ns, step = time.perf_counter_ns(), self._running
-        if step is None or threading.get_ident() != self._thread:
+        began_ns, step = time.perf_counter_ns(), self._step_of_this_thread()
+        if step is None:
             return
         self._count_call(step, callee, args, kwargs)
         if isinstance(step.began, int):
@@ -182,8 +182,8 @@ class LiveSteps:
     @contextlib.contextmanager
     def loading(self, iterator: Any) -> Iterator[None]:
         """Times the wait for one batch, unless another thread is prefetching it."""
-        step = self._running
-        if step is None or threading.get_ident() != self._thread:
+        step = self._step_of_this_thread()
+        if step is None:
             yield
             return
         began = self._now()
@@ -198,6 +198,9 @@ class LiveSteps:
         self.script_profiles = True
         if self.our_profile:
             self.our_profile.stop()
+
+    def _step_of_this_thread(self) -> RanStep | None:
+        return self._running if threading.get_ident() == self._thread else None
 
     def _collect_if_due(self) -> None:
         """Our records of thousands of steps would bring on a full collection in a timed step."""

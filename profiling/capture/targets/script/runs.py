@@ -62,6 +62,8 @@ class StepRuns:
         self.step_count = 0
         self.seen: list[StepTime] = []
         """Every step that was not spoiled, timed or not."""
+        self.shapes_seen: set[str] = set()
+        self.rare_steps: tuple[RareStep, ...] = ()
         self.further_calls_share = 0.0
         self._loop_period = 1
         self._rare: dict[int, float] = {}
@@ -86,6 +88,7 @@ class StepRuns:
         spoiled = self._note([*untimed, *timed])
         run = StepRun(compiled, self.shape, [step.time() for step in timed], spoiled)
         self.runs.append(run)
+        self.shapes_seen.update(step.shapes for step in run.steps)
         self._learn()
         return run
 
@@ -110,18 +113,6 @@ class StepRuns:
         """Eager's mean step as the loop ran, timed or not, but for what is listed as rare."""
         times = [s.us for s in self.seen if not s.compiled and s.number not in self._rare]
         return statistics.fmean(times) if times else None
-
-    def rare_steps(self) -> tuple[RareStep, ...]:
-        """Those that are long enough to matter to a job that has them regularly."""
-        usual = periods.usual_kind(self.seen)
-        least_us = speedup.NOISE_FLOOR * sum(step.us for step in self.seen)
-        found = []
-        for step in self.seen:
-            delay_us = self._rare.get(step.number, 0.0)
-            is_unusual = periods.is_unusual(step, usual)
-            if delay_us > least_us and (is_unusual or delay_us > periods.NOTABLE_US):
-                found.append(RareStep(round(delay_us), is_unusual, step.wait_us > delay_us / 2))
-        return tuple(found)
 
     def _length(self, compiled: bool, seconds: float) -> int:
         times = [step.us for step in self.seen if step.compiled == compiled]
@@ -165,6 +156,7 @@ class StepRuns:
         ranks, loader = self._steps.ranks, self._steps.loader
         delays = periods.delays_us(self.seen)
         self._rare = periods.rare_steps(self.seen, delays)
+        self.rare_steps = self._notable_rare_steps()
         self.further_calls_share = periods.further_calls_share(self.seen, delays)
         # It only ever grows, so that the samples of one shape have time to add up.
         self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
@@ -175,6 +167,18 @@ class StepRuns:
             if ranks.any(bool(loader and loader.workers) and _is_held_up(own)):
                 held_up.add(side)
         self._set_shape(held_up)
+
+    def _notable_rare_steps(self) -> tuple[RareStep, ...]:
+        """Those that are long enough to matter to a job that has them regularly."""
+        usual = periods.usual_kind(self.seen)
+        least_us = speedup.NOISE_FLOOR * sum(step.us for step in self.seen)
+        found = []
+        for step in self.seen:
+            delay_us = self._rare.get(step.number, 0.0)
+            is_unusual = periods.is_unusual(step, usual)
+            if delay_us > least_us and (is_unusual or delay_us > periods.NOTABLE_US):
+                found.append(RareStep(round(delay_us), is_unusual, step.wait_us > delay_us / 2))
+        return tuple(found)
 
     def _find_period(self, delays: Sequence[float]) -> int:
         """Workers' bursts are not looked for: they drift, and their period is known."""

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -34,7 +33,7 @@ from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.survey import Survey
 from compiletui.profiling.capture.scopes.variables import variables_of
 from compiletui.profiling.capture.targets.script.alternation import Alternation
-from compiletui.profiling.capture.targets.script.frozen import FrozenWeights
+from compiletui.profiling.capture.targets.script.frozen import FrozenWatch
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.optimizer_call import OptimizerCall
@@ -43,7 +42,6 @@ from compiletui.profiling.capture.targets.script.replay import (
     marks_steps,
 )
 from compiletui.profiling.capture.targets.script.reporter import Reporter
-from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.compilation import BypassedCompile, Variables
 from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order, TakenTurns
@@ -93,13 +91,13 @@ class ScriptTarget(Target):
         self._report_step(compiles_itself, order.sides[0].backend or default)
         self.recorder = Recorder(quiet=True)
         compiles = self.recorder.compile_log.compiles
-        self.steps = LiveSteps(self.device, ranks, compiles, lambda: watcher.profilers)
-        self._listen_for_calls()
+        keeper = CallKeeper(self.device, lambda: watcher.roots)
+        self.steps = LiveSteps(self.device, ranks, keeper, compiles, lambda: watcher.profilers)
+        self.steps.unwatched_calls = keeper.listen(watcher, lambda: self.steps.is_stepping)
         self.turn: Side | None = None
         """The side whose graphs Dynamo holds."""
         self._program = Program({})
-        self._frozen: list[nn.Module] = []
-        """The models whose weights the side whose turn it is keeps a copy of."""
+        self._frozen = FrozenWatch(self.steps, lambda: self.steps_so_far)
 
     @property
     def modules(self) -> Mapping[str, nn.Module]:
@@ -206,7 +204,8 @@ class ScriptTarget(Target):
         if self.turn:
             self.retire(self.turn)
             yield from self._reset_dynamo()
-        self.turn, self._frozen = side, []
+        self.turn = side
+        self._frozen.clear()
         self.steps.keeper.take()
         self.steps.backend = side.compiled.variant
         self.steps.replays_graphs = side.compiled.cuda_graphs and self.device.type == "cuda"
@@ -239,7 +238,7 @@ class ScriptTarget(Target):
 
     def take_late_calls(self) -> list[ReplayableCall]:
         return [
-            ScriptCall(alike, self.device, self._watcher, self._watch_frozen)
+            ScriptCall(alike, self.device, self._watcher, self._frozen.add)
             for alike in self.steps.keeper.take()
         ]
 
@@ -278,31 +277,6 @@ class ScriptTarget(Target):
             yield
         if self.ranks.any(steps.script_profiles):
             raise ProfilerInUseError
-
-    def _listen_for_calls(self) -> None:
-        steps, watcher = self.steps, self._watcher
-        steps.keeper = keeper = CallKeeper(self.device, lambda: watcher.roots)
-        inductor.before_each_compile(keeper.graph_compiles)
-        is_inside = False
-
-        def begins(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-            nonlocal is_inside
-            is_optimizer = any(callee is vars(each).get("step") for each in watcher.finder.stepped)
-            if is_inside or is_optimizer or watcher.is_in_model or not steps.is_stepping:
-                return False
-            keeper.call_begins(callee, args, kwargs)
-            is_inside = True
-            return True
-
-        def ends() -> None:
-            nonlocal is_inside
-            is_inside = False
-            keeper.call_ended()
-
-        hidden: Any = torch.compiler.disable
-        steps.unwatched_calls = switching.CallListener(
-            watcher.nesting, hidden(begins), hidden(ends)
-        )
 
     def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
         watcher = self._watcher
@@ -351,26 +325,6 @@ class ScriptTarget(Target):
         # Even in eager, torch traces `torch.cond` and `flex_attention` with Dynamo.
         yield from self.steps.one()
         self.recorder.start_again()
-
-    def _watch_frozen(self, side: Side, models: list[nn.Module]) -> None:
-        if side.folder:
-            self._frozen += models
-            weights = FrozenWeights(self._frozen)
-            self.steps.before_step = functools.partial(self._stop_if_changed, side, weights)
-
-    def _stop_if_changed(self, side: Side, weights: FrozenWeights) -> None:
-        """The script must not run on with the old weights, not even for one step.
-
-        Eager stands in from then on, to keep the ranks together, and nothing more is saved.
-        """
-        name = weights.changed()
-        if name is None:
-            return
-        self.steps.backend, self.steps.before_step = variant.EAGER, None
-        self.steps.switch(self.steps.compiled)
-        reason = f"the script changed {name}, but the backend keeps the weights that it compiled"
-        side.save_check(Check(Outcome.FAILED, reason, frozen=True, last_step=self.steps_so_far))
-        side.folder = None
 
     def _warn_of_what_stays_uncompiled(self, side: Side) -> None:
         if self._watcher.has_own_graph:
