@@ -90,6 +90,32 @@ def test_a_tiny_step_is_bound_by_its_wrapper(found):
     assert found("sound", "host-bound") == []
 
 
+@pytest.mark.parametrize(
+    ("steps_us", "wall_us", "is_bound"),
+    [
+        pytest.param([(40, 20)] * 5, 20, True, id="tiny"),
+        pytest.param([(40, 20)] * 4 + [(40, 4000)], 20, True, id="tiny and preempted"),
+        pytest.param([(40, 1000)] * 3 + [(4000, 1000)] * 2, 1000, False, id="sound and preempted"),
+        pytest.param([(40, 20)] * 4 + [(40, 5000)], 1020, False, id="one large input"),
+    ],
+)
+def test_a_preempted_step_neither_makes_nor_hides_overhead(steps_us, wall_us, is_bound):
+    events = []
+    for number, (guards_us, work_us) in enumerate(steps_us):
+        start = number * 10_000
+        events += [
+            step(number, start, guards_us + work_us + 2),
+            operator("TorchDynamo Cache Lookup", start + 1, guards_us),
+            operator("aten::mm", start + 1 + guards_us, work_us),
+        ]
+    run = staging.planned(["eager", "inductor"], device="cpu")
+    for backend in ("eager", "inductor"):
+        staging.put(run, backend, Status.OK, wall_us, eager_us=wall_us)
+        cell_of(run, backend).folder.trace.write_bytes(gzip.compress(document(events).encode()))
+    codes = frame_of(run, "findings", "inductor")["code"].tolist()
+    assert ("host-bound" in codes) == is_bound
+
+
 def test_changing_sizes_come_with_a_cell_to_try(found):
     (row,) = found("sizes", "recompile")
     assert row["try_backend"] == "inductor+dynamic=true"

@@ -19,6 +19,7 @@ from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.model import Trace
 
+_OVERHEAD = [Task.GUARDS, Task.ENTERING, Task.GENERATED]
 _MOST_SYNCS = 5
 _COPIES = ("aten::to", "aten::_to_copy", "aten::copy_")
 _COPY_ADVICE = (
@@ -73,11 +74,16 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _overhead_bound(evidence: Evidence, trace: Trace) -> Iterator[Finding]:
-    if evidence.ran_no_graph:
+    """It goes by the median step, since one preemption can outlast the overhead of all steps."""
+    wall_us = evidence.wall_us
+    if evidence.ran_no_graph or not wall_us:
         return
-    tasks, wall_us = host.host_us(trace), evidence.wall_us
-    overhead = tasks[Task.GUARDS] + tasks[Task.ENTERING] + tasks[Task.GENERATED]
-    if wall_us and (share := overhead / sum(tasks.values())) > CPU_BOUND:
+    steps_us = host.host_ns(trace) / 1000
+    overhead_us = steps_us[_OVERHEAD].sum(axis="columns").median()
+    # Where a few long steps take most of the time, the median one does not stand for the job.
+    step_us = max(steps_us.sum(axis="columns").median(), wall_us)
+    share = float(overhead_us / step_us)
+    if share > CPU_BOUND:
         message = f"Guards and calls into compiled code take {share:.0%} of the profiled step."
         advice = "Compile a larger piece of the program, or give each call more work."
         yield Finding("host-bound", message, share * wall_us, advice)

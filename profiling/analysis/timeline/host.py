@@ -3,11 +3,12 @@
 from enum import StrEnum
 
 import numpy as np
+import pandas as pd
 
 from compiletui.profiling.analysis.events.cuda_graphs import replayed
 from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.timeline.idle import synchronizations
-from compiletui.profiling.trace.kinds import COMPILED_REGION, GRAPH_CALL
+from compiletui.profiling.trace.kinds import COMPILED_REGION, GRAPH_CALL, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 
 
@@ -25,7 +26,16 @@ class Task(StrEnum):
 
 
 def host_us(trace: Trace) -> dict[Task, float]:
-    """Host time per step by task, without the synchronize that we add at the end of each step."""
+    """Host time by task, in the mean step."""
+    steps = host_ns(trace)
+    return {task: trace.step_us(int(steps[task].sum())) for task in Task}
+
+
+def host_ns(trace: Trace) -> pd.DataFrame:
+    """Host time with a row per step and a column per task.
+
+    It leaves out the synchronize that we add at the end of each step.
+    """
     host = trace.host
     syncs = synchronizations(trace)
     ours = np.zeros(len(host), bool)
@@ -46,16 +56,22 @@ def host_us(trace: Trace) -> dict[Task, float]:
         Task.LAUNCHES: of_kind(trace, HostKind.RUNTIME),
         Task.OPERATORS: of_kind(trace, HostKind.OPERATOR),
     }
-    own = host["self_ns"].to_numpy()
-    left = (host["step"].to_numpy() != NONE) & ~ours & ~is_python
-    found = {}
+    left = ~ours & ~is_python
+    found = pd.DataFrame(index=trace.steps.index)
     for task, mask in masks.items():
-        found[task] = int(own[left & mask].sum())
+        found[task] = _sum_by_step(trace, "self_ns", left & mask)
         left &= ~mask
     # While autograd's thread works, the main one only waits, so the rest is what the step has left.
-    whole = int(trace.steps["dur_ns"].sum()) - int(host["dur_ns"].to_numpy()[ours].sum())
-    found[Task.PYTHON] = max(whole - sum(found.values()), 0)
-    return {task: trace.step_us(found[task]) for task in Task}
+    whole = trace.steps["dur_ns"] - _sum_by_step(trace, "dur_ns", ours)
+    found[Task.PYTHON] = (whole - found.sum(axis="columns")).clip(lower=0)
+    return found
+
+
+def _sum_by_step(trace: Trace, column: str, rows: Array) -> Array:
+    step = trace.host["step"].to_numpy()
+    rows = rows & (step != NONE)
+    times = trace.host[column].to_numpy()[rows]
+    return np.bincount(step[rows], times, len(trace.steps)).astype(np.int64)
 
 
 def compiled_code_us(trace: Trace) -> float:
