@@ -19,6 +19,8 @@ _ask: ContextVar[Ask] = ContextVar("ask", default=lambda _: False)
 class ConsentError(UsageError):
     """A refusal to execute what a run from someone else names."""
 
+    code = "consent"
+
     def __init__(self, executed: tuple[str, ...]) -> None:
         super().__init__(
             f"this run is not one of yours, and it would execute {'; '.join(executed)}. "

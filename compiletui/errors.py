@@ -13,13 +13,25 @@ _MAX_CHOICES_LISTED = 12
 class CompiletuiError(Exception):
     """The base class of every error that the user can understand and act on."""
 
+    code = "failed"
+    """A stable name that programs may match on. docs/commands.md lists them."""
+
+    def __init__(self, message: str = "", *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
 
 class UsageError(CompiletuiError):
     """A request that is invalid, such as an unknown name or options that conflict."""
 
+    code = "usage"
+
 
 class InputError(CompiletuiError):
     """A file or folder that cannot be read or written."""
+
+    code = "input"
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -1,6 +1,7 @@
 """The commands, and the entry point that turns our errors into one line and an exit code."""
 
 import sys
+from typing import Any
 
 import typer
 
@@ -16,9 +17,12 @@ from compiletui.cli import (
     screens,
     tune,
 )
-from compiletui.cli.output import Exit, complain
-from compiletui.errors import CompiletuiError
+from compiletui.cli.output import Exit, complain, interruption, json_document
+from compiletui.errors import CompiletuiError, UsageError
 from compiletui.interrupts import sigterm_as_ctrl_c
+
+_ParseError: Any = typer.BadParameter.__base__
+"""The class of all of Typer's usage errors, which it does not export."""
 
 app = typer.Typer(
     name="compiletui",
@@ -43,10 +47,23 @@ app.command("doctor")(doctor.doctor)
 
 
 def main() -> None:
+    json_document.expect(sys.argv[1:])
     try:
         screens.launch_if_no_arguments()
         with sigterm_as_ctrl_c():
-            app(prog_name="compiletui")
+            code = app(prog_name="compiletui", standalone_mode=False)
     except CompiletuiError as error:
         complain(str(error))
-        sys.exit(Exit.BAD_INPUT)
+        json_document.print_error(error)
+        code = Exit.BAD_INPUT
+    except _ParseError as error:
+        error.show()
+        json_document.print_error(UsageError(error.format_message()))
+        code = Exit.BAD_INPUT
+    except Exception as error:
+        message = f"{type(error).__name__}: {error}"
+        json_document.print_error(CompiletuiError(message, code="internal"))
+        raise
+    if code == Exit.INTERRUPTED:
+        json_document.print_error(interruption())
+    sys.exit(code or 0)

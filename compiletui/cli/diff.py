@@ -10,6 +10,7 @@ from typer import Argument, Option
 from compiletui.cli import completing, options
 from compiletui.cli.output import Exit, complain, print_view
 from compiletui.cli.progress import progress_bar
+from compiletui.errors import CompiletuiError
 
 
 def _percent(text: str) -> float:
@@ -58,14 +59,21 @@ def diff(
     with progress_bar("Reading") as progress:
         pair = pair_of(open_source(before, progress), open_source(after, progress), fail_slower)
         found = pair.view(registry.respell(view or pair.default_view), selection)
-    print_view(found, format_name)
     if fail_slower is None:
+        print_view(found, format_name)
         return
     rows = (found if found.name == "changes" else pair.view("changes", selection)).frame
+    complaints, unjudged = [], []
     for row in rows[rows["reason"].notna()].to_dict("records"):
         outcome = "regressed" if row["judged"] else "cannot be judged"
         work = work_title(row["workload"], row["params"])
-        complain(f"{work} on {row['backend']} {outcome}: {row['reason']}")
+        complaints.append(f"{work} on {row['backend']} {outcome}: {row['reason']}")
+        if not row["judged"]:
+            unjudged.append(complaints[-1])
+    error = CompiletuiError("; ".join(unjudged), code="cannot-judge") if unjudged else None
+    print_view(found, format_name, error)
+    for complaint in complaints:
+        complain(complaint)
     if rows["regressed"].any():
         raise typer.Exit(Exit.FAILED)
     if not rows["judged"].all():

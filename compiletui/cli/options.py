@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from compiletui import consent
 from compiletui.cli import completing
-from compiletui.cli.output import say
+from compiletui.cli.output import json_document, say
 from compiletui.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,7 +25,12 @@ Source = Annotated[
 ]
 Format = Annotated[
     Literal["table", "json", "csv", "md"],
-    Option("--format", case_sensitive=False, help="How to print the table."),
+    Option(
+        "--format",
+        case_sensitive=False,
+        callback=json_document.note_format,
+        help="How to print the table.",
+    ),
 ]
 ViewName = Annotated[
     str | None,

@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, TextIO
 
-from compiletui.errors import InputError
+from compiletui.errors import CompiletuiError, InputError
 
 if TYPE_CHECKING:
     from compiletui.profiling.views.table import View
@@ -22,6 +24,40 @@ class Exit(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     INTERRUPTED = 130
+
+
+class JsonDocument:
+    """Under `--format json` a command prints exactly one document, whatever becomes of it."""
+
+    def __init__(self) -> None:
+        self.is_due = False
+
+    def expect(self, arguments: Sequence[str]) -> None:
+        """Looks for the option among words that may be too wrong for Typer to parse."""
+        ours = itertools.takewhile(lambda word: word != "--", arguments)
+        words = [part for word in ours for part in word.lower().split("=", 1)]
+        self.is_due = ("--format", "json") in itertools.pairwise(words)
+
+    def note_format(self, name: str) -> str:
+        """The option's callback, which corrects what `expect` took from a recorded command."""
+        self.is_due = name == "json"
+        return name
+
+    def print_error(self, error: CompiletuiError) -> None:
+        if not self.is_due:
+            return
+        from compiletui.profiling.views.formats import error_as_json
+
+        self.is_due = False
+        with contextlib.suppress(InputError):  # The error is on stderr too.
+            print_data(error_as_json(error))
+
+
+json_document = JsonDocument()
+
+
+def interruption(message: str = "it was interrupted") -> CompiletuiError:
+    return CompiletuiError(message, code="interrupted")
 
 
 def say(message: str) -> None:
@@ -61,10 +97,13 @@ def _write(stream: TextIO | None, text: str) -> None:
         raise
 
 
-def print_view(view: "View", format_name: str) -> None:
+def print_view(view: "View", format_name: str, error: CompiletuiError | None = None) -> None:
+    """`error` goes into JSON's document. It is for the caller to say it on stderr."""
     from compiletui.profiling.views.formats import Format, render
 
-    print_data(render(view, Format(format_name), terminal_width()))
+    text = render(view, Format(format_name), terminal_width(), error)
+    json_document.is_due = False
+    print_data(text)
     for warning in view.warnings[:_MAX_WARNINGS]:
         say(f"warning: {warning.message}")
     if (more := len(view.warnings) - _MAX_WARNINGS) > 0:

@@ -8,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 from compiletui.cli import completing, options, progress
-from compiletui.cli.output import Exit, complain, print_view, say
+from compiletui.cli.output import Exit, complain, interruption, print_view, say
+from compiletui.errors import CompiletuiError
 from compiletui.nouns import counted
 
 if TYPE_CHECKING:
@@ -80,16 +81,25 @@ def record(
     from compiletui.profiling.profiles.selection import Selection
     from compiletui.profiling.sources.runs import RunSource
 
-    print_view(RunSource(run).view("summary", Selection()), format_name)
+    error = interruption() if cancelled else _failure(run)
+    print_view(RunSource(run).view("summary", Selection()), format_name, error)
     if cancelled:
         say(f"cancelled; `compiletui open {run.plan.id}` shows what was measured")
         raise typer.Exit(Exit.INTERRUPTED)
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
-    if failed := [cell for cell in run.cells() if cell.spoils_run]:
-        total = counted(len(run.plan.cells), "cell")
-        last = f"{failed[-1].plan.backend}: {failed[-1].state.error}"
-        complain(f"{len(failed)} of {total} gave no valid result; {last}")
+    if error:
+        complain(str(error))
         raise typer.Exit(Exit.FAILED)
+
+
+def _failure(run: "Run") -> CompiletuiError | None:
+    failed = [cell for cell in run.cells() if cell.spoils_run]
+    if not failed:
+        return None
+    total = counted(len(run.plan.cells), "cell")
+    last = f"{failed[-1].plan.backend}: {failed[-1].state.error}"
+    message = f"{len(failed)} of {total} gave no valid result; {last}"
+    return CompiletuiError(message, code="cell-failed")
 
 
 class _Narrator:

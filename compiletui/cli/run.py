@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from compiletui.cli import completing, options, progress
 from compiletui.cli.output import Exit, complain, print_view, say
+from compiletui.errors import CompiletuiError
 from compiletui.nouns import counted
 
 if TYPE_CHECKING:
@@ -109,10 +110,14 @@ def run(
     from compiletui.profiling.profiles.selection import Selection
     from compiletui.profiling.sources.runs import RunSource
 
-    print_view(RunSource(started).view("summary", Selection()), format_name)
-    say(f"`compiletui open {plan.id}` shows why, and each cell's log")
+    error = None
     if failures := sum(cell.spoils_run for cell in started.cells()):
-        complain(f"{failures} of {counted(len(started.plan.cells), 'cell')} gave no valid result")
+        message = f"{failures} of {counted(len(started.plan.cells), 'cell')} gave no valid result"
+        error = CompiletuiError(message, code="cell-failed")
+    print_view(RunSource(started).view("summary", Selection()), format_name, error)
+    say(f"`compiletui open {plan.id}` shows why, and each cell's log")
+    if error:
+        complain(str(error))
         raise typer.Exit(Exit.FAILED)
 
 

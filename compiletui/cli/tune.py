@@ -7,11 +7,12 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from compiletui.cli import completing, options
-from compiletui.cli.output import Exit, complain, print_data, print_view, say
-from compiletui.errors import UsageError
+from compiletui.cli.output import Exit, complain, interruption, print_data, print_view, say
+from compiletui.errors import CompiletuiError, UsageError
 
 if TYPE_CHECKING:
     from compiletui.profiling.runs.run import Cell, Run
+    from compiletui.profiling.tuning.standings import Standings
 
 _COMMAND = "compiletui.command"
 
@@ -80,6 +81,7 @@ def tune(
     from compiletui.profiling.runs.request import parse_assignments
     from compiletui.profiling.runs.starting import follow
     from compiletui.profiling.tuning import request, starting
+    from compiletui.profiling.tuning.standings import Standings
 
     if workloads and workloads[1:]:
         raise UsageError("tune one workload at a time, or put -- before a command")
@@ -101,25 +103,29 @@ def tune(
     try:
         follow(run, _Commentator(run))
     except KeyboardInterrupt:
-        _print_answer(run, format_name)
+        _print_answer(Standings(run), format_name, interruption())
         raise typer.Exit(Exit.INTERRUPTED) from None
-    if problem := _print_answer(run, format_name):
-        complain(problem)
+    standings = Standings(run)
+    problem = _why_no_answer(standings)
+    error = CompiletuiError(problem, code="no-winner") if problem else None
+    _print_answer(standings, format_name, error)
+    if error:
+        complain(str(error))
         raise typer.Exit(Exit.FAILED)
 
 
-def _print_answer(run: "Run", format_name: str) -> str | None:
-    """Returns why there is no answer, if there is none."""
-    from compiletui.profiling.tuning.standings import Standings
+def _print_answer(standings: "Standings", format_name: str, error: CompiletuiError | None) -> None:
     from compiletui.profiling.views.runs import tuning
 
-    standings = Standings(run)
     view = tuning.of_standings(standings)
-    print_view(view, format_name)
+    print_view(view, format_name, error)
     if standings.winner and format_name in ("table", "md"):
         code = view.frame["code"].iloc[0]
         print_data(f"\n```python\n{code}```\n" if format_name == "md" else f"\n{code}")
-    say(f"`compiletui open {run.plan.id}` explains each candidate")
+    say(f"`compiletui open {standings.run.plan.id}` explains each candidate")
+
+
+def _why_no_answer(standings: "Standings") -> str | None:
     if standings.winner or standings.tuning.error:
         return standings.tuning.error
     if standings.ranking.memory_is_unknown:

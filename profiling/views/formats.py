@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
-from compiletui.errors import UsageError
+from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling.trace.output import writing
 from compiletui.profiling.views.column_units import ColumnUnit, column_format
 from compiletui.profiling.views.table import Column, Kind, View
@@ -42,16 +42,18 @@ class Format(StrEnum):
     MD = "md"
 
 
-def render(view: View, format: Format, width: int | None = None) -> str:
+def render(
+    view: View, format: Format, width: int | None = None, error: CompiletuiError | None = None
+) -> str:
     """Ends with a line break. A table is fitted to `width`; without one nothing is cut.
 
-    Only JSON holds the warnings. With the others, show them apart from the data.
+    Only JSON holds the warnings and the `error`. With the others, show them apart from the data.
     """
     match format:
         case Format.TABLE:
             return _table(view, width)
         case Format.JSON:
-            return _json(view)
+            return _json(view, error)
         case Format.CSV:
             return _csv(view)
         case Format.MD:
@@ -102,13 +104,25 @@ def _plain(value: Any, kind: Kind) -> Any:
     return value
 
 
-def _json(view: View) -> str:
-    document = {
-        "schema": SCHEMA,
+def error_as_json(error: CompiletuiError) -> str:
+    """The document of a command that has no view to print."""
+    return _document({}, error)
+
+
+def _json(view: View, error: CompiletuiError | None) -> str:
+    fields = {
         "view": view.name,
+        "headline": view.caption,
         "rows": records(view),
         "warnings": [{"code": each.code, "message": each.message} for each in view.warnings],
     }
+    return _document(fields, error)
+
+
+def _document(fields: Mapping[str, object], error: CompiletuiError | None) -> str:
+    document = {"schema": SCHEMA, **fields}
+    if error is not None:
+        document["error"] = {"code": error.code, "message": str(error)}
     return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
 
 

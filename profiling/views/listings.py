@@ -34,7 +34,7 @@ def suites() -> View:
     rows: list[dict[str, object]] = [
         {"name": suite.name, "description": suite.description} for suite in SUITES.values()
     ]
-    return View.of("suites", _COLUMNS, rows)
+    return View.of("suites", _COLUMNS, rows, "To run one: compiletui run --suite NAME")
 
 
 def backends(probe: Probe, device: str) -> View:
@@ -72,7 +72,7 @@ def device_list(probe: Probe) -> View:
         }
         for device, load in devices.survey(probe)
     ]
-    return View.of("devices", columns, rows)
+    return View.of("devices", columns, rows, "To choose one: --device NAME")
 
 
 def runs() -> View:
@@ -95,4 +95,4 @@ def runs() -> View:
                 "path": str(run.folder.path),
             }
         )
-    return View.of("runs", columns, rows)
+    return View.of("runs", columns, rows, "Your saved runs, newest first")

@@ -34,6 +34,7 @@ def test_json_has_whole_counts_and_null_for_what_is_unknown():
     assert json.loads(text) == {
         "schema": 1,
         "view": "demo",
+        "headline": "",
         "rows": [
             {"delta_us": None, "calls": 3, "name": None, "params": {"batch": 8}},
             {"delta_us": None, "calls": None, "name": "k", "params": None},
