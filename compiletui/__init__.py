@@ -9,10 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compiletui.api import Results, bisect, inspect, open, record, run, tune
+    from compiletui.api import Results, bisect, compare, diff, inspect, open, record, run, tune
     from compiletui.errors import CompiletuiError
 
-__all__ = ["CompiletuiError", "Results", "bisect", "inspect", "open", "record", "run", "tune"]
+__all__ = [
+    "CompiletuiError",
+    "Results",
+    "bisect",
+    "compare",
+    "diff",
+    "inspect",
+    "open",
+    "record",
+    "run",
+    "tune",
+]
 __version__ = "0.1.0"
 
 # A wheel holds tui/, profiling/, workloads/ and traces/ inside this package. In a checkout they lie

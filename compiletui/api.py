@@ -1,5 +1,6 @@
 """The Python API. It does what the commands do, and returns tables as DataFrames."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,32 +9,40 @@ from pathlib import Path
 import pandas as pd
 
 from compiletui import consent
+from compiletui.errors import UsageError
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.versions.request import PRECISIONS
 from compiletui.profiling.runs import protection, recording, starting
-from compiletui.profiling.runs.request import Request, split_values
+from compiletui.profiling.runs.request import Request, parse_allowed, parse_step_count, split_values
+from compiletui.profiling.runs.versions import comparing
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources import faults
 from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.profiling.sources.opening import Source, open_run, open_source
+from compiletui.profiling.sources.pairs import RunPair, TracePair, pair_of
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest, goal_of, with_training
 from compiletui.profiling.views import registry
 from compiletui.profiling.views.table import View
+from compiletui.profiling.views.versions.answer import versions
 from compiletui.workloads.parameters import spell
 
 _Name = str | os.PathLike[str]
 
 
 class Results:
-    """A run or a trace, as `record`, `run`, `tune` and `open` return it."""
+    """A run, a trace or a pair of them, as every function here returns it."""
 
-    def __init__(self, source: Source, answer: View | None = None) -> None:
+    def __init__(self, source: Source | RunPair | TracePair, answer: View | None = None) -> None:
         """`answer` is the view that the call which made this has just computed."""
         self._source, self._answer = source, answer
 
     @property
     def path(self) -> Path:
-        """The run's folder, or the trace's file."""
+        """The run's folder, or the trace's file. Of a pair, it is the second one's."""
+        if isinstance(self._source, RunPair | TracePair):
+            return self._source.after.path
         return self._source.path
 
     def view(
@@ -47,7 +56,8 @@ class Results:
     ) -> pd.DataFrame:
         """The table that `compiletui report --view NAME` prints.
 
-        Its warnings are in `.attrs["warnings"]`, as dicts with `code` and `message`.
+        Its warnings are in `.attrs["warnings"]`, as dicts with `code` and `message`, and the
+        sentence above it is in `.attrs["headline"]`.
         """
         selection = replace(_selection(workload, backend, params), against=against)
         if self._answer and name in (None, self._answer.name) and selection == Selection():
@@ -56,9 +66,12 @@ class Results:
             view = self._source.view(registry.respell(name or self._source.default_view), selection)
         frame = view.frame.copy()
         frame.attrs["warnings"] = [{"code": w.code, "message": w.message} for w in view.warnings]
+        frame.attrs["headline"] = view.caption
         return frame
 
     def __repr__(self) -> str:
+        if isinstance(self._source, RunPair | TracePair):
+            return f"compiletui.diff({str(self._source.before.path)!r}, {str(self.path)!r})"
         return f"compiletui.open({str(self.path)!r})"
 
 
@@ -139,6 +152,58 @@ def record(
     return Results(RunSource(started))
 
 
+def compare(
+    command: str | Iterable[_Name] = (),
+    *,
+    base: str | None = None,
+    patch: _Name | None = None,
+    before: str | Iterable[_Name] | None = None,
+    after: str | Iterable[_Name] | None = None,
+    steps: int | None = None,
+    allow: str | Iterable[str] = (),
+    fail_slower: float | None = None,
+    step_at: str | None = None,
+    out: _Name | None = None,
+    timeout: float | None = None,
+    in_place: bool = False,
+) -> Results:
+    """Does what `compiletui compare` does, and returns once both versions have been stopped.
+
+    Each command is a list of words, or one string as it would be typed in a shell. The result's
+    `view()` is `versions`, whose `regressed` says whether `fail_slower` tripped.
+    """
+    _check_percent(fail_slower)
+    request = comparing.CompareRequest(
+        command=_shell_words(command),
+        base=base,
+        patch=None if patch is None else Path(patch),
+        before=None if before is None else _shell_words(before),
+        after=None if after is None else _shell_words(after),
+        steps=parse_step_count(steps),
+        allow=parse_allowed([allow] if isinstance(allow, str) else allow, PRECISIONS),
+        step_at=step_at,
+        out=Path(out) if out else None,
+        timeout_s=timeout,
+    )
+    with protection.in_place(in_place):
+        started = comparing.start(request)
+    starting.follow(started)
+    return Results(RunSource(started), versions(VersionsResult.read(started), fail_slower))
+
+
+def diff(
+    before: "_Name | Results", after: "_Name | Results", *, fail_slower: float | None = None
+) -> Results:
+    """Does what `compiletui diff` does, for two runs or two traces.
+
+    The result's `view()` is `changes` for runs, with `regressed` judged at `fail_slower` percent,
+    and `delta` for traces.
+    """
+    _check_percent(fail_slower)
+    first, second = open_source(_name_of(before)), open_source(_name_of(after))
+    return Results(pair_of(first, second, fail_slower))
+
+
 def bisect(
     run: "_Name | Results" = "last",
     *,
@@ -149,7 +214,7 @@ def bisect(
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui bisect` does. The result's `view()` is that cell's `divergence`."""
-    source = open_run(os.fspath(run.path if isinstance(run, Results) else run))
+    source = open_run(_name_of(run))
     with consent.given(trust), protection.in_place(in_place):
         cell = faults.bisect(source.run, _selection(workload, backend, params))
     return Results(source, source.cell_view("divergence", cell))
@@ -208,6 +273,19 @@ def _words(command: str | Iterable[_Name]) -> tuple[str, ...]:
     return tuple(os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in words)
 
 
+def _shell_words(command: str | Iterable[_Name]) -> tuple[str, ...]:
+    return recording.parse_command(command) if isinstance(command, str) else _words(command)
+
+
+def _name_of(source: "_Name | Results") -> str:
+    return os.fspath(source.path if isinstance(source, Results) else source)
+
+
+def _check_percent(fail_slower: float | None) -> None:
+    if fail_slower is not None and not 0 <= fail_slower < math.inf:
+        raise UsageError(f"fail_slower takes a percentage such as 5, not {fail_slower!r}")
+
+
 def inspect(
     run: "_Name | Results" = "last",
     kernel: str = "",
@@ -219,7 +297,7 @@ def inspect(
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui inspect` does. The result's `view()` is that kernel's counters."""
-    source = open_source(os.fspath(run.path if isinstance(run, Results) else run))
+    source = open_source(_name_of(run))
     found = CellKernel.find(source, _selection(workload, backend, params), kernel)
     with consent.given(trust), protection.in_place(in_place):
         return Results(source, found.inspect())

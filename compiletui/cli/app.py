@@ -6,6 +6,7 @@ from typing import Any
 import typer
 
 from compiletui.cli import (
+    compare,
     diagnose,
     diff,
     doctor,
@@ -35,6 +36,7 @@ app.callback(invoke_without_command=True)(screens.pick)
 app.command("record", context_settings=record.SETTINGS)(record.record)
 app.command("run")(run.run)
 app.command("tune", cls=tune.TuneCommand)(tune.tune)
+app.command("compare", context_settings=record.SETTINGS)(compare.compare)
 app.command("open")(screens.open_source)
 app.command("demo")(screens.demo)
 app.command("report")(report.report)

@@ -1,6 +1,5 @@
 """`compiletui diff`"""
 
-import math
 from dataclasses import replace
 from typing import Annotated
 
@@ -11,16 +10,6 @@ from compiletui.cli import completing, options
 from compiletui.cli.output import Exit, complain, print_view
 from compiletui.cli.progress import progress_bar
 from compiletui.errors import CompiletuiError
-
-
-def _percent(text: str) -> float:
-    """Takes `5` and `5%`."""
-    try:
-        if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
-            return percent
-    except ValueError:
-        pass
-    raise typer.BadParameter(f"it takes a percentage such as 5 or 2.5%, not {text!r}")
 
 
 def diff(
@@ -41,7 +30,7 @@ def diff(
         Option(
             "--fail-slower",
             metavar="PERCENT",
-            parser=_percent,
+            parser=options.parse_percent,
             help="Exit with 1 if a cell regressed by more than this, or 2 if it cannot be judged.",
         ),
     ] = None,

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from compiletui import consent
 from compiletui.cli import completing
@@ -131,6 +132,16 @@ def _consenting(trust: bool) -> AbstractContextManager[None]:
         return True
 
     return consent.answered_by(ask)
+
+
+def parse_percent(text: str) -> float:
+    """Takes `5` and `5%`."""
+    try:
+        if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
+            return percent
+    except ValueError:
+        pass
+    raise BadParameter(f"it takes a percentage such as 5 or 2.5%, not {text!r}")
 
 
 def parse_steps(texts: Sequence[str] | None) -> tuple[int, ...]:

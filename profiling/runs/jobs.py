@@ -48,6 +48,7 @@ def run_job(
     `saved_code` describes any code that `request` takes from the run's files, to ask for consent.
     """
     plan = run.plan
+    run.require_repeatable()
     if run.live:
         raise UsageError("the run is still going; wait for it, or cancel it")
     require_directory(plan)

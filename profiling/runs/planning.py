@@ -69,7 +69,7 @@ def make_plan(request: Request, probe: Probe) -> Plan:
             for backend in dict.fromkeys((EAGER, *chosen, *others))
         )
     _require_few_enough(len(wanted))
-    run_id, created = _new_id_and_date()
+    run_id, created = new_id_and_date()
     return Plan(
         format=FORMAT,
         id=run_id,
@@ -87,13 +87,13 @@ def make_plan(request: Request, probe: Probe) -> Plan:
 
 def again(plan: Plan) -> Plan:
     """A copy of the plan with a new id and date, for running the same cells again."""
-    run_id, created = _new_id_and_date()
+    run_id, created = new_id_and_date()
     # The code may have lost its compile calls since. If it has not, `as-written` joins again.
     cells = with_cells((), (c for c in plan.cells if c.named or c.backend != AS_WRITTEN))
     return replace(plan, cells=cells, format=FORMAT, id=run_id, created=created)
 
 
-def _new_id_and_date() -> tuple[str, str]:
+def new_id_and_date() -> tuple[str, str]:
     now = datetime.now(UTC)
     run_id = f"{now.astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     return run_id, now.isoformat(timespec="milliseconds")

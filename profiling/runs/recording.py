@@ -14,7 +14,7 @@ from typing import BinaryIO
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling import backends, locking, nofollow
 from compiletui.profiling.backends import EAGER, BackendSpec
-from compiletui.profiling.masking import command_line
+from compiletui.profiling.masking import MASK, command_line
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RunFolder
@@ -35,6 +35,8 @@ from compiletui.workloads import files
 
 _STEP_AT = re.compile(r"(?P<place>.+):\w+(\.[\w<>]+)*")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
+_QUOTED = re.compile(r"""\\.|'[^']*'|"[^"$`]*["]""")
+_SHELL_SYNTAX = re.compile(r"[|&;<>$`*?\n]|(?<![^\s=])~")
 _JOIN_TIMEOUT_S = 10
 
 
@@ -80,6 +82,15 @@ def split_command(text: str) -> tuple[str, ...]:
         raise UsageError(f"the command cannot be read: {str(error).lower()}") from None
 
 
+def parse_command(text: str) -> tuple[str, ...]:
+    """As `split_command`, but a command with pipes, variables or `~` is left to bash."""
+    text = text.strip()
+    words = split_command(text)
+    if MASK in text:
+        raise UsageError(f"secrets are never saved, so type the real value in place of {MASK}")
+    return ("bash", "-c", text) if _SHELL_SYNTAX.search(_QUOTED.sub("", text)) else words
+
+
 def check_command(command: Sequence[str]) -> None:
     """Raises if the command's program cannot be started."""
     _executable(command)
@@ -93,7 +104,7 @@ def start(request: RecordRequest) -> Run:
     plan, invocation = make_plan(request), invocation_of(request.command)
     if request.out is None:
         run = create(plan, request.command)
-        with _locked(run) as lock:
+        with locked(run) as lock:
             return _supervise(run, invocation, lock)
     folder = RunFolder(request.out.expanduser().absolute())
     if not folder.lock.exists():
@@ -132,7 +143,7 @@ def repeat(run: Run) -> Run:
     invocation = invocation_to_run_again(run)
     new = store.create(fresh)
     kept_commands.copy(run, new)
-    with _locked(new) as lock:
+    with locked(new) as lock:
         return _supervise(new, invocation, lock)
 
 
@@ -143,7 +154,7 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
     """
     invocation = invocation_to_run_again(run)
     names, before = planning.backend_names(backend_texts, Probe()), run.cells()
-    with _locked(run) as lock:
+    with locked(run) as lock:
         skipped = run.left_unfinished()
         for cell in before:
             wanted = not names or cell.plan.backend in (EAGER, *names)
@@ -160,7 +171,7 @@ def extend(run: Run, backend_texts: Sequence[str] = ()) -> list[Cell]:
 
 def submit(run: Run, invocation: Invocation, submission: Submission) -> None:
     """Runs the command for the cells of the run that have not finished."""
-    with _locked(run) as lock:
+    with locked(run) as lock:
         run.folder.cancel.unlink(missing_ok=True)
         _supervise(run, invocation, lock, submission)
 
@@ -176,12 +187,7 @@ def make_plan(request: RecordRequest) -> Plan:
     """Validates the request. The supervisor completes the plan once it has seen the script."""
     if not request.command:
         raise UsageError("give the command after --, as in `compiletui record -- python train.py`")
-    if request.timeout_s is not None and not request.timeout_s > 0:
-        raise UsageError("--timeout must be above 0")
-    _check_step_at(request.step_at)
-    is_own_folder = request.out and request.out.expanduser().resolve() == Path.cwd()
-    if is_own_folder and not protection.is_in_place() and not any(Path.cwd().iterdir()):
-        raise UsageError("--out must not be the working folder: the scratch layer leaves a run out")
+    check_options(request.step_at, request.out, request.timeout_s)
     chosen = planning.backend_names(request.backends, Probe())
     for name in chosen:
         if files.is_file(BackendSpec.parse(name).name):
@@ -189,14 +195,8 @@ def make_plan(request: RecordRequest) -> Plan:
     arguments = command_line.masked(request.command)[0]
     named = () if "all" in request.backends else chosen
     wanted = (
-        CellPlan("", _script_name(arguments), {}, backend, "", backend in named, in_script=True)
+        CellPlan("", script_name(arguments), {}, backend, "", backend in named, in_script=True)
         for backend in (EAGER, *(chosen or backends.DEFAULT))
-    )
-    defaults = Settings()
-    settings = Settings(
-        timeout_s=request.timeout_s or defaults.timeout_s,
-        cold=request.cold,
-        timing_s=request.timing_s or defaults.timing_s,
     )
     plan = planning.again(
         Plan(
@@ -204,7 +204,7 @@ def make_plan(request: RecordRequest) -> Plan:
             id="",
             created="",
             cells=with_cells((), wanted),
-            settings=settings,
+            settings=settings_of(request.timeout_s, request.timing_s, request.cold),
             command=request.command_line(),
             directory=str(Path.cwd()),
             script=RecordedScript(
@@ -223,6 +223,25 @@ def make_plan(request: RecordRequest) -> Plan:
     return replace(plan, cells=(eager, named_anew))
 
 
+def check_options(step_at: str | None, out: Path | None, timeout_s: float | None) -> None:
+    if timeout_s is not None and not timeout_s > 0:
+        raise UsageError("--timeout must be above 0")
+    if step_at is not None and not _STEP_AT.fullmatch(step_at):
+        raise UsageError(
+            f"--step-at takes FILE.py:FUNCTION or package.module:Class.method, not {step_at!r}"
+        )
+    is_own_folder = out and out.expanduser().resolve() == Path.cwd()
+    if is_own_folder and not protection.is_in_place() and not any(Path.cwd().iterdir()):
+        raise UsageError("--out must not be the working folder: the scratch layer leaves a run out")
+
+
+def settings_of(timeout_s: float | None, timing_s: float | None, cold: bool = False) -> Settings:
+    defaults = Settings()
+    return Settings(
+        timeout_s=timeout_s or defaults.timeout_s, cold=cold, timing_s=timing_s or defaults.timing_s
+    )
+
+
 def invocation_to_run_again(run: Run) -> Invocation:
     """A recorded run's command, as it can be started. Raises if it must not or cannot be."""
     _script_to_run_again(run)
@@ -239,6 +258,7 @@ def invocation_to_run_again(run: Run) -> Invocation:
 def _script_to_run_again(run: Run) -> RecordedScript:
     plan = run.plan
     assert plan.script is not None
+    run.require_repeatable()
     trust.require(run)
     if not Path(plan.directory).is_dir():
         raise UsageError("this run was made on another machine or in a folder that is gone")
@@ -246,20 +266,10 @@ def _script_to_run_again(run: Run) -> RecordedScript:
 
 
 @contextlib.contextmanager
-def _locked(run: Run) -> Iterator[BinaryIO]:
+def locked(run: Run) -> Iterator[BinaryIO]:
     with locking.open_lock(run.folder.lock) as lock:
         store.acquire(lock)
         yield lock
-
-
-def _check_step_at(step_at: str | None) -> None:
-    if step_at is None:
-        return
-    found = _STEP_AT.fullmatch(step_at)
-    if not found:
-        raise UsageError(
-            f"--step-at takes FILE.py:FUNCTION or package.module:Class.method, not {step_at!r}"
-        )
 
 
 def _executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
@@ -278,7 +288,7 @@ def _executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
     raise UsageError(f"command not found: {shown}{hint}")
 
 
-def _script_name(arguments: Sequence[str]) -> str:
+def script_name(arguments: Sequence[str]) -> str:
     """What the run calls its workload: the script's file, its module, or else the program."""
     # A shell's -c takes a whole command line as one word.
     arguments = [
@@ -299,7 +309,8 @@ def _run_to_join(folder: RunFolder, ours: Plan) -> Run:
     deadline = time.monotonic() + _JOIN_TIMEOUT_S
     while (plan := folder.plan.read()) is None and time.monotonic() < deadline:
         time.sleep(0.05)
-    if not (plan and plan.script) or plan.cells[0].workload != ours.cells[0].workload:
+    is_recording = plan is not None and plan.script is not None and plan.versions is None
+    if not (plan and is_recording) or plan.cells[0].workload != ours.cells[0].workload:
         raise UsageError(f"{folder.path} is in use by another run; choose a new or empty folder")
     run = Run(folder.path)
     trust.require_to_join(run)
@@ -312,13 +323,17 @@ def _supervise(
     lock: BinaryIO | None = None,
     submission: Submission | None = None,
 ) -> Run:
-    """Starts the supervisor, which inherits the run's lock and keeps it to the end."""
+    start_supervisor(run, "record", [invocation, submission or Submission()], lock)
+    return run
+
+
+def start_supervisor(run: Run, role: str, records: Sequence[object], lock: BinaryIO | None) -> None:
+    """It reads the `records`, inherits the run's lock, and keeps that to the end."""
     with nofollow.open_log(run.folder.log) as log:
         detached.start(
-            detached.boot_command(None, "record", str(run.folder.path)),
-            records=[invocation, submission or Submission()],
+            detached.boot_command(None, role, str(run.folder.path)),
+            records=records,
             stdout=log,
             stderr=log,
             pass_fds=[lock.fileno()] if lock else [],
         )
-    return run

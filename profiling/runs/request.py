@@ -2,15 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compiletui.errors import UsageError
+from compiletui.errors import UsageError, unknown_name
+from compiletui.workloads.parameters import whole_number
 
 _SEPARATOR = re.compile(r",(?![^(\[]*[)\]])")
 """A comma that is not inside the brackets of a shape."""
 _THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*(?![\w.])")
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_PRECISION_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,25 @@ def split_values(texts: Iterable[str]) -> tuple[str, ...]:
     """The distinct values of comma-separated lists, in order."""
     values = (value.strip() for text in texts for value in _SEPARATOR.split(text))
     return tuple(dict.fromkeys(value for value in values if value))
+
+
+def parse_allowed(texts: Iterable[str], known: Sequence[str]) -> tuple[str, ...]:
+    """The values of `--allow`, under their usual names."""
+    names = [_PRECISION_ALIASES.get(name, name) for name in split_values(map(str.lower, texts))]
+    for name in names:
+        if name not in known:
+            raise unknown_name("precision for --allow:", name, known)
+    return tuple(dict.fromkeys(names))
+
+
+def parse_step_count(steps: str | int | None) -> int | None:
+    """The value of `--steps`, if it was given."""
+    if steps is None:
+        return None
+    try:
+        return whole_number(_THOUSANDS_SEPARATOR.sub("", str(steps)))
+    except ValueError:
+        raise UsageError(f"--steps takes a whole number, not {str(steps)!r}") from None
 
 
 def parse_assignments(texts: Iterable[str]) -> dict[str, tuple[str, ...]]:

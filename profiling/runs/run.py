@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from compiletui.errors import InputError
+from compiletui.errors import InputError, UsageError
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.output import saved
@@ -127,6 +127,15 @@ class Run:
             nofollow.touch(self.folder.stop_tuning)
         elif self.live:
             nofollow.touch(self.folder.cancel)
+
+    def require_repeatable(self) -> None:
+        """Raises if no part of the run can be run again, by anyone."""
+        if self.plan.versions:
+            raise UsageError(
+                "this run compared two versions of a job and kept the files of neither, so no "
+                "part of it can be run again; use `compiletui compare` again, or `compiletui "
+                "record` on one version"
+            )
 
     def left_unfinished(self) -> dict[str, str]:
         """Once the supervisor has gone: the ids of the cells that it did not end, and why."""

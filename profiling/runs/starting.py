@@ -34,6 +34,7 @@ def start(
     run = store.find(resume)
     if run is None:
         raise InputError(f"no such run: {resume}")
+    run.require_repeatable()
     if not run.live and not all(cell.state.status.measured for cell in run.cells()):
         _resume(run, request.launcher, relay)
     return run

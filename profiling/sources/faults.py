@@ -28,6 +28,7 @@ def select_bisected_cell(run: Run, selection: Selection) -> Cell:
 
 def bisect(run: Run, selection: Selection, relay: Relay = lambda _: None) -> Cell:
     """Bisects the selected cell that has a fault, unless it is sound, and returns it."""
+    run.require_repeatable()
     cell = select_faulty_cell(run, selection)
     if bisecting.has_fault(cell):
         bisecting.bisect(run, cell, relay)
@@ -40,6 +41,7 @@ def export_reproducer(
     run: Run, cell: Cell, out: Path, force: bool = False, relay: Relay = lambda _: None
 ) -> list[str]:
     """Writes the script, and returns what its sender should know about it."""
+    run.require_repeatable()
     check_target(out, force=force)
     written, script, data = bisecting.reproducer(run, cell, relay)
     beside = out.with_suffix(".pt")

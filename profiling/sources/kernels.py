@@ -41,6 +41,7 @@ class CellKernel:
         """`text` is the kernel's name, or any unambiguous part of it."""
         if not isinstance(source, RunSource):
             raise UsageError("this takes a run, since a trace does not say how to run it again")
+        source.run.require_repeatable()
         source, selection = source.of_selected_rank(selection)
         profile = source.profiles().profile(source.one_cell(selection))
         return cls(profile, lookup.kernel_named(profile.trace, text))

@@ -12,7 +12,7 @@ def parts_of(source: Source, selection: Selection) -> list[Part]:
     """A trace, or a run's cell on each of the chosen backends."""
     if isinstance(source, RunSource):
         source, selection = source.of_selected_rank(selection)
-        cells = selection.one_work(source.run.cells())
+        cells = source.with_usual_version(selection).one_work(source.run.cells())
         return source.export_parts(cells)
     refuse_cells(selection, "a trace")
     if selected_kind(selection):

@@ -8,7 +8,9 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.versions.request import AFTER
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources import faults
 from compiletui.profiling.trace.export.writer import Part
 from compiletui.profiling.trace.read.reader import read_trace
@@ -18,6 +20,9 @@ from compiletui.profiling.views.comparison.detail import export_arguments
 from compiletui.profiling.views.registry import Takes
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import ranks
+
+_OF_BACKENDS = ("matrix", "check", "divergence", "inputs", "counters", "snippet")
+"""The views that say nothing of two versions of a job."""
 
 
 class RunSource:
@@ -33,11 +38,20 @@ class RunSource:
         return self.run.folder.tuning.path.exists()
 
     @property
+    def compares_versions(self) -> bool:
+        return self.run.plan.versions is not None
+
+    @property
     def default_view(self) -> str:
+        if self.compares_versions:
+            return "versions"
         return "tuning" if self.is_tuning else "summary"
 
     @property
     def views(self) -> list[str]:
+        if self.compares_versions:
+            names = registry.names(Takes.VERSIONS, Takes.RUN, Takes.RANKS, *registry.OF_PROFILES)
+            return [name for name in names if name not in _OF_BACKENDS]
         of_a_job = [Takes.RANKS] if self.run.plan.script else []
         of_a_tuning = [Takes.TUNING] if self.is_tuning else []
         return registry.names(Takes.RUN, *of_a_tuning, *of_a_job, *registry.OF_PROFILES)
@@ -74,6 +88,11 @@ class RunSource:
         return RunProfiles(self._cache)
 
     def view(self, name: str, selection: Selection) -> View:
+        if name in _OF_BACKENDS and self.compares_versions:
+            raise UsageError(
+                f"this run compares two versions of a job, so it has no {name} view; "
+                "`versions` has its verdict, and `trajectory` each compared step"
+            )
         if name not in self.views:
             raise unknown_name("view", name, self.views)
         source, selection = self.of_selected_rank(selection)
@@ -82,6 +101,13 @@ class RunSource:
         entry, profiles = registry.VIEWS[name], self.profiles()
         if selection.steps and entry.takes is not Takes.TRACE:
             raise UsageError(f"the {name} view of a run is over all steps, so takes no --step")
+        if selection.against and self.compares_versions:
+            raise UsageError(
+                "the baseline of this run is its before version, so it takes no --against"
+            )
+        if entry.takes is Takes.VERSIONS:
+            selection.matching(profiles.cells)  # It refuses a choice that the run does not have.
+            return entry.function(VersionsResult.read(self.run))
         if selection.against:
             Selection(backends=(selection.against,)).matching(profiles.cells)
         if entry.takes in (Takes.RUN, Takes.TUNING):
@@ -98,7 +124,13 @@ class RunSource:
         chooses_nothing = not (selection.backends or selection.params)
         if self.is_tuning and chooses_nothing and (winner := Standings(self.run).winner):
             return winner.cell
-        return selection.one(self.run.cells(), compared)
+        return self.with_usual_version(selection).one(self.run.cells(), compared)
+
+    def with_usual_version(self, selection: Selection) -> Selection:
+        """Of two versions of a job, choosing none means the second."""
+        if not self.compares_versions or len(selection.matching(self.run.cells())) == 1:
+            return selection
+        return replace(selection, params={**selection.params, "version": (AFTER,)})
 
     def cell_view(
         self, name: str, cell: Cell, against: str = EAGER, steps: tuple[int, ...] = ()

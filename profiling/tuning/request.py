@@ -6,19 +6,16 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from compiletui.errors import UsageError, unknown_name
+from compiletui.errors import UsageError
 from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.tuning import FREEZING, Goal
 from compiletui.profiling.runs import protection
-from compiletui.profiling.runs.request import split_values
-from compiletui.workloads.parameters import whole_number
+from compiletui.profiling.runs.request import parse_allowed, parse_step_count, split_values
 
 DEFAULT_BUDGET_S = 300.0
 _ALLOWABLE = ("tf32", "bfloat16", "float16", FREEZING)
-_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 _SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+)\s*(?:(?P<prefix>[kmgt])(?P<unit>ib?|b)?|b)?")
 _SMALLEST_BARE_SIZE = 1024
-_THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 @dataclass(frozen=True)
@@ -105,20 +102,9 @@ class TuneRequest:
 
 def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: str | int | None) -> Goal:
     """The goal that `--allow`, `--max-memory` and `--steps` describe."""
-    names = [_ALIASES.get(name, name) for name in split_values(map(str.lower, allow))]
-    for name in names:
-        if name not in _ALLOWABLE:
-            raise unknown_name("precision for --allow:", name, _ALLOWABLE)
+    names = parse_allowed(allow, _ALLOWABLE)
     limit = None if max_memory is None else parse_size(str(max_memory))
-    count = None if steps is None else _parse_steps(str(steps))
-    return Goal(tuple(dict.fromkeys(names)), limit, count)
-
-
-def _parse_steps(text: str) -> int:
-    try:
-        return whole_number(_THOUSANDS_SEPARATOR.sub("", text))
-    except ValueError:
-        raise UsageError(f"--steps takes a whole number, not {text!r}") from None
+    return Goal(names, limit, parse_step_count(steps))
 
 
 def parse_budget(text: str | None) -> float | None:

@@ -53,6 +53,7 @@ def _to_resume(name: str) -> Run:
     run = store.find(name)
     if run is None:
         raise InputError(f"no such run: {name}")
+    run.require_repeatable()
     if (tuning := run.folder.tuning.read()) is None:
         raise UsageError(f"{name} is not a tuning; `compiletui run --resume` goes on with a run")
     trust.require(run)

@@ -8,6 +8,7 @@ import csv
 import io
 import json
 import re
+import textwrap
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -185,8 +186,9 @@ def _markdown(view: View) -> str:
         title, *rest = map(markdown_text, cells)
         columns.append([title, "---:" if column.kind.numeric else "---", *rest])
     table = "".join(f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True))
-    caption = markdown_text(view.caption)
-    return f"{caption}\n\n{table}" if caption else table
+    caption = f"{markdown_text(view.caption)}\n\n" if view.caption else ""
+    footer = "".join(f"- {markdown_text(sentence)}\n" for sentence in view.footer)
+    return f"{caption}{table}\n{footer}" if footer else f"{caption}{table}"
 
 
 def _table(view: View, width: int | None) -> str:
@@ -201,7 +203,16 @@ def _table(view: View, width: int | None) -> str:
     lines = [_GAP.join(row).rstrip() for row in zip(*columns, strict=True)]
     if view.frame.empty:
         lines.append("(no rows)")
-    return "\n".join([printable(view.caption), *lines] if view.caption else lines) + "\n"
+    footer = [line for sentence in view.footer for line in _wrapped(sentence, width)]
+    return "\n".join([*_wrapped(view.caption, width), *lines, *footer]) + "\n"
+
+
+def _wrapped(sentence: str, width: int | None) -> list[str]:
+    """A terminal would break a long sentence inside a word."""
+    text = printable(sentence)
+    return textwrap.wrap(
+        text, width or len(text) + 1, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _fitted(widths: list[int], can_shrink: list[bool], width: int) -> list[int]:

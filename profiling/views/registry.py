@@ -49,6 +49,7 @@ from compiletui.profiling.views.traces import (
     steps,
     totals,
 )
+from compiletui.profiling.views.versions import answer, trajectory
 
 
 class Takes(Enum):
@@ -62,6 +63,8 @@ class Takes(Enum):
     """`RunProfiles` and a `Selection`."""
     TUNING = auto()
     """The same, for a run that `compiletui tune` made."""
+    VERSIONS = auto()
+    """The `VersionsResult` of a run that `compiletui compare` made."""
     TWO_RUNS = auto()
     RANKS = auto()
 
@@ -103,6 +106,8 @@ VIEWS: dict[str, ViewEntry] = {
     "summary": ViewEntry(summary.summary, Takes.RUN),
     "matrix": ViewEntry(matrix.matrix, Takes.RUN),
     "tuning": ViewEntry(tuning.tuning, Takes.TUNING),
+    "versions": ViewEntry(answer.versions, Takes.VERSIONS),
+    "trajectory": ViewEntry(trajectory.trajectory, Takes.VERSIONS),
     "changes": ViewEntry(changes.changes, Takes.TWO_RUNS),
     "ranks": ViewEntry(ranks.ranks, Takes.RANKS),
     "why": ViewEntry(why.why, Takes.COMPARISON, _TWO_TRACES | Need.TIMING),

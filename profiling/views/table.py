@@ -16,6 +16,8 @@ class Kind(Enum):
     FLAG = auto()
     COUNT = auto()
     NUMBER = auto()
+    LOSS = auto()
+    """A number whose later digits matter."""
     MICROS = auto()
     DELTA_MICROS = auto()
     SECONDS = auto()
@@ -54,6 +56,8 @@ class View:
     caption: str = ""
     """What the numbers are, such as "GPU time per step" or "CPU time per step"."""
     warnings: tuple[Notice, ...] = ()
+    footer: tuple[str, ...] = ()
+    """Sentences that go under a table for people, on what programs find in its other columns."""
 
     @classmethod
     def of(

@@ -70,6 +70,8 @@ def show(value: Any, kind: Kind) -> str:
             return f"{value:.0f}" if value == int(value) else f"{value:.1f}"
         case Kind.NUMBER:
             return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+        case Kind.LOSS:
+            return f"{value:#.6g}"
         case Kind.MICROS:
             return duration(value)
         case Kind.DELTA_MICROS:

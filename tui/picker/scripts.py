@@ -11,8 +11,6 @@ from compiletui.tui.toolkit.editor import path_completions
 
 _MOST_REMEMBERED = 5
 _PASTED_PREFIX = re.compile(r"^(\$ +)?(compiletui +record +-- +)?")
-_QUOTED = re.compile(r"""\\.|'[^']*'|"[^"$`]*["]""")
-_SHELL_SYNTAX = re.compile(r"[|&;<>$`*?]|(?<![^\s=])~")
 
 
 class Scripts:
@@ -39,13 +37,11 @@ class Scripts:
 
 
 def parse_command(text: str) -> tuple[str, ...]:
-    """Splits a typed command into words. One with pipes, variables or `~` is left to bash."""
-    text = _PASTED_PREFIX.sub("", text.strip())
-    if not (words := recording.split_command(text)):
+    """The words of a command that was typed, or pasted with a prompt before it."""
+    words = recording.parse_command(_PASTED_PREFIX.sub("", text.strip()))
+    if not words:
         raise UsageError("type a command, such as: python train.py --config small.yaml")
-    if MASK in text:
-        raise UsageError(f"secrets are never saved, so type the real value in place of {MASK}")
-    return ("bash", "-c", text) if _SHELL_SYNTAX.search(_QUOTED.sub("", text)) else words
+    return words
 
 
 def last_word_completions(text: str) -> list[str]:

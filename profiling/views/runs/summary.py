@@ -16,7 +16,10 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.runs.versions.result import VersionsResult, version_of
+from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.workloads.suites import SUITES
 
@@ -69,10 +72,14 @@ def summary(
     shown = selection.matching(run.cells)
     script, rows = run.plan.script, []
     warned: dict[Notice, list[str]] = {}
+    compared = VersionsResult.read(run.run) if run.plan.versions else None
+    over = BEFORE if compared else selection.baseline
     for cell in shown:
         profile, baseline = run.profile(cell), run.baseline(cell, selection.baseline)
         row, notices = _cell_row(profile)
-        if baseline or selection.baseline == EAGER:
+        if compared:
+            row |= _of_version(compared, cell)
+        elif baseline or selection.baseline == EAGER:
             # A damaged timing already has its warning.
             with contextlib.suppress(InputError):
                 row = row | _speedup(profile, baseline)
@@ -82,14 +89,14 @@ def summary(
             warned.setdefault(notice, []).append(name_of(cell))
     on_cpu = all(cell.plan.device in ("cpu", "") for cell in shown)
     busy = "busy is CPU time in operators" if on_cpu else "busy is GPU time"
-    caption = f"Per step; speed-ups over {selection.baseline}; {busy}"
+    caption = f"Per step; speed-ups over {over}; {busy}"
     if script and script.step:
         caption += f". A step is {script.step}"
     # A suite's table also shows the columns that the suite is about.
     featured = SUITES[run.plan.suite].columns if run.plan.suite in SUITES else ()
     if script and script.ranks > 1:
         featured = ("ranks",)
-    titles = {"baseline_wall_us": selection.baseline}
+    titles = {"baseline_wall_us": over}
     columns = tuple(
         replace(c, brief=c.brief or c.name in featured, title=titles.get(c.name, c.title))
         for c in COLUMNS
@@ -117,6 +124,10 @@ def _speedup(profile: Profile, baseline: Profile | None) -> dict[str, object]:
     wall_us = wall_time.wall_us(profile)
     if gain is None or wall_us is None:
         return {}
+    return _gain(gain, wall_us)
+
+
+def _gain(gain: Speedup, wall_us: float) -> dict[str, object]:
     return {
         "baseline_wall_us": wall_us * gain.value,
         "speedup": gain.value,
@@ -124,6 +135,19 @@ def _speedup(profile: Profile, baseline: Profile | None) -> dict[str, object]:
         "speedup_high": gain.high,
         "verdict": gain.verdict.value,
     }
+
+
+def _of_version(result: VersionsResult, cell: Cell) -> dict[str, object]:
+    """The second version's cell has the timing of both, and its baseline need not be eager."""
+    side = int(version_of(cell) != BEFORE)
+    walls_us = result.walls_us or (None, None)
+    row: dict[str, object] = {"wall_us": walls_us[side], "peak_bytes": result.peaks_bytes[side]}
+    row |= dict.fromkeys(("eager_wall_us", "eager_peak_bytes", "break_even_steps"))
+    if side and result.outcome:
+        row["check"] = result.outcome.value
+    if side and result.gain and result.walls_us:
+        row |= _gain(result.gain, result.walls_us[1])
+    return row
 
 
 def _cell_row(profile: CellProfile) -> tuple[dict[str, object], tuple[Notice, ...]]:

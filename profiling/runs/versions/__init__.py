@@ -1,0 +1,1 @@
+"""Starting `compiletui compare`, and finding the files in which its two versions differ."""
