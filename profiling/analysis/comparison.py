@@ -31,7 +31,9 @@ class Comparison:
     before: Profile
     after: Profile
     across_runs: bool = False
-    """Whether the sides come from two runs, between which the source may have been edited."""
+    """Whether the sides come from two processes, between which the source may have been edited."""
+    of_versions: bool = False
+    """Whether those are two versions of a job, which one run timed in turn."""
 
     @property
     def profiles(self) -> tuple[Profile, Profile]:
@@ -40,6 +42,8 @@ class Comparison:
     @property
     def names(self) -> tuple[str, str]:
         """What messages call the two sides."""
+        if self.of_versions:
+            return "before", "after"
         if self.across_runs:
             return "the first run", "the second run"
         return self.before.name, self.after.name
@@ -126,8 +130,8 @@ class Comparison:
 
     @property
     def paired(self) -> bool:
-        """Whether the baseline is eager, timed in alternation with the second side."""
-        return self.before.is_eager and not self.across_runs
+        """Whether the baseline was timed in alternation with the second side."""
+        return self.of_versions or (self.before.is_eager and not self.across_runs)
 
     @property
     def walls_us(self) -> tuple[float, float] | None:
@@ -145,6 +149,8 @@ class Comparison:
     @property
     def speedup(self) -> Speedup | None:
         """Of the second side over the first. None if either is untimed or gave wrong results."""
+        if self.of_versions:
+            return wall_time.speedup_of(self.after)
         if not self.across_runs:
             return wall_time.speedup_of(self.after, self.before)
         before, after = self.before.timing, self.after.timing

@@ -9,7 +9,7 @@ from compiletui.errors import InputError
 from compiletui.nouns import counted
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.records.measurements import RareStep, Samples, Timing
+from compiletui.profiling.records.measurements import RareStep, Samples, SideLayout, Timing
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -196,7 +196,8 @@ def speedup_of(profile: Profile, baseline: Profile | None = None) -> Speedup | N
     if profile.timing is None or not speedup.is_valid(profile.state.status, profile.check):
         return None
     own = speedup.of(profile.timing)
-    if baseline is None or baseline.is_eager:
+    is_against_a_version = profile.timing.layout is not SideLayout.ONE_PROCESS
+    if baseline is None or baseline.is_eager or is_against_a_version:
         return own
     if baseline.plan == profile.plan:
         return Speedup(1.0, 1.0, 1.0)

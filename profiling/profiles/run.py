@@ -1,5 +1,6 @@
 """All cells of a run as profiles, and the comparisons between them."""
 
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from compiletui.errors import UsageError
@@ -18,11 +19,18 @@ class ProfileCache:
         self.run = run
         self._totals: dict[Cell, TraceTotals] = {}
         self.profile = lru_cache(maxsize=16)(self._new_profile)
+        self.version = lru_cache(maxsize=4)(self._new_version)
         self.comparison = lru_cache(maxsize=8)(Comparison)
 
     def _new_profile(self, cell: Cell, eager: Cell | None) -> CellProfile:
         eager_profile = self.profile(eager, None) if eager else None
         return CellProfile(cell, self.run, eager_profile, self._totals)
+
+    def _new_version(self, cell: Cell) -> CellProfile:
+        """A version that compiles keeps an uncompiled profile of its own, for lines and modules."""
+        plan = replace(cell.plan, backend=EAGER)
+        uncompiled = Cell(plan, cell.state, cell.folder.uncompiled())
+        return self._new_profile(cell, uncompiled if uncompiled.profiled else None)
 
 
 class RunProfiles:
@@ -49,12 +57,16 @@ class RunProfiles:
         return found
 
     def profile(self, cell: Cell) -> CellProfile:
+        if self.plan.versions:
+            return self._cache.version(cell)
         key = cell.key.on(EAGER)
         eager = None if key == cell.key else self.find(key)
         return self._cache.profile(cell, eager)
 
     def baseline(self, cell: Cell, backend: str) -> CellProfile | None:
-        """The profile of the same work on `backend`."""
+        """The profile of the same work on `backend`. For a version, eager stands for the first."""
+        if self.plan.versions and backend == EAGER:
+            return self.profile(self.cells[0])
         found = self.find(cell.key.on(backend))
         return self.profile(found) if found else None
 
@@ -62,7 +74,9 @@ class RunProfiles:
         baseline = self.baseline(cell, against)
         if baseline is None:
             raise UsageError(f"{cell.title} has no {against} cell to be compared with")
-        return self._cache.comparison(baseline, self.profile(cell))
+        profile = self.profile(cell)
+        of_versions = self.plan.versions is not None and baseline is not profile
+        return self._cache.comparison(baseline, profile, of_versions, of_versions)
 
     def comparison_with(self, earlier: "RunProfiles", cell: Cell) -> Comparison:
         """The same cell in an `earlier` run against this run's `cell`."""

@@ -17,6 +17,7 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.request import GivenFile
+from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 from compiletui.workloads.parameters import Value
 
 LAUNCH_VARIABLE = "PYTHON_COMPILETUI_LAUNCH"
@@ -59,6 +60,16 @@ class OrderedSide:
 
 
 @dataclass(frozen=True)
+class TurnOrder:
+    """What is known of a version's loop before it is timed."""
+
+    has_optimizer: bool = False
+    has_own_graph: bool = False
+    saves_steps: bool = False
+    """Whether the script is so short that each turn must take as few steps as it can."""
+
+
+@dataclass(frozen=True)
 class Order:
     """What one launch is to measure."""
 
@@ -72,8 +83,10 @@ class Order:
     job: str | None = None
     """The name of a job to run on the script's step, instead of measuring it."""
     on_layer: bool = False
-    takes_turns: bool = False
-    """Whether its one side is timed against other processes, whenever it is given a turn."""
+    turns: TurnOrder | None = None
+    """Set if its one side is timed against other processes, whenever it is given a turn."""
+    trajectory: TrajectoryOrder | None = None
+    """Set if it is to record what it computes, and measure nothing."""
 
     @property
     def cells(self) -> list[str]:
@@ -183,6 +196,8 @@ class LaunchFolder:
         """Asks the processes to leave the script at its next step."""
         self.ended = path / "ended"
         """Tells the processes, and other nodes' supervisors, that nothing more is needed."""
+        self.turns_over = path / "turns-over"
+        """Asks a process that takes turns for its profile."""
         self.other_nodes = path / "nodes"
         """Exists if other nodes' supervisors take part."""
         self.python_started = path / "python"
@@ -207,6 +222,9 @@ class LaunchFolder:
     def turn(self, number: int) -> Path:
         """The file that lets a process take that turn."""
         return self.path / f"turn-{number}"
+
+    def trajectory(self, rank: int) -> RecordFile[Trajectory]:
+        return RecordFile(self.path / f"trajectory-{rank}.json", Trajectory)
 
     def claim(self, rank: int) -> Path:
         """The file that the one process recording this rank keeps locked."""

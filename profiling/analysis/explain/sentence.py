@@ -113,6 +113,8 @@ def _worth_adding(main: _Effect, others: list[_Effect], least_us: float) -> _Eff
 
 def _is_repeat(comparison: Comparison) -> bool:
     """Whether the sides are two runs of the same source, with the same speed-up over eager."""
+    if comparison.paired:
+        return False
     if not (comparison.across_runs and comparison.by_source and comparison.same_source):
         return False
     before, after = map(wall_time.speedup_of, comparison.profiles)

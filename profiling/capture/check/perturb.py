@@ -50,6 +50,30 @@ def by_rounding(subject: BuiltWorkload, state: State, rounding: float, trial: in
             _move(chunk, noise, least)
 
 
+def nudge(weight: Tensor, rounding: float, seed: int) -> None:
+    """As `by_rounding` does, for one weight and for good. A negative `rounding` goes the other way."""
+    least = abs(rounding) if weight.dim() >= 2 else min(abs(rounding), _FLOAT32_ROUNDING)
+    for chunk, noise in _chunks_with_noise(weight, seed):
+        _move(chunk, noise if rounding > 0 else -noise, least)
+
+
+def add_noise(tensor: Tensor, rounding: float, seed: int) -> None:
+    """Gives each element but the zeros the error of a sum whose terms are of the typical size."""
+    for chunk, noise in _chunks_with_noise(tensor, seed):
+        typical = torch.linalg.vector_norm(chunk, dtype=noise.dtype) / chunk.numel() ** 0.5
+        chunk += (noise * (chunk != 0) * typical * (rounding / 2)).to(chunk.dtype)
+
+
+def _chunks_with_noise(tensor: Tensor, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each chunk of a floating-point tensor, with random numbers from -1 to 1."""
+    if not tensor.is_floating_point() or tensor.dtype.itemsize == 1 or not tensor.numel():
+        return
+    generator = torch.Generator(tensor.device).manual_seed(seed)
+    for chunk in storages.chunks(tensor):
+        noise = torch.empty_like(chunk, dtype=torch.promote_types(chunk.dtype, torch.float32))
+        yield chunk, noise.uniform_(-1, 1, generator=generator)
+
+
 def _move(chunk: Tensor, noise: Tensor, least: float) -> None:
     spacing = torch.finfo(chunk.dtype).eps
     if least > spacing:
@@ -68,16 +92,9 @@ def _with_noise(
     parts = (storages.local_part(t) for t in tensors if t.is_floating_point() or t.is_complex())
     # Only what can be restored may be changed.
     flats = {storages.key(t): storages.whole(t) for t in parts if t in state.contents}
-    generators: dict[torch.device, torch.Generator] = {}
-    for flat in flats.values():
-        if flat.dtype.itemsize == 1:
-            continue
-        if flat.device not in generators:
-            generators[flat.device] = torch.Generator(flat.device).manual_seed(seed)
+    for number, flat in enumerate(flats.values()):
         real = torch.view_as_real(flat) if flat.is_complex() else flat
-        for chunk in storages.chunks(real):
-            noise = torch.empty_like(chunk, dtype=torch.promote_types(chunk.dtype, torch.float32))
-            yield chunk, noise.uniform_(-1, 1, generator=generators[flat.device])
+        yield from _chunks_with_noise(real, seed * len(flats) + number)
 
 
 @contextlib.contextmanager

@@ -85,6 +85,28 @@ def of(tensor: Tensor) -> Sketch:
     )
 
 
+def on_device(tensor: Tensor, count: int) -> Tensor:
+    """Its norm, its sum, how many of its elements are not finite, and then `count` buckets.
+
+    Nothing here waits for the device. Elements that are not finite count as zero.
+    """
+    values = _dense(tensor)
+    if values.is_complex():
+        values = torch.view_as_real(values.resolve_conj())
+    result = torch.zeros(3 + count, dtype=torch.float64, device=values.device)
+    starts = random.Random(0)
+    for chunk in storages.chunks(values):
+        flat = (_widened(chunk) if chunk.is_floating_point() else chunk.double()).reshape(-1)
+        is_finite = flat.abs() < min(_MASK_VALUE, torch.finfo(flat.dtype).max)
+        flat = flat.where(is_finite, 0)
+        result[0] += torch.linalg.vector_norm(flat, dtype=torch.float64).square()
+        result[1] += flat.sum(dtype=torch.float64)
+        result[2] += len(flat) - is_finite.sum()
+        result[3:] += _signed_sums(flat, starts.randrange(_SIGN_OFFSETS), count)
+    result[0].sqrt_()
+    return result
+
+
 def _dense(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.is_nested:
@@ -107,12 +129,16 @@ def _fold(values: Tensor, prepare: Callable[[Tensor], Tensor]) -> tuple[Tensor, 
     for chunk in storages.chunks(values):
         flat = prepare(chunk).reshape(-1)
         norms.append(torch.linalg.vector_norm(flat, dtype=torch.float64))
-        # Each chunk reads the signs from another place, so that no two have the same.
-        start, size = starts.randrange(_SIGN_OFFSETS), len(flat)
-        signs = _signs(1 << (size - 1).bit_length(), flat.device)[start : start + size]
-        signed = torch.nn.functional.pad(flat * signs, (0, -size % BUCKETS))
-        buckets += signed.view(-1, BUCKETS).sum(0, dtype=torch.float64)
+        buckets += _signed_sums(flat, starts.randrange(_SIGN_OFFSETS), BUCKETS)
     return buckets.cpu(), float(torch.linalg.vector_norm(torch.stack(norms)))
+
+
+def _signed_sums(flat: Tensor, start: int, count: int) -> Tensor:
+    """Each chunk reads the signs from another `start`, so that no two have the same."""
+    size = len(flat)
+    signs = _signs(1 << (size - 1).bit_length(), flat.device)[start : start + size]
+    signed = torch.nn.functional.pad(flat * signs, (0, -size % count))
+    return signed.view(-1, count).sum(0, dtype=torch.float64)
 
 
 @functools.cache

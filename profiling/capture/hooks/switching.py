@@ -57,7 +57,8 @@ class CallListener:
     """While its `calls` is not zero, calls are passed over at almost no cost."""
     begins: Callable[[Function, tuple[Any, ...], dict[str, Any]], bool]
     """Returns whether `ends` is to follow."""
-    ends: Callable[[], None]
+    ends: Callable[[Any], None]
+    """It gets the result, or None if the call raised."""
 
 
 OFF = Position()
@@ -224,10 +225,12 @@ def _switched(plain: Function, choose: Callable[[Position], Function]) -> Functi
         listener = _Switch.listener
         if listener is None or listener.nesting.calls or not listener.begins(switch, args, kwargs):
             return versions[_Switch.position](*args, **kwargs)
+        result = None
         try:
-            return versions[_Switch.position](*args, **kwargs)
+            result = versions[_Switch.position](*args, **kwargs)
         finally:
-            listener.ends()
+            listener.ends(result)
+        return result
 
     # Dynamo must never compile the switch itself: it traces, or compiles, what is behind it.
     for function in (switch, _Versions.__missing__, choose):

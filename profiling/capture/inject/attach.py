@@ -4,43 +4,20 @@ Most such processes never take a step: a launcher, a loader's worker, a compile 
 is imported and nothing is changed for good until a step has been found.
 """
 
-import atexit
-import contextlib
 import os
 import sys
-import traceback
 from pathlib import Path
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 import torch
 
-from compiletui.errors import CompiletuiError, UsageError
-from compiletui.profiling import locking
-from compiletui.profiling.capture.engine.ranks import RankGroup, is_in_a_job
-from compiletui.profiling.capture.failures import UnavailableError
-from compiletui.profiling.capture.hooks.watching import traffic
-from compiletui.profiling.capture.process import bytecode
-from compiletui.profiling.capture.targets.script.reporter import Reporter
-from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
-from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
+from compiletui.errors import CompiletuiError
+from compiletui.profiling.capture.inject.measuring import MeasuringProcess
+from compiletui.profiling.capture.targets.script.trajectory import generators
 from compiletui.profiling.masking import command_line, known
-from compiletui.profiling.records.jobs.folder import JobFolder
-from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder, Order
-from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder
 from compiletui.profiling.scratch import escapes
 
-if TYPE_CHECKING:
-    from compiletui.profiling.capture.engine.steps import Steps
-    from compiletui.profiling.capture.targets.script.target import ScriptTarget
-
 _OLDEST_TORCH = "2.11"
-_APART = Notice(
-    "ranks-apart",
-    "the ranks do not take their steps together, so each was measured by itself; one that waits "
-    "for another also waits for its other side, and for its compiling",
-)
 
 
 def attach() -> None:
@@ -56,234 +33,17 @@ def attach() -> None:
         known.remember(command_line.masked(arguments)[1])
     if order.on_layer and _has_other_nodes():
         raise CompiletuiError(f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}")
-    WatchedProcess(launch, order).install()
+    if order.trajectory or order.turns:
+        generators.seed_process()
+    if order.trajectory:
+        from compiletui.profiling.capture.inject.comparing import ComparingProcess
+
+        ComparingProcess(launch, order.trajectory).install()
+    else:
+        MeasuringProcess(launch, order).install()
 
 
 def _has_other_nodes() -> bool:
     """A wrapper script can hide the number of nodes, but launchers tell it to each rank."""
     everywhere = os.environ.get("WORLD_SIZE")
     return everywhere is not None and os.environ.get("LOCAL_WORLD_SIZE", everywhere) != everywhere
-
-
-class WatchedProcess:
-    """Listens to one process's `Watcher`, and runs the ordered task once the step is known."""
-
-    def __init__(self, launch: LaunchFolder, order: Order) -> None:
-        self._launch, self._order = launch, order
-        self._reporter = Reporter(launch, self._is_in_backend)
-        self._watcher = Watcher(StepFinder(order.step_at), self)
-        self._target: ScriptTarget | None = None
-        self._task: Steps[None] | None = None
-        self._trigger: object = None
-        self._ranks: RankGroup | None = None
-        self._claim: BinaryIO | None = None
-        self._left = False
-        self._traffic: int | None = None
-        """How much this rank had communicated when its last step ended."""
-
-    def install(self) -> None:
-        self._watcher.install()
-        os.register_at_fork(after_in_child=self._after_fork)
-        atexit.register(self._at_exit)
-        show_error = sys.excepthook
-
-        def report_error(
-            kind: type[BaseException], error: BaseException, stack: TracebackType | None
-        ) -> None:
-            show_error(kind, error, stack)
-            if not self._left:
-                self._reporter.fail(error, self._blame())
-                if self._is_compiled:
-                    self._reporter.park()
-
-        sys.excepthook = report_error
-
-    def progressed(self) -> None:
-        if torch.utils.data.get_worker_info() is not None:
-            self._leave()
-        if not self._left:
-            self._reporter.progressed()
-            self._enter_the_job()
-            if self._watcher.finder.misses_step_at:
-                name = self._order.step_at
-                self._give_up(UsageError(f"the script trains, but has never called {name}"))
-
-    def step_ended(self) -> None:
-        self._reporter.steps += 1
-        try:
-            with self._watcher.paused():
-                self._advance()
-        except Exception as error:
-            self._give_up(error)
-        if self._left:
-            self._watcher.leave()
-
-    def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._target:
-            self._target.steps.note_call(callee, args, kwargs)
-
-    def loading(self, iterator: Any) -> contextlib.AbstractContextManager[object]:
-        steps = self._target and self._target.steps
-        return steps.loading(iterator) if steps else contextlib.nullcontext()
-
-    def failed(self, error: BaseException) -> None:
-        """A failure that the backend may have caused must not reach the script's `finally`."""
-        if self._reporter.stopping:
-            self._reporter.park()
-        if self._is_compiled and isinstance(error, Exception):
-            traceback.print_exception(error)
-            self._reporter.fail(error, self._blame())
-            self._reporter.park()
-
-    def profiler_starting(self) -> None:
-        if self._target:
-            self._target.steps.profiler_starting()
-
-    def capture_starting(self) -> None:
-        """No backend and no profiler of ours may get into the script's graph."""
-        with self._watcher.paused():
-            self._abandon_task()
-
-    @property
-    def _is_compiled(self) -> bool:
-        return self._target is not None and self._target.steps.runs_backend
-
-    def _is_in_backend(self) -> bool:
-        return self._is_compiled and self._watcher.is_in_model
-
-    def _blame(self) -> str:
-        if self._target and self._target.turn and self._is_compiled:
-            self._target.note_failure()
-            return f"the script failed while it ran {self._target.turn.backend}: "
-        return "the script failed: "
-
-    def _advance(self) -> None:
-        finder = self._watcher.finder
-        if self._target and finder.trigger is not self._trigger:
-            # What looked like the step was not: say, an evaluation before the training began.
-            self._abandon_task()
-        if self._target is None:
-            self._enter_the_job()
-            communicates = self._has_communicated()
-            if not finder.is_settled or not self._claim_rank():
-                return
-            assert self._ranks is not None
-            self._ranks.join(self._watcher.trains, communicates)
-            self._start_task()
-        assert self._task is not None
-        assert self._ranks is not None
-        if self._ranks.are_apart:
-            self._reporter.warn(_APART)
-        try:
-            next(self._task)
-        except StopIteration:
-            self._finish(self._ranks)
-
-    def _finish(self, ranks: RankGroup) -> None:
-        """A rank leaves its script only if no other can still need it."""
-        assert self._target is not None
-        self._target.retire(self._target.eager)
-        ranks.gather(None)
-        self._reporter.update(status=Status.OK)
-        if not ranks.are_apart:
-            self._reporter.park()
-        self._task = _run_on()
-
-    def _abandon_task(self) -> None:
-        if self._target is None or self._ranks is None:
-            return
-        self._ranks.leave()
-        self._reporter.update(status=Status.RUNNING, finished=(), eager_done=False, warnings={})
-        self._close_task()
-        self._target.abandon()
-        self._target = self._traffic = None
-        self._watcher.search()
-
-    def _enter_the_job(self) -> None:
-        """From then on, this rank can tell the others not to wait for it."""
-        if self._ranks is None and is_in_a_job():
-            self._ranks = RankGroup(give_up=self._give_up)
-
-    def _has_communicated(self) -> bool:
-        """Whether the step that has just ended did. If torch does not say, it is taken to."""
-        counts = traffic.counts() if is_in_a_job() else None
-        if counts is None:
-            return True
-        before, self._traffic = self._traffic, sum(counts.values())
-        return self._traffic != before
-
-    def _start_task(self) -> None:
-        # These import the compiler, which takes seconds and reads the environment.
-        from compiletui.profiling.capture.targets.script.target import ScriptTarget
-        from compiletui.profiling.capture.tasks import saved_cell, table
-        from compiletui.profiling.capture.tasks.measure import measure
-        from compiletui.profiling.capture.tasks.take_turns import take_turns
-
-        assert self._ranks is not None
-        launch, order = self._launch, self._order
-        if folder := os.environ.get(bytecode.FOLDER_VARIABLE):
-            bytecode.stop_helpers(Path(folder))
-        self._trigger = self._watcher.finder.trigger
-        self._target = ScriptTarget(launch, order, self._watcher, self._reporter, self._ranks)
-        if order.job:
-            job = JobFolder(launch.run.path)
-            self._task = saved_cell.on_script(job, table.function_of(order.job), self._target)
-        elif order.takes_turns:
-            self._task = take_turns(self._target)
-        else:
-            self._task = measure(self._target)
-
-    def _close_task(self) -> None:
-        """Stops a profiler that is still running."""
-        if self._task:
-            self._task.close()
-
-    def _claim_rank(self) -> bool:
-        """Only one process records each rank. Any other that steps is left alone."""
-        if self._claim is None:
-            ranks, claim = self._ranks or RankGroup(), None
-            with contextlib.suppress(FileNotFoundError):
-                claim = locking.open_lock(self._launch.claim(ranks.rank))
-            if claim is None or not locking.try_lock(claim):
-                self._leave()
-                return False
-            self._ranks, self._claim = ranks, claim
-            os.environ.pop(LAUNCH_VARIABLE, None)
-            self._reporter.update(rank=ranks.rank, ranks=ranks.size)
-        return True
-
-    def _give_up(self, error: Exception) -> NoReturn:
-        if isinstance(error, CompiletuiError):
-            status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
-            self._reporter.fail(error, "", status)
-        else:
-            traceback.print_exception(error)
-            self._reporter.fail(error, f"{self._reporter.report.phase or 'recording'} failed: ")
-        self._reporter.park()
-
-    def _leave(self) -> None:
-        self._left, self._target = True, None
-        self._watcher.leave()
-
-    def _after_fork(self) -> None:
-        """A child that is forked before any step may be a rank. A later one is a helper."""
-        self._reporter = Reporter(self._launch, self._is_in_backend)
-        self._ranks = None
-        if self._claim:
-            self._claim.close()
-            self._leave()
-
-    def _at_exit(self) -> None:
-        if not self._left:
-            self._reporter.update(exited=True)
-        if self._target:
-            self._target.note_exit()
-            self._close_task()
-        if self._ranks:
-            self._ranks.close()
-
-
-def _run_on() -> "Steps[None]":
-    """The task of a rank that has measured everything, while the others have not."""
-    while True:
-        yield

@@ -1,4 +1,4 @@
-"""The runner's entry point: `python boot.py CACHE serve|worker|record|job ...`.
+"""The runner's entry point: `python boot.py CACHE serve|worker|record|compare|job ...`.
 
 It runs as a script, in a Python that need not have compiletui installed. It loads this one package
 by its path, so that none of the front end's other packages leak into the user's environment.
@@ -43,6 +43,11 @@ def main() -> None:
         from compiletui.profiling.capture.supervise.command import launcher
 
         return launcher.main(cache, arguments[0])
+    if role == "compare":
+        _load_package()
+        from compiletui.profiling.capture.supervise.versions import launcher as of_versions
+
+        return of_versions.main(cache, arguments[0])
     # Our cache may be on a network file system, where thousands of small files are slow.
     local_scratch = Path(os.environ.get("TMPDIR") or "/tmp")
     _load_package()

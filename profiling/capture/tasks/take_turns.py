@@ -1,37 +1,86 @@
-"""One side of a timing whose sides are processes: it runs some steps whenever it has the turn."""
+"""One version of a job, timed against other processes: it runs some steps whenever it has the turn.
+
+When the supervisor has enough of those, it asks for a profile.
+"""
 
 import itertools
 import statistics
+import time
 
 import torch
 
-from compiletui.profiling.capture.engine import compiling, memory
+from compiletui.profiling.capture.engine import compiling, memory, profiling
 from compiletui.profiling.capture.engine.samples import ENOUGH_ROUNDS
+from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import Steps
+from compiletui.profiling.capture.engine.timing import Match
+from compiletui.profiling.capture.hooks import switching
+from compiletui.profiling.capture.targets.script.alternation import Alternation
 from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
-from compiletui.profiling.records.launch import TakenTurns, TurnTime
+from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 
 _LONGEST_TURN_S = 5.0
+_POLL_S = 0.005
 
 
-def take_turns(target: ScriptTarget) -> Steps[None]:
-    """It never ends by itself. Its times go to the supervisor, which pairs them up."""
+def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
+    """Its times go to the supervisor, which pairs them up."""
     (side,) = yield from target.prepare(target.sides)
     yield from target.begin_turn(side)
-    yield from compiling.settle(target, side)
-    target.enter("timing")
-    runs, on_gpu = StepRuns(target.steps), target.device.type == "cuda"
-    if target.ranks.decide(runs.draining_steps):
+    side.compile_s, _ = yield from compiling.settle(target, side)
+    match = Match(target, side, fills_eager=False)
+    assert isinstance(match.sampler, Alternation)
+    runs, on_gpu = match.sampler.runs, target.device.type == "cuda"
+    if target.ranks.decide(runs.draining_steps) and not order.saves_steps:
         # Workers that sleep or wait for a disk go on while they are stopped, and so build a store.
         yield from runs.drain(compiled=True)
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(target.device)
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
-        yield from target.wait_for_turn(_taken(target, runs, count, peak_bytes))
-        yield from runs.take(compiled=True, seconds=_turn_s(target, runs))
+        target.reporter.update(turns=_taken(target, runs, count, peak_bytes))
+        if not (yield from _wait_for_turn(target, count)):
+            break
+        yield from runs.take(compiled=True, seconds=0 if order.saves_steps else _turn_s(target, runs))
+    if not runs.seen:
+        yield from runs.take(compiled=True, seconds=0)
+    match.filled = _sides_to_profile(target, side, order)
+    yield from profiling.profile_and_label(target, match)
+
+
+def _wait_for_turn(target: ScriptTarget, number: int) -> Steps[bool]:
+    """The supervisor stops this process meanwhile. False means that the turns are over."""
+    launch = target.launch
+    while not launch.turn(number).exists():
+        if launch.turns_over.exists():
+            return False
+        if target.reporter.stopping:
+            target.reporter.park()
+        if target.ranks.are_apart:
+            # Another rank may need this one to finish its own turn.
+            yield from target.steps.one()
+        else:
+            time.sleep(_POLL_S)
+    return True
+
+
+def _sides_to_profile(target: ScriptTarget, side: Side, order: TurnOrder) -> list[Side]:
+    """Compiled kernels get their modules and lines from a profile with nothing compiled."""
+    assert side.folder is not None
+    if not target.ranks.any(bool(switching.own_compiles())):
+        target.eager.folder = side.folder
+        sides = [target.eager]
+    elif order.has_own_graph:
+        sides = [side]
+    else:
+        target.eager.folder = side.folder.uncompiled()
+        target.eager.folder.path.mkdir(exist_ok=True)
+        sides = [target.eager, side]
+    for each in sides:
+        compiling.save(target, each)
+    return sides
 
 
 def _turn_s(target: ScriptTarget, runs: StepRuns) -> float:
@@ -54,7 +103,7 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         count,
         tuple(times),
         runs.shape.period,
-        runs.rare_steps,
+        runs.rare_steps(),
         len(runs.seen),
         target.steps.loader,
         peak_bytes,

@@ -37,7 +37,7 @@ def largest_first(view: View) -> View:
 
 
 def _unpaired(comparison: Comparison) -> list[Notice]:
-    if comparison.across_runs:
+    if comparison.across_runs and not comparison.paired:
         message = "the runs were timed apart, so a change outside the kernels may be the machine's"
         return [Notice("unpaired", message)]
     return [] if comparison.paired else wall_time.host_shift(comparison.after, comparison.before)

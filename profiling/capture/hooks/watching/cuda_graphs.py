@@ -34,13 +34,16 @@ def watch_captures(beginning: Callable[[], None], ended: Callable[[Any], None]) 
     kind.capture_begin, kind.capture_end = report_and_begin, end_and_report
 
 
-def watch_replays(graph: Any, before: Callable[[], None]) -> None:
-    """Calls `before` ahead of each replay of this one graph, which is not kept alive by that."""
+def watch_replays(
+    graph: Any, before: Callable[[], None], after: Callable[[], None] = lambda: None
+) -> None:
+    """Calls these around each replay of this one graph, which is not kept alive by that."""
     replay, reference = type(graph).replay, weakref.ref(graph)
 
-    def report_and_replay() -> Any:
+    def report_and_replay() -> None:
         before()
-        return replay(reference())
+        replay(reference())
+        after()
 
     graph.replay = report_and_replay
 

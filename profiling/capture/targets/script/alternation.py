@@ -35,7 +35,7 @@ class Alternation(Sampler):
     def __init__(self, steps: LiveSteps, note_profiler: Callable[[bool], None]) -> None:
         """`note_profiler` is told after each run whether steps under a profiler are timed too."""
         self._steps, self._note_profiler = steps, note_profiler
-        self._runs = StepRuns(steps)
+        self.runs = StepRuns(steps)
         self._pairs: _Pairs = []
         self._steps_per_sample = 1
         self._has_whole_periods = True
@@ -44,7 +44,7 @@ class Alternation(Sampler):
 
     @property
     def sizes_vary(self) -> bool:
-        return len({step.size for step in self._runs.seen}) > 2
+        return len({step.size for step in self.runs.seen}) > 2
 
     def take_first_samples(self, after_round: BetweenRounds) -> Steps[None]:
         yield from self._wait_for_the_scripts_profiler()
@@ -52,7 +52,7 @@ class Alternation(Sampler):
 
         def is_enough() -> bool:
             is_slow = time.monotonic() - began > _SLOW_STEPS_S
-            has_run_enough = self._runs.step_count >= _FIRST_STEPS or is_slow
+            has_run_enough = self.runs.step_count >= _FIRST_STEPS or is_slow
             return len(self._pairs) >= FEWEST_ROUNDS and has_run_enough
 
         yield from self._sample_until(is_enough, lambda: 0.0, after_round)
@@ -61,15 +61,15 @@ class Alternation(Sampler):
         self, budget_s: float, reserve: int | None, after_round: BetweenRounds
     ) -> Steps[None]:
         if self._steps.ranks.decide(self._should_drain(reserve)):
-            yield from self._runs.drain(self._steps.ranks.decide(self._speedup().value > 1))
+            yield from self.runs.drain(self._steps.ranks.decide(self._speedup().value > 1))
             self._pair()
         began = time.monotonic()
 
         def is_enough() -> bool:
-            if not self._can_spare(self._runs.shape.period + 2, reserve):
+            if not self._can_spare(self.runs.shape.period + 2, reserve):
                 return True
             spent = (time.monotonic() - began) / budget_s
-            is_watching = samples.is_still_watching(spent, bool(self._runs.rare_steps))
+            is_watching = samples.is_still_watching(spent, bool(self.runs.rare_steps))
             if is_watching or not self._has_whole_periods:
                 return False
             return samples.is_enough(*self._times(), spent)
@@ -93,26 +93,26 @@ class Alternation(Sampler):
             loader=self._steps.loader,
             inputs=self._by_shapes(),
             is_mean=True,
-            period=self._runs.shape.period,
+            period=self.runs.shape.period,
             has_whole_periods=self._has_whole_periods,
-            rare_steps=self._runs.rare_steps,
-            steps_seen=len(self._runs.seen),
-            pace_us=self._runs.pace_us(),
-            batch=periods.usual_batch(self._runs.seen),
-            further_calls_share=self._runs.further_calls_share,
+            rare_steps=self.runs.rare_steps,
+            steps_seen=len(self.runs.seen),
+            pace_us=self.runs.pace_us(),
+            batch=periods.usual_batch(self.runs.seen),
+            further_calls_share=self.runs.further_calls_share,
         )
 
     def are_typical(self, steps: Sequence[RanStep]) -> bool:
         if any(step.compiles for step in steps):
             return False
-        return periods.are_typical([step.time() for step in steps], self._runs.seen)
+        return periods.are_typical([step.time() for step in steps], self.runs.seen)
 
     def _wait_for_the_scripts_profiler(self) -> Steps[None]:
         for _ in range(_STEPS_TO_WAIT_FOR_A_PROFILER):
             if not self._steps.ranks.any(self._steps.script_is_profiling):
                 return
             yield from self._steps.one()
-        self._runs.accepts_profiler = True
+        self.runs.accepts_profiler = True
 
     def _sample_until(
         self,
@@ -120,7 +120,7 @@ class Alternation(Sampler):
         run_seconds: Callable[[], float],
         after_round: BetweenRounds,
     ) -> Steps[None]:
-        runs = self._runs
+        runs = self.runs
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
             compiled = not (runs.runs and runs.runs[-1].compiled)
             run = yield from runs.take(compiled, run_seconds(), self._reset_peak)
@@ -132,7 +132,7 @@ class Alternation(Sampler):
 
     def _pair(self) -> None:
         """Until there are enough fair runs, all runs stand in for them, step by step."""
-        runs, shape = self._runs.runs, self._runs.shape
+        runs, shape = self.runs.runs, self.runs.shape
         self._pair_runs([run for run in runs if run.shape == shape], shape.period)
         self._has_whole_periods = len(self._pairs) >= FEWEST_ROUNDS
         if not self._has_whole_periods:
@@ -141,7 +141,7 @@ class Alternation(Sampler):
     def _pair_runs(self, runs: Sequence[StepRun], period: int) -> None:
         pieces: dict[bool, list[Sequence[StepTime]]] = {False: [], True: []}
         for run in runs:
-            pieces[run.compiled] += self._runs.whole_periods(run, period)
+            pieces[run.compiled] += self.runs.whole_periods(run, period)
         count = min(_MOST_SAMPLES, *map(len, pieces.values()))
         eager, backend = (pairing.merged_into(count, pieces[side]) for side in (False, True))
         self._pairs = pairing.paired(eager, backend)
@@ -165,10 +165,10 @@ class Alternation(Sampler):
 
     def _by_shapes(self) -> tuple[InputTiming, ...]:
         """If the inputs come in several shapes, the timing of each that has enough pairs."""
-        if len(self._runs.shapes_seen) < 2:
+        if len(self.runs.shapes_seen) < 2:
             return ()
         steps = [
-            step for run in self._runs.runs for (step,) in self._runs.whole_periods(run, period=1)
+            step for run in self.runs.runs for (step,) in self.runs.whole_periods(run, period=1)
         ]
         usual = periods.usual_kind(steps)
         groups: dict[str, list[StepTime]] = defaultdict(list)
@@ -188,7 +188,7 @@ class Alternation(Sampler):
 
     def _should_drain(self, reserve: int | None) -> bool:
         """Short runs cannot show that the faster side outpaces the loader's workers."""
-        runs, count = self._runs, self._runs.draining_steps
+        runs, count = self.runs, self.runs.draining_steps
         if not (count and self._pairs) or runs.shape.held_up:
             return False
         takes_s = count * statistics.fmean(step.us for step in runs.seen) / 1e6
@@ -203,7 +203,7 @@ class Alternation(Sampler):
         # The script may end at any step. Risk what follows only for an answer that is in doubt.
         gain = self._speedup()
         is_in_doubt = gain.is_doubtful or gain.is_near_threshold
-        return is_in_doubt or not self._has_whole_periods or bool(self._runs.rare_steps)
+        return is_in_doubt or not self._has_whole_periods or bool(self.runs.rare_steps)
 
     def _reset_peak(self) -> None:
         if self._steps.device.type == "cuda":
@@ -217,7 +217,7 @@ class Alternation(Sampler):
         peak = torch.cuda.max_memory_allocated(device)
         if run.compiled and self._steps.replays_graphs:
             peak += memory.pooled_bytes(device)
-        usual = periods.usual_kind(self._runs.seen)
-        sizes = {step.size for step in self._runs.seen if not periods.is_unusual(step, usual)}
+        usual = periods.usual_kind(self.runs.seen)
+        sizes = {step.size for step in self.runs.seen if not periods.is_unusual(step, usual)}
         choose = max if len(sizes) > 1 else min
         self._peaks[run.compiled] = choose(self._peaks.get(run.compiled, peak), peak)

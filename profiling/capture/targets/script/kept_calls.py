@@ -87,7 +87,7 @@ class CallKeeper:
             is_inside = True
             return True
 
-        def ends() -> None:
+        def ends(_: object) -> None:
             nonlocal is_inside
             is_inside = False
             self.call_ended()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +43,7 @@ from compiletui.profiling.capture.targets.script.replay import (
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.compilation import BypassedCompile, Variables
-from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order, TakenTurns
+from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.measurements import Check, Outcome
 from compiletui.profiling.records.notice import Notice
@@ -52,7 +51,6 @@ from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.records.state import Status
 from compiletui.workloads.parameters import Mode
 
-_TURN_POLL_S = 0.005
 _OWN_GRAPH = (
     "the script replays a CUDA graph of its model, so both sides would run the same kernels"
 )
@@ -74,7 +72,7 @@ class ScriptTarget(Target):
         ranks: RankGroup,
     ) -> None:
         self.launch, self.ranks = launch, ranks
-        self._order, self._watcher, self._reporter = order, watcher, reporter
+        self._order, self._watcher, self.reporter = order, watcher, reporter
         self.settings = Settings(cold=order.cold, timing_s=order.timing_s)
         self.cache, self.device = Path(order.cache), _device_of(watcher)
         compiles_itself = ranks.any(bool(switching.own_compiles() or self.bypassed_compiles))
@@ -110,7 +108,7 @@ class ScriptTarget(Target):
 
     @property
     def steps_so_far(self) -> int:
-        return self._reporter.steps
+        return self.reporter.steps
 
     @property
     def bypassed_compiles(self) -> tuple[BypassedCompile, ...]:
@@ -137,42 +135,30 @@ class ScriptTarget(Target):
                 if path != folder.state.path:
                     path.unlink()
 
-    def wait_for_turn(self, taken: TakenTurns) -> Steps[None]:
-        """Reports the turns so far. The supervisor stops this process until its next."""
-        self._reporter.update(turns=taken)
-        while not self.launch.turn(taken.count).exists():
-            if self._reporter.stopping:
-                self._reporter.park()
-            if self.ranks.are_apart:
-                # Another rank may need this one to finish its own turn.
-                yield from self.steps.one()
-            else:
-                time.sleep(_TURN_POLL_S)
-
     def enter(self, phase: str) -> None:
-        self._reporter.update(phase=phase)
+        self.reporter.update(phase=phase)
 
     def warn(self, notice: Notice) -> None:
-        self._reporter.warn(notice)
+        self.reporter.warn(notice)
 
     def optional(self, code: str) -> contextlib.AbstractContextManager[None]:
-        return self._reporter.optional(code)
+        return self.reporter.optional(code)
 
     def finish(self, side: Side) -> None:
         if side is self.eager:
-            self._reporter.update(eager_done=True)
-        if side.cell == self._reporter.report.cell:
-            self._reporter.finish_side()
+            self.reporter.update(eager_done=True)
+        if side.cell == self.reporter.report.cell:
+            self.reporter.finish_side()
 
     def prepare(self, sides: Sequence[Side]) -> Steps[list[Side]]:
         """All are put in place at once, beneath the watcher. None compiles before its turn."""
         self._program = yield from self._survey()
         if self.device.type == "cpu":
             live.keep_precompiled_headers_in(self.cache / "tmp")
-        if sides:
+        if any(side.backend.name != AS_WRITTEN for side in sides) or switching.own_compiles():
             self._prepare_the_compiler()
         applied = [side for side in sides if self._try_to_apply(side)]
-        self._reporter.update(cell=applied[0].cell if applied else self._order.sides[0].cell)
+        self.reporter.update(cell=applied[0].cell if applied else self._order.sides[0].cell)
         self._watcher.focus()
         # The call that ended the search has already begun, and runs eagerly.
         first = yield from self.steps.one()
@@ -184,7 +170,8 @@ class ScriptTarget(Target):
     def apply(self, side: Side) -> None:
         backend, program = side.backend, self._program
         dispatch.require(backend, self.device)
-        if self._watcher.has_own_graph and (backend.name != AS_WRITTEN or switching.own_compiles()):
+        differs_from_eager = backend.name != AS_WRITTEN or switching.own_compiles()
+        if self._watcher.has_own_graph and differs_from_eager and not self._order.turns:
             raise UnavailableError(_OWN_GRAPH, "turn the script's capture off to compare backends")
         if self._watcher.trains and (backend.backend.inference_only or backend.freezes):
             raise UnavailableError(f"{backend} has no autograd, and this script trains")
@@ -196,7 +183,7 @@ class ScriptTarget(Target):
         )
 
     def begin_turn(self, side: Side) -> Steps[None]:
-        self._reporter.update(cell=side.cell, is_fresh=self.turn is None)
+        self.reporter.update(cell=side.cell, is_fresh=self.turn is None)
         self._warn_of_what_stays_uncompiled(side)
         if side is self.eager:
             return
@@ -288,8 +275,8 @@ class ScriptTarget(Target):
             backend=first_backend,
             environment=environment(gpus() if self.device.type == "cuda" else []),
         )
-        self._reporter.update(found=found, phase="compiling", cell=self._order.sides[0].cell)
-        self._reporter.update(finished=(), is_fresh=True, eager_done=False)
+        self.reporter.update(found=found, phase="compiling", cell=self._order.sides[0].cell)
+        self.reporter.update(finished=(), is_fresh=True, eager_done=False)
 
     def _survey(self) -> Steps[Program]:
         survey = None
@@ -305,14 +292,14 @@ class ScriptTarget(Target):
             self.recorder.follow_provenance()
 
     def _try_to_apply(self, side: Side) -> bool:
-        self._reporter.update(cell=side.cell, used_backend=True)
+        self.reporter.update(cell=side.cell, used_backend=True)
         try:
             self.apply(side)
         except CompiletuiError as error:
-            if self._order.job or self._order.takes_turns:
+            if self._order.job or self._order.turns:
                 raise
             status = Status.UNAVAILABLE if isinstance(error, UnavailableError) else Status.FAILED
-            self._reporter.finish_side(status, str(error))
+            self.reporter.finish_side(status, str(error))
             return False
         return True
 
@@ -327,7 +314,7 @@ class ScriptTarget(Target):
         self.recorder.start_again()
 
     def _warn_of_what_stays_uncompiled(self, side: Side) -> None:
-        if self._watcher.has_own_graph:
+        if self._watcher.has_own_graph and not self._order.turns:
             message = "the steps replay the script's own CUDA graph, captured with nothing compiled"
             self.warn(Notice("own-cuda-graph", message))
         wrappers = (each for each in self._program.members if isinstance(each, nn.DataParallel))

@@ -209,7 +209,7 @@ class Watcher:
         call = self._wrappers.begin(module, inside.modules)
         is_outermost = call.is_in_model and not inside.is_in_module
         inside.modules.append(call)
-        if not is_outermost or inside.loaders or self._in_backward or not _is_model(module):
+        if not is_outermost or inside.loaders or self._in_backward or not is_model(module):
             return
         for wrapper in inside.modules[:-1]:
             self._roots.pop(wrapper.module, None)
@@ -345,7 +345,7 @@ class Watcher:
         self.profilers = max(self.profilers - 1, 0)
 
 
-def _is_model(module: nn.Module) -> bool:
+def is_model(module: nn.Module) -> bool:
     """A library's module that has no weights is a transform, a metric or a loss."""
     if next(module.parameters(), None) is not None:
         return True

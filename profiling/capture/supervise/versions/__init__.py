@@ -1,0 +1,1 @@
+"""Comparing two versions of a job, each of which has processes of its own."""

@@ -1,0 +1,195 @@
+"""The launcher for `compiletui compare`. It checks the two versions, and then times them."""
+
+import functools
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from compiletui.profiling.backends import AS_WRITTEN, EAGER
+from compiletui.profiling.capture.supervise.caches import CacheUse
+from compiletui.profiling.capture.supervise.cells import RunCells
+from compiletui.profiling.capture.supervise.command.script_plan import ScriptPlan
+from compiletui.profiling.capture.supervise.deadlines import Interruption
+from compiletui.profiling.capture.supervise.supervisor import Supervisor
+from compiletui.profiling.capture.supervise.versions.launches import VersionError, VersionLaunches
+from compiletui.profiling.capture.supervise.versions.timer import VersionTimer
+from compiletui.profiling.masking import known
+from compiletui.profiling.records import codec
+from compiletui.profiling.records.launch import FoundStep, JobVersion, TurnOrder
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
+from compiletui.profiling.records.messages import Submission
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.plan import CellPlan
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.request import AFTER, BEFORE
+from compiletui.profiling.records.versions.training import TrainingCheck
+from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
+from compiletui.profiling.training import attempts
+from compiletui.profiling.training.attempts import Waiting
+
+_VERSIONS = ("python", "torch", "triton", "cuda", "cudnn")
+
+
+def main(cache: Path, path: str) -> None:
+    names = BEFORE, AFTER
+    versions = {name: codec.decode(JobVersion, sys.stdin.buffer.readline()) for name in names}
+    for version in versions.values():
+        known.remember(version.invocation.secrets)
+    supervisor = Supervisor(RunFolder(Path(path)), cache, Submission())
+    supervisor.run(functools.partial(VersionsLauncher, versions))
+
+
+class VersionsLauncher:
+    """A `Launcher` whose work is one generator, which yields whenever it has looked at a process."""
+
+    def __init__(self, versions: Mapping[str, JobVersion], cells: RunCells, use: CacheUse) -> None:
+        self._cells, self._use = cells, use
+        self._launches = VersionLaunches(versions, cells, use.cache)
+        self._loops: dict[str, TurnOrder] = {}
+        """What each version's trajectory has shown of its loop."""
+        self._work = self._compare()
+        use.repair_if_damaged()
+
+    def start(self) -> None:
+        """The generator starts what it needs."""
+
+    def watch(self) -> None:
+        try:
+            next(self._work)
+        except StopIteration:
+            self._finish()
+        except VersionError as error:
+            self._finish(error)
+
+    def collect(self) -> None:
+        """The cells end together, when the generator does."""
+
+    def running(self) -> list[CellPlan]:
+        version = self._launches.running
+        if version is None or not self._cells.unfinished():
+            return []
+        return [self._launches.cell(version.name)]
+
+    def interrupt(self, cell: CellPlan, interruption: Interruption) -> None:
+        version = self._launches.running
+        assert version is not None
+        self._use.damaged |= self._cells.state(cell).phase in ("checking", "compiling")
+        version.launch.interrupt(interruption)
+        error = version.error()
+        self._work.close()
+        self._finish(error)
+
+    def close(self) -> None:
+        self._work.close()
+        shutil.rmtree(self._cells.run.launches, ignore_errors=True)
+
+    def _compare(self) -> Waiting[None]:
+        plan = self._cells.plan
+        assert plan.versions is not None
+        wanted = plan.versions
+        self._save_check((yield from attempts.check_training(self._record, wanted.steps, wanted.allow)))
+        if not wanted.is_timed:
+            return
+        timer = VersionTimer(self._launches, self._loops, plan.settings.timing_s, self._save_timing)
+        yield from timer.time()
+        yield from timer.profile_the_rest()
+
+    def _record(self, name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
+        with self._launches.started(name, order) as version:
+            launch = version.launch
+
+            def have_all_ended() -> bool:
+                """One whose script has ended may be followed by another Python that trains."""
+                ranks = launch.result.ranks
+                ended = [rank for rank in ranks if rank.exited or rank.status is Status.OK]
+                is_done = any(rank.status is Status.OK for rank in ranks)
+                return is_done and len(ended) == ranks[0].ranks
+
+            yield from version.until(have_all_ended)
+            was_done, error = have_all_ended(), version.error()
+            ranks = launch.result.ranks
+            count = max((rank.ranks for rank in ranks), default=1)
+            found = [each for rank in range(count) if (each := launch.folder.trajectory(rank).read())]
+            if len(found) < count or not (was_done or error.ran_out_of_steps):
+                raise error
+        shutil.rmtree(launch.folder.path, ignore_errors=True)
+        self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
+        return found
+
+    def _save_check(self, check: TrainingCheck) -> None:
+        self._cells.run.training.write(check)
+        reason = check.reason
+        if check.outcome is Outcome.FAILED:
+            reason = f"from step {check.first_step}, {reason}"
+        errors = [step.error for step in check.trajectory[: check.steps] if step.error is not None]
+        checks = {
+            BEFORE: Check(Outcome.SKIPPED, "the first version is the baseline"),
+            AFTER: Check(check.outcome, reason, max(errors, default=None), tensors=check.tensors),
+        }
+        for name, each in checks.items():
+            self._cells.folder(self._launches.cell(name)).check.write(each)
+
+    def _save_timing(self, timings: list[Timing]) -> None:
+        (timing,) = timings
+        alone = replace(timing, backend=timing.eager, layout=SideLayout.ONE_PROCESS)
+        for name, each in ((BEFORE, alone), (AFTER, timing)):
+            self._cells.folder(self._launches.cell(name)).timing.write(each)
+        self._complete_plan()
+
+    def _finish(self, error: VersionError | None = None) -> None:
+        cells, failed = self._cells, error and error.version
+        self._complete_plan()
+        for name in (BEFORE, AFTER):
+            cell = self._launches.cell(name)
+            warnings = self._warnings_of(name)
+            if error is None or cells.folder(cell).timing.path.exists():
+                if error and not cells.folder(cell).labels.path.exists():
+                    warnings.append(Notice("no-profile", f"it has no profile: {failed}: {error}"))
+                is_cancelled = error is not None and error.status is Status.CANCELLED
+                status = Status.CANCELLED if is_cancelled else Status.OK
+                cells.finish(cell, status, str(error) if is_cancelled else None, warnings)
+            elif name == failed:
+                out_of_memory = any(report.out_of_memory for report in error.result.reports)
+                cells.finish(cell, error.status, str(error), warnings, out_of_memory)
+            else:
+                cells.finish(cell, Status.CANCELLED, f"{failed} gave no result", warnings)
+
+    def _warnings_of(self, name: str) -> list[Notice]:
+        cell = self._launches.cell(name)
+        results = (result for each, result in self._launches.results if each == name)
+        warnings = [notice for result in results for notice in result.warnings_of(cell.id)]
+        found = self._found_steps()
+        if name == AFTER and len(found) == 2:
+            before, after = (asdict(found[each][0].environment) for each in (BEFORE, AFTER))
+            changed = [f"{k} {before[k]} to {after[k]}" for k in _VERSIONS if before[k] != after[k]]
+            if changed:
+                message = f"the environment changed: {'; '.join(changed)}"
+                warnings.append(Notice("environment-differs", message))
+        return warnings
+
+    def _found_steps(self) -> dict[str, tuple[FoundStep, int]]:
+        """Each version's step and its number of ranks, once it has been started to be timed."""
+        first_ranks = [(name, rank) for name, each in self._launches.results for rank in each.ranks[:1]]
+        return {name: (rank.found, rank.ranks) for name, rank in first_ranks if rank.found}
+
+    def _complete_plan(self) -> None:
+        cells, found = self._cells, self._found_steps()
+        plan = ScriptPlan(cells)
+        for _, result in self._launches.results:
+            plan.note_discarded(result.discarded)
+        if AFTER not in found:
+            return
+        planned = []
+        for name in (BEFORE, AFTER):
+            cell, (step, _) = self._launches.cell(name), found[name]
+            compilation = cells.folder(cell).compilation.read()
+            compiles = compilation.dynamo if compilation else step.compiles_itself
+            cell = replace(cell, device=step.device, params=cell.params | {"mode": step.mode})
+            planned.append(replace(cell, backend=AS_WRITTEN if compiles else EAGER))
+        step, ranks = found[AFTER]
+        script = replace(plan.script, step=step.description, ranks=ranks)
+        cells.run.environment.write(step.environment)
+        cells.save_plan(replace(cells.plan, cells=tuple(planned), script=script))

@@ -1,0 +1,244 @@
+"""Timing versions of a job that cannot share a process, because their source or loader differs.
+
+Each has a process tree of its own. One takes a turn of some steps while the others are stopped,
+loader workers and all, so that neighbouring turns see the same host.
+
+Versions that cannot be alive together, for want of memory or of a free port, run one at a time in
+the order A B B A. That cancels a host whose speed drifts steadily.
+"""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from compiletui import machine
+from compiletui.errors import CompiletuiError
+from compiletui.profiling import nofollow
+from compiletui.profiling.capture.engine import samples
+from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, rounded
+from compiletui.profiling.capture.process import process_tree
+from compiletui.profiling.capture.supervise.versions.launches import (
+    LiveVersion,
+    VersionError,
+    VersionLaunches,
+)
+from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
+from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
+from compiletui.profiling.training.attempts import Waiting
+
+_MOST_TURNS = 400
+_KEEP_COMPILING = "the steps keep compiling, so too few of them could be timed"
+
+
+class VersionTimer:
+    """Times each version against the first, and then profiles them."""
+
+    def __init__(
+        self,
+        launches: VersionLaunches,
+        orders: Mapping[str, TurnOrder],
+        budget_s: float,
+        save: Callable[[list[Timing]], None],
+    ) -> None:
+        """`save` gets the timing of each version after the first."""
+        self._launches, self._orders = launches, dict(orders)
+        self._budget_s, self._save = budget_s, save
+        self._profiled: set[str] = set()
+
+    def time(self) -> Waiting[None]:
+        try:
+            yield from self._time_once()
+        except VersionError as error:
+            if not error.ran_out_of_steps:
+                raise
+            self._orders = {n: replace(each, saves_steps=True) for n, each in self._orders.items()}
+            yield from self._time_once()
+
+    def profile_the_rest(self) -> Waiting[None]:
+        """Starts again each version that had no steps left for its profile."""
+        for name in [name for name in self._orders if name not in self._profiled]:
+            with contextlib.ExitStack() as stack:
+                yield from self._profile((yield from self._start(name, stack)))
+
+    def _time_once(self) -> Waiting[None]:
+        with contextlib.ExitStack() as stack:
+            alive = yield from self._start_together(stack)
+            if alive:
+                self._save((yield from self._take_turns(alive)))
+                for version in alive:
+                    yield from self._profile(version)
+                return
+        yield from self._time_mirrored()
+
+    def _start_together(self, stack: contextlib.ExitStack) -> Waiting[list["_TurnTaker"] | None]:
+        """None if they do not fit together. They start one by one, so that none is harmed."""
+        alive: list[_TurnTaker] = []
+        for name in self._orders:
+            if alive and alive[-1].host_bytes() > machine.free_memory():
+                return None
+            try:
+                alive.append((yield from self._start(name, stack)))
+            except VersionError as error:
+                # If the others were not the cause, it will fail again when it runs alone.
+                if alive and error.has_failed:
+                    return None
+                raise
+        return alive
+
+    def _take_turns(self, alive: Sequence["_TurnTaker"]) -> Waiting[list[Timing]]:
+        began, order = time.monotonic(), list(alive)
+
+        def timings() -> list[Timing]:
+            return [_paired_by_turn(alive[0].turns, other.turns) for other in alive[1:]]
+
+        for turn in range(_MOST_TURNS):
+            spent = (time.monotonic() - began) / self._budget_s
+            if all(_is_enough(timing, spent) for timing in timings()):
+                break
+            # Going first may help or hinder, so each order is followed by its reverse.
+            order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))
+            try:
+                for each in order:
+                    yield from each.take_turn()
+            except VersionError as error:
+                if not (error.ran_out_of_steps and all(map(_has_interval, timings()))):
+                    raise
+                break
+        if not all(map(_has_interval, timings())):
+            raise CompiletuiError(_KEEP_COMPILING)
+        return timings()
+
+    def _time_mirrored(self) -> Waiting[None]:
+        names, first, second = list(self._orders), {}, {}
+        for name in names:
+            first[name] = yield from self._time_alone(name, profiles=False)
+        for name in reversed(names):
+            second[name] = yield from self._time_alone(name, profiles=True)
+        count = min(len(taken.times) for taken in (*first.values(), *second.values()))
+        joined = [
+            replace(first[name], times=(*first[name].times[-count:], *second[name].times[-count:]))
+            for name in names
+        ]
+        self._save([_timing(joined[0], other, SideLayout.MIRRORED) for other in joined[1:]])
+
+    def _time_alone(self, name: str, profiles: bool) -> Waiting[TakenTurns]:
+        with contextlib.ExitStack() as stack:
+            version = yield from self._start(name, stack)
+            deadline = time.monotonic() + self._budget_s
+            for _ in range(_MOST_TURNS):
+                has_enough = len(version.turns.times) >= FEWEST_ROUNDS
+                if has_enough and time.monotonic() > deadline:
+                    break
+                try:
+                    yield from version.take_turn()
+                except VersionError as error:
+                    if not (error.ran_out_of_steps and has_enough):
+                        raise
+                    break
+            if len(version.turns.times) < FEWEST_ROUNDS:
+                raise CompiletuiError(_KEEP_COMPILING)
+            if profiles:
+                yield from self._profile(version)
+            return version.turns
+
+    def _start(self, name: str, stack: contextlib.ExitStack) -> Waiting["_TurnTaker"]:
+        """It has then found its step and compiled, and is stopped."""
+        version = _TurnTaker(stack.enter_context(self._launches.started(name, self._orders[name])))
+        yield from version.wait_and_stop(turns=0)
+        return version
+
+    def _profile(self, version: "_TurnTaker") -> Waiting[None]:
+        if (yield from version.profile()):
+            self._profiled.add(version.live.name)
+
+
+class _TurnTaker:
+    """A version whose processes are stopped except during their turns."""
+
+    def __init__(self, live: LiveVersion) -> None:
+        self.live, self._launch = live, live.launch
+        self.turns = TakenTurns()
+
+    def host_bytes(self) -> int:
+        return sum(map(process_tree.proportional_bytes, self._launch.command.pids()))
+
+    def take_turn(self) -> Waiting[None]:
+        nofollow.touch(self._launch.folder.turn(self.turns.count))
+        self._launch.command.resume()
+        yield from self.wait_and_stop(self.turns.count + 1)
+
+    def wait_and_stop(self, turns: int) -> Waiting[None]:
+        """Waits until every rank has taken that many turns, and its GPU has finished them."""
+        launch = self._launch
+
+        def have_all_taken() -> bool:
+            ranks = launch.result.ranks
+            done = [rank for rank in ranks if rank.turns and rank.turns.count == turns]
+            return bool(done) and len(done) == done[0].ranks
+
+        yield from self.live.until(have_all_taken)
+        if launch.is_over:
+            raise self.live.error()
+        launch.command.pause()
+        self.turns = launch.result.ranks[0].turns or self.turns
+
+    def profile(self) -> Waiting[bool]:
+        """Ends the version. False if it had no steps left for that."""
+        launch = self._launch
+        if launch.is_over:
+            return False
+        nofollow.touch(launch.folder.turns_over)
+        launch.command.resume()
+        yield from self.live.until(lambda: False)
+        if launch.result.all_ranks_done:
+            launch.end()
+            return True
+        error = self.live.error()
+        if not error.ran_out_of_steps:
+            raise error
+        return False
+
+
+def _paired_by_turn(before: TakenTurns, after: TakenTurns) -> Timing:
+    in_both = {each.turn for each in before.times} & {each.turn for each in after.times}
+    before, after = (
+        replace(taken, times=tuple(each for each in taken.times if each.turn in in_both))
+        for taken in (before, after)
+    )
+    return _timing(before, after, SideLayout.TAKING_TURNS)
+
+
+def _timing(before: TakenTurns, after: TakenTurns, layout: SideLayout) -> Timing:
+    return Timing(
+        _samples(before),
+        _samples(after),
+        loader=after.loader,
+        is_mean=True,
+        layout=layout,
+        period=after.period,
+        rare_steps=before.rare_steps + after.rare_steps,
+        steps_seen=before.steps_seen + after.steps_seen,
+    )
+
+
+def _samples(taken: TakenTurns) -> Samples:
+    times: Sequence[TurnTime] = taken.times
+    return Samples(
+        rounded([each.us for each in times]),
+        min((each.steps for each in times), default=0),
+        peak_bytes=taken.peak_bytes,
+        data_waits_us=rounded([each.wait_us for each in times if taken.loader]),
+    )
+
+
+def _has_interval(timing: Timing) -> bool:
+    return len(timing.backend.blocks_us) >= FEWEST_ROUNDS
+
+
+def _is_enough(timing: Timing, spent: float) -> bool:
+    if samples.is_still_watching(spent, bool(timing.rare_steps)):
+        return False
+    before, after = timing.eager.blocks_us, timing.backend.blocks_us
+    return samples.is_enough(before, after, spent, timing.layout)

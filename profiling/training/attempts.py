@@ -1,0 +1,121 @@
+"""Deciding which trajectories to record, until there is a verdict. It starts nothing itself.
+
+The versions first run with nothing but their seeds fixed. If they agree to within one rounding
+error, that is all. Otherwise controls show how much more the job's own sensitivity explains. What
+may be only other random numbers gets another attempt, in which both are made to draw the same.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from compiletui.profiling.records.measurements import Outcome
+from compiletui.profiling.records.versions.request import AFTER, BEFORE
+from compiletui.profiling.records.versions.training import Difference, TrainingCheck
+from compiletui.profiling.records.versions.trajectory import Alignment, TrajectoryOrder
+from compiletui.profiling.training import verdict
+from compiletui.profiling.training.verdict import Judgement, Ranks
+
+T = TypeVar("T")
+Waiting = Generator[None, None, T]
+"""Code that yields while it waits for a process, and then returns a `T`."""
+Record = Callable[[str, TrajectoryOrder], Waiting[Ranks]]
+"""Runs the version of that name."""
+
+_CONTROLS = ((1, 0), (-1, 0), (1, 1))
+"""The sign and the seed of each control's nudge."""
+_MORE_EVENTS = 20
+"""A version that makes this many times the other's calls and has too few updates is stopped."""
+_ALIGNED = (
+    "the versions draw other random numbers, so both were run with each batch, model and loop "
+    "seeded apart, and with dropout replaced by scaling"
+)
+_REDRAWN = "weights that start from other random values were drawn again, the same for both"
+_RESET = "the job amplifies rounding errors, so each update was undone once it had been compared"
+
+
+@dataclass(frozen=True)
+class _Orders:
+    before: TrajectoryOrder
+    after: TrajectoryOrder
+
+    def changed(self, **changes: object) -> "_Orders":
+        return _Orders(*(replace(each, **changes) for each in (self.before, self.after)))  # type: ignore[arg-type]
+
+
+def check_training(record: Record, steps: int, allow: Sequence[str]) -> Waiting[TrainingCheck]:
+    orders = _Orders(TrajectoryOrder(steps), TrajectoryOrder(steps))
+    found = yield from _attempt(record, orders, allow)
+    if _wants_alignment(found):
+        orders = orders.changed(alignment=Alignment.SEPARATE)
+        before, after = found.redraws
+        orders = _Orders(replace(orders.before, redraws=before), replace(orders.after, redraws=after))
+        found = yield from _attempt(record, orders, allow)
+    if orders.before.alignment is Alignment.SEPARATE and _loop_draws_differ(found):
+        orders = orders.changed(alignment=Alignment.RESEEDED)
+        found = yield from _attempt(record, orders, allow)
+    if found.is_swamped:
+        resetting = orders.changed(resets_weights=True)
+        other = yield from _attempt(record, resetting, allow)
+        if other.fault or other.check.steps > found.check.steps:
+            found, orders = other, resetting
+    return replace(_without_doubtful_fault(found), method=_method(orders.before))
+
+
+def _attempt(record: Record, orders: _Orders, allow: Sequence[str]) -> Waiting[Judgement]:
+    order = orders.before
+    before = yield from record(BEFORE, order)
+    most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
+    after = yield from record(AFTER, replace(orders.after, most_events=most_events))
+    controls: list[Ranks] = []
+    found = verdict.judge(before, after, controls, allow, order.steps)
+    for sign, seed in _CONTROLS:
+        if found.fault is None or (found.fault.is_gross and controls):
+            break
+        if found.fault.is_gross and _is_tried_again(found, order.alignment):
+            break
+        nudge = sign * verdict.rounding_of(before, allow)
+        controls.append((yield from record(BEFORE, replace(order, nudge=nudge, nudge_seed=seed))))
+        found = verdict.judge(before, after, controls, allow, order.steps)
+    return found
+
+
+def _is_tried_again(found: Judgement, alignment: Alignment) -> bool:
+    if alignment is Alignment.NONE:
+        return _wants_alignment(found)
+    return alignment is Alignment.SEPARATE and _loop_draws_differ(found)
+
+
+def _wants_alignment(found: Judgement) -> bool:
+    return found.has_other_overflows or (found.fault is not None and found.fault.may_be_draws)
+
+
+def _loop_draws_differ(found: Judgement) -> bool:
+    fault = found.fault
+    return fault is not None and fault.may_be_draws and fault.loop_draws_differ
+
+
+def _without_doubtful_fault(found: Judgement) -> TrainingCheck:
+    """A difference proves nothing while the versions still draw other random numbers."""
+    fault = found.fault
+    if fault is None or not fault.may_be_draws:
+        return found.check
+    in_loop = fault.loop_draws_differ and fault.difference is Difference.INPUTS
+    if not (in_loop or fault.model_draws_differ):
+        return found.check
+    reason = (
+        f"in step {fault.step} {fault.reason}, but the {'loop' if in_loop else 'model'} draws "
+        "other random numbers there, and could not be made to draw the same"
+    )
+    advice = "Compare the rest of the edit without the part that changes those draws."
+    unknown = TrainingCheck(Outcome.SKIPPED, reason, trains=found.check.trains, advice=advice)
+    return replace(unknown, trajectory=found.check.trajectory)
+
+
+def _method(order: TrajectoryOrder) -> str | None:
+    changes = {
+        _ALIGNED: order.alignment is not Alignment.NONE,
+        _REDRAWN: bool(order.redraws),
+        _RESET: order.resets_weights,
+    }
+    return "; ".join(text for text, was_made in changes.items() if was_made) or None

@@ -1,0 +1,240 @@
+"""The verdict on a set of trajectories, with what another attempt might still find out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from compiletui.nouns import counted
+from compiletui.profiling.records.measurements import Outcome
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.versions.training import Difference, TrainingCheck
+from compiletui.profiling.records.versions.trajectory import ROUNDING, Redraw, Trajectory
+from compiletui.profiling.training import wording
+from compiletui.profiling.training.faults import TrainingFault, first_fault
+from compiletui.profiling.training.gaps import Quantity
+from compiletui.profiling.training.steps import JudgedStep, StepByStep
+
+Ranks = Sequence[Trajectory]
+_FEWEST_STEPS = 3
+"""With fewer, nothing that carries over from one step to the next has been seen to."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A check, and the facts by which to choose the next attempt."""
+
+    check: TrainingCheck
+    fault: TrainingFault | None = None
+    redraws: tuple[dict[str, Redraw], dict[str, Redraw]] = field(default_factory=lambda: ({}, {}))
+    has_other_overflows: bool = False
+    is_swamped: bool = False
+    """Whether the job's own sensitivity ended the comparison in its first half."""
+
+
+def rounding_of(before: Ranks, allow: Sequence[str]) -> float:
+    return max(ROUNDING[name] for name in (*allow, *(rank.arithmetic for rank in before)))
+
+
+def judge(
+    before: Ranks, after: Ranks, controls: Sequence[Ranks], allow: Sequence[str], steps: int
+) -> Judgement:
+    """Of all ranks, the earliest failure counts, or else the one that shows least."""
+    if len(before) != len(after):
+        reason = f"before runs on {counted(len(before), 'rank')} and after on {len(after)}"
+        return Judgement(TrainingCheck(Outcome.SKIPPED, f"{reason}, so their batches differ"))
+    rounding, found = rounding_of(before, allow), []
+    for rank, (ours, theirs) in enumerate(zip(before, after, strict=True)):
+        wanted = replace(ours, steps=ours.steps[:steps])
+        comparison = StepByStep(wanted, theirs, [each[rank] for each in controls], rounding)
+        found.append(_RankJudge(comparison, rounding, steps).judgement())
+    rank = min(range(len(found)), key=lambda each: _seriousness(found[each].check))
+    check = replace(found[rank].check, trajectory=found[0].check.trajectory)
+    if check.outcome is Outcome.PASSED:
+        tensors = sum(each.check.tensors for each in found)
+        check = replace(check, tensors=tensors, reason=_coverage(check, tensors, len(found)))
+    elif len({each.check.reason for each in found}) > 1:
+        check = replace(check, reason=f"on rank {rank}, {check.reason}")
+    return replace(found[rank], check=check)
+
+
+def _seriousness(check: TrainingCheck) -> tuple[int, int]:
+    order = [Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED]
+    return order.index(check.outcome), check.first_step or check.steps
+
+
+def _coverage(check: TrainingCheck, tensors: int, ranks: int) -> str:
+    kinds = "outputs, losses, gradients and updates" if check.trains else "outputs"
+    where = f" on {ranks} ranks" if ranks > 1 else ""
+    steps = counted(check.steps, "step" if check.trains else "call")
+    return f"{tensors:,} {kinds} agree to within rounding, over {steps}{where}"
+
+
+class _RankJudge:
+    def __init__(self, comparison: StepByStep, rounding: float, steps: int) -> None:
+        self._comparison, self._rounding, self._wanted = comparison, rounding, steps
+        self._before, self._after = comparison.before, comparison.after
+        self._covered = comparison.covered()
+        self._agreed = [step for step in self._covered if not step.faults]
+        self._check = TrainingCheck(
+            Outcome.PASSED,
+            "",
+            steps=len(self._covered),
+            tensors=sum(len(step.compared) for step in self._covered),
+            trains=self._before.trains,
+            trajectory=comparison.rows(),
+        )
+
+    def judgement(self) -> Judgement:
+        unrepeatable = self._why_unrepeatable()
+        if unrepeatable:
+            reason = f"the job does not repeat itself: {unrepeatable}"
+            advice = "Take its random numbers from a seeded generator, and not from the clock."
+            return self._skipped(reason, advice)
+        if self._before.trains != self._after.trains:
+            has = "after runs no" if self._before.trains else "only after runs a"
+            return self._failed(TrainingFault(1, Difference.GRADIENT, f"{has} backward pass"))
+        if len(self._agreed) < len(self._covered):
+            return self._of_differing_step(self._covered[-1])
+        fault = self._lower_precision() or self._late_fault()
+        if fault:
+            return self._failed(fault)
+        return self._of_agreement()
+
+    def _of_differing_step(self, step: JudgedStep) -> Judgement:
+        fault, weights = first_fault(self._comparison, step), self._comparison.weights
+        if step.number > 1 or fault.difference is Difference.INPUTS:
+            redraws = weights.redraws() if not weights.changed_start else ({}, {})
+            return replace(self._failed(fault), redraws=redraws)
+        if any(weights.unpaired):
+            return self._of_other_weights()
+        changed = weights.changed_start
+        if changed:
+            reason = f"{changed.after.name} starts from other values"
+            return self._failed(TrainingFault(1, Difference.WEIGHTS, reason))
+        if weights.other_starts:
+            reason = f"{weights.other_starts[0].after.name} starts from other random values"
+            fault = TrainingFault(1, Difference.WEIGHTS, reason, may_be_draws=True)
+            return replace(self._failed(fault), redraws=weights.redraws())
+        return self._failed(fault)
+
+    def _of_other_weights(self) -> Judgement:
+        unpaired = self._comparison.weights.unpaired
+        before, after = (sum(math.prod(each.shape) for each in side) for side in unpaired)
+        name = (unpaired[1] or unpaired[0])[0].name
+        if before == after:
+            reason = f"the versions arrange their weights differently, as in {name}"
+            advice = "Have both versions load one checkpoint, so that they start the same."
+            return self._skipped(f"{reason}, and so start from other values", advice)
+        change = f"{abs(after - before):,} {'more' if after > before else 'fewer'}"
+        reason = f"the model trains {change} weights, first in {name}"
+        return self._failed(TrainingFault(1, Difference.WEIGHTS, reason))
+
+    def _lower_precision(self) -> TrainingFault | None:
+        """It counts even where the job's own sensitivity hides it."""
+        if ROUNDING[self._after.arithmetic] <= self._rounding:
+            return None
+        reason = f"it computes in {self._after.arithmetic}, and did in {self._before.arithmetic}"
+        return TrainingFault(1, Difference.OUTPUT, reason)
+
+    def _late_fault(self) -> TrainingFault | None:
+        """One that needs no tensor to be compared."""
+        step = self._comparison.late_hyperparameter()
+        if step:
+            gap = step.differing(Quantity.HYPERPARAMETER)[0]
+            reason = wording.described(gap, step.allowed[gap])
+            return TrainingFault(step.number, Difference.HYPERPARAMETER, reason, gap.place)
+        counts = [min(len(side.steps), self._wanted) for side in (self._before, self._after)]
+        if counts[0] == counts[1] or not self._before.trains:
+            return None
+        made = [counted(count, "update") for count in counts]
+        reason = f"after makes only {made[1]}, where before makes {made[0]}"
+        if counts[1] > counts[0]:
+            reason = f"before ends after {made[0]}, and after goes on"
+        return TrainingFault(min(counts) + 1, Difference.WEIGHTS, reason)
+
+    def _of_agreement(self) -> Judgement:
+        available, covered = len(self._comparison.steps), len(self._covered)
+        warnings = list(self._unpaired_warnings())
+        has_other_overflows = is_swamped = False
+        if covered < available:
+            cause, has_other_overflows, is_swamped = self._why_stopped(covered)
+            message = f"only {covered} of {available} steps could be compared: {cause}"
+            warnings.append(Notice("fewer-steps", message))
+        found = Judgement(replace(self._check, warnings=tuple(warnings)))
+        if not available:
+            found = self._skipped("no update and no repeated call of a model was seen")
+        elif covered < min(_FEWEST_STEPS, available):
+            found = self._skipped(warnings[-1].message)
+        elif dormant := self._dormant_safeguard():
+            advice = "Compare more steps with --steps, or leave that as it was."
+            found = self._skipped(f"{dormant}, which had no effect in {covered} steps", advice)
+        is_swamped = is_swamped and 2 * covered < available and self._before.trains
+        return replace(found, has_other_overflows=has_other_overflows, is_swamped=is_swamped)
+
+    def _why_stopped(self, index: int) -> tuple[str, bool, bool]:
+        """Also whether that was a scaler's overflow, and whether it was the job's sensitivity."""
+        before, after = self._before.steps[index], self._after.steps[index]
+        if before.overflows != after.overflows:
+            return "a GradScaler then left out an update in only one version", True, False
+        if not math.isfinite(before.loss or 0.0):
+            return "the first version's loss is then NaN or infinite", False, False
+        if not self._comparison.steps[index].evidence:
+            return "the versions have no result of the same size", False, False
+        return "by then one rounding error changes the job's own results entirely", False, True
+
+    def _why_unrepeatable(self) -> str | None:
+        """A control's first inputs and weights are the first version's, if the job repeats."""
+        comparison = self._comparison
+        for control, steps in zip(comparison.controls, comparison.control_gaps, strict=True):
+            if control.weights.other_starts:
+                return f"{control.weights.other_starts[0].before.name} starts from other values"
+            gaps = steps[0] if steps else []
+            first_call = next((gap.call for gap in gaps if gap.call), None)
+            for gap in gaps:
+                is_given = gap.quantity is Quantity.INPUT and gap.call is first_call
+                if (is_given or gap.quantity is Quantity.BATCH) and gap.distance > gap.floor:
+                    return f"{wording.subject(gap)} differs between two runs of the first version"
+        return None
+
+    def _dormant_safeguard(self) -> str | None:
+        sides = (("before", self._before, self._after), ("after", self._after, self._before))
+        for name, own, other in sides:
+            for safeguard, has_acted in own.safeguards.items():
+                if not has_acted and safeguard not in other.safeguards:
+                    return f"only {name} has {safeguard}"
+        return None
+
+    def _unpaired_warnings(self) -> list[Notice]:
+        weights = self._comparison.weights
+        names = [each.name for each in weights.unpaired[1] or weights.unpaired[0]]
+        names += (pair.after.name for pair in weights.other_starts)
+        if not names:
+            return []
+        message = (
+            f"{counted(len(names), 'weight')}, such as {names[0]}, could be compared only through "
+            "the outputs, because the versions keep them differently"
+        )
+        return [Notice("unpaired-weights", message)]
+
+    def _failed(self, fault: TrainingFault) -> Judgement:
+        advice = None
+        if ROUNDING[self._after.arithmetic] > self._rounding:
+            advice = f"The edit computes in {self._after.arithmetic}: if that is meant, "
+            advice += f"pass --allow {self._after.arithmetic}."
+            fault = replace(fault, is_gross=True, may_be_draws=False)
+        check = replace(
+            self._check,
+            outcome=Outcome.FAILED,
+            reason=fault.reason,
+            first_step=fault.step,
+            first_difference=fault.difference,
+            module=fault.place.module or None,
+            file=fault.place.file,
+            line=fault.place.line,
+            advice=advice,
+        )
+        return Judgement(check, fault)
+
+    def _skipped(self, reason: str, advice: str | None = None) -> Judgement:
+        check = replace(self._check, outcome=Outcome.SKIPPED, reason=reason, advice=advice)
+        return Judgement(replace(check, steps=0, tensors=0))
