@@ -9,7 +9,6 @@ must be `slower` in 19 of 20. Every second run has a busy process for each core 
 
 import argparse
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,19 +18,14 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from compiletui import machine
-from compiletui.folders import cache_folder
-from compiletui.profiling import locking, speedup
-from compiletui.profiling.candidate import FileEdit
-from compiletui.profiling.capture.supervise.command.versions import JobVersion, VersionTimer
-from compiletui.profiling.capture.supervise.deadlines import Deadlines
-from compiletui.profiling.records.layout import RunFolder
-from compiletui.profiling.records.plan import Settings
-from compiletui.profiling.runs import recording
+from compiletui.profiling import speedup
+from compiletui.profiling.runs import starting, store
+from compiletui.profiling.runs.versions import comparing
 
 SCRIPT = """
 import sys, time, torch
 from torch import nn
-SLOWER = 0
+SLOWER = int(sys.argv[2]) / 100
 def spin(seconds):
     until = time.thread_time() + seconds
     while time.thread_time() < until:
@@ -73,24 +67,17 @@ def busy_cores(count: int) -> Iterator[None]:
 
 def trial(number: int, workers: int, percent: int, together: int) -> speedup.Speedup:
     with tempfile.TemporaryDirectory() as name:
-        project = Path(name) / "project"
-        project.mkdir()
-        os.chdir(project)
-        (project / "train.py").write_text(SCRIPT)
-        edited = SCRIPT.replace("SLOWER = 0", f"SLOWER = {percent / 100}")
-        invocation = recording.invocation_of([sys.executable, "train.py", str(workers)])
-        versions = [
-            JobVersion("before", invocation),
-            JobVersion("after", invocation, (FileEdit(Path("train.py"), edited.encode()),)),
-        ]
-        folder = RunFolder(Path(name) / "run")
-        folder.path.mkdir()
-        spinners = number % 2 * max(machine.usable_cores() // together, 1)
-        with locking.open_lock(folder.lock) as lock, busy_cores(spinners):
-            locking.lock(lock)
-            timer = VersionTimer(folder, Settings(), cache_folder(), Deadlines(folder, 600))
-            (timing,) = timer.time(versions)
-        os.chdir("/")
+        script = Path(name) / "train.py"
+        script.write_text(SCRIPT)
+        command = sys.executable, str(script), str(workers)
+        # The last word keeps the two commands from being the same.
+        before, after = (*command, "0", "a"), (*command, str(percent), "b")
+        with busy_cores(number % 2 * max(machine.usable_cores() // together, 1)):
+            run = comparing.start(comparing.CompareRequest(before=before, after=after, steps=3))
+            starting.follow(run)
+        timing = run.cells()[1].timing
+        assert timing is not None, run.cells()[1].state.error
+        store.delete(run)
     return speedup.of(timing)
 
 

@@ -49,7 +49,9 @@ def check_training(record: Record, steps: int, allow: Sequence[str]) -> Waiting[
     if _wants_alignment(found):
         orders = orders.changed(alignment=Alignment.SEPARATE)
         before, after = found.redraws
-        orders = _Orders(replace(orders.before, redraws=before), replace(orders.after, redraws=after))
+        orders = _Orders(
+            replace(orders.before, redraws=before), replace(orders.after, redraws=after)
+        )
         found = yield from _attempt(record, orders, allow)
     if orders.before.alignment is Alignment.SEPARATE and _loop_draws_differ(found):
         orders = orders.changed(alignment=Alignment.RESEEDED)

@@ -132,7 +132,9 @@ class GapFinder:
     def _of_tensors(self, quantity: Quantity, pair: TensorPair, key: str) -> Gap:
         before, after = (unpacked(each.sketch) for each in pair)
         floor = self._rounding * before.norm if pair[0].is_float else 0.0
-        gap = Gap(quantity, key, pair[1].name, before.distance(after), before.norm, after.norm, floor)
+        gap = Gap(
+            quantity, key, pair[1].name, before.distance(after), before.norm, after.norm, floor
+        )
         return replace(gap, is_float=pair[0].is_float)
 
     def _of_inner_outputs(self) -> Iterator[Gap]:
@@ -158,12 +160,11 @@ class GapFinder:
         # Without an optimizer they are seen before clipping, and with one after it.
         if self._before.has_optimizer != self._after.has_optimizer:
             return
-        found = [
-            (pair, *map(unpacked, sketches))
-            for pair in self.weights.comparable
-            for sketches in [_both(pair, before.gradients, after.gradients)]
-            if any(sketches)
-        ]
+        found = []
+        for pair in self.weights.comparable:
+            sketches = _both(pair, before.gradients, after.gradients)
+            if any(sketches):
+                found.append((pair, unpacked(sketches[0]), unpacked(sketches[1])))
         per_element = [ours.norm / math.sqrt(pair.size) for pair, ours, _ in found if ours.norm]
         typical = statistics.median(per_element or [0.0])
         for pair, ours, theirs in found:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compiletui.profiling.records.versions.training import ComparedStep
 from compiletui.profiling.records.versions.trajectory import ObservedStep, Trajectory
@@ -116,12 +116,13 @@ class StepByStep:
     def rows(self) -> tuple[ComparedStep, ...]:
         rows = []
         for step, (before, after) in zip(self.steps, self._step_pairs(), strict=True):
-            losses = (_finite(each.loss) for each in (before, after))
-            sized = [gap for gap in step.evidence if math.isfinite(step.relative(gap))]
-            worst = max(sized, key=lambda g: g.distance / (step.allowed[g] or 1e-300), default=None)
-            figures = (_finite(worst.error), step.relative(worst)) if worst else ()
-            name = wording.subject(worst) if worst else None
-            rows.append(ComparedStep(step.number, *losses, *figures, tensor=name))
+            row = ComparedStep(step.number, _finite(before.loss), _finite(after.loss))
+            sized = [gap for gap in step.evidence if 0 < step.relative(gap) < math.inf]
+            if sized:
+                worst = max(sized, key=lambda gap: gap.distance / step.allowed[gap])
+                row = replace(row, error=_finite(worst.error), allowed=step.relative(worst))
+                row = replace(row, tensor=wording.subject(worst))
+            rows.append(row)
         return tuple(rows)
 
     def _step_pairs(self) -> list[tuple[ObservedStep, ObservedStep]]:

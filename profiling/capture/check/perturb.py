@@ -51,7 +51,7 @@ def by_rounding(subject: BuiltWorkload, state: State, rounding: float, trial: in
 
 
 def nudge(weight: Tensor, rounding: float, seed: int) -> None:
-    """As `by_rounding` does, for one weight and for good. A negative `rounding` goes the other way."""
+    """As `by_rounding`, for one weight and for good. A negative `rounding` goes the other way."""
     least = abs(rounding) if weight.dim() >= 2 else min(abs(rounding), _FLOAT32_ROUNDING)
     for chunk, noise in _chunks_with_noise(weight, seed):
         _move(chunk, noise if rounding > 0 else -noise, least)

@@ -43,7 +43,9 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
         target.reporter.update(turns=_taken(target, runs, count, peak_bytes))
         if not (yield from _wait_for_turn(target, count)):
             break
-        yield from runs.take(compiled=True, seconds=0 if order.saves_steps else _turn_s(target, runs))
+        yield from runs.take(
+            compiled=True, seconds=0 if order.saves_steps else _turn_s(target, runs)
+        )
     if not runs.seen:
         yield from runs.take(compiled=True, seconds=0)
     match.filled = _sides_to_profile(target, side, order)
@@ -103,7 +105,7 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         count,
         tuple(times),
         runs.shape.period,
-        runs.rare_steps(),
+        runs.rare_steps,
         len(runs.seen),
         target.steps.loader,
         peak_bytes,

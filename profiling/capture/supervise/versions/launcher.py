@@ -43,7 +43,7 @@ def main(cache: Path, path: str) -> None:
 
 
 class VersionsLauncher:
-    """A `Launcher` whose work is one generator, which yields whenever it has looked at a process."""
+    """A `Launcher` whose work is one generator, which yields after each look at a process."""
 
     def __init__(self, versions: Mapping[str, JobVersion], cells: RunCells, use: CacheUse) -> None:
         self._cells, self._use = cells, use
@@ -90,7 +90,9 @@ class VersionsLauncher:
         plan = self._cells.plan
         assert plan.versions is not None
         wanted = plan.versions
-        self._save_check((yield from attempts.check_training(self._record, wanted.steps, wanted.allow)))
+        self._save_check(
+            (yield from attempts.check_training(self._record, wanted.steps, wanted.allow))
+        )
         if not wanted.is_timed:
             return
         timer = VersionTimer(self._launches, self._loops, plan.settings.timing_s, self._save_timing)
@@ -112,7 +114,9 @@ class VersionsLauncher:
             was_done, error = have_all_ended(), version.error()
             ranks = launch.result.ranks
             count = max((rank.ranks for rank in ranks), default=1)
-            found = [each for rank in range(count) if (each := launch.folder.trajectory(rank).read())]
+            found = [
+                each for rank in range(count) if (each := launch.folder.trajectory(rank).read())
+            ]
             if len(found) < count or not (was_done or error.ran_out_of_steps):
                 raise error
         shutil.rmtree(launch.folder.path, ignore_errors=True)
@@ -172,7 +176,9 @@ class VersionsLauncher:
 
     def _found_steps(self) -> dict[str, tuple[FoundStep, int]]:
         """Each version's step and its number of ranks, once it has been started to be timed."""
-        first_ranks = [(name, rank) for name, each in self._launches.results for rank in each.ranks[:1]]
+        first_ranks = [
+            (name, rank) for name, each in self._launches.results for rank in each.ranks[:1]
+        ]
         return {name: (rank.found, rank.ranks) for name, rank in first_ranks if rank.found}
 
     def _complete_plan(self) -> None:

@@ -29,7 +29,9 @@ class _CompiledNesting(threading.local):
 class TrajectoryHooks:
     """Passes the outermost events of one thread on to a recorder."""
 
-    def __init__(self, recorder: TrajectoryRecorder, pass_on: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(
+        self, recorder: TrajectoryRecorder, pass_on: Callable[[Callable[[], None]], None]
+    ) -> None:
         """Each event goes through `pass_on`, which runs it for as long as it is wanted."""
         self._recorder, self._pass_on = recorder, pass_on
         self._thread: int | None = None
@@ -43,7 +45,8 @@ class TrajectoryHooks:
     def install(self) -> None:
         switching.intercept()
         switching.turn_to(switching.AS_WRITTEN)
-        begins, ends = map(training.uncompiled, (self._compiled_begins, self._compiled_ends))
+        begins = training.uncompiled(self._compiled_begins)
+        ends = training.uncompiled(self._compiled_ends)
         switching.listen(switching.CallListener(self._compiled, begins, ends))
         warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
         self._hooks = [

@@ -325,7 +325,10 @@ class TrajectoryRecorder:
         if self._captured is None:
             self._weights.nudge_gradients(parameters.values())
         groups = [
-            (tuple(map(self._weights.name_of, each["params"])), dict(settings.hyperparameters(each)))
+            (
+                tuple(map(self._weights.name_of, each["params"])),
+                dict(settings.hyperparameters(each)),
+            )
             for each in optimizer.param_groups
         ]
 
@@ -367,7 +370,9 @@ class TrajectoryRecorder:
     def _reseed_loop(self) -> None:
         if self._order.alignment is Alignment.RESEEDED:
             is_training = self._optimizers or self._backward_passes
-            generators.seed_all("loop", "after", self._backward_passes if is_training else self.steps)
+            generators.seed_all(
+                "loop", "after", self._backward_passes if is_training else self.steps
+            )
 
 
 def _inputs(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[DeviceSketch]:
