@@ -108,7 +108,9 @@ def main() -> None:
     cases = [(m, edit, seed) for seed, m, edit in every if ONLY_FOR.get(edit, m) == m]
     with ThreadPoolExecutor(options.together) as pool:
         results = list(pool.map(lambda case: is_judged_rightly(options.python, *case), cases))
-    counts = Counter((case[1] in HARMFUL, right) for case, right in zip(cases, results, strict=True))
+    counts = Counter(
+        (case[1] in HARMFUL, right) for case, right in zip(cases, results, strict=True)
+    )
     for is_harmful, kind in ((False, "harmless edits passed"), (True, "harmful edits were named")):
         right = counts[is_harmful, True]
         print(f"{right} of {right + counts[is_harmful, False]} {kind}")
