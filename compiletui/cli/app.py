@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from compiletui.cli import (
+from compiletui.cli.commands import (
     compare,
     diagnose,
     diff,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from compiletui.cli.run import _Reporter
+from compiletui.cli.commands.run import _Reporter
 from compiletui.profiling.capture.device import nvml
 from compiletui.profiling.capture.process import processes
 from compiletui.profiling.capture.process.assignment import Progress

@@ -1,0 +1,1 @@
+"""A file for each command, or for a few that are alike. `app.py` lists them."""
