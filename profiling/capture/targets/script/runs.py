@@ -129,9 +129,12 @@ class StepRuns:
             # The other side has left the loader behind, and it takes a burst to catch up.
             count = self.shape.period if self.shape.held_up else 1 + extra
             return (yield from steps.several(count))
-        # On a busy host, even a batch that is ready takes a while to be handed over.
-        waits_us = [step.wait_us for step in self.seen if step.compiled == compiled]
-        real_wait_us, ran = statistics.fmean(waits_us or [0.0]) / 2, []
+        # On a busy host, even a batch that is ready takes a while to be handed over. A real wait is
+        # like those in which most of the waiting is done.
+        recurring = (step for step in self.seen if step.number not in self._rare)
+        waits_us = [step.wait_us for step in recurring if step.compiled == compiled]
+        real_wait_us = sum(wait**2 for wait in waits_us) / (sum(waits_us) or 1.0) / 2
+        ran = []
         for _ in range(steps.ranks.decide(self.draining_steps)):
             ran.append((yield from steps.one()))
             if steps.ranks.any(ran[-1].time().wait_us > real_wait_us):
