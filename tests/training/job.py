@@ -1,0 +1,132 @@
+"""A tiny job. The words in EDITS choose how it is written."""
+
+import contextlib
+import os
+import random
+
+import numpy as np
+import torch
+from torch import nn
+
+EDITS = set(os.environ["EDITS"].split())
+STEPS = 4 if "short" in EDITS else 10**6
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self):
+        self.x = torch.randn(64, 8)
+        self.shift = np.random.default_rng().normal() + random.Random().random()
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        noise = 0.1 * torch.randn(8) if "augments" in EDITS else 0
+        if "unseeded" in EDITS:
+            noise += os.urandom(2)[0] + os.urandom(1)[0] / 256
+        return self.x[index] + self.shift + noise, (index + ("shifted" in EDITS)) % 4
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        if "other-draws" in EDITS:
+            torch.rand(1)
+        self.first = nn.Linear(8, 32 if "wider" in EDITS else 16)
+        self.act = nn.SiLU() if "silu" in EDITS else nn.Tanh()
+        self.last = nn.Linear(self.first.out_features, 4)
+
+    def forward(self, x):
+        hidden = self.act(self.first(x))
+        if "dropout" in EDITS:
+            layout = hidden.T.contiguous().T if "transposed" in EDITS else hidden
+            hidden = nn.functional.dropout(layout, 0.25, self.training)
+        if "noise" in EDITS:
+            hidden = hidden + torch.randn(2, *hidden.shape)[0] / 9
+        if "fewer-draws" in EDITS:
+            hidden = hidden + torch.randn(hidden.shape[::-1]).T / 9
+        output = self.last(hidden.detach() if "detached" in EDITS else hidden)
+        return output.log_softmax(-1) if "log-probabilities" in EDITS else output
+
+
+def batches():
+    workers = 1 if "workers" in EDITS else 0
+    loader = torch.utils.data.DataLoader(data, 16, shuffle=True, num_workers=workers)
+    while True:
+        yield from loader
+
+
+def loss_of(x, y):
+    half = torch.float16 if "float16" in EDITS else torch.bfloat16
+    uses_half = EDITS & {"float16", "bfloat16"}
+    with torch.autocast("cpu", half) if uses_half else contextlib.nullcontext():
+        output = model(x)
+    return nn.functional.cross_entropy(
+        output.float(), y, reduction="sum" if "sum" in EDITS else "mean"
+    )
+
+
+def update():
+    if "by-hand" in EDITS:
+        for weight in model.parameters():
+            weight.data -= (0.11 if "faster" in EDITS else 0.1) * weight.grad
+        return
+    for optimizer in optimizers:
+        scaler.step(optimizer)
+    scaler.update()
+
+
+def train(x, y):
+    if "no-zero-grad" not in EDITS:
+        model.zero_grad()
+    parts = 2 if "accumulates" in EDITS else 1
+    for part in zip(x.chunk(parts), y.chunk(parts), strict=True):
+        loss = loss_of(*part) / parts
+        scaler.scale(loss).backward()
+    if EDITS & {"clips", "loose-clip"}:
+        nn.utils.clip_grad_norm_(model.parameters(), 0.05 if "clips" in EDITS else 1000)
+    update()
+    return loss
+
+
+data, model = Samples(), Net()
+if "other-init" in EDITS:
+    nn.init.normal_(model.first.weight, std=2)
+if "wrapped" in EDITS:
+    model = nn.Sequential(nn.Identity(), model)
+if "eval" in EDITS:
+    model.eval()
+if "compiled" in EDITS:
+    model = torch.compile(model, backend="eager")
+if "compiled-in-place" in EDITS:
+    model.compile(backend="eager")
+if "compiled-loss" in EDITS:
+    loss_of = torch.compile(loss_of, backend="eager")
+average = torch.optim.swa_utils.AveragedModel(model) if "average" in EDITS else None
+weights, optimizers = list(model.parameters()), []
+if not EDITS & {"by-hand", "inference"}:
+    groups = [weights[:2], weights[2:]] if "two-optimizers" in EDITS else [weights]
+    rate = 30.0 if "chaotic" in EDITS else 0.1
+    settings = {"weight_decay": 0.01 * ("decays" in EDITS), "fused": "fused" in EDITS or None}
+    optimizers = [torch.optim.SGD(group, rate, **settings) for group in groups]
+schedule = None
+if "schedule" in EDITS:
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizers[0], 100_000)
+if "late-schedule" in EDITS:
+    schedule = torch.optim.lr_scheduler.StepLR(optimizers[0], 1000)
+scaler = torch.amp.GradScaler("cpu", init_scale=2.0**30, enabled="float16" in EDITS)
+
+for _, (x, y) in zip(range(STEPS), batches(), strict=False):
+    if "inference" in EDITS:
+        with torch.inference_mode():
+            model(x)
+        continue
+    if "closure" in EDITS:
+        model.zero_grad()
+        optimizers[0].step(lambda: loss_of(x, y).backward())  # noqa: B023
+    else:
+        print(train(x, y).item())
+    if schedule:
+        schedule.step()
+    if average and "stale" not in EDITS:
+        average.update_parameters(model)
