@@ -52,7 +52,7 @@ def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
         place,
         is_gross,
         may_be_draws=is_random and difference in _FORWARD,
-        loop_draws_differ=any(c.before.loop_state != c.after.loop_state for c in calls[:1]),
+        loop_draws_differ=any(map(_loop_drew_otherwise, calls[:1])),
         model_draws_differ=gap.call is not None and _drew_otherwise(gap.call),
     )
 
@@ -111,6 +111,11 @@ def _is_random(trajectory: Trajectory) -> bool:
     # A loader draws its order once, and its workers' draws cannot be seen.
     has_loader = any(step.batches for step in trajectory.steps)
     return draws or has_loader or trajectory.has_own_graph
+
+
+def _loop_drew_otherwise(call: CallPair) -> bool:
+    states = {call.before.loop_state, call.after.loop_state}
+    return len(states) > 1 and None not in states
 
 
 def _drew_otherwise(call: CallPair) -> bool:

@@ -57,9 +57,11 @@ def judge(
     return replace(found[rank], check=check)
 
 
-def _seriousness(check: TrainingCheck) -> tuple[int, int]:
-    order = [Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED]
-    return order.index(check.outcome), check.first_step or check.steps
+def _seriousness(check: TrainingCheck) -> tuple[int, int, int]:
+    """One rank's other inputs give all ranks other gradients, so the earlier in a step counts."""
+    outcomes, differences = [Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED], [*Difference, None]
+    step = check.first_step or check.steps
+    return outcomes.index(check.outcome), step, differences.index(check.first_difference)
 
 
 def _coverage(check: TrainingCheck, tensors: int, ranks: int) -> str:

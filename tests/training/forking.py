@@ -11,6 +11,8 @@ import sys
 import traceback
 from pathlib import Path
 
+import torch
+
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.targets.script.trajectory import generators, recording
 from compiletui.profiling.capture.targets.script.trajectory.observing import TrajectoryHooks
@@ -24,6 +26,8 @@ recording._SECONDS_BEFORE_TRAINING = 0
 
 
 def run_job(order):
+    if not torch.cuda.is_available():
+        torch.cuda.CUDAGraph = runpy.run_path(str(Path(job).with_name("cpu_graph.py")))["CpuGraph"]
     generators.seed_process()
     recorder, pid = recording.TrajectoryRecorder(order), os.getpid()
 

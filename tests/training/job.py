@@ -116,7 +116,8 @@ if "late-schedule" in EDITS:
     schedule = torch.optim.lr_scheduler.StepLR(optimizers[0], 1000)
 scaler = torch.amp.GradScaler("cpu", init_scale=2.0**30, enabled="float16" in EDITS)
 
-for _, (x, y) in zip(range(STEPS), batches(), strict=False):
+graph = None
+for step, (x, y) in zip(range(STEPS), batches(), strict=False):
     if "inference" in EDITS:
         with torch.inference_mode():
             model(x)
@@ -124,6 +125,16 @@ for _, (x, y) in zip(range(STEPS), batches(), strict=False):
     if "closure" in EDITS:
         model.zero_grad()
         optimizers[0].step(lambda: loss_of(x, y).backward())  # noqa: B023
+    elif "graph" in EDITS and step >= 2:
+        if graph is None:
+            graph, static = torch.cuda.CUDAGraph(), (x.clone(), y.clone())
+            graph.capture_begin()
+            train(*static)
+            graph.capture_end()
+        if "stale-batch" not in EDITS:
+            static[0].copy_(x)
+            static[1].copy_(y)
+        graph.replay()
     else:
         print(train(x, y).item())
     if schedule:

@@ -35,6 +35,8 @@ def check(warm_python, tmp_path):
         ("", "compiled"),
         ("", "compiled-in-place"),
         ("by-hand", "compiled-loss"),
+        ("clips", "graph"),
+        ("by-hand", "graph"),
         ("inference", "wrapped"),
     ],
 )
@@ -84,6 +86,8 @@ def test_other_random_numbers_pass_and_it_says_how(check, both, edit, words):
         ("", "other-init", "", 1, "weights", "first.weight starts from other values"),
         ("", "wider", "", 1, "weights", "208 more weights"),
         ("", "short", "", 5, "weights", "after makes only 4 updates"),
+        ("schedule", "graph", "", 4, "hyperparameter", "the learning rate is"),
+        ("", "graph stale-batch", "", 4, "inputs", "input[0] of Net"),
         ("inference", "silu", "", 1, "output", "the output of act"),
     ],
 )

@@ -82,8 +82,8 @@ class ObservedCall:
     """None if it is no module."""
     inputs: tuple[SketchedTensor, ...] = ()
     outputs: tuple[SketchedTensor, ...] = ()
-    loop_state: int = 0
-    """A checksum of the loop's random generators, when the call began."""
+    loop_state: int | None = None
+    """A checksum of the loop's random generators when the call began. A replayed call has none."""
     state_before: int = 0
     state_after: int = 0
     """These two are of the generators that the call itself draws from."""
