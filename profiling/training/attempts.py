@@ -14,7 +14,7 @@ from compiletui.profiling.records.versions.request import AFTER, BEFORE
 from compiletui.profiling.records.versions.training import Difference, TrainingCheck
 from compiletui.profiling.records.versions.trajectory import Alignment, TrajectoryOrder
 from compiletui.profiling.training import verdict
-from compiletui.profiling.training.verdict import Judgement, Ranks
+from compiletui.profiling.training.verdict import AttemptResult, Ranks
 
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
@@ -64,7 +64,7 @@ def check_training(record: Record, steps: int, allow: Sequence[str]) -> Waiting[
     return replace(_without_doubtful_fault(found), method=_method(orders.before))
 
 
-def _attempt(record: Record, orders: _Orders, allow: Sequence[str]) -> Waiting[Judgement]:
+def _attempt(record: Record, orders: _Orders, allow: Sequence[str]) -> Waiting[AttemptResult]:
     order = orders.before
     before = yield from record(BEFORE, order)
     most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
@@ -82,22 +82,22 @@ def _attempt(record: Record, orders: _Orders, allow: Sequence[str]) -> Waiting[J
     return found
 
 
-def _is_tried_again(found: Judgement, alignment: Alignment) -> bool:
+def _is_tried_again(found: AttemptResult, alignment: Alignment) -> bool:
     if alignment is Alignment.NONE:
         return _wants_alignment(found)
     return alignment is Alignment.SEPARATE and _loop_draws_differ(found)
 
 
-def _wants_alignment(found: Judgement) -> bool:
+def _wants_alignment(found: AttemptResult) -> bool:
     return found.has_other_overflows or (found.fault is not None and found.fault.may_be_draws)
 
 
-def _loop_draws_differ(found: Judgement) -> bool:
+def _loop_draws_differ(found: AttemptResult) -> bool:
     fault = found.fault
     return fault is not None and fault.may_be_draws and fault.loop_draws_differ
 
 
-def _without_doubtful_fault(found: Judgement) -> TrainingCheck:
+def _without_doubtful_fault(found: AttemptResult) -> TrainingCheck:
     """A difference proves nothing while the versions still draw other random numbers."""
     fault = found.fault
     if fault is None or not fault.may_be_draws:

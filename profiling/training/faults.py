@@ -7,7 +7,7 @@ from compiletui.profiling.records.versions.training import Difference
 from compiletui.profiling.records.versions.trajectory import Trajectory
 from compiletui.profiling.training import wording
 from compiletui.profiling.training.calls import CallPair
-from compiletui.profiling.training.gaps import Gap, Quantity
+from compiletui.profiling.training.gaps import Quantity, StepGap
 from compiletui.profiling.training.steps import GROSS, JudgedStep, StepByStep
 
 _FORWARD = (Difference.INPUTS, Difference.OUTPUT, Difference.LOSS)
@@ -57,7 +57,7 @@ def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
     )
 
 
-def _first_gap(step: JudgedStep) -> Gap:
+def _first_gap(step: JudgedStep) -> StepGap:
     """Inputs are never a fault in themselves, since they may only have been moved or repacked."""
     faults = step.faults
     first = faults[0]
@@ -74,7 +74,7 @@ def _first_gap(step: JudgedStep) -> Gap:
     return first
 
 
-def _described(step: JudgedStep, gap: Gap) -> str:
+def _described(step: JudgedStep, gap: StepGap) -> str:
     reason = wording.described(gap, step.allowed[gap])
     if gap.quantity not in (Quantity.GRADIENT, Quantity.MOVEMENT):
         return reason

@@ -53,7 +53,7 @@ _DIFFERENCES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Gap:
+class StepGap:
     """The difference in one quantity, in one step."""
 
     quantity: Quantity
@@ -91,7 +91,7 @@ class GapFinder:
         self.weights = PairedWeights(before, after)
         self._lines = {each.place.module: each.place for each in reversed(after.inner_outputs)}
 
-    def steps(self) -> list[list[Gap]]:
+    def steps(self) -> list[list[StepGap]]:
         """For each step that both have."""
         found = []
         movements: tuple[dict[str, str], dict[str, str]] = {}, {}
@@ -107,7 +107,7 @@ class GapFinder:
             found.append(gaps + (list(self._of_inner_outputs()) if index == 0 else []))
         return found
 
-    def _of_calls(self, index: int) -> Iterator[Gap]:
+    def _of_calls(self, index: int) -> Iterator[StepGap]:
         for pair in self._paired_calls(index):
             # A token that is picked from close probabilities is no evidence beside those.
             outputs = [each for each in pair.outputs if each[0].is_float] or pair.outputs
@@ -129,15 +129,15 @@ class GapFinder:
             pairs += calls.paired_calls(*sides)
         return pairs
 
-    def _of_tensors(self, quantity: Quantity, pair: TensorPair, key: str) -> Gap:
+    def _of_tensors(self, quantity: Quantity, pair: TensorPair, key: str) -> StepGap:
         before, after = (unpacked(each.sketch) for each in pair)
         floor = self._rounding * before.norm if pair[0].is_float else 0.0
-        gap = Gap(
+        gap = StepGap(
             quantity, key, pair[1].name, before.distance(after), before.norm, after.norm, floor
         )
         return replace(gap, is_float=pair[0].is_float)
 
-    def _of_inner_outputs(self) -> Iterator[Gap]:
+    def _of_inner_outputs(self) -> Iterator[StepGap]:
         """Of each module's first call."""
         theirs = {each.place.module: each for each in reversed(self._before.inner_outputs)}
         for inner in self._after.inner_outputs:
@@ -147,16 +147,16 @@ class GapFinder:
                 gap = self._of_tensors(Quantity.INNER_OUTPUT, pair, module)
                 yield replace(gap, name=module, place=inner.place)
 
-    def _of_loss(self, before: ObservedStep, after: ObservedStep) -> Iterator[Gap]:
+    def _of_loss(self, before: ObservedStep, after: ObservedStep) -> Iterator[StepGap]:
         if before.loss is None or after.loss is None:
             return
         distance = abs(before.loss - after.loss)
         distance = distance if math.isfinite(distance) else math.inf
         floor = self._rounding * abs(before.loss)
         figures = distance, before.loss, after.loss, floor
-        yield Gap(Quantity.LOSS, "loss", "the loss", *figures, after.loss_place)
+        yield StepGap(Quantity.LOSS, "loss", "the loss", *figures, after.loss_place)
 
-    def _of_gradients(self, before: ObservedStep, after: ObservedStep) -> Iterator[Gap]:
+    def _of_gradients(self, before: ObservedStep, after: ObservedStep) -> Iterator[StepGap]:
         # Without an optimizer they are seen before clipping, and with one after it.
         if self._before.has_optimizer != self._after.has_optimizer:
             return
@@ -173,7 +173,7 @@ class GapFinder:
             figures = ours.distance(theirs), ours.norm, theirs.norm, floor
             yield self._of_weight(Quantity.GRADIENT, pair, *figures)
 
-    def _of_hyperparameters(self, before: ObservedStep, after: ObservedStep) -> Iterator[Gap]:
+    def _of_hyperparameters(self, before: ObservedStep, after: ObservedStep) -> Iterator[StepGap]:
         """They are compared for each weight, so weights may be grouped in another way."""
         ours, theirs = (
             {name: number for number, group in enumerate(step.groups) for name in group.weights}
@@ -192,11 +192,11 @@ class GapFinder:
                 values = one.values[name], other.values[name]
                 floor = abs(values[0]) * (_EXACT_IN_A_TENSOR if is_rounded else _EXACT)
                 figures = abs(values[0] - values[1]), *values, floor
-                yield Gap(Quantity.HYPERPARAMETER, f"{first} {name}", name, *figures, place)
+                yield StepGap(Quantity.HYPERPARAMETER, f"{first} {name}", name, *figures, place)
 
     def _of_movements(
         self, movements: tuple[dict[str, str], dict[str, str]], steps: int
-    ) -> Iterator[Gap]:
+    ) -> Iterator[StepGap]:
         for pair in self.weights.comparable:
             sketches = _both(pair, *movements)
             # A counter, such as BatchNorm's of batches, is no weight.
@@ -222,10 +222,10 @@ class GapFinder:
         before: float,
         after: float,
         floor: float,
-    ) -> Gap:
+    ) -> StepGap:
         place = self._lines.get(_module_of(pair), SourceLocation(_module_of(pair)))
         names = pair.before.name, pair.after.name
-        return Gap(quantity, *names, distance, before, after, floor, place, elements=pair.size)
+        return StepGap(quantity, *names, distance, before, after, floor, place, elements=pair.size)
 
 
 def _both(

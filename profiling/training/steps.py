@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from compiletui.profiling.records.versions.training import ComparedStep
 from compiletui.profiling.records.versions.trajectory import ObservedStep, Trajectory
 from compiletui.profiling.training import wording
-from compiletui.profiling.training.gaps import Gap, GapFinder, Quantity
+from compiletui.profiling.training.gaps import GapFinder, Quantity, StepGap
 from compiletui.profiling.training.tolerance import Tolerance
 
 GROSS = 0.25
@@ -22,28 +22,28 @@ class JudgedStep:
     """One step's gaps, each with the distance that is allowed."""
 
     number: int
-    allowed: dict[Gap, float]
-    evidence: list[Gap] = field(default_factory=list)
+    allowed: dict[StepGap, float]
+    evidence: list[StepGap] = field(default_factory=list)
     """Those that count towards the verdict."""
 
-    def of(self, *quantities: Quantity) -> list[Gap]:
+    def of(self, *quantities: Quantity) -> list[StepGap]:
         return [gap for gap in self.allowed if gap.quantity in quantities]
 
-    def differs(self, gap: Gap) -> bool:
+    def differs(self, gap: StepGap) -> bool:
         return gap.distance > self.allowed[gap]
 
-    def differing(self, *quantities: Quantity) -> list[Gap]:
+    def differing(self, *quantities: Quantity) -> list[StepGap]:
         return list(filter(self.differs, self.of(*quantities)))
 
-    def relative(self, gap: Gap) -> float:
+    def relative(self, gap: StepGap) -> float:
         return self.allowed[gap] / gap.size if gap.size else math.inf
 
     @property
-    def faults(self) -> list[Gap]:
+    def faults(self) -> list[StepGap]:
         return list(filter(self.differs, self.evidence))
 
     @property
-    def compared(self) -> list[Gap]:
+    def compared(self) -> list[StepGap]:
         """The tensors whose tolerance is less than their own size."""
         return [g for g in self.evidence if g.quantity in _COUNTED and self.relative(g) < 1]
 
@@ -128,7 +128,7 @@ class StepByStep:
     def _step_pairs(self) -> list[tuple[ObservedStep, ObservedStep]]:
         return list(zip(self.before.steps, self.after.steps, strict=False))
 
-    def _evidence(self, step: JudgedStep) -> list[Gap]:
+    def _evidence(self, step: JudgedStep) -> list[StepGap]:
         gradients = step.of(Quantity.GRADIENT)
         self._unsettled |= {g.key for g in gradients if g.error > GROSS and not step.differs(g)}
         weights = step.of(Quantity.MOVEMENT, Quantity.WEIGHT_NORM)
@@ -151,7 +151,7 @@ class StepByStep:
         return [*outputs, *numbers[0], *gradients, *numbers[1], *weights]
 
 
-def _has_jumped(gap: Gap) -> bool:
+def _has_jumped(gap: StepGap) -> bool:
     """Whether a choice has come out otherwise, such as a token or an action."""
     is_choice = gap.quantity in (Quantity.INPUT, Quantity.OUTPUT) and not gap.is_float
     return gap.distance > 0 if is_choice else gap.quantity is Quantity.INPUT and gap.error > GROSS

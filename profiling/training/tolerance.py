@@ -13,7 +13,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from compiletui.profiling.training.gaps import Gap, Quantity
+from compiletui.profiling.training.gaps import Quantity, StepGap
 
 _MARGIN = 4
 _ONLY_NOISE = 0.5
@@ -30,7 +30,7 @@ class Tolerance:
         self._noise: set[str] = set()
         self._movements: dict[str, float] = {}
 
-    def advance(self, controls: Sequence[Sequence[Gap]]) -> None:
+    def advance(self, controls: Sequence[Sequence[StepGap]]) -> None:
         """Takes each control's gaps in the next step."""
         for gaps in controls:
             errors = defaultdict(list)
@@ -46,7 +46,7 @@ class Tolerance:
         gradients = (gap for gaps in controls for gap in gaps if gap.quantity is Quantity.GRADIENT)
         self._noise = {gap.key for gap in gradients if gap.size and gap.error > _ONLY_NOISE}
 
-    def allowed(self, gap: Gap) -> float:
+    def allowed(self, gap: StepGap) -> float:
         """Ask for a weight's movement before its norm."""
         if gap.quantity is Quantity.GRADIENT and gap.key in self._noise:
             return math.inf

@@ -20,7 +20,7 @@ _FEWEST_STEPS = 3
 
 
 @dataclass(frozen=True)
-class Judgement:
+class AttemptResult:
     """A check, and the facts by which to choose the next attempt."""
 
     check: TrainingCheck
@@ -37,11 +37,11 @@ def rounding_of(before: Ranks, allow: Sequence[str]) -> float:
 
 def judge(
     before: Ranks, after: Ranks, controls: Sequence[Ranks], allow: Sequence[str], steps: int
-) -> Judgement:
+) -> AttemptResult:
     """Of all ranks, the earliest failure counts, or else the one that shows least."""
     if len(before) != len(after):
         reason = f"before runs on {counted(len(before), 'rank')} and after on {len(after)}"
-        return Judgement(TrainingCheck(Outcome.SKIPPED, f"{reason}, so their batches differ"))
+        return AttemptResult(TrainingCheck(Outcome.SKIPPED, f"{reason}, so their batches differ"))
     rounding, found = rounding_of(before, allow), []
     for rank, (ours, theirs) in enumerate(zip(before, after, strict=True)):
         wanted = replace(ours, steps=ours.steps[:steps])
@@ -86,7 +86,7 @@ class _RankJudge:
             trajectory=comparison.rows(),
         )
 
-    def judgement(self) -> Judgement:
+    def judgement(self) -> AttemptResult:
         unrepeatable = self._why_unrepeatable()
         if unrepeatable:
             reason = f"the job does not repeat itself: {unrepeatable}"
@@ -102,7 +102,7 @@ class _RankJudge:
             return self._failed(fault)
         return self._of_agreement()
 
-    def _of_differing_step(self, step: JudgedStep) -> Judgement:
+    def _of_differing_step(self, step: JudgedStep) -> AttemptResult:
         fault, weights = first_fault(self._comparison, step), self._comparison.weights
         if step.number > 1 or fault.difference is Difference.INPUTS:
             redraws = weights.redraws() if not weights.changed_start else ({}, {})
@@ -119,7 +119,7 @@ class _RankJudge:
             return replace(self._failed(fault), redraws=weights.redraws())
         return self._failed(fault)
 
-    def _of_other_weights(self) -> Judgement:
+    def _of_other_weights(self) -> AttemptResult:
         unpaired = self._comparison.weights.unpaired
         before, after = (sum(math.prod(each.shape) for each in side) for side in unpaired)
         name = (unpaired[1] or unpaired[0])[0].name
@@ -154,7 +154,7 @@ class _RankJudge:
             reason = f"before ends after {made[0]}, and after goes on"
         return TrainingFault(min(counts) + 1, Difference.WEIGHTS, reason)
 
-    def _of_agreement(self) -> Judgement:
+    def _of_agreement(self) -> AttemptResult:
         available, covered = len(self._comparison.steps), len(self._covered)
         warnings = list(self._unpaired_warnings())
         has_other_overflows = is_swamped = False
@@ -162,7 +162,7 @@ class _RankJudge:
             cause, has_other_overflows, is_swamped = self._why_stopped(covered)
             message = f"only {covered} of {available} steps could be compared: {cause}"
             warnings.append(Notice("fewer-steps", message))
-        found = Judgement(replace(self._check, warnings=tuple(warnings)))
+        found = AttemptResult(replace(self._check, warnings=tuple(warnings)))
         if not available:
             found = self._skipped("no update and no repeated call of a model was seen")
         elif covered < min(_FEWEST_STEPS, available):
@@ -218,7 +218,7 @@ class _RankJudge:
         )
         return [Notice("unpaired-weights", message)]
 
-    def _failed(self, fault: TrainingFault) -> Judgement:
+    def _failed(self, fault: TrainingFault) -> AttemptResult:
         advice = None
         if ROUNDING[self._after.arithmetic] > self._rounding:
             advice = f"The edit computes in {self._after.arithmetic}: if that is meant, "
@@ -235,8 +235,8 @@ class _RankJudge:
             line=fault.place.line,
             advice=advice,
         )
-        return Judgement(check, fault)
+        return AttemptResult(check, fault)
 
-    def _skipped(self, reason: str, advice: str | None = None) -> Judgement:
+    def _skipped(self, reason: str, advice: str | None = None) -> AttemptResult:
         check = replace(self._check, outcome=Outcome.SKIPPED, reason=reason, advice=advice)
-        return Judgement(replace(check, steps=0, tensors=0))
+        return AttemptResult(replace(check, steps=0, tensors=0))

@@ -2,14 +2,14 @@
 
 import math
 
-from compiletui.profiling.training.gaps import Gap, Quantity
+from compiletui.profiling.training.gaps import Quantity, StepGap
 
 _HYPERPARAMETERS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 _MOSTLY = 0.9
 """If a change of norm makes up this share of a distance, the tensor was scaled."""
 
 
-def subject(gap: Gap) -> str:
+def subject(gap: StepGap) -> str:
     """Such as `the gradient of fc.weight`."""
     called = f" of {gap.call.after.name}" if gap.call else ""
     subjects = {
@@ -26,7 +26,7 @@ def subject(gap: Gap) -> str:
     return subjects[gap.quantity]
 
 
-def described(gap: Gap, allowed: float) -> str:
+def described(gap: StepGap, allowed: float) -> str:
     """A clause that says how it differs."""
     name = subject(gap)
     if gap.quantity in (Quantity.LOSS, Quantity.HYPERPARAMETER, Quantity.WEIGHT_NORM):

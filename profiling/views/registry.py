@@ -40,6 +40,7 @@ from compiletui.profiling.views.runs import changes, matrix, summary, tuning
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import (
     communication,
+    critical,
     idle,
     kernels,
     memory,
@@ -132,6 +133,7 @@ VIEWS: dict[str, ViewEntry] = {
     "operators": _of_trace(operators.operators),
     "steps": _of_trace(steps.steps, lambda p: len(p.trace.steps)),
     "idle": _of_trace(idle.idle, lambda p: len(p.trace.work)),
+    "critical": _of_trace(critical.critical, lambda p: len(p.trace.host) or len(p.trace.work)),
     "communication": _of_trace(
         communication.communication,
         lambda p: len(p.trace.work) and (p.families == Family.COMMUNICATION).any(),

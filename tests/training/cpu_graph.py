@@ -1,4 +1,4 @@
-"""A stand-in for `torch.cuda.CUDAGraph`. It keeps operators, and replays them on the same memory."""
+"""A stand-in for `torch.cuda.CUDAGraph`, which replays operators on the same memory."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode

@@ -38,14 +38,16 @@ MEANINGS = {
     Cause.UNKNOWN: "The trace does not show why. The GPU may have run work from before the "
     "recording or from another process, or a server may have had no request.",
 }
+COMPILING = r"(?!CUDAGraph|CompiledFxGraph).* \(dynamo_timed\)$"
+LOADING = r"enumerate\(Data"
 # Where two of these overlap, the first gets the time.
 _ACTIVITIES = {
-    Cause.COMPILING: r"(?!CUDAGraph|CompiledFxGraph).* \(dynamo_timed\)$",
-    Cause.DATA: r"enumerate\(Data",
+    Cause.COMPILING: COMPILING,
+    Cause.DATA: LOADING,
     Cause.ALLOCATION: r"(cuda|hip)(Malloc|Free|HostAlloc|HostMalloc|HostFree|HostRegister)",
 }
 _BLOCKING = r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(WithStream|DtoH)?(_v\d+)?$)"
-_LONGEST_START_NS = 10**6
+LONGEST_START_NS = 10**6
 """A kernel that has been launched starts within microseconds, unless something holds the GPU."""
 _LONGEST_SCHEDULING_NS = 50 * 10**6
 _NO_NEXT_STEP_NS = 2**61
@@ -63,7 +65,7 @@ def gaps(trace: Trace) -> pd.DataFrame:
     launch = trace.work["launch"].to_numpy()[pauses["next"]]
     launch_start = look_up(trace.host["start_ns"].to_numpy(), launch)
     launch_end = launch_start + look_up(trace.host["dur_ns"].to_numpy(), launch)
-    is_known = (launch != NONE) & (end - np.maximum(launch_end, start) <= _LONGEST_START_NS)
+    is_known = (launch != NONE) & (end - np.maximum(launch_end, start) <= LONGEST_START_NS)
     is_known &= 2 * _long_waits_between_steps(trace).within(start, end) < end - start
     launched = np.where(is_known, launch_start.clip(start, end), start)
     queued = is_known & (launch_end <= start)

@@ -17,6 +17,9 @@ from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import NONE
 
 STREAM, PASSES, MODULES, PYTHON = "stream", "passes", "modules", "python"
+CRITICAL = "critical"
+SUMMARIES = (PASSES, MODULES, CRITICAL)
+"""The lanes that sum up others, and whose events are no rows of the trace."""
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from compiletui.profiling.analysis.events.ranges import named, of_kind
+from compiletui.profiling.analysis.events.ranges import of_kind
 from compiletui.profiling.analysis.kernels.families import classify
-from compiletui.profiling.analysis.timeline import activity
+from compiletui.profiling.analysis.step.critical import CriticalPaths, PathEvent
+from compiletui.profiling.analysis.step.parts import StepPart
+from compiletui.profiling.analysis.timeline import activity, threads
 from compiletui.profiling.analysis.timeline.activity import Activity
 from compiletui.profiling.analysis.timeline.lane import (
+    CRITICAL,
     MODULES,
     PASSES,
     PYTHON,
     STREAM,
+    SUMMARIES,
     Lane,
     LaneEvent,
 )
-from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
+from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import depths, look_up, nearest
 
@@ -43,6 +47,14 @@ class Timeline:
         self.passes = next((lane for lane in summary if lane.group == PASSES), None)
         self.modules = [lane for lane in summary if lane.group == MODULES]
         """One lane for each depth of the module tree, from the outside in."""
+        paths = CriticalPaths(trace)
+        path = [event for step in range(len(paths.windows)) for event in paths.path(step)]
+        self.critical = _critical_lane(path) if path and trace.on_gpu else None
+        """Whether the steps wait for the host or for the GPU. On the CPU that needs no saying."""
+        self._critical_rows = {
+            True: {event.work for event in path if not event.is_delay},
+            False: {event.host for event in path},
+        }
         frames = [frame for frame in (trace.host, trace.work) if len(frame)]
         self.start_ns = min((int(frame["start_ns"].min()) for frame in frames), default=0)
         self.end_ns = max((int((f["start_ns"] + f["dur_ns"]).max()) for f in frames), default=0)
@@ -82,10 +94,14 @@ class Timeline:
         """Returns the path of the module that a kernel works for, or "" if that is unknown."""
         return str(self._activity.modules[kernel.row]) if self._activity else ""
 
+    def is_critical(self, event: LaneEvent) -> bool:
+        """Whether a kernel or a host event is on its step's critical path."""
+        return event.row in self._critical_rows[event.lane.group == STREAM]
+
     def linked(self, event: LaneEvent) -> LaneEvent | None:
         """A kernel's launch, or the first kernel that a host event launched."""
         launch = self.trace.work["launch"].to_numpy()
-        if event.lane.group in (PASSES, MODULES):
+        if event.lane.group in SUMMARIES:
             return None
         if event.lane.group == STREAM:
             return self._at_row(int(launch[event.row]), on_stream=False)
@@ -106,7 +122,7 @@ class Timeline:
 def _host_lanes(trace: Trace) -> list[Lane]:
     host = trace.host
     parent, thread = host["parent"].to_numpy(), host["thread"].to_numpy()
-    roles = _thread_roles(trace)
+    roles, titles = threads.roles(trace), threads.titles(trace)
     lanes = []
     for group, kinds in _HOST_GROUPS.items():
         wanted = of_kind(trace, *kinds)
@@ -115,25 +131,11 @@ def _host_lanes(trace: Trace) -> list[Lane]:
         level = depths(np.where(outer == NONE, NONE, np.searchsorted(rows, outer)))
         for (number, depth), members in _split(rows, thread[rows], level):
             role, tid = roles.get(number), trace.threads[number].rpartition("/")[2]
-            title = f"{role} thread {tid}" if role else f"thread {tid}"
             alone = list(roles.values()).count(role or "") == 1
             owner = role if role and alone else f"{role or 't'}{tid[-3:]}"
             order = role != "main", role is None, number
-            lanes.append((order, Lane(title, owner, group, depth, host, members)))
+            lanes.append((order, Lane(titles[number], owner, group, depth, host, members)))
     return [lane for _, lane in sorted(lanes, key=lambda each: each[0])]
-
-
-def _thread_roles(trace: Trace) -> dict[int, str]:
-    """The main thread marks the steps or, failing that, runs the most forward operators."""
-    thread = trace.host["thread"].to_numpy()
-    roles = dict.fromkeys(np.unique(thread[named(trace, AUTOGRAD_NODE)]).tolist(), "autograd")
-    main = np.unique(thread[of_kind(trace, HostKind.STEP)]).tolist()
-    operators = thread[of_kind(trace, HostKind.OPERATOR)]
-    if not main and len(operators):
-        # On the CPU, backward runs on the thread that called it.
-        others = operators[~np.isin(operators, list(roles))] if trace.on_gpu else operators
-        main = [int(np.bincount(others).argmax())] if len(others) else []
-    return roles | dict.fromkeys(main, "main")
 
 
 def _activity_lanes(trace: Trace, known: Activity) -> list[Lane]:
@@ -162,6 +164,23 @@ def _activity_lanes(trace: Trace, known: Activity) -> list[Lane]:
             joined = activity.without_interruptions(joined)
         lanes.append(lane(MODULES, "module", depth - 1, joined))
     return [each for each in lanes if len(each)]
+
+
+def _critical_lane(path: list[PathEvent]) -> Lane:
+    """Neighbouring events that wait for the same thing make one stretch."""
+    stretches: list[tuple[str, int, int]] = []
+    for event in path:
+        name = "host" if event.work == NONE else "GPU"
+        if event.part in (StepPart.DATA, StepPart.COMMUNICATION):
+            name = str(event.part)
+        if stretches and stretches[-1][0] == name and stretches[-1][2] == event.start_ns:
+            stretches[-1] = name, stretches[-1][1], event.end_ns
+        else:
+            stretches.append((name, event.start_ns, event.end_ns))
+    events = pd.DataFrame(stretches, columns=["name", "start_ns", "end_ns"])
+    names = events["name"].astype("category")
+    events = events.assign(name=names, kind=names, dur_ns=events["end_ns"] - events["start_ns"])
+    return Lane(CRITICAL, "", CRITICAL, 0, events, np.argsort(events["start_ns"].to_numpy()))
 
 
 def _stream_lanes(trace: Trace) -> Iterator[Lane]:

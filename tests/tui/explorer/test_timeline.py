@@ -46,7 +46,7 @@ async def test_the_gpu_says_what_it_is_doing_at_any_zoom():
         await user.press("enter 6")
         await user.sees("passes", "main ops", "autograd ops", "M matrix product")
         names = [line[1:15].strip() for line in user.lines[5:9]]
-        assert names[:3] == ["passes", "modules", "GPU0 s7"]
+        assert names == ["critical", "passes", "modules", "GPU0 s7"]
         assert all(lane.index("forward") < lane.index("backward") for lane in lanes("passes"))
         coarse = lanes("modules")
         await user.type("/attention")

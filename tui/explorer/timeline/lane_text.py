@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from operator import itemgetter
 
 from compiletui.profiling.analysis.kernels.families import Family
-from compiletui.profiling.analysis.timeline.lane import MODULES, PASSES, STREAM, Lane, LaneEvent
+from compiletui.profiling.analysis.timeline.lane import (
+    CRITICAL,
+    MODULES,
+    PASSES,
+    STREAM,
+    SUMMARIES,
+    Lane,
+    LaneEvent,
+)
 from compiletui.tui.toolkit.drawing.spans import Line, Span, clean, width_of
 from compiletui.tui.toolkit.drawing.style import Style
 
@@ -33,12 +41,18 @@ _FAMILIES: dict[str, tuple[str, Style]] = {
     Family.COMMUNICATION: ("X", Style.RED),
 }
 _OTHER_FAMILY = "Z", Style.GREY
+_WAITS_FOR = {
+    "GPU": ("G", Style.BLUE),
+    "host": ("H", Style.YELLOW),
+    "data": ("D", Style.PURPLE),
+    "communication": ("X", Style.RED),
+}
 _PASSES = {"forward": Style.GREEN, "backward": Style.RED, "optimizer": Style.YELLOW}
 
 
 def lane_name(lane: Lane, above: Lane | None) -> str:
     """Names a lane in the gutter, such as "autograd ops". One nested in the lane above has none."""
-    if lane.group in (PASSES, MODULES):
+    if lane.group in SUMMARIES:
         return lane.group
     if lane.group == STREAM:
         return lane.owner
@@ -115,7 +129,7 @@ def _main_kinds(lane: Lane, start: int, span: int, width: int) -> list[tuple[str
 
 
 def _letter(family: str) -> Span:
-    return _FAMILIES.get(family, _OTHER_FAMILY)
+    return _WAITS_FOR.get(family) or _FAMILIES.get(family, _OTHER_FAMILY)
 
 
 @functools.lru_cache(maxsize=128)
@@ -128,7 +142,7 @@ def _window(lane: Lane, start: int, span: int, width: int, outlined: bool) -> tu
             event = each.event
             style = _style_of(event)
             cells[columns] = [(char, style) for char in _labelled(event, each.width, outlined)]
-        elif lane.group == STREAM:
+        elif lane.group in (STREAM, CRITICAL):
             cells[columns] = itertools.starmap(
                 _small_kernels, _main_kinds(lane, start, span, width)[columns]
             )
@@ -147,7 +161,7 @@ def _small_kernels(family: str, busy: float) -> Span:
 
 
 def _style_of(event: LaneEvent) -> Style:
-    if event.lane.group == STREAM:
+    if event.lane.group in (STREAM, CRITICAL):
         return _letter(event.kind)[1]
     if event.lane.group == PASSES:
         return _PASSES.get(event.name, Style.GREY)

@@ -44,6 +44,10 @@ class TimelinePane(Pane):
 
     def legend(self) -> list[tuple[str, str]]:
         return [
+            (
+                "critical",
+                "What the step is waiting for: G the GPU, H the host, D data, X communication.",
+            ),
             ("passes", "Whether the GPU is running forward, backward or the optimizer."),
             ("modules", "The module that the GPU is working for. Zoom in to see its submodules."),
             ("GPU0 s7", "The kernels of one stream of one GPU, shaded by family."),

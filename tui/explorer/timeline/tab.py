@@ -10,7 +10,7 @@ from compiletui.profiling.analysis.explain.passes import kernel_passes
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import activity
-from compiletui.profiling.analysis.timeline.lane import MODULES, PASSES, STREAM, LaneEvent
+from compiletui.profiling.analysis.timeline.lane import CRITICAL, STREAM, SUMMARIES, LaneEvent
 from compiletui.profiling.analysis.timeline.lanes import Timeline
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.trace.model import HostKind
@@ -128,9 +128,9 @@ def _timeline(profile: Profile) -> Timeline:
         known = activity.of_profile(profile, kernel_passes(profile))
     timeline = Timeline(profile.trace, known)
     # The first window of a lane builds its index, which must not wait for a key press.
-    for lane in (*timeline.lanes, *timeline.modules):
+    for lane in filter(None, (*timeline.lanes, *timeline.modules, timeline.critical)):
         lane.window(0, 1, 1)
-        if lane.group == STREAM:
+        if lane.group in (STREAM, CRITICAL):
             lane.main_kinds(0, 1, 1)
     return timeline
 
@@ -158,11 +158,13 @@ def _description(
         ("at", start) if offset >= 0 else ("starts", f"{start} before this step"),
         ("", event.kind),
     ]
-    if event.lane.group in (PASSES, MODULES):
+    if event.lane.group in SUMMARIES:
         return [clip([(event.label, Style.STRONG)], width), *flowed(facts, width)]
     if event.lane.group == STREAM and (module := timeline.module_of(event)):
         facts.append(("in", module))
     facts.append(("on", event.lane.title))
+    if timeline.critical and timeline.is_critical(event):
+        facts.append(("", "on the critical path"))
     if event.lane.group != STREAM:
         shapes = timeline.trace.host["shapes"].iloc[event.row]
         facts.append(("shapes", shapes if shapes.strip("[],") else ""))

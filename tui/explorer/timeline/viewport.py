@@ -108,11 +108,15 @@ class Viewport:
             if self.event and cursor and modules and cursor.group == MODULES:
                 self._follow_zoom(modules)
                 cursor = modules
-            summary = [lane for lane in (timeline.passes, modules) if lane]
+            summary = [lane for lane in (timeline.critical, timeline.passes, modules) if lane]
             ranked = [each for each in self._by_priority[side] if self._unfolded(each)]
             if self.python_frames:
                 ranked.sort(key=lambda lane: (lane.group != STREAM, lane.group != PYTHON))
-            kept = [*ranked[:1], *summary, *ranked[1:]][: None if self.every_lane else share]
+            # The critical path gives way to the first lane of the host, where there is little room.
+            labels = [lane for lane in summary if lane is not timeline.critical]
+            path = [timeline.critical] if timeline.critical else []
+            useful = [*ranked[:1], *labels, *ranked[1:2], *path, *ranked[2:]]
+            kept = useful[: None if self.every_lane else share]
             if cursor and cursor not in kept:
                 kept[share - 1 : share] = [cursor]
             chosen = set(kept)

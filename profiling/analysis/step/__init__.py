@@ -1,0 +1,1 @@
+"""Where a whole step goes, on the host as on the GPU."""
