@@ -82,7 +82,24 @@ def _coverage_warnings(timing: Timing) -> list[Notice]:
             "the function that does one iteration"
         )
         found.append(Notice("off-pace", message))
-    return found
+    return found + _page_fault_warnings(timing)
+
+
+def _page_fault_warnings(timing: Timing) -> list[Notice]:
+    faults = timing.page_faults
+    if faults is None:
+        return []
+    spared_us = (faults.at_first - faults.while_timed) * faults.cost_us
+    share = spared_us / statistics.fmean(timing.eager.blocks_us)
+    if share < speedup.NOISE_FLOOR:
+        return []
+    message = (
+        f"eager had {faults.at_first:,.0f} page faults a step at first and "
+        f"{faults.while_timed:,.0f} while timed, since recording leaves free room in the heap; "
+        f"while a plain run has them, its step takes about {spared_us / 1000:,.1f} ms "
+        f"({share:.0%}) longer"
+    )
+    return [Notice("page-faults", message)]
 
 
 def _describe_rare(step: RareStep) -> str:

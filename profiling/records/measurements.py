@@ -189,6 +189,17 @@ class StepBatch:
     """The standard error of that mean, where a script's batches vary."""
 
 
+@dataclass(frozen=True)
+class PageFaults:
+    """The mean page faults in an eager step of a script, which a recording can take away."""
+
+    at_first: float
+    """In a few steps before anything was compiled or checked."""
+    while_timed: float
+    cost_us: float
+    """Of one fault, measured on an empty mapping."""
+
+
 class SideLayout(StrEnum):
     """Where the two sides of a timing ran."""
 
@@ -227,6 +238,8 @@ class Timing:
     batch: StepBatch | None = None
     further_calls_share: float = 0.0
     """The share of the time that goes to model calls which only some steps make, as in acting."""
+    page_faults: PageFaults | None = None
+    """Only for a script on the CPU whose first steps had many."""
 
 
 @dataclass(frozen=True)

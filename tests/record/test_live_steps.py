@@ -2,8 +2,10 @@
 
 import contextlib
 import gc
+import mmap
 import time
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
@@ -95,3 +97,35 @@ def test_looking_at_a_call_is_no_part_of_the_step(monkeypatch):
     monkeypatch.setattr(time, "perf_counter_ns", lambda: now_ns)
     monkeypatch.setattr(steps.keeper, "call_begins", lambda *_: spend(50))
     assert one_step(steps, script).us == 300
+
+
+def test_the_way_to_the_task_and_back_is_no_part_of_a_step(monkeypatch):
+    steps, clock_us = live_steps(), iter([0, 40, 340, 400])
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: 1000 * next(clock_us))
+
+    def script():
+        steps.script_resumes()
+        steps.script_pauses()
+
+    assert one_step(steps, script).us == 300
+
+
+@pytest.mark.parametrize(
+    ("pages", "gives_back", "more_steps"), [(2000, True, 4), (2000, False, 4), (1, True, 0)]
+)
+def test_only_page_faults_that_every_step_will_have_are_counted(pages, gives_back, more_steps):
+    steps, kept = live_steps(), []
+
+    def script():
+        memory = mmap.mmap(-1, pages * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(pages)
+        if not gives_back:
+            kept.append(memory)
+
+    one_step(steps, script)
+    assert len([script() for _ in steps.count_page_faults()]) == more_steps
+    if more_steps and gives_back:
+        assert steps.page_faults.at_first == pytest.approx(pages, rel=0.1)
+    else:
+        assert steps.page_faults is None

@@ -15,7 +15,7 @@ from compiletui.profiling.capture.targets.script import alternation
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.steps import periods
-from compiletui.profiling.records.measurements import LoaderSettings
+from compiletui.profiling.records.measurements import LoaderSettings, PageFaults
 
 
 class Loop(LiveSteps):
@@ -176,3 +176,14 @@ def test_heavy_tails_count_and_give_no_false_verdict(timed):
     timings = [timing_with(seed) for seed in range(20)]
     assert sum(speedup.of(timing).verdict == "noise" for timing in timings) >= 19
     assert sum(speedup.wall_us(timing) for timing in timings) / 20 == pytest.approx(19e3, rel=0.1)
+
+
+def test_page_faults_that_the_recording_took_away_are_given_with_their_time(timed):
+    loop = Loop(lambda _, fast: 5 if fast else 10)
+    loop.page_faults = PageFaults(at_first=900, while_timed=900, cost_us=2)
+    timing = timed(loop)
+    (notice,) = wall_time._coverage_warnings(timing)
+    assert notice.code == "page-faults"
+    assert "900 page faults a step at first and 0 while timed" in notice.message
+    assert "1.8 ms (18%) longer" in notice.message
+    assert not wall_time._coverage_warnings(replace(timing, page_faults=loop.page_faults))

@@ -46,6 +46,7 @@ class StepTime:
     """How many times it called a model."""
     fed: int = 0
     """The elements in the first tensor of each call of the model that it called first."""
+    page_faults: int = 0
 
 
 @dataclass
@@ -63,6 +64,8 @@ class RanStep:
     shapes: list[torch.Size] = field(default_factory=list)
     first_callee: int | None = None
     fed: int = 0
+    page_faults: int = 0
+    """Counted only on the CPU."""
     compiles: bool = False
     """Whether the compiler ran during it."""
     profiled_by_script: bool = False
@@ -78,6 +81,7 @@ class RanStep:
             ", ".join(str(list(shape)) for shape in self.shapes),
             self.call_count,
             self.fed,
+            self.page_faults,
         )
 
 

@@ -64,6 +64,8 @@ class MeasuringProcess(AttachedProcess):
                 self._give_up(UsageError(f"the script trains, but has never called {name}"))
 
     def step_ended(self) -> None:
+        if self._target:
+            self._target.steps.script_pauses()
         self._reporter.steps += 1
         try:
             with self._watcher.paused():
@@ -72,6 +74,8 @@ class MeasuringProcess(AttachedProcess):
             self._give_up(error)
         if self._left:
             self._watcher.leave()
+        if self._target:
+            self._target.steps.script_resumes()
 
     def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._target:

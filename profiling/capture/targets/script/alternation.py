@@ -4,6 +4,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -15,7 +16,7 @@ from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.runs import StepRun, StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing, periods
-from compiletui.profiling.records.measurements import InputTiming, Samples, Timing
+from compiletui.profiling.records.measurements import InputTiming, PageFaults, Samples, Timing
 
 _STEPS_TO_WAIT_FOR_A_PROFILER = 20
 _FIRST_STEPS = 30
@@ -100,6 +101,7 @@ class Alternation(Sampler):
             pace_us=self.runs.pace_us(),
             batch=periods.usual_batch(self.runs.seen),
             further_calls_share=self.runs.further_calls_share,
+            page_faults=self._page_faults(),
         )
 
     def are_typical(self, steps: Sequence[RanStep]) -> bool:
@@ -162,6 +164,12 @@ class Alternation(Sampler):
             peak_bytes=self._peaks.get(compiled),
             data_waits_us=rounded(waits),
         )
+
+    def _page_faults(self) -> PageFaults | None:
+        if self._steps.page_faults is None:
+            return None
+        counts = [step.page_faults for step in self.runs.recurring if not step.compiled]
+        return replace(self._steps.page_faults, while_timed=statistics.fmean(counts))
 
     def _by_shapes(self) -> tuple[InputTiming, ...]:
         """If the inputs come in several shapes, the timing of each that has enough pairs."""

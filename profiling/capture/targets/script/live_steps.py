@@ -20,12 +20,15 @@ from compiletui.profiling.capture.hooks import live, switching
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
+from compiletui.profiling.capture.targets.script import page_faults
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper, CallModes
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
-from compiletui.profiling.records.measurements import LoaderSettings
+from compiletui.profiling.records.launch import STEPS_FOR_A_SIDE
+from compiletui.profiling.records.measurements import LoaderSettings, PageFaults
 
 _CALLS_LOOKED_AT = 8
 _STEPS_BEFORE_COLLECTING = 1000
+_STEPS_TO_COUNT_FAULTS = 4
 
 
 @dataclass
@@ -72,6 +75,10 @@ class LiveSteps:
         self.script_profiles = False
         """Whether the script has started a profiler since this was last cleared."""
         self.our_profile: ProfiledSteps | None = None
+        self.page_faults: PageFaults | None = None
+        """Set if the steps had many before we began to work."""
+        self._faults_in_last_step = 0
+        self._paused_ns: int | None = None
         self._compiles, self._profilers = compiles, profilers
         self._count, self._collect_at = 0, _STEPS_BEFORE_COLLECTING
         self._thread = threading.get_ident()
@@ -130,10 +137,12 @@ class LiveSteps:
         if self.marks_steps and self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
         switching.listen(self.unwatched_calls if self.runs_backend else None)
+        faults, self._paused_ns = self._faults_so_far(), None
         step = self._running = RanStep(self._count, self.compiled, self._now())
         self._count += 1
         yield
-        step.ended, self._running = self._now(), None
+        step.ended, self._running = self._paused_ns or self._now(), None
+        step.page_faults = self._faults_in_last_step = self._faults_so_far() - faults
         switching.listen(None)
         self._kinds.clear()
         self.keeper.step_ended(self.runs_backend)
@@ -147,6 +156,29 @@ class LiveSteps:
         for _ in range(count):
             steps.append((yield from self.one()))
         return steps
+
+    def script_pauses(self) -> None:
+        """The host's clock stops here, and not once the task has been resumed."""
+        if self.device.type != "cuda":
+            self._paused_ns = time.perf_counter_ns()
+
+    def script_resumes(self) -> None:
+        if self._running and self.device.type != "cuda":
+            self._running.began = time.perf_counter_ns()
+
+    def count_page_faults(self) -> Steps[None]:
+        """Takes a few more steps, if the last one had many faults. Call it before compiling."""
+        left = self.steps_left()
+        can_spare = left is None or left >= STEPS_FOR_A_SIDE + _STEPS_TO_COUNT_FAULTS
+        if not self.ranks.any(can_spare and self._faults_in_last_step >= page_faults.FEWEST):
+            return
+        resident = page_faults.resident_pages()
+        steps = yield from self.several(_STEPS_TO_COUNT_FAULTS)
+        # Pages that stay belong to a heap that is still growing, which a plain run gets over too.
+        kept = max(page_faults.resident_pages() - resident, 0)
+        recurring = (sum(step.page_faults for step in steps) - kept) / len(steps)
+        if recurring >= page_faults.FEWEST:
+            self.page_faults = PageFaults(recurring, recurring, page_faults.cost_us())
 
     def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """On the host's clock, the time that this takes is no part of the step."""
@@ -231,6 +263,9 @@ class LiveSteps:
             file, line = (sources.public_name(own[0][0]), own[0][1]) if own else (None, None)
             self.loader = LoaderSettings(state.workers, state.pin_memory, file, line)
             self.prefetched = state.prefetched
+
+    def _faults_so_far(self) -> int:
+        return page_faults.so_far() if self.device.type == "cpu" else 0
 
     def _now(self) -> Instant:
         if self.device.type != "cuda":

@@ -74,6 +74,11 @@ class StepRuns:
     def draining_steps(self) -> int:
         return _DRAINING * self._steps.prefetched
 
+    @property
+    def recurring(self) -> list[StepTime]:
+        """The steps that were seen, but for the rare ones."""
+        return [step for step in self.seen if step.number not in self._rare]
+
     def take(
         self, compiled: bool, seconds: float, before_timed: Callable[[], None] = lambda: None
     ) -> Steps[StepRun]:
@@ -111,7 +116,7 @@ class StepRuns:
 
     def pace_us(self) -> float | None:
         """Eager's mean step as the loop ran, timed or not, but for what is listed as rare."""
-        times = [s.us for s in self.seen if not s.compiled and s.number not in self._rare]
+        times = [step.us for step in self.recurring if not step.compiled]
         return statistics.fmean(times) if times else None
 
     def _length(self, compiled: bool, seconds: float) -> int:
@@ -163,8 +168,7 @@ class StepRuns:
         self.further_calls_share = periods.further_calls_share(self.seen, delays)
         # It only ever grows, so that the samples of one shape have time to add up.
         self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
-        recurring = [step for step in self.seen if step.number not in self._rare]
-        held_up = set(self.shape.held_up)
+        recurring, held_up = self.recurring, set(self.shape.held_up)
         for side in (False, True):
             own = [step for step in recurring if step.compiled == side]
             if ranks.any(bool(loader and loader.workers) and _is_held_up(own)):
