@@ -9,9 +9,12 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from compiletui.profiling.capture.engine.own_work import OwnWork
 from compiletui.profiling.capture.engine.ranks import RankGroup
+from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.runs import StepRuns
 
 
 def live_steps():
@@ -129,3 +132,28 @@ def test_only_page_faults_that_every_step_will_have_are_counted(pages, gives_bac
         assert steps.page_faults.at_first == pytest.approx(pages, rel=0.1)
     else:
         assert steps.page_faults is None
+
+
+def test_a_rank_that_is_apart_leaves_out_steps_that_may_have_waited_for_our_work(monkeypatch):
+    store, sent = torch.distributed.HashStore(), {"gloo 0": 0}
+    monkeypatch.setattr(traffic, "counts", sent.copy)
+    steps, other_rank = live_steps(), OwnWork(store)
+    steps.ranks.size, steps.ranks.own_work = 2, OwnWork(store)
+    runs = StepRuns(steps)
+
+    def is_left_out(communicates=True):
+        for _ in runs.take(compiled=False, seconds=0):
+            sent["gloo 0"] += communicates
+        return not runs.whole_periods(runs.runs[-1], 1)
+
+    steps.ranks.own_work.note_pause(seconds=3)
+    other_rank.note_pause(seconds=0.001)
+    assert not is_left_out()
+    # A check leaves the other rank behind, which shows only at the next collective.
+    other_rank.note_pause(seconds=3)
+    assert not any(is_left_out(communicates=False) for _ in range(3))
+    assert [is_left_out() for _ in range(3)] == [True, True, False]
+    other_rank.begin()
+    assert all(is_left_out() for _ in range(4))
+    other_rank.note_pause(seconds=0.001)
+    assert [is_left_out() for _ in range(3)] == [True, True, False]

@@ -17,6 +17,7 @@ from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.engine.calls import CannotReplayError
 from compiletui.profiling.capture.engine.meetings import Meetings
+from compiletui.profiling.capture.engine.own_work import OwnWork
 from compiletui.profiling.capture.hooks import live
 
 T = TypeVar("T")
@@ -47,7 +48,11 @@ class RankGroup:
         self.rank = dist.get_rank() if in_a_job else 0
         self.size = dist.get_world_size() if in_a_job else 1
         self._give_up = give_up
-        self._meetings = Meetings(live.job_store(), self.rank, self.size) if self.size > 1 else None
+        self._meetings: Meetings | None = None
+        self.own_work: OwnWork | None = None
+        if self.size > 1:
+            store = live.job_store()
+            self._meetings, self.own_work = Meetings(store, self.rank, self.size), OwnWork(store)
         self._are_in_step = self._are_inseparable = False
 
     @property
@@ -65,6 +70,10 @@ class RankGroup:
         self._set_in_step(communicates and self._meetings.are_all_present)
         if len(set(self.gather(trains))) > 1:
             self._set_in_step(False)
+
+    def may_have_waited_for_us(self) -> bool:
+        """For steps that communicated. Ranks in step do our work together, between steps."""
+        return self.own_work is not None and self.are_apart and self.own_work.may_have_held_up()
 
     def leave(self) -> None:
         """Ends a measurement that was cut short. This rank may `join` again."""

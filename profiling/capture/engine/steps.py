@@ -69,6 +69,8 @@ class RanStep:
     compiles: bool = False
     """Whether the compiler ran during it."""
     profiled_by_script: bool = False
+    communicates: bool = False
+    """Noted only while the ranks are apart."""
 
     def time(self) -> StepTime:
         return StepTime(

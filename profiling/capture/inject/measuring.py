@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _APART = Notice(
     "ranks-apart",
     "the ranks do not take their steps together, so each was measured by itself; one that waits "
-    "for another also waits for its other side, and for its compiling",
+    "for another may wait for its other side",
 )
 
 
@@ -67,6 +68,7 @@ class MeasuringProcess(AttachedProcess):
         if self._target:
             self._target.steps.script_pauses()
         self._reporter.steps += 1
+        paused_s = time.monotonic()
         try:
             with self._watcher.paused():
                 self._advance()
@@ -74,6 +76,8 @@ class MeasuringProcess(AttachedProcess):
             self._give_up(error)
         if self._left:
             self._watcher.leave()
+        if self._ranks and self._ranks.own_work:
+            self._ranks.own_work.note_pause(time.monotonic() - paused_s)
         if self._target:
             self._target.steps.script_resumes()
 

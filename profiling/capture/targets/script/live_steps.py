@@ -16,7 +16,8 @@ from torch import Tensor
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import Instant, RanStep, Steps
-from compiletui.profiling.capture.hooks import live, switching
+from compiletui.profiling.capture.hooks import inductor, live, switching
+from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
@@ -89,6 +90,8 @@ class LiveSteps:
         self._batches_per_step = 1
         self._kinds: dict[tuple[int, bool, bool], _CallsOfAKind] = {}
         self.has_epochs = False
+        if ranks.own_work:
+            inductor.before_each_compile(ranks.own_work.begin)
 
     @property
     def runs_backend(self) -> bool:
@@ -96,8 +99,11 @@ class LiveSteps:
 
     @property
     def script_is_profiling(self) -> bool:
-        is_ours = self.our_profile is not None and self.our_profile.is_running
-        return self._profilers() > 0 and not is_ours
+        return self._profilers() > 0 and not self._is_under_our_profile
+
+    @property
+    def _is_under_our_profile(self) -> bool:
+        return self.our_profile is not None and self.our_profile.is_running
 
     @property
     def epoch_steps(self) -> int | None:
@@ -137,6 +143,7 @@ class LiveSteps:
         if self.marks_steps and self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
         switching.listen(self.unwatched_calls if self.runs_backend else None)
+        traffic_before = self._traffic()
         faults, self._paused_ns = self._faults_so_far(), None
         step = self._running = RanStep(self._count, self.compiled, self._now())
         self._count += 1
@@ -148,6 +155,7 @@ class LiveSteps:
         self.keeper.step_ended(self.runs_backend)
         step.compiles = self._compiles() != compiles
         step.profiled_by_script = profiling or self.script_is_profiling
+        step.communicates = traffic_before is None or self._traffic() != traffic_before
         self._follow_loader(len(step.waits))
         return step
 
@@ -163,6 +171,8 @@ class LiveSteps:
             self._paused_ns = time.perf_counter_ns()
 
     def script_resumes(self) -> None:
+        if self.ranks.own_work and self._is_under_our_profile:
+            self.ranks.own_work.begin()
         if self._running and self.device.type != "cuda":
             self._running.began = time.perf_counter_ns()
 
@@ -263,6 +273,9 @@ class LiveSteps:
             file, line = (sources.public_name(own[0][0]), own[0][1]) if own else (None, None)
             self.loader = LoaderSettings(state.workers, state.pin_memory, file, line)
             self.prefetched = state.prefetched
+
+    def _traffic(self) -> dict[str, int] | None:
+        return traffic.counts() if self.ranks.are_apart else {}
 
     def _faults_so_far(self) -> int:
         return page_faults.so_far() if self.device.type == "cpu" else 0

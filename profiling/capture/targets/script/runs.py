@@ -46,7 +46,8 @@ class StepRun:
     shape: RunShape
     steps: Sequence[StepTime]
     spoiled: frozenset[int]
-    """The numbers of those that compiled, or ran under the script's profiler, on any rank."""
+    """The numbers of those that compiled or ran under the script's profiler, on any rank, and of
+    those that may have waited for our work on another rank."""
 
 
 class StepRuns:
@@ -103,6 +104,7 @@ class StepRuns:
         count = steps.ranks.decide(self.draining_steps)
         steps.switch(compiled)
         ran = yield from steps.several(count)
+        steps.synchronize()
         self._note(ran)
         if steps.ranks.any(_is_held_up([step.time() for step in ran[count // 2 :]])):
             self._set_shape({*self.shape.held_up, compiled})
@@ -153,6 +155,9 @@ class StepRuns:
             for step in ran
             if step.compiles or (step.profiled_by_script and not self.accepts_profiler)
         ]
+        communicating = [step.number for step in ran if step.communicates]
+        if communicating and self._steps.ranks.may_have_waited_for_us():
+            own += communicating
         spoiled = frozenset().union(*self._steps.ranks.gather(own))
         self.step_count += len(ran)
         self.compile_s += sum(step.time().us for step in ran if step.compiles) / 1e6
