@@ -21,6 +21,7 @@ from compiletui.tui.toolkit.dialogs.waiting import Progress
 from compiletui.tui.toolkit.page import Page, PageMaker
 from compiletui.tui.trace.page import RanksPage, trace_page
 from compiletui.tui.tune.page import TuningPage
+from compiletui.tui.versions.page import VersionsPage
 
 
 def read(names: Sequence[str], session: Session, progress: Progress) -> PageMaker:
@@ -37,8 +38,10 @@ def page_for(request: PageRequest) -> Page:
 
 def _one(source: Source, session: Session) -> PageMaker:
     if isinstance(source, RunSource):
-        page = TuningPage if source.is_tuning else RunPage
-        return partial(page, session, source, RunSnapshot.read(source))
+        snapshot = RunSnapshot.read(source)
+        if source.compares_versions:
+            return partial(VersionsPage, session, source, snapshot)
+        return partial(TuningPage if source.is_tuning else RunPage, session, source, snapshot)
     if isinstance(source, RanksSource) or source.trace.merged_ranks:
         return partial(RanksPage, source, source.view("ranks", Selection()))
     return trace_page(source.trace)

@@ -17,6 +17,10 @@ _MODULE = re.compile(r"[A-Za-z_][\w.]*")
 
 def shown(plan: Plan) -> str:
     """Our own options stay. Of the user's command and launcher, only the names do."""
+    if plan.script and plan.versions and not plan.versions.edited_files:
+        before = _without_values(plan.versions.before_arguments)
+        after = _without_values(plan.script.arguments)
+        return f"{plan.script.own_command} --before '{before}' --after '{after}'"
     if plan.script:
         theirs = _without_values(plan.script.arguments)
         return " -- ".join(filter(None, (plan.script.own_command, theirs)))

@@ -14,15 +14,19 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection, short_titles
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.request import AFTER, BEFORE
 from compiletui.profiling.report import commands, overview
 from compiletui.profiling.report.section import Section, section_of
 from compiletui.profiling.report.tables import ReportTable, table_of
+from compiletui.profiling.report.versions import VersionsPart, part_of
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.traces import RanksSource, profile_of, refuse_cells, selected_rank
 from compiletui.profiling.trace.decode.scan import Progress
 from compiletui.profiling.views import formats, units
+from compiletui.profiling.views.versions import answer
 
 MOST_SECTIONS = 12
 _MOST_NAMED = 3
@@ -41,6 +45,8 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0
     """How many cells have no section of their own."""
+    versions: VersionsPart | None = None
+    """The verdict on two versions of a job, which comes before all else."""
 
 
 def of_source(
@@ -51,6 +57,8 @@ def of_source(
 ) -> Report:
     if isinstance(source, RunSource):
         source, selection = source.of_selected_rank(selection)
+        if source.compares_versions:
+            return _of_versions(source, selection)
         if source.is_tuning and selection == Selection():
             return _of_tuning(source)
         return _of_run(source, selection, most_sections, progress)
@@ -139,6 +147,22 @@ def _of_tuning(source: RunSource) -> Report:
         environment=_run_facts(source.run, [profiles.profile(cell) for cell in profiles.cells[:1]]),
         warnings=_said_once((notice, "") for notice in (*view.warnings, *own)),
     )
+
+
+def _of_versions(source: RunSource, selection: Selection) -> Report:
+    """The verdict and, unless the versions train differently, why the time changed."""
+    profiles, result = source.profiles(), VersionsResult.read(source.run)
+    selection.matching(profiles.cells)  # It refuses a choice that the run does not have.
+    report = Report(f"Comparing {result.after.plan.workload}", versions=part_of(result))
+    report.environment = _run_facts(source.run, [profiles.profile(c) for c in profiles.cells])
+    notices = list(answer.warnings(result))
+    if result.gain and all(cell.profiled for cell in profiles.cells):
+        section = section_of(profiles.comparison(profiles.cells[-1]), (BEFORE, AFTER))
+        section.title, section.subtitle, section.figures = "Why the time changed", "", []
+        report.sections.append(section)
+        notices += section.warnings
+    report.warnings = _said_once((notice, "") for notice in notices)
+    return report
 
 
 def _own(profiles: RunProfiles, cell: Cell) -> Sequence[Notice]:

@@ -45,7 +45,7 @@ _TABLES = {
     "communication": ("Communication", "", "", ""),
     "steps": ("Steps", "", "host_us", ""),
 }
-_TONES = {Verdict.FASTER: "good", Verdict.SLOWER: "bad", Verdict.NOISE: ""}
+TONES = {Verdict.FASTER: "good", Verdict.SLOWER: "bad", Verdict.NOISE: ""}
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _add(section: Section, name: str, comparison: Comparison) -> None:
         return
     if name == "why":
         gain = comparison.speedup
-        section.verdict, section.tone = view.caption, _TONES[gain.verdict] if gain else ""
+        section.verdict, section.tone = view.caption, TONES[gain.verdict] if gain else ""
         section.waterfall = waterfall(view, section.names, _noun(comparison.after))
     elif name == "findings":
         section.findings = _findings(view)
@@ -208,7 +208,7 @@ def _plain_verdict(comparison: Comparison, section: Section) -> str:
     """The headline when there is no `why` view to supply one."""
     profile = comparison.after
     if comparison.before is not profile and (gain := comparison.speedup):
-        section.tone = _TONES[gain.verdict]
+        section.tone = TONES[gain.verdict]
         return (
             f"{gain_text(gain.value, gain.verdict).capitalize()}. There is no profile to say why."
         )
@@ -229,7 +229,7 @@ def _figures(comparison: Comparison, names: tuple[str, str]) -> list[KeyFigure]:
         interval = f"95%: {interval_text(gain.low, gain.high, gain.verdict)}"
         words = gain_text(gain.value, gain.verdict)
         before, after = map(units.duration, walls)
-        found.append(KeyFigure("speed-up", words, interval, _TONES[gain.verdict]))
+        found.append(KeyFigure("speed-up", words, interval, TONES[gain.verdict]))
         found.append(KeyFigure("step", after, f"{names[0]} {before}"))
     elif profile.state.status is Status.OK and (wall_us := wall_time.wall_us(profile)):
         found.append(KeyFigure("step", units.duration(wall_us)))

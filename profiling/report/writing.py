@@ -72,7 +72,7 @@ def _as_markdown(value: object) -> str:
     return "".join(f"`{p}`" if n % 2 else formats.markdown_text(p) for n, p in enumerate(parts))
 
 
-def _fenced(code: str) -> Markup:
+def _fenced(code: str, language: str = "python") -> Markup:
     """A block of code, inside a fence that is longer than any run of backticks in it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return Markup(f"{fence}python\n{code.rstrip()}\n{fence}")
+    return Markup(f"{fence}{language}\n{code.rstrip()}\n{fence}")

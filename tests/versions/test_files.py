@@ -161,6 +161,7 @@ def test_a_patchs_paths_start_where_git_apply_takes_them_to_or_else_at_the_other
         GIT_PATCH.replace("\n", "\r\n").encode("utf-16"),
         GIT_PATCH.replace("\n", "\r\n"),
         GIT_PATCH.removesuffix("\n"),
+        "".join(f"\x1b[1m{line}\x1b[m\n" for line in GIT_PATCH.splitlines()),
         GIT_PATCH.replace("a/", "").replace("b/", ""),
     ],
 )

@@ -74,6 +74,12 @@ class Subject:
         return cls(after.comparison_with(before, cell), _BEFORE_AND_AFTER, ids, context)
 
     @classmethod
+    def of_versions(cls, run: RunProfiles) -> "Subject":
+        after = run.cells[-1]
+        context = device_context(run.run, after.plan.device)
+        return cls(run.comparison(after), _BEFORE_AND_AFTER, _BEFORE_AND_AFTER, context)
+
+    @classmethod
     def of_traces(cls, *traces: Trace) -> "Subject":
         """Takes one trace, or two to compare."""
         comparison = _compare_traces(traces)

@@ -20,6 +20,7 @@ from compiletui.profiling.runs.versions.files import (
 )
 
 _GIT_HEADER = re.compile(rb"^diff --git ", re.MULTILINE)
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def _read(patch: Path) -> bytes:
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = text.decode("utf-16", errors="replace").encode()
     text = text.removeprefix(codecs.BOM_UTF8)
+    if _COLOUR.match(text):  # It was saved with git's color.ui set to always.
+        text = _COLOUR.sub(b"", text)
     if not text.strip():
         raise UsageError(f"{patch} is empty, so there is nothing to compare", code="no-difference")
     return text if text.endswith(b"\n") else text + b"\n"

@@ -52,7 +52,9 @@ def _samples(subject: Subject) -> dict[str, Samples]:
     if after.timing is None:
         raise UsageError(f"{after.title} has no timings: it is {after.state.status}.")
     own = {subject.names[ShownSide.AFTER]: after.timing.backend}
-    if subject.compared and before.timing and not subject.comparison.paired:
+    if subject.compared and subject.comparison.paired:
+        return {subject.names[ShownSide.BEFORE]: after.timing.eager} | own
+    if subject.compared and before.timing:
         return {subject.names[ShownSide.BEFORE]: before.timing.backend} | own
     return {EAGER: after.timing.eager} | own
 

@@ -1,0 +1,1 @@
+"""The page of a run that compares two versions of a job."""
