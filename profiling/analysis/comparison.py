@@ -42,10 +42,10 @@ class Comparison:
     @property
     def names(self) -> tuple[str, str]:
         """What messages call the two sides."""
-        if self.of_versions:
-            return "before", "after"
-        if self.across_runs:
+        if self.across_runs and not self.of_versions:
             return "the first run", "the second run"
+        if self.after.version:
+            return self.before.title, self.after.title
         return self.before.name, self.after.name
 
     @property

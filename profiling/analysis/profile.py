@@ -54,11 +54,16 @@ class Profile(ABC):
     """
 
     name: str
-    """A short name: the backend, or the trace's file."""
+    """A short name: the backend, the version of a job, or the trace's file."""
     title: str
     """The name in full, for messages."""
     plan: CellPlan | None = None
     state: CellState = CellState(Status.OK)
+
+    @property
+    def version(self) -> str | None:
+        """`before` or `after`, if it is one of two versions of a job."""
+        return self.plan.version if self.plan else None
 
     @property
     def timing(self) -> Timing | None:

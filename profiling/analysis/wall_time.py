@@ -30,8 +30,9 @@ def notices(profile: Profile) -> tuple[Notice, ...]:
     with contextlib.suppress(InputError):  # A view that needs a damaged trace says so itself.
         found += profile_warnings(profile)
     if profile.state.status is Status.WRONG:
+        baseline = _side_names(profile)[0]
         message = (
-            f"its results differ from eager's, so no time here is a win: {profile.state.error}"
+            f"its results differ from {baseline}'s, so no time here is a win: {profile.state.error}"
         )
         found.insert(0, Notice("wrong", message))
     return tuple(dict.fromkeys(found))
@@ -56,7 +57,7 @@ def noise_warnings(profile: Profile) -> list[Notice]:
     if is_control and gain.verdict is not Verdict.NOISE:
         message = f"eager against itself gave {gain.value:.2f}x, so distrust this run's speed-ups"
         found.append(Notice("control-failed", message, case="ratio"))
-    return found + _drift_warnings(profile.timing, is_control)
+    return found + _drift_warnings(profile.timing, is_control, _side_names(profile))
 
 
 def _coverage_warnings(timing: Timing) -> list[Notice]:
@@ -111,16 +112,23 @@ def _describe_rare(step: RareStep) -> str:
     return f"one step took {step.delay_us / 1000:,.0f} ms longer{cause}"
 
 
-def _drift_warnings(timing: Timing, is_control: bool) -> list[Notice]:
+def _side_names(profile: Profile) -> tuple[str, str]:
+    """What messages call the two sides of its timing."""
+    if profile.version:
+        return "the before version", "the after version"
+    return "eager", "the backend"
+
+
+def _drift_warnings(timing: Timing, is_control: bool, names: tuple[str, str]) -> list[Notice]:
     """Alternation cancels drift only if both sides have it. A CUDA graph does not wait for the
     host, so when eager slows down, its time stays and its speed-up grows."""
     eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
     if max(eager, 1 / eager) <= _DRIFT:
         return []
-    message = f"eager's own time moved {eager - 1:+.0%} during timing"
+    message = f"{names[0]}'s own time moved {eager - 1:+.0%} during timing"
     if not is_control and abs(math.log(backend)) < abs(math.log(eager / backend)):
-        advice = "so trust the backend's time more than the speed-up"
-        message += f" and the backend's {backend - 1:+.0%}, {advice}"
+        advice = f"so trust {names[1]}'s time more than the speed-up"
+        message += f" and {names[1]}'s {backend - 1:+.0%}, {advice}"
         return [Notice("drift", message, case="eager alone")]
     return [Notice("drift", f"{message}, so trust only the ratio", case="both sides")]
 

@@ -32,7 +32,7 @@ class CellProfile(Profile):
     ) -> None:
         """`known_totals` outlives the profile, so that a summary reads each trace only once."""
         self.cell, self.plan, self.state = cell, cell.plan, cell.state
-        self.name, self.title = cell.plan.backend, cell.title
+        self.name, self.title = cell.plan.version or cell.plan.backend, cell.title
         self.run, self._eager = run, eager
         self._known_totals = {} if known_totals is None else known_totals
 

@@ -67,6 +67,11 @@ class CellPlan:
         return self.backend == "eager" and not self.baseline
 
     @property
+    def version(self) -> str | None:
+        """`before` or `after`, if it is one of two versions of a job."""
+        return str(self.params["version"]) if self.in_script and "version" in self.params else None
+
+    @property
     def changed_params(self) -> dict[str, Value]:
         """The parameters that only the backend's side has."""
         return {name: value for name, value in self.params.items() if name in self.baseline}

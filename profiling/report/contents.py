@@ -74,6 +74,8 @@ def of_source(
 def of_comparison(comparison: Comparison, names: tuple[str, str]) -> Report:
     section, profile = section_of(comparison, names), comparison.after
     run = profile.run if isinstance(profile, CellProfile) else None
+    if run and comparison.of_versions:
+        return _of_versions(RunSource(run), Selection())
     return Report(
         section.title,
         [section],

@@ -59,6 +59,8 @@ class Cell:
 
     @property
     def title(self) -> str:
+        if self.plan.version:
+            return f"the {self.plan.version} version"
         return f"{work_title(self.plan.workload, self.plan.params)} on {self.plan.backend}"
 
     @cached_property

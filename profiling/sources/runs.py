@@ -17,12 +17,9 @@ from compiletui.profiling.trace.read.reader import read_trace
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import registry
 from compiletui.profiling.views.comparison.detail import export_arguments
-from compiletui.profiling.views.registry import Takes
+from compiletui.profiling.views.registry import Need, Takes
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import ranks
-
-_OF_BACKENDS = ("matrix", "check", "divergence", "inputs", "counters", "snippet")
-"""The views that say nothing of two versions of a job."""
 
 
 class RunSource:
@@ -51,7 +48,7 @@ class RunSource:
     def views(self) -> list[str]:
         if self.compares_versions:
             names = registry.names(Takes.VERSIONS, Takes.RUN, Takes.RANKS, *registry.OF_PROFILES)
-            return [name for name in names if name not in _OF_BACKENDS]
+            return [name for name in names if name not in registry.OF_BACKENDS]
         of_a_job = [Takes.RANKS] if self.run.plan.script else []
         of_a_tuning = [Takes.TUNING] if self.is_tuning else []
         return registry.names(Takes.RUN, *of_a_tuning, *of_a_job, *registry.OF_PROFILES)
@@ -81,18 +78,15 @@ class RunSource:
             )
             found.append(replace(summary, number=number))
         view = registry.VIEWS["ranks"].function(found)
-        return replace(view, caption=f"{cell.plan.backend}. {view.caption}")
+        return replace(view, caption=f"{cell.plan.version or cell.plan.backend}. {view.caption}")
 
     def profiles(self) -> RunProfiles:
         """The cells as they stand now."""
         return RunProfiles(self._cache)
 
     def view(self, name: str, selection: Selection) -> View:
-        if name in _OF_BACKENDS and self.compares_versions:
-            raise UsageError(
-                f"this run compares two versions of a job, so it has no {name} view; "
-                "`versions` has its verdict, and `trajectory` each compared step"
-            )
+        if self.compares_versions:
+            registry.require_of_versions(name)
         if name not in self.views:
             raise unknown_name("view", name, self.views)
         source, selection = self.of_selected_rank(selection)
@@ -115,6 +109,8 @@ class RunSource:
         if name == "divergence":
             return self.cell_view(name, faults.select_bisected_cell(self.run, selection))
         cell = self.one_cell(selection, compared=entry.takes is not Takes.TRACE)
+        if self.compares_versions and Need.BASELINE in entry.needs:
+            cell = profiles.cells[-1]  # Such a view always has both versions, in their order.
         if entry.takes is Takes.RANKS:
             return self.ranks_view(cell)
         return self.cell_view(name, cell, selection.baseline, selection.steps)

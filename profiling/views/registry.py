@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
 
 from compiletui import spelling
+from compiletui.errors import UsageError
 from compiletui.profiling.analysis import checks, wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.events.ranges import MODULE_PREFIX, named, of_kind
@@ -151,6 +152,8 @@ VIEWS: dict[str, ViewEntry] = {
 
 OF_PROFILES = (Takes.TRACE, Takes.PROFILE, Takes.COMPARISON)
 """The kinds of view that `fill` computes."""
+OF_BACKENDS = ("matrix", "check", "divergence", "inputs", "counters", "snippet")
+"""The views that say nothing of two versions of a job."""
 
 
 def names(*takes: Takes, given: Need = ~Need.NOTHING) -> list[str]:
@@ -172,12 +175,23 @@ def views_of(comparison: Comparison) -> list[str]:
             known = known & _facts(comparison.before) | Need.BASELINE
         return entry.needs in known and bool(entry.has_rows(comparison.after))
 
-    return [name for name in names(*OF_PROFILES) if can_fill(VIEWS[name])]
+    left_out = OF_BACKENDS if comparison.after.version else ()
+    return [name for name in names(*OF_PROFILES) if name not in left_out and can_fill(VIEWS[name])]
+
+
+def require_of_versions(name: str) -> None:
+    if name in OF_BACKENDS:
+        raise UsageError(
+            f"this run compares two versions of a job, so it has no {name} view; "
+            "`versions` has its verdict, and `trajectory` each compared step"
+        )
 
 
 def fill(name: str, comparison: Comparison, step_numbers: tuple[int, ...] = ()) -> View:
     """The view of a comparison, or of its second side, with that side's warnings."""
     entry, profile = VIEWS[name], comparison.after
+    if profile.version:
+        require_of_versions(name)
     if entry.takes is Takes.TRACE:
         view = entry.function(only_steps(profile.trace, step_numbers))
     else:
@@ -185,6 +199,10 @@ def fill(name: str, comparison: Comparison, step_numbers: tuple[int, ...] = ()) 
     if entry.needs is Need.PLAN:  # It shows no measurement for a warning to be about.
         return view
     warnings = (*wall_time.notices(profile), *view.warnings)
+    if comparison.of_versions and Need.BASELINE in entry.needs:
+        for notice in wall_time.profile_warnings(comparison.before):
+            message = f"in {comparison.before.title}, {notice.message}"
+            warnings = (*warnings, replace(notice, message=message))
     if unlike := mismatch.between_runs(comparison):
         warnings = (unlike, *warnings)
     return replace(view, warnings=tuple(dict.fromkeys(warnings)))

@@ -1,6 +1,8 @@
 """Runs of `compiletui compare` in chosen states, with round test values."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from compiletui.profiling.records.measurements import Outcome, Samples, SideLayout, Timing
 from compiletui.profiling.records.state import CellState, Status
@@ -8,6 +10,7 @@ from compiletui.profiling.records.versions.training import ComparedStep, Differe
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.versions import comparing
 from compiletui.profiling.runs.versions.files import ChangedFile, ChangedFiles
+from tests.support import recorded
 
 BEFORE_US = 85_000
 
@@ -38,9 +41,9 @@ FAILED = replace(
 SKIPPED = TrainingCheck(Outcome.SKIPPED, "the job does not repeat itself")
 
 
-def planned(tmp_path, **request):
+def planned(**request):
     request = comparing.CompareRequest(**(request or {"command": ("python", "train.py")}))
-    edited = (ChangedFile(tmp_path / "train.py", None, None),)
+    edited = (ChangedFile(Path("train.py").absolute(), None, None),)
     changes = ChangedFiles("HEAD (1a2b3c4)", "the working tree", edited)
     if request.has_two_commands:
         changes = comparing.changed_files(request)
@@ -64,6 +67,24 @@ def finish(run, training=PASSED, after_us=65_000, failing=None):
     if training:
         run.folder.training.write(training)
     return run
+
+
+def profiled(training=PASSED):
+    """The edit compiles the model. Its profiles are those of a run on a real GPU."""
+    run, real = planned(), recorded("pointwise")
+    eager, compiled = (
+        next(cell for cell in real.cells() if cell.plan.backend == name)
+        for name in ("eager", "inductor")
+    )
+    before, after = run.cells()
+    shutil.copytree(eager.folder.path, before.folder.path)
+    shutil.copytree(compiled.folder.path, after.folder.path)
+    shutil.copytree(eager.folder.path, after.folder.uncompiled().path)
+    cells = replace(before.plan, backend="eager"), after.plan
+    cells = tuple(replace(cell, device=eager.plan.device) for cell in cells)
+    run.folder.plan.write(replace(run.plan, cells=cells))
+    run.folder.environment.write(real.environment)
+    return finish(run, training)
 
 
 def _timing(after_us):

@@ -174,7 +174,7 @@ def test_bad_input_gets_one_line_before_anything_starts(command, supervisor, arg
     ],
 )
 def test_no_part_of_a_comparison_is_run_again(command, repo, arguments):
-    run = staging.finish(staging.planned(repo), FAILED)
+    run = staging.finish(staging.planned(), FAILED)
     code, _, err = command(*arguments.split())
     assert (code, "no part of it can be run again" in err) == (2, True)
     for again in (recording.repeat, recording.extend):
@@ -184,7 +184,7 @@ def test_no_part_of_a_comparison_is_run_again(command, repo, arguments):
 
 @pytest.mark.parametrize("training", [PASSED, FAILED, SKIPPED])
 def test_both_tables_fit_80_columns_uncut(repo, training):
-    source = RunSource(staging.finish(staging.planned(repo), training))
+    source = RunSource(staging.finish(staging.planned(), training))
     for name in ("versions", "trajectory"):
         text = render(source.view(name, Selection()), Format.TABLE, 80)
         assert max(map(len, text.splitlines())) <= 80
@@ -215,7 +215,7 @@ def test_diff_in_python():
 
 
 def test_the_summarys_baseline_is_the_before_version(command, repo):
-    staging.finish(staging.planned(repo))
+    staging.finish(staging.planned())
     assert "eager" not in command("report", "last", "--view", "summary")[1]
     document = json.loads(command("report", "last", "--view", "summary", "--format", "json")[1])
     before, after = document["rows"]

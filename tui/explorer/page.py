@@ -44,6 +44,7 @@ _OWN_TABS: dict[str, Callable[[Subject], Tab]] = {
 """The views that have a tab of their own design. Any other view gets a plain table."""
 
 _ONLY_RUNS = "A trace file does not hold that. `compiletui run` and `record` measure it."
+_ONLY_BACKENDS = "Only `compiletui run` and `record` measure that."
 _IN_KERNELS_TAB = ("operators", "headroom")
 TIMED_TABS = ("why", "kernels", "delta", "layers", "lines", "timeline", "compile", "timing")
 
@@ -93,8 +94,15 @@ class ExplorerPage(SubjectPage):
     def _has_cells(self) -> bool:
         return self.subject.profile().plan is not None
 
+    def _has_backends(self) -> bool:
+        return self._has_cells() and not self.subject.profile().version
+
     @action(
-        "C", "check", "Show each tensor's error against eager", when=_has_cells, why_not=_ONLY_RUNS
+        "C",
+        "check",
+        "Show each tensor's error against eager",
+        when=_has_backends,
+        why_not=_ONLY_BACKENDS,
     )
     def show_check(self) -> None:
         self.open_view("check")
@@ -104,7 +112,11 @@ class ExplorerPage(SubjectPage):
         self.open_view("peak")
 
     @action(
-        "I", "inputs", "Show the speed-up on each input shape", when=_has_cells, why_not=_ONLY_RUNS
+        "I",
+        "inputs",
+        "Show the speed-up on each input shape",
+        when=_has_backends,
+        why_not=_ONLY_BACKENDS,
     )
     def show_inputs(self) -> None:
         self.open_view("inputs")

@@ -9,7 +9,7 @@ from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.report.writing import export_report
-from compiletui.profiling.runs.versions.result import VersionsResult, version_of
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views.versions import wording
 from compiletui.tui.common.log import LogTab
@@ -38,7 +38,7 @@ class VersionsPage(Page):
         self.watcher = RunWatcher(session, source, snapshot)
         self.verdict = VersionsTab(source.run)
         self._logs = [
-            LogTab(f"Log {version_of(cell)}", cell.log, partial(self._ending, side))
+            LogTab(f"Log {cell.plan.version}", cell.log, partial(self._ending, side))
             for side, cell in enumerate(snapshot.cells)
         ]
         name = snapshot.cells[0].plan.workload

@@ -5,7 +5,7 @@ from textual.app import ComposeResult
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs.run import Run
-from compiletui.profiling.runs.versions.result import VersionsResult, version_of
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind
 from compiletui.profiling.views.versions import answer, curves, wording
@@ -106,9 +106,9 @@ def _facts(result: VersionsResult) -> list[Fact]:
     if not result.is_finished:
         for cell in result.cells:
             state = cell.state
-            facts.append((f"{version_of(cell)}:", [(state.phase or state.status, Style.ACCENT)]))
+            facts.append((f"{cell.plan.version}:", [(state.phase or state.status, Style.ACCENT)]))
     if result.training and result.outcome is Outcome.FAILED:
-        facts.append(("first shows in", wording.place(result.training)))
+        facts.append(("first shows", wording.place(result.training)))
     if gain := result.gain:
         facts.append(("speed-up, 95%", f"{gain.low:.2f}x to {gain.high:.2f}x"))
     elif result.walls_us:

@@ -143,10 +143,8 @@ def _why_unjudged(result: "VersionsResult", fail_slower: float | None) -> Compil
 
 
 def _say_last_lines(cell: "Cell") -> None:
-    from compiletui.profiling.runs.versions.result import version_of
-
     if lines := cell.log().rstrip().splitlines()[-_LAST_LINES:]:
-        say(f"the {version_of(cell)} version's output ends with:")
+        say(f"{cell.title}'s output ends with:")
     for line in lines:
         say(f"  {line}")
 
@@ -163,8 +161,6 @@ class _VersionsNarrator:
         say(f"run {plan.id}: {plan.versions.before} against {plan.versions.after}; writes {writes}")
 
     def __call__(self, cells: "list[Cell]") -> None:
-        from compiletui.profiling.runs.versions.result import version_of
-
         script, training = self._run.plan.script, self._run.folder.training.read()
         if script and script.step:
             ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
@@ -173,7 +169,7 @@ class _VersionsNarrator:
             self._say_once(f"check {training.outcome}, over {counted(training.steps, 'step')}")
         for cell in cells:
             if cell.state.phase not in ("", "waiting"):
-                self._say_once(f"{version_of(cell)}: {cell.state.phase}")
+                self._say_once(f"{cell.plan.version}: {cell.state.phase}")
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

@@ -144,7 +144,7 @@ def is_in_scope(evidence: Evidence, unit: Unit) -> bool:
     scope = compilation.scope if compilation else None
     if compilation is None or scope is None:
         # What `as-written` leaves uncompiled, its author has left so.
-        return evidence.profile.name != AS_WRITTEN
+        return not _is_as_written(evidence.profile)
     module = unit.keys[0].location.module
     if scope.modules and not module:
         # The code around the model has this empty path too: a loader, a loss, a sampler. The
@@ -156,13 +156,17 @@ def is_in_scope(evidence: Evidence, unit: Unit) -> bool:
     return covered and not _holds(scope.skipped, module)
 
 
+def _is_as_written(profile: Profile) -> bool:
+    return profile.plan is not None and profile.plan.backend == AS_WRITTEN
+
+
 def _holds(groups: tuple[ModuleGroup, ...], module: str) -> bool:
     return any(path in group.full_paths for path in enclosing_paths(module) for group in groups)
 
 
 def _bypassed_compile(profile: Profile) -> BypassedCompile | None:
     """Another backend takes the place of the script's compile calls, so they do not matter."""
-    if profile.name != AS_WRITTEN or profile.compilation is None:
+    if not _is_as_written(profile) or profile.compilation is None:
         return None
     return next(iter(profile.compilation.bypassed_compiles), None)
 

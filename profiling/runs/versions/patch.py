@@ -49,7 +49,7 @@ def changes_by(patch: Path, folder: Path) -> ChangedFiles:
             continue
         if not files:
             raise UsageError(f"{patch} changes no file", code="no-difference")
-        return ChangedFiles("the working tree", f"the working tree with {patch.name}", files)
+        return ChangedFiles("the working tree", f"the tree with {patch.name}", files)
     if any(map(_is_applied, readings)):
         message = f"{patch} is already applied; to compare with the last commit, leave out --patch"
     else:

@@ -88,8 +88,3 @@ class VersionsResult:
         if self.gain is None:
             return None
         return self.gain.verdict is Verdict.SLOWER and 1 / self.gain.high > 1 + percent / 100
-
-
-def version_of(cell: Cell) -> str:
-    """`before` or `after`."""
-    return str(cell.plan.params["version"])

@@ -1,7 +1,7 @@
 """What the compiler did with a cell, and what that took."""
 
 from compiletui.errors import UsageError
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.findings import break_costs
 from compiletui.profiling.analysis.profile import Profile
@@ -9,6 +9,7 @@ from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.compilation import Compilation, EventKind
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
 
@@ -81,7 +82,7 @@ def _compilation(profile: Profile) -> Compilation:
 def _caption(profile: Profile) -> str:
     compilation = _compilation(profile)
     if compilation.compile_s is None:
-        return "Eager compiles nothing"
+        return f"{capitalized(profile.title) if profile.version else 'Eager'} compiles nothing"
     cache = "an empty" if compilation.cache == "cold" else "your"
     parts = [f"Compiled in {units.seconds(compilation.compile_s)} with {cache} kernel cache"]
     if compilation.cached_graphs:
@@ -89,7 +90,7 @@ def _caption(profile: Profile) -> str:
         parts.append(f"{loaded} came from the cache, so a first compile takes longer (--cold)")
     if steps := wall_time.break_even_steps(profile):
         parts.append(f"breaks even after {counted(steps, 'step')}")
-    elif wall_time.speedup_of(profile):
+    elif wall_time.speedup_of(profile) and profile.version != BEFORE:
         parts.append("no measurable gain to repay it")
     if profile.has_trace and profile.backend and profile.backend.cuda_graphs:
         share = host.replayed_share(profile.trace)

@@ -18,7 +18,7 @@ from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.runs.versions.result import VersionsResult, version_of
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.workloads.suites import SUITES
@@ -139,7 +139,7 @@ def _gain(gain: Speedup, wall_us: float) -> dict[str, object]:
 
 def _of_version(result: VersionsResult, cell: Cell) -> dict[str, object]:
     """The second version's cell has the timing of both, and its baseline need not be eager."""
-    side = int(version_of(cell) != BEFORE)
+    side = int(cell.plan.version != BEFORE)
     walls_us = result.walls_us or (None, None)
     row: dict[str, object] = {"wall_us": walls_us[side], "peak_bytes": result.peaks_bytes[side]}
     row |= dict.fromkeys(("eager_wall_us", "eager_peak_bytes", "break_even_steps"))

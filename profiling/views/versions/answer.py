@@ -70,7 +70,8 @@ def warnings(result: VersionsResult) -> tuple[Notice, ...]:
     found = list(result.training.warnings if result.training else ())
     for cell in result.cells:
         found += cell.state.warnings
-    found += wall_time.timing_warnings(CellProfile(result.after))
+    if result.gain:
+        found += wall_time.timing_warnings(CellProfile(result.after))
     if result.plan.script:
         found += result.plan.script.discarded.notices
     return tuple({notice.kind: notice for notice in found}.values())

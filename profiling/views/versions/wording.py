@@ -6,7 +6,7 @@ from compiletui.nouns import capitalized, counted
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.training import TrainingCheck
-from compiletui.profiling.runs.versions.result import VersionsResult, version_of
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.views.units import duration
 
@@ -51,9 +51,7 @@ def why_it_stopped(result: VersionsResult) -> str | None:
     """None if both versions were measured to the end, or still may be."""
     if cell := result.failed_cell:
         ending = "ran out of time" if cell.state.status is Status.TIMEOUT else "failed"
-        return ": ".join(
-            filter(None, (f"the {version_of(cell)} version {ending}", cell.state.error))
-        )
+        return ": ".join(filter(None, (f"{cell.title} {ending}", cell.state.error)))
     if not result.is_cancelled:
         return None
     cause = result.after.state.error or result.before.state.error
@@ -61,10 +59,11 @@ def why_it_stopped(result: VersionsResult) -> str | None:
 
 
 def place(training: TrainingCheck) -> str:
-    """Where the first difference shows, such as `blocks.0.mlp, at model.py:40`, or else ""."""
-    line = f"{PurePosixPath(training.file or '').name}:{training.line}"
-    has_line = bool(training.file and training.line)
-    return ", at ".join(filter(None, (training.module, line if has_line else "")))
+    """Where the first difference shows, such as `in blocks.0, at model.py:40`, or else ""."""
+    parts = [f"in {training.module}"] if training.module else []
+    if training.file and training.line:
+        parts.append(f"at {PurePosixPath(training.file).name}:{training.line}")
+    return ", ".join(parts)
 
 
 def details(result: VersionsResult) -> list[str]:
@@ -79,7 +78,7 @@ def details(result: VersionsResult) -> list[str]:
     if training is None:
         return found
     if training.outcome is Outcome.FAILED and place(training):
-        found.insert(0, f"It first shows in {place(training)}.")
+        found.insert(0, f"It first shows {place(training)}.")
     if training.outcome is Outcome.PASSED:
         found.append(_sentence(training.reason))
     if training.method:
@@ -99,7 +98,7 @@ def advice(result: VersionsResult) -> str | None:
     if cell := result.failed_cell:
         if cell.state.status is Status.TIMEOUT:
             return "Compare again with a longer --timeout, or with fewer --steps."
-        return f"Read the {version_of(cell)} version's log, make it run, and compare again."
+        return f"Read {cell.title}'s log, make it run, and compare again."
     if result.is_cancelled:
         return "Compare again, and let it finish."
     if result.outcome is Outcome.SKIPPED:

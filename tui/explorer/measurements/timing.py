@@ -34,6 +34,8 @@ class TimingTab(Tab, ShowsSubject):
         sides, check = await in_thread(
             lambda: (_samples(self.subject), self.subject.profile().check)
         )
+        if self.subject.profile().version:
+            check = None  # The page that led here has the verdict on two versions.
         blocks = {name: samples.blocks_us for name, samples in sides.items()}
         alone = {name: samples.latencies_us for name, samples in sides.items()}
         self.text.show(

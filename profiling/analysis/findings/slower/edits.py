@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compiletui.nouns import capitalized
 from compiletui.profiling.analysis.explain import mismatch
 from compiletui.profiling.analysis.explain.break_changes import event_changes
 from compiletui.profiling.analysis.explain.line_changes import line_changes
@@ -33,10 +34,10 @@ def slower_line(evidence: Evidence) -> Iterator[Finding]:
         module = f" in {change.location.module}" if change.location.module else ""
         message = (
             f"This line{module} takes {duration(change.after_us)}, against "
-            f"{duration(change.before_us)} in the first run. "
+            f"{duration(change.before_us)} in {comparison.names[0]}. "
             f"It was {'edited' if change.edited else 'not edited'}."
         )
-        advice = "Compare its kernels in the two runs, in the delta view."
+        advice = "Compare its kernels on the two sides, in the delta view."
         if not change.edited and change.location.file:
             advice = "Its inputs, or what it is fused with, have changed. See the delta view."
         stake_us = change.after_us - change.before_us
@@ -48,6 +49,7 @@ def fixed_graph_break(evidence: Evidence) -> Iterator[Finding]:
     if not comparison.across_runs:
         return
     for event in event_changes(comparison, EventKind.BREAK).gone:
-        message = f"The first run's graph break here is gone: {event.reason.rstrip('.')}."
+        first = capitalized(comparison.names[0])
+        message = f"{first}'s graph break here is gone: {event.reason.rstrip('.')}."
         location = comparison.in_second_run(event.location)
         yield Finding("graph-break-fixed", message, None, "Nothing to do.", location)
