@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from compiletui.cli.app import main
+from compiletui.folders import cache_folder
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.runner import Runner
+from tests import shortcuts
 from tests.brief import shorten_timing
 from tests.support import SITE, until
 
@@ -26,11 +28,14 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="compiletui-")
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("COMPILETUI_CACHE", str(Path(folder.name) / "cache"))
+    # Importing Dynamo would set it to a folder of the user's, which our commands would inherit.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder() / "inductor")
     # Many containers set it, and it would hide what a user's buffered streams do.
     os.environ.pop("PYTHONUNBUFFERED", None)
-    # Idle OpenMP threads spin, on the cores that the other tests need.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
-    gc.set_threshold(50_000)
+    for name, value in shortcuts.VARIABLES.items():
+        os.environ.setdefault(name, value)
+    shortcuts.decode_each_cells_trace_once()
+    gc.set_threshold(200_000)
     paths = filter(None, (str(SITE), os.environ.get("PYTHONPATH")))
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     # With pytest's handler on this logger, Dynamo would describe every compile at length.
@@ -42,7 +47,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """Every later garbage collection then skips what torch and the tests have imported."""
+    shortcuts.quicken_libraries()
+    # Every later garbage collection then skips what torch and the tests have imported.
     gc.freeze()
 
 
@@ -91,7 +97,7 @@ def sweep(runner):
     """Runs cells for real, by default on one CPU thread and with brief timing."""
 
     def sweep(*workloads, backends=("aot_eager",), wait=True, params=None, **more):
-        more = {"device": "cpu", "timing_s": 0.05} | more
+        more = {"device": "cpu", "timing_s": 0.01} | more
         values = ({"threads": 1} if more["device"] == "cpu" else {}) | (params or {})
         spelled = {name: tuple(str(value).split(",")) for name, value in values.items()}
         names = tuple(map(str, workloads))

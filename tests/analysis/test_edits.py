@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from compiletui.profiling.analysis.matching.edits import paired_lines
 from compiletui.profiling.runs.run import Run
+from tests.preemption import remove_preemption
 from tests.support import cell_of, line_of, recorded, write_file
 
 pytestmark = pytest.mark.xdist_group("edits")
@@ -18,7 +19,7 @@ BLOCK = """
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
-            self.a, self.b = nn.Linear(256, 256, False), nn.Linear(256, 256, False)
+            self.a, self.b = nn.Linear(32, 32, False), nn.Linear(32, 32, False)
         def forward(self, x):
             x = self.a(x)
             x = {middle}
@@ -35,7 +36,7 @@ MODEL = """
 """
 WORKLOAD = """
     def workload():
-        return Model(Block(), Block(), Block()), torch.randn(256, 256)
+        return Model(Block(), Block(), Block()), torch.randn(256, 32)
 """
 LIGHT, HEAVY = "x.cumsum(0)", "x.repeat(16, 1).sort(0).values[:256]"
 PRINT, BREAK = "print(end='')", "torch._dynamo.graph_break()"
@@ -52,7 +53,7 @@ def versions(sweep, tmp_path_factory):
         + BLOCK.format(middle=HEAVY)
     )
     runs = [sweep(write_file(file, text + WORKLOAD), backends=["inductor"]) for text in (old, new)]
-    return file, [run.folder.path for run in runs]
+    return file, [remove_preemption(run).folder.path for run in runs]
 
 
 @pytest.fixture

@@ -15,11 +15,12 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views.comparison import delta
+from tests.preemption import remove_preemption
 from tests.support import cell_of, frame_of, line_of, recorded, write_file
 
 pytestmark = pytest.mark.xdist_group("explaining")
 
-LAYERS = 4
+LAYERS = 3
 MODEL = f"""
     import torch.nn.functional as F
 
@@ -61,7 +62,7 @@ MODEL = f"""
             return F.cross_entropy(logits, target)
 
     def workload():
-        inputs = torch.randn(2, 256, 64), torch.randn(2, 1, 32, 64), torch.randint(64, (512,))
+        inputs = torch.randn(2, 64, 64), torch.randn(2, 1, 32, 64), torch.randint(64, (128,))
         return Model(), inputs
 """
 
@@ -74,7 +75,8 @@ def file(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(sweep, file):
     backends = ["inductor", "inductor+scope=blocks"]
-    return sweep(file, backends=backends, params={"mode": "train", "optimizer": "adamw"})
+    run = sweep(file, backends=backends, params={"mode": "train", "optimizer": "adamw"})
+    return remove_preemption(run)
 
 
 def finding(run, code, backend="inductor", **params):
@@ -190,7 +192,7 @@ def test_a_slower_call_says_what_differs_and_its_advice_cures_it(run, file):
 
 
 def test_a_slower_call_counts_its_backward_pass_when_matched_by_order(sweep, file):
-    run = sweep(file, backends=["aot_eager"], params={"mode": "train"})
+    run = remove_preemption(sweep(file, backends=["aot_eager"], params={"mode": "train"}))
     row, *_ = finding(run, "slower-call", "aot_eager")
     rows = frame_of(run, "delta", "aot_eager")
     attention = rows[rows["label"].str.contains("scaled_dot_product")]
@@ -206,10 +208,10 @@ def test_library_calls_outside_the_compiled_blocks_are_no_fallback(run):
 
 def test_an_unfused_optimizer_is_reported_and_a_fused_one_is_not(sweep, tmp_path):
     file = write_file(
-        tmp_path / "wide.py", "def workload(): return nn.Linear(1024, 1024), torch.randn(1, 1024)"
+        tmp_path / "wide.py", "def workload(): return nn.Linear(512, 512), torch.randn(1, 512)"
     )
     params = {"mode": "train", "optimizer": "adamw,adamw-fused,sgd"}
-    run = sweep(file, backends=["dynamo-eager"], params=params)
+    run = remove_preemption(sweep(file, backends=["dynamo-eager"], params=params))
     (row,) = finding(run, "slow-optimizer", "dynamo-eager", optimizer="adamw")
     assert row["try_params"] == {"optimizer": "adamw-fused"}
     for optimizer in ("adamw-fused", "sgd"):

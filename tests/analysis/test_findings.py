@@ -11,6 +11,7 @@ from compiletui.profiling.analysis.findings.compiler import RECOMPILE_ADVICE, gu
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests import staging
+from tests.preemption import remove_preemption
 from tests.support import cell_of, frame_of, line_of, write_file
 from tests.trace.building import document, operator, step
 
@@ -29,20 +30,20 @@ CASES = """
         return chain, torch.randn(1)
 
     def sizes():
-        return chain, [torch.randn(2**21), torch.randn(2**20)]
+        return chain, [torch.randn(2**11), torch.randn(2**10)]
 
     @torch.compiler.disable
     def kept_out(x):
         return x.sin().cos().tanh()
 
     def partly():
-        return lambda x: kept_out(x + 1) * 2, torch.randn(2**21)
+        return lambda x: kept_out(x + 1) * 2, torch.randn(2**18)
 
     def look_up(table, index):
         return table.lgamma().sinh().erfinv().asinh().tan().cosh().lgamma()[index]
 
     def recomputed():
-        return look_up, (torch.rand(16) + 1, torch.randint(16, (2**19,)))
+        return look_up, (torch.rand(16) + 1, torch.randint(16, (2**17,)))
 
     def slowing(graph, _):
         calls = itertools.count()
@@ -61,7 +62,7 @@ def file(tmp_path_factory):
 @pytest.fixture(scope="module")
 def found(sweep, file):
     names = ("sound", "tiny", "sizes", "partly", "recomputed")
-    run = sweep(*(f"{file}:{name}" for name in names), backends=["inductor"])
+    run = remove_preemption(sweep(*(f"{file}:{name}" for name in names), backends=["inductor"]))
 
     def found(name, code):
         rows = frame_of(run, "findings", "inductor", name)

@@ -7,6 +7,7 @@ import pytest
 
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views.comparison import delta, detail
+from tests.preemption import remove_preemption
 from tests.support import cell_of, frame_of, line_of, write_file
 
 pytestmark = pytest.mark.xdist_group("inductor")
@@ -56,7 +57,8 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(sweep, file):
-    return sweep(file, backends=["inductor", "aot_eager"], params={"mode": "train"})
+    run = sweep(file, backends=["inductor", "aot_eager"], params={"mode": "train"})
+    return remove_preemption(run)
 
 
 def products(run, backend, phase):
@@ -195,7 +197,7 @@ def test_copying_a_large_weight_is_never_blamed_on_the_layer_before(sweep, tmp_p
             return nn.Sequential(first, nn.ReLU(), second), torch.randn(1, 256, 7, 7)
         """,
     )
-    run = sweep(file, backends=["inductor"])
+    run = remove_preemption(sweep(file, backends=["inductor"]))
     layers = frame_of(run, "layers", "inductor").set_index("module")["after_us"]
     assert layers["1"] < 0.05 * layers["2"]
     assert "slower-fusion" not in set(frame_of(run, "findings", "inductor")["code"])

@@ -6,6 +6,7 @@ import pytest
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests import staging
+from tests.preemption import remove_preemption
 from tests.support import write_file
 from tests.trace.building import document, launched, operator, step
 
@@ -46,7 +47,8 @@ def version(sweep, tmp_path_factory):
 
     def version(statement="pass", extra_s=0, error=0, profile=False):
         write_file(file, MODEL.format(statement=statement, extra_s=extra_s, error=error))
-        return sweep(file, backends=[f"{file}:backend"], timing_s=0.4, profile=profile).folder.path
+        run = sweep(file, backends=[f"{file}:backend"], profile=profile)
+        return remove_preemption(run).folder.path
 
     return version
 

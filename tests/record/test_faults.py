@@ -34,7 +34,6 @@ def test_a_script_that_ends_before_its_profile_keeps_its_verdict(record_warm):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("python -c 'import torch'", "no step was found"),
         ("python -c 'print(1)'", "never imported torch"),
         ("python -c 'import no_such_module'", "code 1: ModuleNotFoundError: No module named"),
         ("sh -c 'exit 0'", "started no Python"),
@@ -43,6 +42,10 @@ def test_a_script_that_ends_before_its_profile_keeps_its_verdict(record_warm):
 )
 def test_a_command_that_never_gives_a_step(record, command, cause):
     assert cause in the_error(record(command))
+
+
+def test_a_script_that_only_imports_torch(record_warm):
+    assert "no step was found" in the_error(record_warm("python -c 'import torch'"))
 
 
 def test_a_mistyped_step_at_does_not_let_the_script_run_to_its_end(record_warm):

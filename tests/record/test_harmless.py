@@ -44,7 +44,7 @@ def in_container(*words):
 
 def test_record_bisect_and_export_in_a_container(job, project, monkeypatch):
     monkeypatch.setenv("WRONG", "1")
-    recorded = in_container("record", "-b", "aot_eager", "--format", "json", "--", *TRAIN)
+    recorded = in_container("record", "-b", "dynamo-eager", "--format", "json", "--", *TRAIN)
     result = json.loads(recorded.stdout)
     assert [row["status"] for row in result["rows"]] == ["ok", "wrong"], recorded.stderr
     (line,) = (each["message"] for each in result["warnings"] if each["code"] == "writes-discarded")

@@ -78,9 +78,12 @@ def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(
         project / "serve.py",
         """
         import random, time
+        # The work only moves the clock, by far more than a busy machine could.
+        worked_ns, real_ns = [0], time.perf_counter_ns
+        time.perf_counter_ns = lambda: real_ns() + worked_ns[0]
         @torch.compiler.disable
         def work(rows, compiled):
-            time.sleep(rows / (2000 if compiled else 1000))
+            worked_ns[0] += rows * 10**8 // (2 if compiled else 1)
         class Net(nn.Linear):
             def forward(self, x):
                 work(len(x), torch.compiler.is_compiling())
@@ -103,7 +106,7 @@ def test_step_at_finds_a_local_function_and_a_known_speedup_on_varying_batches(
         {"mode": "inference"},
         "passed",
     )
-    assert row["speedup"] == pytest.approx(2, rel=0.3)
+    assert row["speedup"] == pytest.approx(2, rel=0.1)
     assert line_of("serve.py", "super().forward") in set(view(run, "lines").frame["line"])
 
 

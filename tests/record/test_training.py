@@ -52,7 +52,8 @@ def test_a_script_is_measured_undisturbed_and_then_stopped(
     assert_same_losses(run, f"{warm_python.path} {script}")
 
 
-def test_a_short_script_that_compiles_is_measured_as_written(project):
+def test_a_short_script_that_compiles_is_measured_as_written(project, warm_python, monkeypatch):
+    monkeypatch.setenv("PATH", str(warm_python.path.parent), prepend=":")
     results = compiletui.record("python loop.py --steps 60 --compile aot_eager")
     run = store.find(str(results.path))
     row = verdict_row(run, "as-written")

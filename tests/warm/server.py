@@ -30,6 +30,19 @@ PRELOADED = (
     "torch._inductor.codegen.cuda_combined_scheduling",
     "torch._inductor.cudagraph_trees",
     "torch._inductor.fx_passes.joint_graph",
+    "torch._inductor.fx_passes.freezing_patterns",
+    "torch._inductor.fx_passes.mkldnn_fusion",
+    "torch._inductor.fx_passes.quantization",
+    "torch._inductor.codegen.cpp_wrapper_mps",
+    "torch._inductor.codegen.halide",
+    "torch._inductor.codegen.mps",
+    "torch._inductor.codegen.pallas",
+    "torch._inductor.codegen.wrapper_fxir",
+    "torch._inductor.codegen.xpu.xpu_combined_scheduling",
+    "torch._inductor.choices",
+    "torch.utils.cpp_extension",
+    "torch.fx.experimental.validator",
+    "torch._dynamo.backends.cudagraphs",
     "torch._dynamo.backends.debugging",
     "torch.distributed.launcher.api",
     "torch.distributed.fsdp",
@@ -41,6 +54,14 @@ PRELOADED = (
     "sympy.tensor.tensor",
     "triton.compiler.code_generator",
     "torchvision",
+)
+OURS = (
+    "compiletui.profiling.capture.inject.attach",
+    "compiletui.profiling.capture.supervise.job",
+    "compiletui.profiling.capture.supervise.server",
+    "compiletui.profiling.capture.targets.script.target",
+    "compiletui.profiling.capture.tasks.saved_cell",
+    "compiletui.profiling.capture.tasks.table",
 )
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -63,6 +84,25 @@ class TorchAgain:
 
     def exec_module(self, module):
         sys.meta_path.remove(self)
+
+
+def import_ours_aside():
+    """Only a Python that would load compiletui anyway is given these modules."""
+    for name in OURS:
+        importlib.import_module(name)
+    names = [name for name in sys.modules if name.partition(".")[0] == "compiletui"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+def hide_frozen_objects():
+    """In a new Python nothing is frozen. Counting ours takes long, and copies their pages."""
+    freeze, count_frozen = gc.freeze, gc.get_freeze_count
+
+    def freeze_and_count():
+        gc.get_freeze_count = lambda: max(count_frozen() - FROZEN, 0)
+        freeze()
+
+    gc.freeze, gc.get_freeze_count = freeze_and_count, lambda: 0
 
 
 def take_over_files(numbers, received):
@@ -99,9 +139,10 @@ def start_as_python(request):
         sys.executable = request["arguments"][0]
     sys.orig_argv = request["arguments"]
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    # In a new Python nothing is frozen, and looking through these objects would copy their pages.
-    count_frozen = gc.get_freeze_count
-    gc.get_freeze_count = lambda: max(count_frozen() - FROZEN, 0)
+    hide_frozen_objects()
+    is_runner = any(word.endswith("supervise/boot.py") for word in request["arguments"])
+    if is_runner or "PYTHON_COMPILETUI_LAUNCH" in os.environ:
+        sys.modules.update(OUR_MODULES)
     torch.default_generator.seed()
     sys.meta_path.insert(0, TorchAgain())
     sys.modules.pop("sitecustomize", None)
@@ -236,6 +277,9 @@ sys.modules["torch._inductor.codecache"].torch_key()
 with contextlib.suppress(TypeError):  # Older versions take no device.
     # Inductor's first compile traces its patterns, for half a second. Only fake tensors are used.
     sys.modules["torch._inductor.fx_passes.joint_graph"].lazy_init(torch.device("cpu"))
+# To log how long its guards take, each compile first writes 32 MB to empty the CPU's caches.
+sys.modules["torch._dynamo.guards"].profile_guard_manager = lambda *_: 0.0
+OUR_MODULES = import_ours_aside()
 gc.freeze()
 FROZEN = gc.get_freeze_count()
 gc.enable()

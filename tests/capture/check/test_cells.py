@@ -10,7 +10,7 @@ from compiletui.profiling.sources.runs import RunSource
 from tests.support import FIRST_RELEASE_RUN, cell_of
 
 CASES = Path(__file__).with_name("cases")
-QUICK = {"profile": False, "timing_s": 0.01}
+QUICK = {"profile": False}
 TRAIN = {"mode": "train"}
 
 

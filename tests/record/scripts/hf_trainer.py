@@ -5,7 +5,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArgumen
 
 torch.manual_seed(0)
 config = LlamaConfig(
-    vocab_size=128, hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2
+    vocab_size=128, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2
 )
 texts = [{"input_ids": torch.randint(128, (int(n),))} for n in torch.randint(8, 32, (4000,))]
 

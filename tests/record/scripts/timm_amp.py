@@ -6,7 +6,7 @@ import timm.utils
 import torch
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
-model = timm.create_model("test_vit", num_classes=10, img_size=32, depth=2).to(device)
+model = timm.create_model("test_vit", num_classes=10, img_size=32, depth=1).to(device)
 average = timm.utils.ModelEmaV3(model)
 optimizer = timm.optim.create_optimizer_v2(model, "adamw", lr=1e-4)
 scaler, criterion = torch.amp.GradScaler(device), torch.nn.CrossEntropyLoss()
