@@ -27,8 +27,8 @@ _CONTROLS = ((1, 0), (-1, 0), (1, 1))
 _MORE_EVENTS = 20
 """A version that makes this many times the other's calls and has too few updates is stopped."""
 _ALIGNED = (
-    "the versions draw other random numbers, so both were run with each batch, model and loop "
-    "seeded apart, and with dropout replaced by scaling"
+    "to rule out other random numbers, both versions were run with each batch, the models and the "
+    "loop seeded apart, and with dropout replaced by scaling"
 )
 _REDRAWN = "weights that start from other random values were drawn again, the same for both"
 _RESET = "the job amplifies rounding errors, so each update was undone once it had been compared"

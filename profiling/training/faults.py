@@ -10,7 +10,6 @@ from compiletui.profiling.training.calls import CallPair
 from compiletui.profiling.training.gaps import Quantity, StepGap
 from compiletui.profiling.training.steps import GROSS, JudgedStep, StepByStep
 
-_FORWARD = (Difference.INPUTS, Difference.OUTPUT, Difference.LOSS)
 _EARLY_STEPS = 2
 """Later on, one tipped ReLU may have grown into a gross difference."""
 
@@ -44,14 +43,13 @@ def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
         certain = _other_mode(gap.call) or _repeated_draws(comparison)
         if certain:
             return TrainingFault(step.number, difference, certain, gap.place)
-    is_random = any(map(_is_random, (comparison.before, comparison.after)))
     return TrainingFault(
         step.number,
         difference,
         reason,
         place,
         is_gross,
-        may_be_draws=is_random and difference in _FORWARD,
+        may_be_draws=_may_be_draws(comparison, step, gap),
         loop_draws_differ=any(map(_loop_drew_otherwise, calls[:1])),
         model_draws_differ=gap.call is not None and _drew_otherwise(gap.call),
     )
@@ -62,8 +60,10 @@ def _first_gap(step: JudgedStep) -> StepGap:
     faults = step.faults
     first = faults[0]
     if first.quantity is Quantity.GRADIENT:
-        # The backward pass comes to the last layer first.
-        return [gap for gap in faults if gap.quantity is Quantity.GRADIENT][-1]
+        # The backward pass comes to the last layer first. Clipping spreads a little to all of them.
+        gradients = [gap for gap in faults if gap.quantity is Quantity.GRADIENT]
+        largest = min(max(gap.error for gap in gradients), 1.0)
+        return [gap for gap in gradients if gap.error >= largest / 2][-1]
     if first.quantity is Quantity.OUTPUT:
         inputs = (gap for gap in step.differing(Quantity.INPUT) if gap.call is first.call)
         return next(inputs, first)
@@ -104,13 +104,28 @@ def _repeats_draws(trajectory: Trajectory) -> bool:
     return len(drawing) > 1 and None not in drawing and len(set(drawing)) == 1
 
 
-def _is_random(trajectory: Trajectory) -> bool:
-    calls = [call for step in trajectory.steps for call in step.calls]
-    loop_states = {call.loop_state for call in calls}
-    draws = len(loop_states) > 1 or any(c.state_after != c.state_before for c in calls)
-    # A loader draws its order once, and its workers' draws cannot be seen.
-    has_loader = any(step.batches for step in trajectory.steps)
-    return draws or has_loader or trajectory.has_own_graph
+def _may_be_draws(comparison: StepByStep, step: JudgedStep, gap: StepGap) -> bool:
+    """Only what comes before the backward pass can be, and only where something has drawn."""
+    sides = comparison.before, comparison.after
+    if gap.quantity.difference is Difference.INPUTS:
+        # A loader draws its order once, and its workers' draws cannot be seen.
+        return any(len(_loop_states(side)) > 1 or side.steps[0].batches for side in sides)
+    if gap.quantity not in (Quantity.OUTPUT, Quantity.LOSS):
+        return False
+    if any(side.has_own_graph for side in sides):
+        return True
+    if gap.quantity is Quantity.OUTPUT or not step.of(Quantity.OUTPUT):
+        calls = (call for side in sides for call in side.steps[step.number - 1].calls)
+        return any(call.state_after != call.state_before for call in calls)
+    # The outputs agree, so the loss itself would have drawn, which the next call shows.
+    before, after = (_loop_states(side, step.number, step.number + 1) for side in sides)
+    return before.isdisjoint(after)
+
+
+def _loop_states(
+    trajectory: Trajectory, start: int = 0, stop: int | None = None
+) -> set[int | None]:
+    return {call.loop_state for step in trajectory.steps[start:stop] for call in step.calls}
 
 
 def _loop_drew_otherwise(call: CallPair) -> bool:

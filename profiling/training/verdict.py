@@ -167,7 +167,7 @@ class _RankJudge:
             found = self._skipped("no update and no repeated call of a model was seen")
         elif covered < min(_FEWEST_STEPS, available):
             found = self._skipped(warnings[-1].message)
-        elif dormant := self._dormant_safeguard():
+        elif dormant := self._dormant_change():
             advice = "Compare more steps with --steps, or leave that as it was."
             found = self._skipped(f"{dormant}, which had no effect in {covered} steps", advice)
         is_swamped = is_swamped and 2 * covered < available and self._before.trains
@@ -198,7 +198,12 @@ class _RankJudge:
                     return f"{wording.subject(gap)} differs between two runs of the first version"
         return None
 
-    def _dormant_safeguard(self) -> str | None:
+    def _dormant_change(self) -> str | None:
+        """An edit that has had no effect so far, but may have one later in the training."""
+        for name, value in self._after.layer_settings.items():
+            earlier = self._before.layer_settings.get(name, value)
+            if earlier != value:
+                return f"{name} is {value}, and was {earlier}"
         sides = (("before", self._before, self._after), ("after", self._after, self._before))
         for name, own, other in sides:
             for safeguard, has_acted in own.safeguards.items():

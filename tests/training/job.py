@@ -34,6 +34,9 @@ class Net(nn.Module):
             torch.rand(1)
         self.first = nn.Linear(8, 32 if "wider" in EDITS else 16)
         self.act = nn.SiLU() if "silu" in EDITS else nn.Tanh()
+        self.norm = nn.LayerNorm(
+            1, 1e-6 if "other-eps" in EDITS else 1e-5, elementwise_affine=False
+        )
         self.last = nn.Linear(self.first.out_features, 4)
 
     def forward(self, x):

@@ -78,7 +78,7 @@ def test_other_random_numbers_pass_and_it_says_how(check, both, edit, words):
         ("", "no-zero-grad", "", 2, "gradient", "4 of 4 gradients differ"),
         ("clips", "sum", "", 1, "loss", "the loss is"),
         ("", "shifted", "", 1, "inputs", "the loader's batch[1] holds other values"),
-        ("", "detached", "", 1, "gradient", "the gradient of first.bias is zero"),
+        ("clips", "detached", "", 1, "gradient", "the gradient of first.bias is zero"),
         ("dropout", "eval", "", 1, "output", "Net runs in eval mode"),
         ("augments", "workers", "dropout", 1, "output", "the output of last"),
         ("by-hand", "faster", "", 1, "weights", "1.1 times as large"),
@@ -127,6 +127,7 @@ def test_a_scaler_that_overflows_at_first_is_no_difference(check, optimizer):
         ("unseeded", "fused", "", "does not repeat itself: input[0] of Net"),
         ("", "", "late-schedule", "only before has StepLR(step_size=1000, gamma=0.1)"),
         ("", "", "loose-clip", "only before has clip_grad_norm_(1000), which had no effect"),
+        ("", "other-eps", "", "LayerNorm's eps is 1e-06, and was 1e-05"),
         ("", "fewer-draws", "noise", "could not be made to draw the same"),
     ],
 )

@@ -144,5 +144,7 @@ class Trajectory:
     loader_workers: int = 0
     arithmetic: str = "float32"
     """The coarsest that it uses, as a key of `ROUNDING`."""
+    layer_settings: dict[str, str] = field(default_factory=dict)
+    """Such as `LayerNorm's eps`, with the values that it has."""
     safeguards: dict[str, bool] = field(default_factory=dict)
     """Its schedulers and its clipping, each with whether it had any effect in these steps."""

@@ -5,17 +5,14 @@ sketching is captured too, and the reading is done after each replay.
 """
 
 import contextlib
-import inspect
 import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks.watching import training
 from compiletui.profiling.capture.targets.script.steps.finder import name_of
 from compiletui.profiling.capture.targets.script.trajectory import (
@@ -25,14 +22,18 @@ from compiletui.profiling.capture.targets.script.trajectory import (
     sketching,
 )
 from compiletui.profiling.capture.targets.script.trajectory.history import StepHistory
+from compiletui.profiling.capture.targets.script.trajectory.places import running_line
 from compiletui.profiling.capture.targets.script.trajectory.sketching import DeviceSketch
+from compiletui.profiling.capture.targets.script.trajectory.updates import (
+    SketchedGradients,
+    SketchedUpdate,
+    parameters_of,
+)
 from compiletui.profiling.capture.targets.script.trajectory.weights import WeightTracker
-from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.versions.trajectory import (
     Alignment,
     InnerOutput,
     ObservedCall,
-    OptimizerGroup,
     Trajectory,
     TrajectoryOrder,
 )
@@ -71,6 +72,7 @@ class TrajectoryRecorder:
         self._last_scale: float | None = None
         self._inner_outputs: list[InnerOutput] = []
         self._safeguards: dict[str, bool] = {}
+        self._layer_settings: dict[str, str] = {}
         self._schedulers: list[str] = []
         self._captured: list[_Event] | None = None
         self._end_call: Callable[[Any, Mapping[str, Any]], None] = lambda *_: None
@@ -115,6 +117,7 @@ class TrajectoryRecorder:
             events=self._events,
             loader_workers=self._loader_workers,
             arithmetic=self.arithmetic.coarsest(trains),
+            layer_settings=self._layer_settings,
             safeguards=self._safeguards | schedulers,
         )
 
@@ -156,9 +159,11 @@ class TrajectoryRecorder:
         self.arithmetic.note_gpu_flags(self._weights.modules())
         mode = callee.training if is_module else None
         if self._captured is not None:
-            self._capture_call(callee, (name_of(callee), _place(), has_grad, mode), args, kwargs)
+            self._capture_call(
+                callee, (name_of(callee), running_line(), has_grad, mode), args, kwargs
+            )
             return
-        call = ObservedCall(name_of(callee), _place(), has_grad, mode)
+        call = ObservedCall(name_of(callee), running_line(), has_grad, mode)
         is_kept = self._add_call(call, callee)
         if is_kept:
             call.inputs = sketching.saved(_inputs(args, kwargs))
@@ -196,9 +201,9 @@ class TrajectoryRecorder:
         is_training = torch.is_grad_enabled() or not self._optimizers
         if path is None or not is_training or len(self._inner_outputs) >= _MOST_INNER_OUTPUTS:
             return
-        first = next(sketching.tensors_in(result, ""), (None, None))[1]
+        first = [tensor for _, tensor in sketching.tensors_in(result, "")][:1]
         for tensor in sketching.saved(self._outputs(first)):
-            self._inner_outputs.append(InnerOutput(_place(path), tensor))
+            self._inner_outputs.append(InnerOutput(running_line(path), tensor))
 
     def backward_begins(self, roots: Sequence[Any]) -> None:
         self._begin_event()
@@ -208,7 +213,7 @@ class TrajectoryRecorder:
             self._weights.take_start(may_have_changed=False)
         self._backward_passes += 1
         scalars = [each for each in roots if isinstance(each, Tensor) and each.numel() == 1]
-        losses, place = [sketching.of(each) for each in scalars], _place()
+        losses, place = [sketching.of(each) for each in scalars], running_line()
         scale = training.loss_scale(self._scalers)
 
         def read() -> None:
@@ -226,17 +231,17 @@ class TrajectoryRecorder:
         self._reseed_loop()
         if self._optimizers:
             return
-        read_gradients = self._sketch_gradients(dict(self._weights.trainable()))
+        gradients = SketchedGradients(dict(self._weights.trainable()))
 
         def read() -> None:
-            read_gradients()
+            gradients.read_into(self._history.pending)
             self._may_have_moved = True
 
         self._now_or_in_replays(read)
 
     def update_begins(self, optimizer: Optimizer) -> None:
         self._find_weights()
-        if not self._updated.isdisjoint(self._parameters(optimizer)):
+        if not self._updated.isdisjoint(parameters_of(optimizer, self._weights)):
             self.look()
         if self._captured is None:
             self._weights.take_start(may_have_changed=False)
@@ -289,6 +294,7 @@ class TrajectoryRecorder:
         if not self._has_searched and self._captured is None:
             self._has_searched = True
             self._weights.add_all_modules()
+            self._layer_settings = settings.layer_settings(self._weights.modules())
 
     def _add_call(self, call: ObservedCall, callee: Any) -> bool:
         self._events += 1
@@ -314,50 +320,15 @@ class TrajectoryRecorder:
             self.arithmetic.note_type(tensor.dtype)
         return sketching.of_leaves(result, "output")
 
-    def _parameters(self, optimizer: Optimizer) -> dict[str, Tensor]:
-        parameters = (each for group in optimizer.param_groups for each in group["params"])
-        return {self._weights.name_of(each): each for each in parameters}
-
     def _sketch_update(self, optimizer: Optimizer) -> _Event:
-        parameters, place = self._parameters(optimizer), _place()
-        scale, found_inf = training.fused_scaling(optimizer)
-        read_gradients = self._sketch_gradients(parameters, scale)
+        update = SketchedUpdate(optimizer, self._weights)
         if self._captured is None:
-            self._weights.nudge_gradients(parameters.values())
-        groups = [
-            (
-                tuple(map(self._weights.name_of, each["params"])),
-                dict(settings.hyperparameters(each)),
-            )
-            for each in optimizer.param_groups
-        ]
+            self._weights.nudge_gradients(update.parameters)
 
         def read() -> None:
-            if found_inf is not None and float(found_inf):
-                return
-            read_gradients()
-            pending = self._history.pending
-            pending.groups += tuple(_group(names, values) for names, values in groups)
-            pending.update_place = place
-            self._updated.update(parameters)
-            self._may_have_moved = True
-
-        return read
-
-    def _sketch_gradients(self, weights: dict[str, Tensor], scale: Tensor | None = None) -> _Event:
-        gradients = {
-            name: sketching.of(weight.grad)
-            for name, weight in weights.items()
-            if weight.grad is not None and sketching.has_values(weight.grad)
-        }
-
-        def read() -> None:
-            factor = 1.0 if scale is None else float(scale)
-            rows = sketching.fetched(list(gradients.values()))
-            for name, (norm, total, non_finite, *buckets) in zip(gradients, rows, strict=True):
-                values = [norm / factor, total / factor, non_finite]
-                values += (bucket / factor for bucket in buckets)
-                self._history.pending.gradients[name] = sketching.packed(values)
+            if update.read_into(self._history.pending):
+                self._updated.update(update.parameters)
+                self._may_have_moved = True
 
         return read
 
@@ -380,24 +351,3 @@ def _inputs(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[DeviceSketch
     for name, value in kwargs.items():
         found += sketching.of_leaves(value, name)
     return found
-
-
-def _group(weights: tuple[str, ...], values: Mapping[str, float | Tensor]) -> OptimizerGroup:
-    in_tensors = tuple(name for name, value in values.items() if isinstance(value, Tensor))
-    return OptimizerGroup(weights, {name: float(values[name]) for name in values}, in_tensors)
-
-
-def _place(module: str = "") -> SourceLocation:
-    """The innermost line of the user's own code that is running, or else of a library's."""
-    lines = list(_model_lines())
-    own = [each for each in lines if not sources.is_installed(each[0])]
-    # A module inside a library's model is best shown by the library's line.
-    for file, line in lines if module else own or lines:
-        return SourceLocation(module, sources.public_name(file), line)
-    return SourceLocation(module)
-
-
-def _model_lines() -> Iterator[tuple[str, int]]:
-    for frame, line in traceback.walk_stack(inspect.currentframe()):
-        if sources.is_model_code(frame.f_code.co_filename):
-            yield frame.f_code.co_filename, line

@@ -1,7 +1,8 @@
 """What a script has set that shapes its training: hyperparameters, arithmetic and safeguards."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ _NOT_HYPERPARAMETERS = {
     "step",
 }
 _SCHEDULER_PROGRESS = {"last_epoch", "best", "num_bad_epochs", "cooldown_counter", "T_cur", "T_i"}
+_SUBTLE_SETTINGS = {"approximate", "eps", "max_norm", "min_val", "max_val", "threshold"}
 _CONVOLVING = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.RNNBase)
 _HALF_TYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
@@ -41,6 +43,16 @@ def hyperparameters(group: Mapping[str, Any]) -> Iterator[tuple[str, float | Ten
                 yield key, item.detach().clone()
             elif isinstance(item, int | float):
                 yield key, float(item)
+
+
+def layer_settings(modules: Iterable[nn.Module]) -> dict[str, str]:
+    """The values that torch's own layers have of settings whose effect can begin very small."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for module in modules:
+        if type(module).__module__.startswith("torch.nn."):
+            for name in _SUBTLE_SETTINGS & vars(module).keys():
+                values[f"{type(module).__name__}'s {name}"].add(str(vars(module)[name]))
+    return {name: " or ".join(sorted(found)) for name, found in values.items()}
 
 
 def schedulers() -> list[str]:

@@ -3,7 +3,7 @@
 import gc
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -130,14 +130,14 @@ class WeightTracker:
                 storages.local_part(tensor).copy_(weight.copy)
         return moved
 
-    def nudge_gradients(self, parameters: Iterable[Tensor]) -> None:
+    def nudge_gradients(self, parameters: Mapping[str, Tensor]) -> None:
         """Adam blows up an element that is zero but for rounding, so a control must round too."""
         if not self._order.nudge:
             return
-        for parameter in parameters:
+        for name, parameter in parameters.items():
             if parameter.grad is not None and parameter.grad.layout is torch.strided:
                 gradient = storages.local_part(parameter.grad)
-                perturb.add_noise(gradient, self._order.nudge, self._seed(self.name_of(parameter)))
+                perturb.add_noise(gradient, self._order.nudge, self._seed(name))
 
     def _prepare(self, parameters: list[tuple[_TrackedWeight, Tensor]]) -> None:
         order = self._order
