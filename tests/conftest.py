@@ -46,6 +46,19 @@ def pytest_configure(config):
     os.environ["COMPILETUI_HOME"] = str(Path(folder.name) / "home")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests go to one worker, so that only one imports and builds what they share.
+
+    Those that launch a process are slow, and go singly. xdist hands out the largest groups first,
+    so these come last, and even out the workers' loads.
+    """
+    for item in items:
+        launches = {"project", "runner", "warm_python"} & set(item.fixturenames)
+        if not launches and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+
+
 def pytest_collection_finish():
     shortcuts.quicken_libraries()
     # Every later garbage collection then skips what torch and the tests have imported.

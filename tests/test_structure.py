@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("structure")
-
 ROOT = Path(__file__).parents[1]
 SOURCE_FOLDERS = ("compiletui", "profiling", "traces", "tui", "workloads")
 MAX_FILES_PER_FOLDER = 16

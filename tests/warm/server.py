@@ -280,6 +280,8 @@ with contextlib.suppress(TypeError):  # Older versions take no device.
 # To log how long its guards take, each compile first writes 32 MB to empty the CPU's caches.
 sys.modules["torch._dynamo.guards"].profile_guard_manager = lambda *_: 0.0
 OUR_MODULES = import_ours_aside()
+# The tests' tensors are small, and touching the usual 256 MB takes longer than most of their cells.
+OUR_MODULES["compiletui.profiling.capture.engine.memory"]._PADDING_BYTES = 2**25
 gc.freeze()
 FROZEN = gc.get_freeze_count()
 gc.enable()
