@@ -90,6 +90,12 @@ def import_ours_aside():
     """Only a Python that would load compiletui anyway is given these modules."""
     for name in OURS:
         importlib.import_module(name)
+    capture = sys.modules["compiletui.profiling.capture"]
+    # These two remember what they have hashed and sorted.
+    capture.hooks.startup.preload_compiler()
+    capture.sources.own_files()
+    # The tests' tensors are small, and touching the usual 256 MB takes longer than most cells.
+    capture.engine.memory._PADDING_BYTES = 2**25
     names = [name for name in sys.modules if name.partition(".")[0] == "compiletui"]
     return {name: sys.modules.pop(name) for name in names}
 
@@ -273,15 +279,12 @@ torch = importlib.import_module("torch")
 for name in PRELOADED:
     with contextlib.suppress(ImportError):
         importlib.import_module(name)
-sys.modules["torch._inductor.codecache"].torch_key()
 with contextlib.suppress(TypeError):  # Older versions take no device.
     # Inductor's first compile traces its patterns, for half a second. Only fake tensors are used.
     sys.modules["torch._inductor.fx_passes.joint_graph"].lazy_init(torch.device("cpu"))
 # To log how long its guards take, each compile first writes 32 MB to empty the CPU's caches.
 sys.modules["torch._dynamo.guards"].profile_guard_manager = lambda *_: 0.0
 OUR_MODULES = import_ours_aside()
-# The tests' tensors are small, and touching the usual 256 MB takes longer than most of their cells.
-OUR_MODULES["compiletui.profiling.capture.engine.memory"]._PADDING_BYTES = 2**25
 gc.freeze()
 FROZEN = gc.get_freeze_count()
 gc.enable()
