@@ -88,7 +88,11 @@ def parse_command(text: str) -> tuple[str, ...]:
     words = split_command(text)
     if MASK in text:
         raise UsageError(f"secrets are never saved, so type the real value in place of {MASK}")
-    return ("bash", "-c", text) if _SHELL_SYNTAX.search(_QUOTED.sub("", text)) else words
+    return ("bash", "-c", text) if needs_shell(text) else words
+
+
+def needs_shell(text: str) -> bool:
+    return _SHELL_SYNTAX.search(_QUOTED.sub("", text)) is not None
 
 
 def check_command(command: Sequence[str]) -> None:

@@ -25,6 +25,11 @@ class RunPair:
     default_view = "changes"
 
     def __init__(self, before: RunSource, after: RunSource, percent: float = USUAL_PERCENT) -> None:
+        if before.compares_versions or after.compares_versions:
+            raise UsageError(
+                "a run of `compare` is already a comparison, so `diff` does not take one; "
+                "`compiletui report` prints its result"
+            )
         self.before, self.after, self._percent = before, after, percent
 
     @property

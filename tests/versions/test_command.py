@@ -73,6 +73,7 @@ def test_two_commands_are_read_as_a_shell_would_and_their_secrets_stay_out(
     assert first.arguments == (sys.executable, "a.py", "--token", SECRET)
     assert second.arguments == ("bash", "-c", after)
     assert set(first.secrets) == set(second.secrets) == {SECRET, "hunter22"}
+    assert shlex.split(supervisor["run"].plan.command)[-1] == after.replace("hunter22", "***")
     for secret in first.secrets:
         assert secret not in out + err + saved_bytes(home).decode()
 
@@ -92,14 +93,14 @@ def test_two_commands_are_read_as_a_shell_would_and_their_secrets_stay_out(
             (),
             2,
             "version-failed",
-            "Cannot judge: the before version failed: KeyError: 'conv'.",
+            "Cannot judge: the before version stopped early: KeyError: 'conv'.",
         ),
         (
             {"training": PASSED, "failing": "after"},
             (),
             2,
             "version-failed",
-            "30 steps. The speed-up is unknown: the after version failed: KeyError",
+            "30 steps. The speed-up is unknown: the after version stopped early: KeyError",
         ),
     ],
 )
@@ -199,6 +200,12 @@ def test_python_gives_the_same_views(supervisor):
     assert list(results.view("trajectory")["step"]) == list(range(1, 31))
     with pytest.raises(compiletui.CompiletuiError, match="no snippet view"):
         results.view("snippet")
+
+
+def test_the_gate_does_not_pass_a_comparison_that_failed(command):
+    staging.finish(staging.planned(), FAILED)
+    code, _, err = command("diff", "last", "last", "--fail-slower", "5")
+    assert (code, "already a comparison" in err) == (2, True)
 
 
 def test_diff_in_python():

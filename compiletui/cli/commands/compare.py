@@ -116,7 +116,8 @@ def _print_result(
         _say_last_lines(result.failed_cell)
     view = answer.versions(result, fail_slower)
     print_view(view, format_name, error)
-    say(f"`compiletui open {result.plan.id}` shows both losses, why the time changed, and the logs")
+    shown = "both logs" if result.training is None else "both losses, the profiles and the logs"
+    say(f"`compiletui open {result.plan.id}` shows {shown}")
     if is_interrupted:
         return Exit.INTERRUPTED
     if error:

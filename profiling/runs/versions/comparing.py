@@ -64,10 +64,10 @@ class CompareRequest:
 
     def command_line(self) -> str:
         """The command line that makes this same request, with its secrets masked."""
-        before, after = map(command_line.masked_text, self.commands)
         if self.has_two_commands:
+            before, after = map(_as_typed, self.commands)
             return f"{self.own_command()} {shlex.join(['--before', before, '--after', after])}"
-        return f"{self.own_command()} -- {after}"
+        return f"{self.own_command()} -- {command_line.masked_text(self.command)}"
 
     def own_command(self) -> str:
         """The command line without the user's commands."""
@@ -115,6 +115,14 @@ class CompareRequest:
                 "a revision or a patch is tried on the scratch layer, so --in-place goes only "
                 "with --before and --after"
             )
+
+
+def _as_typed(command: tuple[str, ...]) -> str:
+    """The masked string that stands for a command, without the bash that was put around it."""
+    masked = command_line.masked(command)[0]
+    if command[:2] == ("bash", "-c") and len(command) == 3 and recording.needs_shell(command[2]):
+        return masked[2]
+    return shlex.join(masked)
 
 
 def start(request: CompareRequest) -> Run:

@@ -50,7 +50,7 @@ def reason(result: VersionsResult) -> str | None:
 def why_it_stopped(result: VersionsResult) -> str | None:
     """None if both versions were measured to the end, or still may be."""
     if cell := result.failed_cell:
-        ending = "ran out of time" if cell.state.status is Status.TIMEOUT else "failed"
+        ending = "ran out of time" if cell.state.status is Status.TIMEOUT else "stopped early"
         return ": ".join(filter(None, (f"{cell.title} {ending}", cell.state.error)))
     if not result.is_cancelled:
         return None
@@ -105,6 +105,8 @@ def advice(result: VersionsResult) -> str | None:
         return "Do not take the edit as safe: remove that cause, and compare again."
     if result.gain is None:
         return "The edit is safe to keep, but its speed is unknown."
+    if result.gain.may_hide_a_difference:
+        return "The edit is safe to keep. To know its speed, compare again on a quieter machine."
     return {
         Verdict.FASTER: "Keep the edit.",
         Verdict.SLOWER: "Drop the edit, unless it is worth that time.",

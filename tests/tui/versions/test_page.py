@@ -74,4 +74,6 @@ async def test_enter_explains_the_gain_with_the_versions_as_its_sides():
 async def test_a_version_that_failed_is_named():
     run = staging.finish(staging.planned(), None, failing="before")
     async with using(run.folder.path) as user:
-        await user.sees("Cannot judge: the before version failed: KeyError", "No step was compared")
+        await user.sees(
+            "Cannot judge: the before version stopped early: KeyError", "No step was compared"
+        )
