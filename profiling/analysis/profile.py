@@ -23,6 +23,7 @@ from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.host.samples import PythonSamples
 from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKernel
 from compiletui.profiling.records.labels import Labels, Texts
@@ -75,6 +76,10 @@ class Profile(ABC):
 
     @property
     def check(self) -> Check | None:
+        return None
+
+    @property
+    def python_samples(self) -> PythonSamples | None:
         return None
 
     @property

@@ -80,15 +80,18 @@ class SourceFiles:
         self._early = {file: read_text(file) for file in own_files()}
 
     def texts(self, filenames: Iterable[str]) -> dict[str, str]:
-        """As they are to be saved: secrets in the user's own files are masked."""
+        """As they are to be saved."""
         found = {}
         for file in filenames:
-            text = self._early.get(file) or read_text(file)
-            if not is_installed(file):
-                text = code.masked_python(code.without_opening_docstring(text))
+            text = saved_text(file, self._early.get(file) or read_text(file))
             if text:
                 found[public_name(file)] = text
         return found
+
+
+def saved_text(file: str, text: str) -> str:
+    """Secrets in the user's own files are masked."""
+    return text if is_installed(file) else code.masked_python(code.without_opening_docstring(text))
 
 
 def read_text(filename: str) -> str:

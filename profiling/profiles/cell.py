@@ -7,6 +7,7 @@ from compiletui.profiling.analysis.profile import Profile, TraceTotals
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.host.samples import PythonSamples
 from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKernel
 from compiletui.profiling.records.labels import Labels, Texts
@@ -52,6 +53,10 @@ class CellProfile(Profile):
     def bisection(self) -> Bisection | None:
         """It is read each time, since it is added after the cell has finished."""
         return self.cell.folder.bisection.read()
+
+    @cached_property
+    def python_samples(self) -> PythonSamples | None:
+        return self.cell.folder.python.read()
 
     @cached_property
     def texts(self) -> Texts:

@@ -5,12 +5,14 @@ folder, so that every node of a job sees it, and is removed when the recording e
 """
 
 import contextlib
+import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiletui.errors import InputError
 from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.host.samples import HostSamples
 from compiletui.profiling.records.layout import RecordFile, RunFolder
 from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
@@ -225,6 +227,17 @@ class LaunchFolder:
 
     def trajectory(self, rank: int) -> RecordFile[Trajectory]:
         return RecordFile(self.path / f"trajectory-{rank}.json", Trajectory)
+
+    def samples_workers(self, pid: int) -> Path:
+        """The file that makes that process's loader workers sample themselves."""
+        return self.path / f"samples-{socket.gethostname()}-{pid}"
+
+    def worker_samples(self, pid: int, worker: int) -> RecordFile[HostSamples]:
+        return RecordFile(Path(f"{self.samples_workers(pid)}-{worker}.json"), HostSamples)
+
+    def all_worker_samples(self, pid: int) -> list[HostSamples]:
+        paths = self.path.glob(f"{self.samples_workers(pid).name}-*.json")
+        return [found for path in paths if (found := RecordFile(path, HostSamples).read())]
 
     def claim(self, rank: int) -> Path:
         """The file that the one process recording this rank keeps locked."""

@@ -19,12 +19,14 @@ from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.trace.model import HostKind
 from compiletui.profiling.trace.select import only_steps
 from compiletui.profiling.views.cells import (
+    breakdown,
     check,
     compiling,
     divergence,
     headroom,
     inputs,
     inside,
+    python,
     snippet,
 )
 from compiletui.profiling.views.comparison import (
@@ -121,6 +123,8 @@ VIEWS: dict[str, ViewEntry] = {
     "layers": ViewEntry(places.layers, Takes.COMPARISON, _TWO_TRACES | Need.LABELS),
     "lines": ViewEntry(places.lines, Takes.COMPARISON, _TWO_TRACES | Need.LABELS),
     "peak": ViewEntry(peak.peak, Takes.COMPARISON, Need.LABELS, lambda p: p.has_allocations),
+    "breakdown": ViewEntry(breakdown.breakdown, Takes.PROFILE, Need.TRACE | Need.TIMING),
+    "python": ViewEntry(python.python, Takes.PROFILE, Need.TIMING, lambda p: p.python_samples),
     "headroom": ViewEntry(headroom.headroom, Takes.PROFILE, Need.TRACE | Need.LABELS),
     "compile": ViewEntry(compiling.events, Takes.PROFILE, Need.COMPILATION),
     "phases": ViewEntry(compiling.phases, Takes.PROFILE, Need.COMPILATION),

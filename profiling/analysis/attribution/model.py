@@ -1,7 +1,8 @@
 """The data types of attribution: keys, units, and the steps that they label."""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 
@@ -142,3 +143,11 @@ class Attribution:
         assert (self.unit != NONE).all()
         totals = np.bincount(self.unit, values, len(self.units)) / self.trace.step_count
         return dict(zip(self.units, totals.tolist(), strict=True))
+
+    def main_line(self, rows: Array, times_ns: Array) -> SourceLocation:
+        """The source line that most of these rows' time came from."""
+        weights: Counter[SourceLocation] = Counter()
+        for index, time_ns in zip(self.unit[rows].tolist(), times_ns.tolist(), strict=True):
+            for key in self.units[index].keys[:1]:
+                weights[replace(key.location, module="")] += time_ns
+        return weights.most_common(1)[0][0] if weights else SourceLocation()

@@ -12,6 +12,7 @@ from compiletui.profiling.analysis.findings import (
     noise,
     optimizer,
     scope,
+    slow_python,
 )
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import calls, edits, fusions
@@ -19,6 +20,7 @@ from compiletui.profiling.analysis.findings.slower import calls, edits, fusions
 _RULES = (
     host.host_bound,
     host.host_sync,
+    slow_python.slow_python,
     scope.nothing_compiled,
     scope.generation,
     scope.outside_scope,

@@ -1,7 +1,6 @@
 """A finding, and the evidence that each rule looks at."""
 
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.attribution.model import Attribution
@@ -93,15 +92,10 @@ class Evidence:
 
     def location_of(self, rows: Array) -> SourceLocation:
         """The source line that most of these rows' time came from."""
-        weights: Counter[SourceLocation] = Counter()
-        if self.attribution:
-            durations = self.attribution.trace.timed["dur_ns"].to_numpy()[rows]
-            for index, duration in zip(
-                self.attribution.unit[rows].tolist(), durations.tolist(), strict=True
-            ):
-                for key in self.attribution.units[index].keys[:1]:
-                    weights[replace(key.location, module="")] += duration
-        return weights.most_common(1)[0][0] if weights else SourceLocation()
+        if self.attribution is None:
+            return SourceLocation()
+        durations = self.attribution.trace.timed["dur_ns"].to_numpy()[rows]
+        return self.attribution.main_line(rows, durations)
 
     def with_option(self, option: str, value: Value) -> Candidate | None:
         """This cell's backend with an option set, if it takes that option and lacks it."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from compiletui.nouns import counted
-from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.events import intervals
 from compiletui.profiling.analysis.findings.finding import (
     CPU_BOUND,
@@ -12,6 +11,7 @@ from compiletui.profiling.analysis.findings.finding import (
     Evidence,
     Finding,
 )
+from compiletui.profiling.analysis.step import syncs
 from compiletui.profiling.analysis.timeline import host, idle
 from compiletui.profiling.analysis.timeline.host import Task
 from compiletui.profiling.backends import BackendSpec
@@ -93,11 +93,9 @@ def host_sync(evidence: Evidence) -> Iterator[Finding]:
     trace = evidence.trace
     if trace is None:
         return
-    syncs = idle.synchronizations(trace)
-    syncs = syncs[syncs["operator"] != ""]
-    places = _places(evidence)
+    places = syncs.places(evidence.profile)
     by_place: dict[tuple[str, SourceLocation, str], list[int]] = {}
-    for _, in_step in syncs.groupby("step"):
+    for _, in_step in syncs.in_operators(trace).groupby("step"):
         for index, sync in enumerate(in_step.to_dict("records")):
             place = places[index] if len(places) == len(in_step) else SourceLocation()
             key = sync["operator"], place, sync["frame"]
@@ -117,20 +115,3 @@ def host_sync(evidence: Evidence) -> Iterator[Finding]:
             _COPY_ADVICE if operator in _COPIES else _READ_ADVICE,
             place,
         )
-
-
-def _places(evidence: Evidence) -> list[SourceLocation]:
-    """The source line of each host sync in the first labelled step."""
-    if evidence.attribution is None:
-        return []
-    labelled = evidence.attribution.labelled
-    marks, start = Marks(labelled.trace, labelled.labels), labelled.trace.host["start_ns"]
-    syncs = idle.synchronizations(labelled.trace)
-    found = []
-    for row in syncs["row"][(syncs["operator"] != "") & (syncs["step"] == 0)]:
-        mark = marks.at(int(start.iloc[row]))
-        place = marks.place(mark) if mark else SourceLocation()
-        if mark and mark.site is not None and (origins := labelled.labels.sites[mark.site].origins):
-            place = labelled.labels.places[origins[-1].place]
-        found.append(SourceLocation("", place.file, place.line))
-    return found

@@ -34,7 +34,15 @@ class _Taken:
 
 
 def profile_and_label(target: Target, match: Match) -> Steps[None]:
-    """Saves both kinds of profile for each cell that the match fills. A failure is a warning."""
+    """Saves every kind of profile for each cell that the match fills. A failure is a warning."""
+    with target.sampling_workers():
+        yield from _profile_and_label(target, match)
+        for side in match.filled:
+            with target.optional("no-samples"):
+                yield from target.sample_python(side, match.sampler)
+
+
+def _profile_and_label(target: Target, match: Match) -> Steps[None]:
     target.enter("profiling")
     profiles = yield from _profile(target, match)
     _save_limits(target, match)

@@ -161,3 +161,11 @@ class Target(ABC):
         self, profile: ProfiledSteps, is_retake: bool
     ) -> contextlib.AbstractContextManager[object]:
         """Runs the profile during the block. It may raise `ProfilerInUseError`."""
+
+    def sampling_workers(self) -> contextlib.AbstractContextManager[object]:
+        """Inside it, a loader's workers sample their own Python."""
+        return contextlib.nullcontext()
+
+    def sample_python(self, side: Side, sampler: Sampler) -> Steps[None]:
+        """Saves where the host's time goes. A workload has no loop of its own to ask that of."""
+        yield from ()

@@ -15,6 +15,7 @@ from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.inject.attached import AttachedProcess
 from compiletui.profiling.capture.process import bytecode
+from compiletui.profiling.capture.targets.script.stacks import workers
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.jobs.folder import JobFolder
@@ -49,6 +50,8 @@ class MeasuringProcess(AttachedProcess):
 
     def install(self) -> None:
         self._watcher.install()
+        with contextlib.suppress(AttributeError):
+            workers.watch(self._launch)
         if self._order.turns and self._order.turns.has_own_graph:
             # The graph keeps what runs while it is captured, so nothing can be switched on later.
             switching.turn_to(switching.AS_WRITTEN)

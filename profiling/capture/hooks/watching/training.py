@@ -79,6 +79,18 @@ def surround_loading(start: _Around, sampling: _Around, fetching: _Around) -> No
     loader.__iter__, iterator._next_index, fetcher.fetch = begin, next_index, fetch
 
 
+def surround_fetching(fetching: _Around) -> None:
+    """Enters `fetching()` while a batch is loaded and collated, in whichever process."""
+    module: Any = torch.utils.data._utils.fetch
+    for kind in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
+
+        def fetch(self: Any, indices: Any, real: Any = kind.fetch) -> Any:
+            with fetching():
+                return real(self, indices)
+
+        kind.fetch = fetch
+
+
 def _size(dataset: Any) -> int:
     try:
         return len(dataset)

@@ -41,6 +41,7 @@ from compiletui.profiling.capture.targets.script.replay import (
     marks_steps,
 )
 from compiletui.profiling.capture.targets.script.reporter import Reporter
+from compiletui.profiling.capture.targets.script.stacks import steps as stacks
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
 from compiletui.profiling.records.compilation import BypassedCompile, Variables
 from compiletui.profiling.records.launch import FoundStep, LaunchFolder, Order
@@ -54,6 +55,8 @@ from compiletui.workloads.parameters import Mode
 _OWN_GRAPH = (
     "the script replays a CUDA graph of its model, so both sides would run the same kernels"
 )
+_SAMPLED_SHARE = 0.5
+"""Python is sampled for this share of the time that is allowed for timing."""
 _PROFILE = ProfileLength(warm_up=1, steps=3, tries=3)
 _PROFILE_OF_VARYING_SIZES = ProfileLength(warm_up=1, steps=6, tries=3)
 
@@ -264,6 +267,15 @@ class ScriptTarget(Target):
             yield
         if self.ranks.any(steps.script_profiles):
             raise ProfilerInUseError
+
+    def sampling_workers(self) -> contextlib.AbstractContextManager[object]:
+        return stacks.sampling_workers(self.launch)
+
+    def sample_python(self, side: Side, sampler: Sampler) -> Steps[None]:
+        assert isinstance(sampler, Alternation)
+        self.switch(side)
+        seconds = _SAMPLED_SHARE * self.settings.timing_s
+        yield from stacks.sample(self.steps, sampler.runs, seconds, self.launch, side.folder)
 
     def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
         watcher = self._watcher

@@ -1,0 +1,41 @@
+"""Where a step makes the host wait for the GPU."""
+
+import pandas as pd
+
+from compiletui.profiling.analysis.attribution.marks import Marks
+from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.timeline import idle
+from compiletui.profiling.records.labels import SourceLocation
+from compiletui.profiling.trace.model import Trace
+
+
+def in_operators(trace: Trace) -> pd.DataFrame:
+    """The rows of `idle.synchronizations` that an operator such as `item` has caused."""
+    found = idle.synchronizations(trace)
+    return found[found["operator"] != ""]
+
+
+def places(profile: Profile) -> list[SourceLocation]:
+    """The source line of each of those in the first labelled step."""
+    if not profile.has_attribution:
+        return []
+    labelled = profile.attribution.labelled
+    marks, start = Marks(labelled.trace, labelled.labels), labelled.trace.host["start_ns"]
+    syncs = in_operators(labelled.trace)
+    found = []
+    for row in syncs["row"][syncs["step"] == 0]:
+        mark = marks.at(int(start.iloc[row]))
+        place = marks.place(mark) if mark else SourceLocation()
+        if mark and mark.site is not None and (origins := labelled.labels.sites[mark.site].origins):
+            place = labelled.labels.places[origins[-1].place]
+        found.append(SourceLocation("", place.file, place.line))
+    return found
+
+
+def costliest_place(profile: Profile) -> SourceLocation:
+    """The one after which the GPU is idle for longest."""
+    lines = places(profile)
+    for _, step in in_operators(profile.trace).groupby("step"):
+        if len(step) == len(lines):
+            return lines[int(step["idle_ns"].to_numpy().argmax())]
+    return SourceLocation()

@@ -1,0 +1,1 @@
+"""Sampling a script's Python stacks, in its loop and in its loader's workers."""

@@ -1,0 +1,158 @@
+"""Adding up the time between samples by the line at which each was taken.
+
+Python runs a signal's handler only between two bytecodes. A native call therefore delays the next
+sample, which then stands for all that time and still finds the line that made the call. That works
+whether or not the call holds the GIL.
+"""
+
+import contextlib
+import functools
+import gc
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from types import CodeType, FrameType
+
+import torch
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.targets.script.stacks import timer
+from compiletui.profiling.records.host.samples import (
+    HostActivity,
+    HostSamples,
+    SampledLine,
+    SampledPlace,
+)
+
+_INTERVAL_NS = 4_700_000
+"""No round number, so that the ticks do not fall into step with a script's own sleeps."""
+_Place = tuple[CodeType, int] | None
+_Key = tuple[_Place, _Place, HostActivity]
+
+
+class _Origin(Enum):
+    OWN = auto()
+    LIBRARY = auto()
+    TORCH = auto()
+    LOADER = auto()
+    SYNC = auto()
+    OTHER = auto()
+
+
+class StackSampler:
+    """Samples the main thread."""
+
+    def __init__(self, is_gpu_idle: Callable[[], bool] = lambda: False) -> None:
+        self._is_gpu_idle = is_gpu_idle
+        self._times: dict[_Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        """Nanoseconds, in the order of `SampledLine`'s times."""
+        self._samples = 0
+        self._last_ns: int | None = None
+        self._collection_ns = 0
+        self._before_collection: int | None = None
+        """The time from the last sample to the collection, which the next sample is to get."""
+        self._thread = threading.get_ident()
+
+    @contextlib.contextmanager
+    def sampling(self) -> Iterator[None]:
+        # Dynamo must not compile these when they interrupt compiled code.
+        on_tick, on_collection = self._tick, self._collection
+        if "torch._dynamo" in sys.modules:
+            on_tick, on_collection = map(torch.compiler.disable, (on_tick, on_collection))
+        gc.callbacks.append(on_collection)
+        self._last_ns = time.perf_counter_ns()
+        try:
+            with timer.ticking(on_tick, _INTERVAL_NS):
+                yield
+        finally:
+            self._last_ns = None
+            gc.callbacks.remove(on_collection)
+
+    def result(self, steps: float) -> HostSamples:
+        files = {place[0].co_filename for key in self._times for place in key[:2] if place}
+        texts = {file: _saved_lines(file) for file in files}
+
+        def described(place: _Place) -> SampledPlace | None:
+            if place is None:
+                return None
+            code, line = place
+            text = "".join(texts[code.co_filename][line - 1 : line]).strip()
+            return SampledPlace(sources.public_name(code.co_filename), line, code.co_qualname, text)
+
+        lines = (
+            SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
+            for (own, library, activity), times in self._times.items()
+        )
+        return HostSamples(tuple(lines), self._samples, steps)
+
+    def _tick(self, _: int, frame: FrameType | None) -> None:
+        self._samples += self._add(frame)
+
+    def _collection(self, phase: str, _: object) -> None:
+        """No tick counts during a collection. Its time goes to the line that set it off."""
+        if threading.get_ident() != self._thread:
+            return
+        now = time.perf_counter_ns()
+        if phase == "start":
+            self._before_collection = self._last_ns and now - self._last_ns
+            self._collection_ns, self._last_ns = now, None
+        elif self._before_collection is not None:
+            self._last_ns = self._collection_ns
+            self._add(sys._getframe(), HostActivity.GARBAGE)
+            self._last_ns = time.perf_counter_ns() - self._before_collection
+
+    def _add(self, frame: FrameType | None, activity: HostActivity | None = None) -> bool:
+        """Gives it all the time since the last sample. Our own time goes to nothing."""
+        last_ns, self._last_ns = self._last_ns, None
+        if last_ns is None:
+            return False
+        elapsed = time.perf_counter_ns() - last_ns
+        own, library, found = _key_of(frame)
+        times, is_idle = self._times[own, library, activity or found], self._is_gpu_idle()
+        times[0] += elapsed
+        if elapsed <= 2 * _INTERVAL_NS:
+            times[1] += elapsed * is_idle
+        else:
+            times[2] += elapsed
+            times[3] += elapsed * is_idle
+        self._last_ns = time.perf_counter_ns()
+        return True
+
+
+def _key_of(frame: FrameType | None) -> _Key:
+    own = library = None
+    activity = HostActivity.PYTHON
+    if frame and frame.f_lasti <= 2:
+        frame = frame.f_back  # A function that has only just begun has taken no time yet.
+    while frame:
+        origin = _origin(frame.f_code.co_filename, frame.f_code.co_name)
+        if origin is _Origin.LOADER:
+            activity = HostActivity.LOADER
+        elif own is None:
+            if origin is _Origin.OWN:
+                own = frame.f_code, frame.f_lineno or 0
+            elif origin is _Origin.LIBRARY:
+                library = library or (frame.f_code, frame.f_lineno or 0)
+            elif origin is not _Origin.OTHER and not library and activity is HostActivity.PYTHON:
+                activity = HostActivity.SYNC if origin is _Origin.SYNC else HostActivity.TORCH
+        frame = frame.f_back
+    return own, library, activity
+
+
+@functools.cache
+def _origin(file: str, function: str) -> _Origin:
+    if sources.is_model_code(file):
+        return _Origin.LIBRARY if sources.is_installed(file) else _Origin.OWN
+    if "/torch/utils/data/" in file:
+        return _Origin.LOADER
+    if "/torch/cuda/" in file and function == "synchronize":
+        return _Origin.SYNC
+    return _Origin.TORCH if "/torch/" in file else _Origin.OTHER
+
+
+@functools.cache
+def _saved_lines(file: str) -> list[str]:
+    return sources.saved_text(file, sources.read_text(file)).split("\n")

@@ -1,0 +1,76 @@
+"""Sampling some of a live script's steps. They are neither timed nor profiled."""
+
+import contextlib
+import math
+import os
+import statistics
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from compiletui.profiling import nofollow
+from compiletui.profiling.capture.engine.steps import RanStep, Steps
+from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.runs import StepRuns
+from compiletui.profiling.capture.targets.script.stacks import workers
+from compiletui.profiling.capture.targets.script.stacks.sampler import StackSampler
+from compiletui.profiling.records.host.samples import PythonSamples
+from compiletui.profiling.records.launch import LaunchFolder
+from compiletui.profiling.records.layout import CellFolder
+
+_FEWEST_STEPS = 3
+_RISKED_SHARE = 0.25
+"""A script of unknown length is asked for this many more steps, as a share of those timed."""
+
+
+@contextlib.contextmanager
+def sampling_workers(launch: LaunchFolder) -> Iterator[None]:
+    """Begin early, since workers load their batches some steps ahead."""
+    switch = launch.samples_workers(os.getpid())
+    with contextlib.suppress(OSError):
+        nofollow.touch(switch)
+    try:
+        yield
+    finally:
+        switch.unlink(missing_ok=True)
+
+
+def sample(
+    steps: LiveSteps,
+    runs: StepRuns,
+    seconds: float,
+    launch: LaunchFolder,
+    folder: CellFolder | None,
+) -> Steps[None]:
+    """Whole periods of the side that is switched on. If the script ends, that much is saved."""
+    count = steps.ranks.decide(_step_count(steps, runs, seconds))
+    if steps.ranks.any(threading.current_thread() is not threading.main_thread()):
+        return
+    sampler = StackSampler(lambda: _is_idle(steps.device))
+    ran: list[RanStep] = []
+    try:
+        with sampler.sampling():
+            for _ in range(count):
+                ran.append((yield from steps.one()))
+    finally:
+        if folder and ran and not any(step.compiles for step in ran):
+            batches = statistics.fmean(len(step.waits) for step in ran)
+            samples = PythonSamples(sampler.result(len(ran)), workers.collected(launch, batches))
+            folder.python.write(samples)
+
+
+def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float) -> int:
+    times = [step.us for step in runs.seen if step.compiled == steps.compiled]
+    wanted = seconds * 1e6 / statistics.fmean(times) if times else 0
+    if not steps.has_epochs:
+        wanted = min(wanted, _RISKED_SHARE * (steps.steps_left() or len(runs.seen)))
+    period = runs.shape.period
+    return period * math.ceil(max(wanted, _FEWEST_STEPS) / period)
+
+
+def _is_idle(device: torch.device) -> bool:
+    """Asking a stream that is being captured would spoil the capture."""
+    if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        return False
+    return bool(torch.cuda.current_stream(device).query())

@@ -1,0 +1,1 @@
+"""What was sampled of a script's Python."""

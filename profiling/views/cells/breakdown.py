@@ -1,0 +1,49 @@
+"""Where one side's step goes."""
+
+from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.step import breakdown as analysis
+from compiletui.profiling.analysis.step.parts import StepPart
+from compiletui.profiling.analysis.text import duration, file_and_line
+from compiletui.profiling.views.table import Column, Kind, View
+
+COLUMNS = (
+    Column("part", Kind.TEXT, "part", "A kind of the host's work, or a family of kernels."),
+    Column("step_us", Kind.MICROS, "per step", "The parts add up to the step without a profiler."),
+    Column("share", Kind.SHARE, "share", "Of the step."),
+    Column("floor_us", Kind.MICROS, "floor", "Its time at the device's measured limits."),
+    Column("where", Kind.TEXT, "mostly at", "The line that has most of it."),
+    Column("file", Kind.TEXT, "file", "That line's file.", brief=False),
+    Column("line", Kind.COUNT, "line", "That line's number.", brief=False),
+)
+_IN_A_SENTENCE = {
+    StepPart.DATA.value: "waiting for data",
+    StepPart.PYTHON.value: "Python",
+    StepPart.LAUNCH.value: "launching kernels",
+    StepPart.SYNC.value: "idle time after the host has waited for the GPU",
+    StepPart.TRANSFER.value: "transfers",
+    StepPart.COMMUNICATION.value: "communication that nothing overlaps",
+}
+
+
+def breakdown(profile: Profile) -> View:
+    parts = analysis.breakdown(profile)
+    wall_us = sum(part.step_us for part in parts)
+    rows: list[dict[str, object]] = [
+        {
+            "part": part.part,
+            "step_us": part.step_us,
+            "share": part.step_us / wall_us,
+            "floor_us": part.floor_us,
+            "where": file_and_line(part.location) or None,
+            "file": part.location.file,
+            "line": part.location.line,
+        }
+        for part in parts
+    ]
+    largest, noun = parts[0], "kernels" if profile.trace.on_gpu else "operators on the CPU"
+    cause = _IN_A_SENTENCE.get(largest.part, f"{largest.part} {noun}")
+    caption = (
+        f"A step of {profile.name} takes {duration(wall_us)}, "
+        f"and {largest.step_us / wall_us:.0%} of that goes to {cause}"
+    )
+    return View.of("breakdown", COLUMNS, rows, caption)

@@ -1,0 +1,44 @@
+"""Where a step goes, on runs from a real GPU."""
+
+import pytest
+
+from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.step import python_lines
+from compiletui.profiling.records.host.samples import (
+    HostActivity,
+    HostSamples,
+    PythonSamples,
+    SampledLine,
+    SampledPlace,
+)
+from tests.support import frame_of, profile_of, recorded
+
+
+@pytest.mark.parametrize("backend", ["eager", "inductor", "reduce-overhead"])
+def test_the_parts_add_up_to_the_unprofiled_step(backend):
+    run = recorded("gpt-train")
+    profile, parts = profile_of(run, backend), frame_of(run, "breakdown", backend).set_index("part")
+    assert parts["step_us"].sum() == pytest.approx(wall_time.wall_us(profile))
+    kernels = parts.drop(["python", "launch", "sync"], errors="ignore")
+    assert kernels["step_us"].sum() == pytest.approx(profile.totals.busy_us)
+    assert 0 < parts.loc["matmul", "floor_us"] <= parts.loc["matmul", "step_us"]
+    assert parts.loc["matmul", "file"].endswith(".py")
+
+
+def test_the_gpus_idle_time_goes_to_the_lines_that_left_it_idle_and_not_to_a_wait():
+    profile = profile_of(recorded("resnet18"), "eager")
+    wall_us, busy_us = wall_time.wall_us(profile), profile.totals.busy_us
+
+    def line(name, activity, share, **shares):
+        times = {key: value * wall_us for key, value in shares.items()}
+        return SampledLine(SampledPlace("t.py", 1, name), None, activity, share * wall_us, **times)
+
+    lines = (
+        line("loop", HostActivity.PYTHON, 0.2, idle_us=0.1),
+        line("numpy", HostActivity.PYTHON, 0.7, native_us=0.7, native_idle_us=0.7),
+        line("wait", HostActivity.SYNC, 0.1, native_us=0.1, native_idle_us=0.1),
+    )
+    profile.python_samples = PythonSamples(HostSamples(lines, 100, 1.0), HostSamples())
+    exposed = python_lines.sampled_lines(profile).set_index("function")["exposed_us"]
+    expected = {"loop": 0.1 * wall_us, "numpy": 0.9 * wall_us - busy_us, "wait": 0}
+    assert exposed.to_dict() == pytest.approx(expected)

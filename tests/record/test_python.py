@@ -1,0 +1,55 @@
+"""The host's time by line, from one recording of a script that wastes it in several ways."""
+
+import pytest
+
+from tests.support import frame_of, line_of, write_file
+
+SCRIPT = """
+import gc, json, re, time
+def simulate():
+    until = time.thread_time() + 0.07
+    while time.thread_time() < until: sum(range(100))
+def holds_the_gil():
+    token = "hf_abcdefghijklmnopqrstuvwxyz0123456789"; return sum(range(800_000))
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**6
+    def __getitem__(self, index):
+        time.sleep(0.006)
+        return torch.ones(2)
+def collate(samples):
+    time.sleep(0.012)
+    return torch.stack(samples)
+model = nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.0)
+for x in torch.utils.data.DataLoader(Samples(), 2, num_workers=1, collate_fn=collate):
+    simulate()
+    holds_the_gil()
+    gc.collect(0)
+    model(x).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_slow_python_is_named_on_its_line_in_the_loop_and_in_workers(record_warm, project):
+    script = write_file(project / "slow.py", SCRIPT)
+    run = record_warm("python slow.py")
+    wall_us = frame_of(run, "breakdown", "dynamo-eager")["step_us"].sum()
+    rows = frame_of(run, "python", "dynamo-eager")
+    loop, workers = (rows[rows["scope"] == name] for name in ("loop", "workers"))
+    assert loop["host_us"].sum() == pytest.approx(wall_us)
+    assert rows["exposed_us"].isna().all(), "there is no GPU to be idle"
+    assert (loop.iloc[0]["function"], loop.iloc[0]["line"]) == (
+        "simulate",
+        line_of(script, "while"),
+    )
+    assert {"holds_the_gil", "garbage collection"} <= set(loop["function"])
+    assert {"Samples.__getitem__", "collate"} <= set(workers["function"])
+    assert "hf_abc" not in "".join(rows["text"].dropna())
+
+    findings = frame_of(run, "findings", "dynamo-eager")
+    first = findings[findings["code"] == "slow-python"].iloc[0]
+    assert (first["file"], first["line"]) == (str(script), line_of(script, "while"))
+    assert first["at_stake_us"] < wall_us
+    part = frame_of(run, "breakdown", "eager").iloc[0]
+    assert (part["part"], part["line"]) == ("python", line_of(script, "while"))
