@@ -7,7 +7,7 @@ from tests.support import frame_of, line_of, write_file
 SCRIPT = """
 import gc, json, re, time
 def simulate():
-    until = time.thread_time() + 0.07
+    until = time.thread_time() + 0.09
     while time.thread_time() < until: sum(range(100))
 def holds_the_gil():
     token = "hf_abcdefghijklmnopqrstuvwxyz0123456789"; return sum(range(800_000))

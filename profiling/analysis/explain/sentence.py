@@ -189,10 +189,12 @@ def _fused_labels(comparison: Comparison) -> set[str]:
 
 
 def _line_effects(comparison: Comparison) -> list[_Effect]:
+    """The profiler can make a side's work look longer than its step, which it is then cut to."""
+    before, after = (t.wall_us / max(t.wall_us, t.busy_us) for t in step_times(comparison))
     return [
         _Effect(
             file_and_line(change.location) or "work with no source line",
-            change.after_us - change.before_us,
+            change.after_us * after - change.before_us * before,
             "it was edited" if change.edited else "",
         )
         for change in line_changes(comparison)

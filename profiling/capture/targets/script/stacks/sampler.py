@@ -27,7 +27,7 @@ from compiletui.profiling.records.host.samples import (
     SampledPlace,
 )
 
-_INTERVAL_NS = 4_700_000
+_INTERVAL_NS = 5_900_000
 """No round number, so that the ticks do not fall into step with a script's own sleeps."""
 _Place = tuple[CodeType, int] | None
 _Key = tuple[_Place, _Place, HostActivity]
