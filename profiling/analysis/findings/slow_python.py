@@ -25,7 +25,7 @@ def slow_python(evidence: Evidence) -> Iterator[Finding]:
         cost_us = min(float(rows["cost_us"].sum()), evidence.idle_us or 0.0)
         if cost_us < _NOTABLE * wall_us:
             continue
-        hottest = rows.loc[rows["cost_us"].idxmax()]
+        hottest = rows.nlargest(1, "cost_us").iloc[0]
         function = (
             "the script's own loop" if hottest["function"] == "<module>" else hottest["function"]
         )

@@ -95,7 +95,7 @@ def _host_parts(profile: Profile, host_us: float, plain: pd.DataFrame) -> list[B
     times[StepPart.PYTHON] = times.get(StepPart.PYTHON, 0.0) + python_us
     places = {StepPart.SYNC: syncs.costliest_place(profile)}
     if python_us > times[StepPart.PYTHON] / 2:
-        hottest = plain.loc[plain["cost_us"].idxmax()]
+        hottest = plain.nlargest(1, "cost_us").iloc[0]
         file, line = str(hottest["file"]), int(hottest["line"])
         places[StepPart.PYTHON] = SourceLocation("", file or None, line or None)
     return [
