@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import TraceTotals
+from compiletui.profiling.analysis.step.flops import ModelWork, model_work
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.plan import CellKey
@@ -18,9 +19,18 @@ class ProfileCache:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._totals: dict[Cell, TraceTotals] = {}
+        self._works: dict[Cell, ModelWork] = {}
         self.profile = lru_cache(maxsize=16)(self._new_profile)
         self.version = lru_cache(maxsize=4)(self._new_version)
         self.comparison = lru_cache(maxsize=8)(Comparison)
+
+    def model_work(self, eager: CellProfile | None) -> ModelWork:
+        """It outlives the profile, so that a summary counts each workload only once."""
+        if eager is None or not eager.has_labels:
+            return model_work(None)
+        if eager.cell not in self._works:
+            self._works[eager.cell] = model_work(eager)
+        return self._works[eager.cell]
 
     def _new_profile(self, cell: Cell, eager: Cell | None) -> CellProfile:
         eager_profile = self.profile(eager, None) if eager else None
@@ -62,6 +72,9 @@ class RunProfiles:
         key = cell.key.on(EAGER)
         eager = None if key == cell.key else self.find(key)
         return self._cache.profile(cell, eager)
+
+    def model_work(self, cell: Cell) -> ModelWork:
+        return self._cache.model_work(self.profile(cell).eager)
 
     def baseline(self, cell: Cell, backend: str) -> CellProfile | None:
         """The profile of the same work on `backend`. For a version, eager stands for the first."""

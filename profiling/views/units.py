@@ -50,6 +50,14 @@ def rate(per_second: float, unit: str) -> str:
     return f"{per_second / scale:.3g} {prefix}{unit}"
 
 
+def operations(count: float) -> str:
+    for prefix in ("", "k", "M", "G", "T"):
+        if count < 999.5:
+            return f"{count:.3g} {prefix}FLOP"
+        count /= 1000
+    return f"{count:.3g} PFLOP"
+
+
 def assignments(values: Mapping[str, object]) -> str:
     """Parameters as they are typed after `-p`."""
     return " ".join(f"{name}={spell(value)}" for name, value in values.items())

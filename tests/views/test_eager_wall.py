@@ -39,7 +39,8 @@ def test_it_is_the_wall_time_times_the_speed_up_in_every_view_and_in_the_tui(is_
 @pytest.mark.parametrize("against", ["eager", "inductor"])
 def test_a_speed_up_is_the_ratio_of_the_two_times_beside_it(command, against):
     chosen = "report", "demo-gpt-train", "--against", against
-    *_, speedup, _, _, _, baseline, _, wall = command(*chosen)[1].splitlines()[-1].split()[:-6]
+    row = next(line for line in command(*chosen)[1].splitlines() if " reduce-overhead  " in line)
+    *_, speedup, _, _, _, baseline, _, wall = row.split()[:-6]
     assert speedup == f"{float(baseline) / float(wall):.2f}x"
     why = json.loads(
         command(*chosen, "--view", "why", "-b", "reduce-overhead", "--format", "json")[1]

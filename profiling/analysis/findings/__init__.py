@@ -39,6 +39,7 @@ _RULES = (
     kernels.layout_copies,
     kernels.underfilled_grid,
     kernels.tf32_off,
+    kernels.low_precision_unused,
 )
 
 

@@ -11,7 +11,10 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.kernels.totals import by_kernel
+from compiletui.profiling.analysis.roofline.model import CallModel, call_models
 from compiletui.profiling.candidate import Candidate
+from compiletui.profiling.records.labels import Phase
+from compiletui.profiling.records.measurements import DevicePeaks
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
 
@@ -79,16 +82,9 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
     trace = evidence.trace
     if trace is None or trace.device is None:
         return
-    is_matmul = (evidence.profile.families == Family.MATMUL).to_numpy()
-    plain = trace.timed["name"].str.contains(_PLAIN_FLOAT32).to_numpy(bool)
-    rows = np.flatnonzero(is_matmul & plain)
+    rows = _without_tf32(evidence, trace)
     micros, share = evidence.weigh(rows)
-    compilation = evidence.profile.compilation
-    if (
-        share <= WORTH_SAYING
-        or (compilation and compilation.tf32_matmul)
-        or not _has_tf32(evidence, trace)
-    ):
+    if share <= WORTH_SAYING:
         return
     peaks = evidence.profile.peaks
     rates = peaks.flops_per_s if peaks else {}
@@ -100,6 +96,80 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
     backend = evidence.profile.backend
     candidate = Candidate(backend, {"matmul": "high"}) if backend else None
     yield Finding("tf32-off", message, micros, advice, evidence.location_of(rows), candidate)
+
+
+def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
+    trace, profile, peaks = evidence.trace, evidence.profile, evidence.profile.peaks
+    if not (trace and trace.on_gpu and peaks and evidence.attribution):
+        return
+    models = _products(evidence)
+    # Beside 16-bit work, float32 is taken to be on purpose.
+    is_mixed = any(model.work.dtype != "float32" for model in models.values())
+    if is_mixed or evidence.params["autocast"] != "off":
+        return
+    if any(tf32_off(evidence)):
+        for row in _without_tf32(evidence, trace).tolist():
+            models.pop(row, None)
+    # bfloat16 came to tensor cores together with TF32.
+    dtype = "bfloat16" if _has_tf32(evidence, trace) else "float16"
+    durations = trace.timed["dur_ns"].to_numpy()
+    saved_ns = sum(_saved_ns(model, durations[row], peaks, dtype) for row, model in models.items())
+    if saved_ns <= WORTH_SAYING * durations.sum():
+        return
+    rows = np.array(list(models))
+    message = (
+        f"Matmuls and convolutions of float32 tensors take {evidence.weigh(rows)[1]:.0%} of the "
+        f"GPU time, and none runs in {dtype}."
+    )
+    advice = f'Run the forward pass and the loss under torch.autocast("cuda", torch.{dtype})'
+    if dtype == "float16":
+        advice += ", and train with a GradScaler"
+    advice += ". This changes the arithmetic, so check that the results still hold."
+    # A script's autocast can only be changed by editing it.
+    candidate = None
+    if profile.backend and profile.plan and not profile.plan.in_script:
+        candidate = Candidate(profile.backend, {"autocast": dtype})
+    stake, place = trace.step_us(saved_ns), evidence.location_of(rows)
+    yield Finding("low-precision-unused", message, stake, advice, place, candidate)
+
+
+def _products(evidence: Evidence) -> dict[int, CallModel]:
+    """By row of `timed`, the model's matmuls and convolutions. Autocast leaves the optimizer be."""
+    attribution, families = evidence.profile.attribution, evidence.profile.families
+    rows = np.flatnonzero(families.isin((Family.MATMUL, Family.CONVOLUTION)))
+    models = call_models(evidence.profile) if len(rows) else {}
+    found = {}
+    for row in rows.tolist():
+        model = models.get(int(attribution.labelled_row[row]))
+        keys = attribution.units[attribution.unit[row]].keys
+        optimizes = any(key.phase is Phase.OPTIMIZER for key in keys)
+        if model and model.work.tensor_cores and not optimizes:
+            found[row] = model
+    return found
+
+
+def _saved_ns(model: CallModel, duration_ns: int, peaks: DevicePeaks, dtype: str) -> float:
+    """The kernel is taken to come as near to its roofline in 16 bits as it does now."""
+    rate, faster = (peaks.flops_per_s.get(name) for name in (model.arithmetic, dtype))
+    if model.arithmetic == "tf32":
+        # A GPU without TF32 ignores the flag.
+        rate = rate or peaks.flops_per_s.get("float32")
+    if not (rate and faster and model.work.flops):
+        return 0.0
+    moving_s = model.work.bytes / peaks.bytes_per_s
+    floor_s = max(moving_s, model.work.flops / rate)
+    new_floor_s = max(moving_s / 2, model.work.flops / faster)
+    saved_ns = (duration_ns - _FLOOR_NS) * max(1 - new_floor_s / floor_s, 0.0)
+    return max(min(saved_ns, duration_ns - new_floor_s * 1e9), 0.0)
+
+
+def _without_tf32(evidence: Evidence, trace: Trace) -> Array:
+    """The rows of `timed` that are matmuls in full float32, though they could use TF32."""
+    compilation = evidence.profile.compilation
+    could = _has_tf32(evidence, trace) and not (compilation and compilation.tf32_matmul)
+    is_matmul = (evidence.profile.families == Family.MATMUL).to_numpy()
+    is_plain = trace.timed["name"].str.contains(_PLAIN_FLOAT32).to_numpy(bool)
+    return np.flatnonzero(is_matmul & is_plain & could)
 
 
 def _has_tf32(evidence: Evidence, trace: Trace) -> bool:

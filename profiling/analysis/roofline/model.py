@@ -17,7 +17,9 @@ _HELPERS = (Family.LAYOUT, Family.TRANSFER, Family.COPY, Family.BOOKKEEPING)
 
 
 @dataclass(frozen=True)
-class _Model:
+class CallModel:
+    """The work of one call, and the arithmetic that it runs in."""
+
     work: Work
     arithmetic: str
 
@@ -28,7 +30,7 @@ def by_kernel(profile: Profile) -> pd.DataFrame:
     Its columns are calls, total_ns, bytes, flops, floor_ns (the least time that the peaks
     allow), compute_ns (the part of that which arithmetic sets) and formula.
     """
-    side, peaks, models = profile.attribution, profile.peaks, _models(profile)
+    side, peaks, models = profile.attribution, profile.peaks, call_models(profile)
     timed = side.trace.timed
     rows = []
     for name, duration, labelled_row in zip(
@@ -51,7 +53,7 @@ def by_kernel(profile: Profile) -> pd.DataFrame:
     return found.assign(formula=groups["formula"].first().astype(str) + suffix)
 
 
-def _models(profile: Profile) -> dict[int, _Model]:
+def call_models(profile: Profile) -> dict[int, CallModel]:
     """By row of the labelled step, where shapes are recorded even for a CUDA graph's kernels."""
     labelled = profile.attribution.labelled
     trace = labelled.trace
@@ -62,7 +64,6 @@ def _models(profile: Profile) -> dict[int, _Model]:
     for row, call in enumerate(np.where(library != NONE, library, operator).tolist()):
         members[call].append(row)
     members.pop(NONE, None)
-    compilation = profile.compilation
     found = {}
     for call_row, rows in members.items():
         call, first = OperatorCall.at(trace, call_row), rows[0]
@@ -80,22 +81,25 @@ def _models(profile: Profile) -> dict[int, _Model]:
             work = operators.of_simple(call, families[first]) if len(main) == 1 else None
             if families[first] is Family.TRANSFER:
                 work = _transfer(str(timed["name"].iloc[first]), int(timed["bytes"].iloc[first]))
-        if work:
-            convolves = families[first] is Family.CONVOLUTION
-            tf32 = compilation and (
-                compilation.tf32_convolution if convolves else compilation.tf32_matmul
-            )
-            found[first] = _Model(work, _arithmetic(work, bool(tf32), families[first]))
+        if work and work.tensor_cores:
+            found[first] = CallModel(work, arithmetic_of(profile, families[first], work.dtype))
+        elif work:
+            found[first] = CallModel(work, "float64" if work.dtype == "float64" else "float32")
     return found
 
 
-def _arithmetic(work: Work, tf32: bool, family: Family) -> str:
-    if not work.tensor_cores:
-        return "float64" if work.dtype == "float64" else "float32"
-    # The fused attention kernels use tensor cores for float32 whatever the flags say.
-    return (
-        "tf32" if work.dtype == "float32" and (tf32 or family is Family.ATTENTION) else work.dtype
-    )
+def arithmetic_of(profile: Profile, family: Family, dtype: str) -> str:
+    """In what a matmul, convolution or attention of this dtype runs on that profile's side."""
+    compilation = profile.compilation
+    if family is Family.ATTENTION:
+        # The fused kernels use tensor cores for float32 whatever the flags say.
+        allows_tf32 = True
+    elif family is Family.CONVOLUTION:
+        allows_tf32 = bool(compilation and compilation.tf32_convolution)
+    else:
+        is_changed = profile.plan is not None and "matmul" in profile.plan.changed_params
+        allows_tf32 = is_changed or bool(compilation and compilation.tf32_matmul)
+    return "tf32" if dtype == "float32" and allows_tf32 else dtype
 
 
 def _transfer(name: str, size: int) -> Work | None:

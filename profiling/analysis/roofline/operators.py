@@ -107,11 +107,16 @@ def _convolution_outputs(call: OperatorCall, image: Tensor, weight: Tensor) -> i
     return int(image.shape[0] * channels * out.prod())
 
 
-def _attention(call: OperatorCall) -> Work:
+def attention_operands(call: OperatorCall) -> list[Tensor]:
+    """The query, the key and the value. Raises ValueError if they do not fix its work."""
     if "flex" in call.name.lower():
         raise ValueError("its work depends on the block mask, which the trace does not hold")
+    return call.tensors[1:4] if call.name.endswith("backward") else call.tensors[:3]
+
+
+def _attention(call: OperatorCall) -> Work:
     backward = call.name.endswith("backward")
-    query, key, value = call.tensors[1:4] if backward else call.tensors[:3]
+    query, key, value = attention_operands(call)
     heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
     depth, width = query.shape[-1], value.shape[-1]
     # is_causal follows dropout_p, or in the efficient kernel's backward the mask of gradients.

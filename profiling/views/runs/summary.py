@@ -10,20 +10,24 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis import checks, wall_time
 from compiletui.profiling.analysis.findings import scope
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.step.throughput import Throughput, throughput
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.compilation import EventKind
+from compiletui.profiling.records.measurements import StepBatch
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Speedup
+from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.workloads.suites import SUITES
 
 _MOST_NAMED = 2
+_MOST_IN_FOOTER = 4
 
 COLUMNS = (
     Column("workload", Kind.TEXT, "workload", "What was run."),
@@ -49,6 +53,10 @@ COLUMNS = (
         brief=False,
     ),
     Column("latency_us", Kind.MICROS, "latency", "The median time of a step alone.", brief=False),
+    Column("flops", Kind.NUMBER, "FLOPs", "The model's, in one rank's step.", brief=False),
+    Column("mfu", Kind.SHARE, "MFU", "FLOP/s over the data sheet's dense peak.", brief=False),
+    Column("samples_per_s", Kind.NUMBER, "samples/s", "Of all ranks together.", brief=False),
+    Column("throughput_note", Kind.TEXT, "note", "Why one of those is unknown.", brief=False),
     Column("busy_us", Kind.MICROS, "busy", "Per step, the time in which any kernel was running."),
     Column("kernels", Kind.COUNT, "kernels", "Kernels, copies and fills per step."),
     Column(
@@ -72,6 +80,7 @@ def summary(
     shown = selection.matching(run.cells)
     script, rows = run.plan.script, []
     warned: dict[Notice, list[str]] = {}
+    rates: list[tuple[str, Throughput]] = []
     compared = VersionsResult.read(run.run) if run.plan.versions else None
     over = BEFORE if compared else selection.baseline
     for cell in shown:
@@ -84,6 +93,13 @@ def summary(
             with contextlib.suppress(InputError):
                 row = row | _speedup(profile, baseline)
                 notices += tuple(wall_time.host_shift(profile, baseline) if baseline else ())
+        try:
+            rate = _throughput(run, cell, row.get("wall_us"))
+        except InputError as error:
+            rate, row["throughput_note"] = None, str(error)
+        if rate:
+            row |= _throughput_row(rate)
+            rates.append((profile.name, rate))
         rows.append(row | {"ranks": script.ranks if script else 1})
         for notice in notices:
             warned.setdefault(notice, []).append(name_of(cell))
@@ -102,7 +118,54 @@ def summary(
         for c in COLUMNS
     )
     discarded = script.discarded.notices if script else ()
-    return View.of("summary", columns, rows, caption, (*_said_once(warned), *discarded))
+    view = View.of("summary", columns, rows, caption, (*_said_once(warned), *discarded))
+    is_one_work = all(cell.key.same_work(shown[0].key) for cell in shown)
+    if not is_one_work or len(rates) > _MOST_IN_FOOTER:
+        return view
+    return replace(view, footer=_footer(rates))
+
+
+def _throughput(run: RunProfiles, cell: Cell, wall_us: object) -> Throughput | None:
+    if not (isinstance(wall_us, float) and wall_us):
+        return None
+    return throughput(run.profile(cell), run.model_work(cell), wall_us, _batches(run, cell))
+
+
+def _batches(run: RunProfiles, cell: Cell) -> list[StepBatch | None]:
+    timings = [cell.timing]
+    if run.plan.script and run.plan.script.ranks > 1:
+        folder = run.run.folder.cell(cell.plan.id)
+        timings = [folder.rank(n).timing.read() for n in range(run.plan.script.ranks)]
+    return [timing.batch if timing else None for timing in timings]
+
+
+def _throughput_row(rate: Throughput) -> dict[str, object]:
+    return {
+        "flops": rate.flops.value,
+        "mfu": rate.mfu.value,
+        "samples_per_s": rate.samples_per_s.value,
+        "throughput_note": " ".join(_unknowns(rate)) or None,
+    }
+
+
+def _unknowns(rate: Throughput) -> list[str]:
+    figures = {"FLOPs are": rate.flops, "MFU is": rate.mfu, "Samples/s are": rate.samples_per_s}
+    return [f"{name} unknown: {each.reason}." for name, each in figures.items() if each.reason]
+
+
+def _footer(rates: list[tuple[str, Throughput]]) -> tuple[str, ...]:
+    """The table has no room for these columns, so one workload's or script's go under it."""
+    flops = next((rate.flops.value for _, rate in rates if rate.flops.value), None)
+    known = [f"The model takes {units.operations(flops)} a step."] if flops else []
+    for title, kind, figures in (
+        ("MFU", Kind.SHARE, [(name, rate.mfu.value) for name, rate in rates]),
+        ("Samples/s", Kind.NUMBER, [(name, rate.samples_per_s.value) for name, rate in rates]),
+    ):
+        said = [f"{name} {units.show(value, kind)}" for name, value in figures if value]
+        if said:
+            known.append(f"{title}: {', '.join(said)}.")
+    unknown = dict.fromkeys(sentence for _, rate in rates for sentence in _unknowns(rate))
+    return tuple(filter(None, (" ".join(known), *unknown)))
 
 
 def _said_once(warned: dict[Notice, list[str]]) -> tuple[Notice, ...]:
