@@ -40,7 +40,7 @@ def test_no_view_takes_eager_or_another_run_for_the_baseline(training):
     drifting = tuple(us * (1 + n / 10) for n, us in enumerate(timing.eager.blocks_us))
     file.write(replace(timing, eager=replace(timing.eager, blocks_us=drifting)))
     source, said = RunSource(run), []
-    for name in source.views:
+    for name in set(source.views) - {"python"}:  # A staged run has no samples.
         for selection in (Selection(), BEFORE):
             view = source.view(name, selection)
             said += [view.caption, *view.footer, *(each.message for each in view.warnings)]

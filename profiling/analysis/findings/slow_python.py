@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from compiletui.profiling.analysis.findings.finding import CPU_BOUND, Evidence, Finding
+from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.step import python_lines
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.records.host.samples import HostActivity
 from compiletui.profiling.records.labels import SourceLocation
 
-FEWEST_SAMPLES = 30
-_NOTABLE = CPU_BOUND / 2
+_NOTABLE = 0.1
+"""The least share of a step, beyond twice the standard error that sampling can give a share."""
 _ADVICE = "Do that work on whole tensors or arrays, do it once, or move it to the loader's workers."
 _GARBAGE_ADVICE = "Call gc.freeze() once the model and the data are built, or collect less often."
 
 
 def slow_python(evidence: Evidence) -> Iterator[Finding]:
     samples, wall_us = evidence.profile.python_samples, evidence.wall_us
-    if samples is None or wall_us is None or samples.main.samples < FEWEST_SAMPLES:
+    if samples is None or wall_us is None or not samples.main.samples:
         return
     plain = python_lines.plain_python(evidence.profile)
     is_garbage = plain["activity"] == HostActivity.GARBAGE
     groups = [(rows, False) for _, rows in plain[~is_garbage].groupby(["file", "function"])]
     for rows, collects in [*groups, (plain[is_garbage], True)]:
         cost_us = min(float(rows["cost_us"].sum()), evidence.idle_us or 0.0)
-        if cost_us < _NOTABLE * wall_us:
+        if cost_us < (_NOTABLE + samples.main.samples**-0.5) * wall_us:
             continue
         hottest = rows.nlargest(1, "cost_us").iloc[0]
         function = (

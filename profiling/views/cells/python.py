@@ -4,7 +4,6 @@ import pandas as pd
 
 from compiletui.errors import UsageError
 from compiletui.nouns import counted
-from compiletui.profiling.analysis.findings.slow_python import FEWEST_SAMPLES
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.step.python_lines import LIBRARY_PLACE, PLACE, sampled_lines
 from compiletui.profiling.analysis.text import file_and_line
@@ -12,6 +11,9 @@ from compiletui.profiling.records.host.samples import HostActivity
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views.table import Column, Kind, View
+
+_FEW_SAMPLES = 25
+"""With fewer, a share is not known to within a fifth of the step."""
 
 COLUMNS = (
     Column("host_us", Kind.MICROS, "host", "Per step, with the libraries that the line calls."),
@@ -57,4 +59,4 @@ def python(profile: Profile) -> View:
     few = Notice(
         "few-samples", "so few samples give only a rough picture; let the script run longer"
     )
-    return View.of("python", COLUMNS, rows, caption, (few,) if count < FEWEST_SAMPLES else ())
+    return View.of("python", COLUMNS, rows, caption, (few,) if count < _FEW_SAMPLES else ())
