@@ -129,6 +129,19 @@ def test_noise_in_uncompiled_work_is_never_the_cause_of_a_slowdown(is_compiled):
     assert ("The profiles do not show why" in caption) != is_compiled
 
 
+@pytest.mark.parametrize("dtype", ["float", "c10::BFloat16"])
+@pytest.mark.parametrize("wall_us", [700, 1400])
+def test_a_matmul_on_the_cpu_saves_time_only_if_its_call_has_changed(dtype, wall_us):
+    def matmul(name, us, shapes, dtype):
+        return operator(name, 10, us, shapes, args={"Input type": [dtype] * 3})
+
+    eager = [matmul("aten::addmm", 600, [[4], [2, 8], [8, 4]], "float")]
+    compiled = [region(5, 400), matmul("aten::mm", 300, [[2, 8], [8, 4], [2, 4]], dtype)]
+    run = on_cpu("aot_eager", compiled, eager, wall_us=wall_us)
+    caption = RunSource(run).cell_view("why", cell_of(run, "aot_eager")).caption
+    assert ("matrix product saved" in caption) == (dtype != "float")
+
+
 def test_noise_is_a_caveat_with_no_time_at_stake():
     run = staging.planned(["eager", "inductor"])
     staging.put(run, "eager", Status.OK, 1000)

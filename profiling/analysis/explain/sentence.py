@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.analysis.events.ranges import named, outermost
-from compiletui.profiling.analysis.explain import mismatch
+from compiletui.profiling.analysis.explain import mismatch, unchanged
 from compiletui.profiling.analysis.explain.line_changes import line_changes
 from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
 from compiletui.profiling.analysis.kernels.families import Family
@@ -23,8 +21,6 @@ from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
-from compiletui.profiling.trace.kinds import COMPILED_REGION
-from compiletui.profiling.trace.model import NONE
 
 _COMPARABLE = 0.5
 """The share of the main effect from which a second one in its direction is named too."""
@@ -49,8 +45,8 @@ class _Effect:
     delta_us: float
     detail: str = ""
     may_be_noise: bool = False
-    is_uncompiled: bool = False
-    """Whether both sides run this work eagerly on a CPU, so that it cannot explain the verdict."""
+    is_unchanged: bool = False
+    """Whether both sides do this work alike on a CPU, so that it is never named."""
 
     def __str__(self) -> str:
         verb = "saved" if self.delta_us < 0 else "lost"
@@ -76,8 +72,7 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     least_us = NOISE_FLOOR * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
     # The timing confirms the main effect. Only the profiles show the others.
-    main, *others = [each for each in effects if not each.is_uncompiled]
-    others += [each for each in effects if each.is_uncompiled and direction * each.delta_us < 0]
+    main, *others = [each for each in effects if not each.is_unchanged]
     besides = _worth_adding(main, [each for each in others if not each.may_be_noise], least_us)
     if gain.verdict is Verdict.NOISE:
         interval = f"No clear difference in wall time ({gain.low:.2f}x to {gain.high:.2f}x)"
@@ -127,13 +122,13 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
     rows = parts[parts["is_family"]]
     fused = rows[(rows["delta_us"] < 0) & rows["label"].isin(_fused_labels(comparison))]
     others = rows.drop(fused.index)[["label", "before_us", "after_us"]]
-    uncompiled = set() if comparison.across_runs else _uncompiled_labels(comparison)
+    alike = unchanged.labels(comparison)
     effects = [
         _Effect(
             _IN_A_SENTENCE.get(label, label),
             after - before,
             may_be_noise=_may_be_noise(comparison, before, after),
-            is_uncompiled=label in uncompiled,
+            is_unchanged=label in alike,
         )
         for label, before, after in others.itertuples(index=False)
     ]
@@ -151,22 +146,6 @@ def _kernel_effects(comparison: Comparison, parts: pd.DataFrame) -> list[_Effect
 def _may_be_noise(comparison: Comparison, before_us: float, after_us: float) -> bool:
     shorter, longer = sorted((before_us, after_us))
     return not comparison.after.trace.on_gpu and longer < wall_time.CPU_NOISE * shorter
-
-
-def _uncompiled_labels(comparison: Comparison) -> set[str]:
-    """On a CPU, the causes for which both sides call as many operators outside compiled code."""
-    compilation = comparison.after.compilation
-    if comparison.after.trace.on_gpu or not (compilation and compilation.dynamo):
-        return set()
-    compiled: set[str] = set()
-    counts = []
-    for trace, kernels in zip(comparison.traces, comparison.causes, strict=True):
-        launches = trace.timed["launch"].to_numpy()[kernels["row"]]
-        in_region = outermost(trace, named(trace, COMPILED_REGION), launches) != NONE
-        compiled.update(kernels["label"][in_region])
-        counts.append(kernels.groupby("label")["share"].sum() / trace.step_count)
-    difference = counts[1].sub(counts[0], fill_value=0)
-    return set(difference.index[np.isclose(difference, 0)]) - compiled
 
 
 def _longer_wait_us(comparison: Comparison) -> float:

@@ -8,9 +8,8 @@ import numpy as np
 
 from compiletui.profiling.analysis.attribution.labelled_step import library_calls
 from compiletui.profiling.analysis.attribution.model import Attribution, Unit, UnitKind, library_of
-from compiletui.profiling.analysis.explain import mismatch
+from compiletui.profiling.analysis.explain import arguments, mismatch
 from compiletui.profiling.analysis.findings.finding import NOTICEABLE, Evidence, Finding
-from compiletui.profiling.analysis.findings.slower import arguments
 from compiletui.profiling.analysis.findings.slower.common import (
     GPU_NOISE,
     costliest_kernel,

@@ -5,7 +5,7 @@ change the work, such as `out` and a bias that Inductor adds elsewhere, are writ
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from compiletui.profiling.analysis.roofline.work import OperatorCall, Tensor
 
@@ -27,6 +27,17 @@ _ADDS_FIRST = re.compile(r"b?addb?m[mv]|_addmm_activation")
 _CHANNELS_LAST = "channels_last"
 
 Argument = Tensor | str
+
+
+def signature(call: OperatorCall) -> Hashable:
+    """The same for two calls that do the same work, such as `addmm` and `mm` with `out`."""
+    found: list[Hashable] = [re.sub("^b?add", "", call.name)]
+    for name, value in _named(call).items():
+        if isinstance(value, Tensor):
+            found.append((name, value.shape, value.dtype, value.strides and (*_strides(value),)))
+        else:
+            found.append((name, value))
+    return tuple(found)
 
 
 def changed_values(before: OperatorCall, after: OperatorCall) -> list[str]:
