@@ -410,3 +410,20 @@ def test_loading_frozen_weights_is_noticed(assign):
     assert weights.changed() is None
     model[2].load_state_dict(nn.Linear(8, 4).state_dict(), assign=assign)
     assert weights.changed() == "2.weight"
+
+
+def test_an_argument_has_one_row_however_many_calls_each_check_replays():
+    class Doubling(nn.Module):
+        def forward(self, x):
+            return x.mul_(2) + 1
+
+    model, keeper, watcher = Doubling(), CallKeeper(CPU, list), Watcher(StepFinder(None), None)
+    keeper.keeps_each_kind = True
+    side = Side(Candidate(BackendSpec("aot_eager")), compiled=Compiled(variant=Variant()))
+    for steps in (1, 3):
+        for _ in range(steps):
+            keeper.call_begins(model, (torch.ones(2),), {})
+            keeper.step_ended(was_compiled=True)
+        call = ScriptCall(keeper.take()[0], CPU, watcher, lambda *_: None)
+        check, _ = checking.compare(side, [call])
+    assert [row.name for row in check.rows] == ["output", "input[0] after the step"]

@@ -170,6 +170,7 @@ def test_a_compile_call_that_generate_goes_around_is_named_with_its_cure(record_
     (found,) = findings[findings["code"] == "nothing-compiled"].to_dict("records")
     assert found["line"] == line_of("around.py", "torch.compile(Net")
     assert "model.compile()" in found["advice"]
+    assert verdict_row(run, "as-written")["check"] == "skipped"
 
 
 def test_a_closure_that_calls_the_model_several_times_is_inside_one_step(record_warm, project):

@@ -108,12 +108,14 @@ class Observer:
 
     def _add_state(self, seen: Observation, like: Observation | None) -> None:
         tensors = self.state.current_tensors()
+        shown = self._shown_names(tensors)
+        tensors = {name: tensors[name] for name in shown}
         for name, tensor in tensors.items() if self.eager.trains else ():
             gradient = tensor.grad if tensor.is_leaf else None
             if gradient is not None and gradient is not self.state.gradient_of(tensor):
-                key = TensorKey(gradient_name(name), TensorRole.GRADIENT, name)
+                key = TensorKey(gradient_name(shown[name]), TensorRole.GRADIENT, shown[name])
                 seen.values[key] = sketch.of(gradient)
-        keys = _state_keys(tensors)
+        keys = _state_keys(shown)
         if like is None:
             watched = (item for item in tensors.items() if item[0] not in self.steady)
             changed = [name for name, tensor in watched if self.state.has_changed(name, tensor)]
@@ -122,14 +124,21 @@ class Observer:
             changed = [name for name in tensors if keys[name] in like.values]
         seen.values |= {keys[name]: sketch.of(tensors[name]) for name in changed}
 
+    def _shown_names(self, tensors: dict[str, Tensor]) -> dict[str, str]:
+        """A tensor that this call shares with other calls is listed only as this call's."""
+        shown = {name: self.eager.subject.name_in_call(name, self.index) for name in tensors}
+        own = {id(tensors[name]) for name in shown if shown[name] != name}
+        repeats = {name for name in shown if shown[name] == name and id(tensors[name]) in own}
+        return {name: shown[name] for name in shown if name not in repeats}
 
-def _state_keys(tensors: dict[str, Tensor]) -> dict[str, TensorKey]:
+
+def _state_keys(shown: dict[str, str]) -> dict[str, TensorKey]:
     """Outside training, the state also holds the gradients of its other tensors."""
-    owners = {gradient_name(name): name for name in tensors}
+    owners = {gradient_name(name): shown[name] for name in shown}
     keys = {}
-    for name in tensors:
+    for name in shown:
         role = TensorRole.STATE_GRADIENT if name in owners else TensorRole.STATE
-        keys[name] = TensorKey(f"{name} after the step", role, owners.get(name, name))
+        keys[name] = TensorKey(f"{shown[name]} after the step", role, owners.get(name, shown[name]))
     return keys
 
 

@@ -11,10 +11,12 @@ from compiletui.profiling.capture.engine.side import CallCheck, Side
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.engine.target import Target
 from compiletui.profiling.capture.model import storages
+from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import Check, Outcome, TensorCheck, TensorOutcome
 from compiletui.profiling.records.notice import Notice
 
 _WORST_FIRST = (Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED)
+_NOTHING_COMPILED = "nothing ran compiled, so eager could only be compared with itself"
 _NOT_FINITE = "its first step left NaN or infinity in weights that eager's steps had kept finite"
 
 
@@ -27,6 +29,8 @@ def check_side(target: Target, side: Side, calls: Sequence[ReplayableCall]) -> S
     yield from target.before_replaying(calls)
     with target.recorder.compile_log.ignoring():
         check, warnings = compare(side, calls)
+    if check.outcome is Outcome.PASSED and _ran_as_eager(target, side):
+        check = Check(Outcome.SKIPPED, _NOTHING_COMPILED)
     for notice in warnings:
         target.warn(notice)
     if not side.is_wrong:
@@ -99,6 +103,16 @@ def compare(side: Side, calls: Sequence[ReplayableCall]) -> tuple[Check, list[No
         reason = "the step calls no module or compiled function to replay"
         return Check(Outcome.SKIPPED, reason), [Notice("check-skipped", reason)]
     return _overall(side), warnings
+
+
+def _ran_as_eager(target: Target, side: Side) -> bool:
+    """Whether only Dynamo's graphs could set the side apart from eager, and there are none."""
+    if side.candidate.params or not side.compiled.dynamo:
+        return False
+    with target.optional("no-compile-facts"):
+        events = target.recorder.compile_log.events()
+        return not any(event.kind is EventKind.GRAPH for event in events)
+    return False
 
 
 def _add(side: Side, call: ReplayableCall, found: CallCheck) -> None:

@@ -56,6 +56,10 @@ class BuiltWorkload:
             return {"input": self.calls[0]}
         return {f"inputs[{index}]": call for index, call in enumerate(self.calls)}
 
+    def name_in_call(self, name: str, index: int) -> str:
+        """An argument of the call that runs is `input[0]`, however many other calls there are."""
+        return name.replace(f"inputs[{index}][", "input[") if len(self.calls) > 1 else name
+
     @functools.cached_property
     def modules(self) -> dict[str, nn.Module]:
         """Every module, by its dotted path. A lone root module's path is ""."""
