@@ -13,6 +13,7 @@ from compiletui.errors import InputError
 from compiletui.profiling.masking.free_text import FreeText
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.host.samples import HostSamples
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.layout import RecordFile, RunFolder
 from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
@@ -174,6 +175,7 @@ class ProcessReport:
     """`OK` once it has nothing more to measure. `FAILED` and `UNAVAILABLE` come with an `error`."""
     error: FreeText | None = None
     error_time: float | None = None
+    raised_at: SourceLocation | None = None
     out_of_memory: bool = False
     exited: bool = False
     """Whether the script came to its own end."""

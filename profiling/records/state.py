@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from compiletui.profiling.masking.free_text import FreeText
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
 
 
@@ -72,6 +73,8 @@ class CellState:
     """Whether compiling failed after Dynamo had turned to dynamic shapes by itself."""
     spent: TimeSpent | None = None
     """Known once it has finished, unless it was only measured beside another cell."""
+    raised_at: SourceLocation | None = None
+    """The line of a recorded script that led to the error."""
 
     @property
     def cause(self) -> str:

@@ -55,9 +55,8 @@ def _run(run: Run, cell: Cell, request: BisectRequest, relay: Relay) -> BisectRe
             "that is wrong or has failed; for a script of one kernel, give --kernel"
         )
     saved = ["a script made from its saved bisection"] if request.known else []
-    request = replace(
-        request, error=cell.state.error, step=cell.check.last_step if cell.check else 0
-    )
+    step = cell.check.last_step if cell.check else 0
+    request = replace(request, error=cell.state.error, step=step, raised_at=cell.state.raised_at)
     result = run_job(run, cell, "bisect", request, BisectResult, relay, saved_code=saved)
     if os.access(cell.folder.path, os.W_OK):
         cell.folder.bisection.write(result.bisection)

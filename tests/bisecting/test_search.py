@@ -93,6 +93,13 @@ def test_the_cure_for_the_codes_own_compile_call_is_a_line_of_python(bisected, i
     assert found.cure.endswith("where m is the module 1")
 
 
+def test_a_fault_that_needs_a_changing_float_names_the_lines_that_use_it(bisected, intercepted):
+    found = bisected(f"{AWKWARD}:counting", "as-written", mode="inference").bisection
+    assert found.culprit.line == line_of("second use")
+    assert [each.line for each in found.needed] == [line_of("first use")]
+    assert "in a tensor" in found.cure
+
+
 @pytest.mark.usefixtures("warm")
 def test_a_backend_that_cannot_compile_an_operator_gets_a_reproducer(bisected, tmp_path):
     result = bisected(f"{AWKWARD}:sine", f"{AWKWARD}:no_sine", tmp_path / "bug.py")

@@ -85,5 +85,6 @@ def test_a_setting_that_the_error_names_is_tried_in_the_script(record_warm, proj
     )
     run = record_warm("python twice.py", ["inductor"])
     assert outcomes(run)["inductor"][0] == "failed"
-    cure = compiletui.bisect(run.folder.path).view()["cure"].item()
-    assert cure == "inductor+functorch.donated_buffer=false"
+    (row,) = compiletui.bisect(run.folder.path).view().to_dict("records")
+    assert row["cure"] == "inductor+functorch.donated_buffer=false"
+    assert (row["source"], row["stage"]) == ("loss.backward(retain_graph=True)", "AOTAutograd")

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from compiletui.errors import InputError
 from compiletui.profiling.backends import AS_WRITTEN, EAGER
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
@@ -104,6 +105,7 @@ class RunCells:
         error: str | None = None,
         warnings: Sequence[Notice] = (),
         out_of_memory: bool = False,
+        raised_at: SourceLocation | None = None,
     ) -> None:
         state = self.state(cell)
         notices = [*state.warnings, *warnings]
@@ -117,6 +119,7 @@ class RunCells:
                 status, error = Status.WRONG, reason
         state = replace(state, status=status, error=error, out_of_memory=out_of_memory)
         state = replace(state, phase="", phase_started=None, finished=time.time())
+        state = replace(state, raised_at=raised_at)
         self.update(cell, replace(state, warnings=tuple(dict.fromkeys(notices))))
 
     def finish_the_rest(self, status: Status, error: str) -> None:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import PurePath
 
 from compiletui.profiling.masking.free_text import FreeText
-from compiletui.profiling.records.labels import Phase
+from compiletui.profiling.records.labels import Phase, SourceLocation
 
 
 class Stage(StrEnum):
@@ -58,7 +58,7 @@ class Cure:
     """A change that was tried on the whole step."""
 
     change: str
-    """A backend with its options, as `-b` takes it. For `as-written` it is a line of Python."""
+    """A backend with its options, as `-b` takes it. For `as-written` it is a change to the code."""
     passed: bool
 
 
@@ -110,6 +110,8 @@ class BisectRequest:
     """The cell's own."""
     step: int = 0
     """The step at which a script's cell was found wrong, or failed."""
+    raised_at: SourceLocation | None = None
+    """The line at which a script failed."""
 
 
 @dataclass(frozen=True)

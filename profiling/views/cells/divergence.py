@@ -51,7 +51,9 @@ def sentences(found: Bisection) -> list[str]:
         return [
             f"The fault did not show when the step was built again, so its place is unknown.{seen}"
         ]
-    where = f"{found.culprit.describe()}, {found.phase}" if found.culprit else "unknown"
+    where = found.culprit.describe() if found.culprit else "unknown"
+    if found.culprit and found.phase:
+        where += f", {found.phase}"
     failed = ", ".join(cure.change for cure in found.cures if not cure.passed)
     cure = f"No cure was found{f'; tried {failed}' if failed else ''}."
     if found.cure:

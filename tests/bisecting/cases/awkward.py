@@ -32,6 +32,16 @@ def wrong_at_seven(graph_module, example_inputs):
     return graph_module.forward
 
 
+def wrong_if_a_float_is_used_twice(graph_module, example_inputs):
+    """Only with static shapes, which a part must therefore keep."""
+    values = {node: node.meta.get("example_value") for node in graph_module.graph.nodes}
+    floats = [node for node, value in values.items() if isinstance(value, torch.SymFloat)]
+    is_static = not any(isinstance(value, torch.SymInt) for value in values.values())
+    if is_static and any(len(node.users) > 1 for node in floats):
+        return lambda *args: [2 * output for output in graph_module(*args)]
+    return graph_module.forward
+
+
 def sine_but_for_seven(x):
     return torch.where(x == 7, 100, torch.sin(x))
 
@@ -126,3 +136,16 @@ def seven():
     x = torch.randn(8, 16)
     x[0, 0] = 7
     return nn.Sequential(Sine(), nn.Tanh()), x
+
+
+def decay(x, count):
+    n = count.item()
+    x = x.tanh()
+    x = x / (1 - 0.5**n)  # here: first use
+    x = x * (1 - 0.25**n)  # here: second use
+    return x.sin()
+
+
+def counting():
+    calls = [(torch.randn(8, 16), torch.tensor(float(count))) for count in (1, 2, 3)]
+    return torch.compile(decay, backend=wrong_if_a_float_is_used_twice), calls

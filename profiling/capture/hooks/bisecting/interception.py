@@ -103,3 +103,15 @@ def compile_arguments(compiler: Compiler) -> dict[str, Any]:
     is_torchs = getattr(function, "__module__", "").startswith("torch.")
     by_name = is_torchs and name in torch.compiler.list_backends(())
     return {"backend": name if by_name else function, **getattr(inner, "kwargs", {})}
+
+
+def keep_shapes_static(graph: fx.GraphModule) -> None:
+    """Edits a graph so that `dynamic=True` makes only its floats symbolic."""
+    from torch._dynamo import mark_static
+
+    inputs = graph.graph.find_nodes(op="placeholder")
+    for node in inputs:
+        if isinstance(node.meta.get("example_value"), torch.Tensor):
+            with graph.graph.inserting_after(inputs[-1]):
+                graph.graph.call_function(mark_static, (node,))
+    graph.recompile()

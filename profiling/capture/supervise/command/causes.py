@@ -30,11 +30,19 @@ def failure(result: LaunchResult) -> str | None:
     return cause
 
 
+def first_error(result: LaunchResult) -> ProcessReport | None:
+    """When one rank goes, the others fail too. Their errors only say that it has gone."""
+    return next((r for r in _errors(result) if not _LOST_A_PEER.search(r.error or "")), None)
+
+
+def _errors(result: LaunchResult) -> list[ProcessReport]:
+    return sorted((r for r in result.reports if r.error), key=lambda r: r.error_time or 0)
+
+
 def _cause_in_the_script(result: LaunchResult) -> str | None:
-    errors = sorted((r for r in result.reports if r.error), key=lambda r: r.error_time or 0)
-    # When one rank goes, the others fail too. Their errors only say that it has gone.
-    if own := [report for report in errors if not _LOST_A_PEER.search(report.error or "")]:
-        return _described(own[0])
+    first, errors = first_error(result), _errors(result)
+    if first:
+        return _described(first)
     if died := _death(result):
         return died
     if errors:

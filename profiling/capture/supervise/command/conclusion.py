@@ -60,7 +60,9 @@ def conclude(
         _finish_eager(cells, warnings)
     out_of_memory = any(report.out_of_memory for report in result.reports)
     if not cells.state(running).status.finished or running.backend == EAGER:
-        cells.finish(running, status, error, warnings, out_of_memory)
+        first = causes.first_error(result)
+        raised_at = first.raised_at if first else None
+        cells.finish(running, status, error, warnings, out_of_memory, raised_at)
     if running.backend == EAGER:
         _clear_the_backends(cells, error)
     if ended_early or not _may_be_the_backend(status, result):

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from compiletui.profiling.capture import failures, sources
 from compiletui.profiling.capture.process import assignment, process_tree, processes
 from compiletui.profiling.records import codec
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
@@ -66,10 +67,12 @@ class Reporter:
 
     def fail(self, error: BaseException, prefix: str, status: Status = Status.FAILED) -> None:
         if self.report.error is None:
+            line = failures.user_line(error)
             self.update(
                 status=status,
                 error=prefix + failures.cause(error),
                 error_time=time.time(),
+                raised_at=line and SourceLocation(file=sources.public_name(line[0]), line=line[1]),
                 out_of_memory=failures.is_out_of_memory(error),
             )
 

@@ -13,7 +13,11 @@ from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.scopes import placement
 from compiletui.profiling.capture.scopes.variant import Change, Variant
 from compiletui.profiling.capture.tasks.bisect.locate import Located
-from compiletui.profiling.capture.tasks.bisect.trials import Trials, compiling
+from compiletui.profiling.capture.tasks.bisect.trials import (
+    Trials,
+    compiling,
+    compiling_floats_as_tensors,
+)
 from compiletui.profiling.records.jobs.bisection import CodePlace, Cure, Stage
 
 _INDUCTOR_GUESSES: dict[str, Any] = {
@@ -24,6 +28,7 @@ _INDUCTOR_GUESSES: dict[str, Any] = {
 }
 _DISABLE = "m.forward = types.MethodType(torch.compiler.disable(m.forward.__func__), m)"
 """As a method it follows a copy of the module, and does not keep the module from being pickled."""
+_FLOATS_IN_TENSORS = "keep the float that changes between calls in a tensor, without item()"
 _NO_FUSION = ("max_fusion_size", 1)
 _SAFER_BACKENDS = {
     Stage.INDUCTOR: "aot_eager",
@@ -36,6 +41,11 @@ _SAFER_BACKENDS = {
 def try_cures(trials: Trials, found: Located, stage: Stage | None) -> tuple[Cure, ...]:
     """Every cure that was checked on the whole step. It stops at the first that passes."""
     cures = []
+    if trials.suspect.choice.name == AS_WRITTEN and trials.has_dynamic_floats and found.operators:
+        trial = trials.with_graphs("the cure of floats in tensors", compiling_floats_as_tensors)
+        cures.append(Cure(_FLOATS_IN_TENSORS, trial.passed))
+        if trial.passed:
+            return tuple(cures)
     for candidate in _candidates(trials, found, stage):
         change = in_words(candidate)
         make_step = functools.partial(_step_of, trials, candidate)

@@ -58,9 +58,10 @@ class TracedGraph:
         self.module = fx.GraphModule(graph, copy.deepcopy(graph.graph))
         self.compiler = compiler
         self.operators: dict[fx.Node, TracedOperator] = {}
-        self.is_dynamic = any(
-            isinstance(node.meta.get("example_value"), torch.SymInt) for node in graph.graph.nodes
-        )
+        values = [node.meta.get("example_value") for node in graph.graph.nodes]
+        self.has_dynamic_shapes = any(isinstance(value, torch.SymInt) for value in values)
+        self.has_dynamic_floats = any(map(_is_float, graph.graph.nodes))
+        self.is_dynamic = self.has_dynamic_shapes or self.has_dynamic_floats
         repeats = Counter[CodePlace]()
         for node in filter(_computes, self.module.graph.nodes):
             called = getattr(node.target, "__name__", str(node.target))
@@ -78,9 +79,10 @@ class TracedGraph:
         copies: dict[fx.Node, fx.Node] = {}
         parts = self._parts(chosen)
         inside = {node for part in parts.values() for node in part}
+        needed = {last: _with_float_arithmetic(part) for last, part in parts.items()}
         for node in self.module.graph.nodes:
             if node in parts:
-                part, inputs, outputs = _extracted(self.module, parts[node])
+                part, inputs, outputs = _extracted(self.module, needed[node], parts[node])
                 call = outer.call_function(_as_function(build(part)), (*map(copies.get, inputs),))
                 for index, output in enumerate(outputs):
                     copies[output] = outer.call_function(operator.getitem, (call, index))
@@ -96,7 +98,7 @@ class TracedGraph:
         for node in nodes[at[0] : at[-1] + 1] if at else ():
             if interception.switches_a_mode(node):
                 runs.append([])
-            elif node.op.startswith("call") and not _unpacks(node):
+            elif node.op.startswith("call") and not (_unpacks(node) or _is_float_input(node)):
                 runs[-1].append(node)
         return {run[-1]: _with_unpacking(run) for run in runs if run}
 
@@ -123,6 +125,31 @@ def _with_unpacking(nodes: list[fx.Node]) -> list[fx.Node]:
     ]
 
 
+def _is_float(node: fx.Node) -> bool:
+    """Whether it is a Python float that has changed between calls, so that Dynamo traces it."""
+    return isinstance(node.meta.get("example_value"), torch.SymFloat)
+
+
+def _is_float_input(node: fx.Node) -> bool:
+    """Dynamo passes such a float as a tensor. Reading that in a part would break its graph."""
+    is_read = node.op == "call_method" and node.target == "item"
+    return is_read and _is_float(node) and node.all_input_nodes[0].op == "placeholder"
+
+
+def _with_float_arithmetic(nodes: list[fx.Node]) -> list[fx.Node]:
+    """A part repeats the arithmetic on floats that leads to it, since a backend compiles that too.
+
+    Given only the results, it could not tell that two of them come from the same float.
+    """
+    needed, waiting = set(nodes), list(nodes)
+    while waiting:
+        for arg in waiting.pop().all_input_nodes:
+            if arg not in needed and _is_float(arg) and any(map(_is_float, arg.all_input_nodes)):
+                needed.add(arg)
+                waiting.append(arg)
+    return [node for node in nodes[0].graph.nodes if node in needed]
+
+
 def _line_of(node: fx.Node) -> tuple[str, int] | None:
     """The model's own line. A model made of torch's modules alone has only lines of torch."""
     stack = node.meta.get("stack_trace") or ""
@@ -131,13 +158,16 @@ def _line_of(node: fx.Node) -> tuple[str, int] | None:
 
 
 def _extracted(
-    root: fx.GraphModule, nodes: list[fx.Node]
+    root: fx.GraphModule, nodes: list[fx.Node], own: list[fx.Node]
 ) -> tuple[fx.GraphModule, list[fx.Node], list[fx.Node]]:
-    """These nodes as a graph of their own, with the nodes that are its inputs and its outputs."""
-    graph, inside = fx.Graph(), set(nodes)
+    """These nodes as a graph of their own, with the nodes that are its inputs and its outputs.
+
+    Only those in `own` can be outputs. The outer graph computes the others too.
+    """
+    graph, inside, own_set = fx.Graph(), set(nodes), set(own)
     read = dict.fromkeys(arg for node in nodes for arg in node.all_input_nodes if arg not in inside)
     inputs = [node for node in read if node.op != "get_attr"]
-    outputs = [node for node in nodes if not inside.issuperset(node.users)]
+    outputs = [node for node in own if not own_set.issuperset(node.users)]
     copies = {node: graph.placeholder(node.name) for node in inputs}
     for node, placeholder in copies.items():
         placeholder.meta["example_value"] = node.meta.get("example_value")

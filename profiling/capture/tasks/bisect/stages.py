@@ -44,7 +44,10 @@ def stage_of(trials: Trials, found: Located) -> tuple[Stage, str | None]:
     if trial.repeats(found.trial):
         name = _needed_step(on(_DECOMPOSING), "decomposition", steps["decomposition"])
         return (Stage.DECOMPOSITION, name) if name else (Stage.AOT_AUTOGRAD, "partitioner")
-    _, steps = _with_steps(on(backend))
+    trial, steps = _with_steps(on(backend))
+    if trial.passed:
+        # That trial compiled afresh, as all that turn a step off must.
+        return Stage.INDUCTOR, "its caches"
     for kind, wording in _INDUCTOR_KINDS.items():
         if name := _needed_step(on(backend), kind, steps[kind]):
             return Stage.INDUCTOR, wording.format(name)

@@ -16,13 +16,22 @@ from compiletui.profiling.capture.hooks.bisecting import controls
 from compiletui.profiling.capture.hooks.tensors import path_without_wrappers
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.tasks.bisect import bisector, cures
+from compiletui.profiling.capture.tasks.bisect.graphs import place_of
 from compiletui.profiling.capture.tasks.bisect.trials import Suspect
-from compiletui.profiling.records.jobs.bisection import Bisection, BisectRequest, BisectResult, Cure
+from compiletui.profiling.records.jobs.bisection import (
+    Bisection,
+    BisectRequest,
+    BisectResult,
+    Cure,
+    Stage,
+)
 from compiletui.profiling.records.jobs.folder import JobFolder
 from compiletui.workloads.parameters import Value
 
 _KEPT_STEPS = 3
 """A fault may show only once a second shape has made the backend compile again."""
+_STAGES = {"dynamo.": Stage.DYNAMO, "functorch.": Stage.AOT_AUTOGRAD, "": Stage.INDUCTOR}
+"""By the prefix of their settings."""
 
 
 def bisect(job: JobFolder, target: Target) -> Steps[BisectResult]:
@@ -97,10 +106,16 @@ def _try_in_the_script(
         while target.steps_so_far <= request.step + _KEPT_STEPS:
             yield from target.step()
         yield from checking.check_side(target, side, [*unchecked, *target.take_late_calls()])
-    limit = "It was not narrowed further, because torch's own message names the setting."
+    limit = "It was not narrowed, because torch's own message names the setting."
+    raised_at, culprit = request.raised_at, None
+    if raised_at and raised_at.file and raised_at.line:
+        culprit = place_of(None, {}, (raised_at.file, raised_at.line))
+        limit += " The place is the line that raised."
     found = Bisection(
         request.error,
         raises=True,
+        culprit=culprit,
+        stage=next(stage for prefix, stage in _STAGES.items() if option.startswith(prefix)),
         cures=(Cure(change, not checking.has_failed(target, side)),),
         limits=(limit,),
         compiles=1,

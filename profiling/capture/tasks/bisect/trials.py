@@ -69,6 +69,8 @@ class Trials:
     count: int = 0
     operators: dict[TracedOperator, TracedGraph] = field(default_factory=dict)
     """Every operator that Dynamo has traced for `with_graphs`, in order."""
+    has_dynamic_floats: bool = False
+    """Whether any of those graphs has."""
     _build: Build | None = None
     _traced: Step | None = None
 
@@ -121,6 +123,7 @@ class Trials:
         if Variant.active is EAGER or LazyPart.is_running:
             return None
         traced = TracedGraph(graph, compiler, find, self.suspect.names)
+        self.has_dynamic_floats |= traced.has_dynamic_floats
         for operator in traced.operators.values():
             self.operators.setdefault(operator, traced)
         built = functools.lru_cache(maxsize=1)(lambda build: build(traced))
@@ -181,13 +184,13 @@ class LazyPart:
     is_running = False
 
     def __init__(
-        self, part: fx.GraphModule, compiler: interception.Compiler, dynamic: bool
+        self, part: fx.GraphModule, compiler: interception.Compiler, whole: TracedGraph
     ) -> None:
-        self._part, self._compiler, self._dynamic = part, compiler, dynamic
+        self._part, self._compiler, self._whole = part, compiler, whole
         self._builds: dict[object, Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = None if self._dynamic else signature(args)
+        key = None if self._whole.is_dynamic else signature(args)
         LazyPart.is_running = True
         try:
             if key not in self._builds:
@@ -198,10 +201,12 @@ class LazyPart:
 
     def _compiled(self, args: list[Any]) -> Callable[..., Any]:
         part = fx.GraphModule(self._part, copy.deepcopy(self._part.graph))
-        if not self._dynamic:
+        if not self._whole.is_dynamic:
             return self._compiler(part, args)
+        if not self._whole.has_dynamic_shapes:
+            interception.keep_shapes_static(part)
 
-        # Only Dynamo can give a backend symbolic shapes, so it traces the part again.
+        # Only Dynamo can give a backend symbolic values, so it traces the part again.
         def backend(graph: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             return self._compiler(graph, inputs)
 
@@ -226,8 +231,20 @@ def compiling(
     chosen = frozenset(operators)
 
     def build(graph: TracedGraph) -> Callable[..., Any]:
-        return graph.with_compiled(
-            chosen, lambda part: LazyPart(part, swap(graph.compiler), graph.is_dynamic)
-        )
+        return graph.with_compiled(chosen, lambda part: LazyPart(part, swap(graph.compiler), graph))
 
     return build
+
+
+def compiling_floats_as_tensors(graph: TracedGraph) -> Callable[..., Any]:
+    """Compiles the whole graph, as if the code had kept each float that changes in a tensor."""
+
+    def build(part: fx.GraphModule) -> Callable[..., Any]:
+        compiled = LazyPart(part, graph.compiler, graph)
+        return lambda *args: compiled(*map(_in_a_tensor, args))
+
+    return graph.with_compiled(frozenset(graph.operators.values()), build)
+
+
+def _in_a_tensor(value: Any) -> Any:
+    return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else value
