@@ -86,7 +86,15 @@ def user_line(error: BaseException) -> tuple[str, int] | None:
     """The file and line of the model's code that led to the error."""
     # Dynamo keeps the stack of the code that it was tracing.
     traced = getattr(error, "real_stack", None) or ()
-    frames = [*traceback.extract_tb(error.__traceback__), *traced]
+    return _innermost_own([*traceback.extract_tb(error.__traceback__), *traced])
+
+
+def calling_line() -> tuple[str, int] | None:
+    """The line of the model's code that is running, which a traceback lacks until it gets there."""
+    return _innermost_own(traceback.extract_stack())
+
+
+def _innermost_own(frames: list[traceback.FrameSummary]) -> tuple[str, int] | None:
     theirs = [frame for frame in frames if sources.is_model_code(frame.filename)]
     own = [frame for frame in theirs if not sources.is_installed(frame.filename)] or theirs
     return (own[-1].filename, own[-1].lineno or 0) if own else None

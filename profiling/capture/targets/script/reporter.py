@@ -67,7 +67,7 @@ class Reporter:
 
     def fail(self, error: BaseException, prefix: str, status: Status = Status.FAILED) -> None:
         if self.report.error is None:
-            line = failures.user_line(error)
+            line = failures.user_line(error) or failures.calling_line()
             self.update(
                 status=status,
                 error=prefix + failures.cause(error),
