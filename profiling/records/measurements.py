@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from compiletui.profiling.masking.free_text import FreeText
+from compiletui.profiling.records.labels import SourceLocation
 
 
 class Outcome(StrEnum):
@@ -126,6 +127,8 @@ class Check:
     """Whether the backend keeps the weights that it was compiled with, and ignores later ones."""
     last_step: int = 0
     """The step of a script at which it was last checked, or at which the side then failed."""
+    defined_at: SourceLocation | None = None
+    """Where the function or the `forward` whose results differ begins, unless it is torch's."""
 
 
 @dataclass(frozen=True)

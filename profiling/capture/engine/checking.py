@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.check import checker, report, update
+from compiletui.profiling.capture.check import checker, report, update, wording
 from compiletui.profiling.capture.check.checker import CheckResult
 from compiletui.profiling.capture.engine.calls import CannotReplayError, Replay, ReplayableCall
 from compiletui.profiling.capture.engine.side import CallCheck, Side
@@ -133,7 +133,9 @@ def _check_call(side: Side, call: ReplayableCall, warnings: list[Notice]) -> Cal
         with call.replaying() as replay:
             result = _compare(side, replay)
             warnings += result.warnings
-            return CallCheck(call.name, call.title, call.conclude(side, replay, result), True)
+            check = call.conclude(side, replay, result)
+            check = wording.in_users_terms(check, replay.eager.subject.function)
+            return CallCheck(call.name, call.title, check, True)
     except Exception as error:
         if not call.is_expendable:
             raise
