@@ -1,7 +1,7 @@
 """Module paths of a model's repeated layers, written with `*` for the layer's number."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -31,3 +31,24 @@ def common_pattern(modules: Iterable[str]) -> str:
         else:
             break
     return ".".join(parts)
+
+
+def repeated_blocks(classes: Mapping[str, str]) -> dict[str, list[str]]:
+    """By class, the paths of the numbered siblings that share it and have submodules.
+
+    `classes` has each module's class by its path. If blocks lie inside other blocks, paths cannot
+    tell stages from layers, and the result is empty.
+    """
+    parents = {path.rpartition(".")[0] for path in classes}
+    siblings: dict[tuple[str, str], list[str]] = {}
+    for path, name in classes.items():
+        parent, _, last = path.rpartition(".")
+        if last.isdigit() and path in parents:
+            siblings.setdefault((parent, name), []).append(path)
+    found: dict[str, list[str]] = {}
+    for (_, name), paths in siblings.items():
+        if len(paths) > 1:
+            found.setdefault(name, []).extend(paths)
+    blocks = {path for paths in found.values() for path in paths}
+    is_nested = any(outer in blocks for path in blocks for outer in enclosing_paths(path)[:-1])
+    return {} if is_nested else found

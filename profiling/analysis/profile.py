@@ -91,6 +91,11 @@ class Profile(ABC):
         return None
 
     @property
+    def cores(self) -> int | None:
+        """The CPU cores that it could use. The ranks of a job share those of their machine."""
+        return None
+
+    @property
     def peaks(self) -> DevicePeaks | None:
         return None
 

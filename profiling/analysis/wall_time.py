@@ -34,6 +34,8 @@ def notices(profile: Profile) -> tuple[Notice, ...]:
         message = (
             f"its results differ from {baseline}'s, so no time here is a win: {profile.state.error}"
         )
+        if not profile.version:
+            message += "; `compiletui bisect` finds the line"
         found.insert(0, Notice("wrong", message))
     return tuple(dict.fromkeys(found))
 
@@ -206,6 +208,18 @@ def eager_wall_us(profile: Profile) -> float | None:
 def data_wait_us(samples: Samples) -> float:
     """How long a step waited for its DataLoader. On a GPU, only while the GPU was idle."""
     return statistics.fmean(samples.data_waits_us) if samples.data_waits_us else 0.0
+
+
+def data_wait_share(profile: Profile) -> float:
+    """The part of its step that goes to waiting for its DataLoader."""
+    timing = profile.timing
+    if timing is None or timing.loader is None:
+        return 0.0
+    return min(data_wait_us(timing.backend) / statistics.fmean(timing.backend.blocks_us), 1.0)
+
+
+def mostly_waits_for_data(profile: Profile) -> bool:
+    return data_wait_share(profile) > 0.5
 
 
 def latency_us(profile: Profile) -> float | None:

@@ -68,6 +68,15 @@ class CellProfile(Profile):
         return environment.device(self.cell.plan.device) if environment else None
 
     @cached_property
+    def cores(self) -> int | None:
+        environment = self.run.environment if self.run else None
+        cpu = environment.device("cpu") if environment else None
+        if self.run is None or cpu is None:
+            return None
+        script = self.run.plan.script
+        return max(cpu.processors // (script.ranks if script else 1), 1)
+
+    @cached_property
     def peaks(self) -> DevicePeaks | None:
         """Only the eager cell measures them."""
         return self.eager.cell.folder.limits.read() if self.eager else None

@@ -36,15 +36,18 @@ class ColumnUnit:
 
         It has one decimal, or two if a quarter of the values are below one unit. So 31,300, 1,999
         and 260 microseconds become 31.30 ms, 2.00 ms and 0.26 ms, and 3 would become <0.01 ms.
+        GiB give way to MiB where they would leave a quarter of the values a single digit or none.
         """
         sizes = np.abs(np.asarray(values, float))
         sizes = sizes[np.isfinite(sizes) & (sizes > _ROUNDING_ERROR)]
         largest = sizes.max(initial=0)
         name, size = next((name, size) for name, size, start in _UNITS[kind] if largest >= start)
-        decimals = 0 if name == "B" else 1
-        if decimals and len(sizes):
-            decimals += int(np.quantile(sizes, 0.25, method="lower") < size)
-        return cls(name, size, decimals)
+        if name == "B" or not len(sizes):
+            return cls(name, size, 0 if name == "B" else 1)
+        quartile = np.quantile(sizes, 0.25, method="lower")
+        if name == "GiB" and quartile < size / 10:
+            name, size = "MiB", 2**20
+        return cls(name, size, 1 + int(quartile < size))
 
     def sign(self, value: float | None) -> int:
         """1 or -1, or 0 if the value is unknown or is written as zero."""

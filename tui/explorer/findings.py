@@ -9,6 +9,7 @@ from compiletui.tui.explorer.subject import ShowsSubject, Subject
 from compiletui.tui.tables import saving
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
+from compiletui.tui.toolkit.drawing.highlight import highlight
 from compiletui.tui.toolkit.drawing.spans import Line, fit, line, styled, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
@@ -91,9 +92,13 @@ class FindingsPane(ScrollingPane):
     @action("enter", "read", "Read this finding in full", footer=9, when=lambda pane: pane.finding)
     def read(self) -> None:
         index = self.cursor
-        self.app.show(
-            TextDialog("Finding", lambda width: self.block(index, width - 1), self._text())
-        )
+        code = self.items[index]["try_code"]
+
+        def content(width: int) -> list[Line]:
+            rows = [part for row in highlight(f"\n{code}") for part in wrap(row, width - 1, 4)]
+            return [*self.block(index, width - 1), *(rows if code else [])]
+
+        self.app.show(TextDialog("Finding", content, self._text()))
 
     @action("y", "copy", "Copy this finding", footer=2, when=lambda pane: pane.finding)
     def copy(self) -> None:
@@ -111,9 +116,8 @@ class FindingsPane(ScrollingPane):
 
     def _text(self) -> str:
         finding = self.items[self.cursor]
-        return "\n".join(
-            finding[key] for key in ("code", "where", "message", "advice") if finding[key]
-        )
+        keys = ("code", "where", "message", "advice", "try_code")
+        return "\n".join(finding[key] for key in keys if finding[key])
 
 
 class FindingsTab(Tab, ShowsSubject):

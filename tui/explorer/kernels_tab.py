@@ -6,6 +6,7 @@ from functools import partial
 
 from compiletui.profiling.views.comparison import narrowing
 from compiletui.profiling.views.traces import drill
+from compiletui.profiling.views.traces.headline import headline
 from compiletui.profiling.views.traces.kernels import by_family
 from compiletui.tui.explorer import layouts
 from compiletui.tui.explorer.comparison.fusion import open_fusions
@@ -18,7 +19,8 @@ from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
-from compiletui.tui.toolkit.drawing.spans import Line
+from compiletui.tui.toolkit.drawing.spans import Line, paragraphs
+from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.rows import Rows
 
 _GROUPINGS = {
@@ -64,6 +66,10 @@ class KernelsTab(KernelTableTab):
         self.grouping = "kernel"
         self._to_timeline = to_timeline
         self._sought: str | None = None
+        self._headline = ""
+
+    def preface(self, width: int) -> list[Line]:
+        return [*paragraphs(self._headline, width, Style.STRONG), *super().preface(width)]
 
     def seek(self, side: ShownSide, name: str) -> None:
         self._sought = name
@@ -72,11 +78,14 @@ class KernelsTab(KernelTableTab):
     def fetch(self) -> ViewRows:
         subject = self.subject
         side = self.side = self.side if self.side in subject.names else ShownSide.AFTER
+        profile = subject.profile(side)
+        # A lone trace opens on this tab, and has no other that gives its step.
+        self._headline = "" if profile.plan or subject.compared else headline(profile)
         if self.grouping == "kernel":
             view = kernels_of(subject, side)
             modelled = "of_limit" in view.frame and view.frame["of_limit"].notna().any()
             return ViewRows(view, _HEADROOM if modelled else layouts.KERNELS)
-        if self.grouping == "layer" and subject.profile(side).plan:
+        if self.grouping == "layer" and profile.plan:
             return self._layers(subject, side)
         if self.grouping == "family":
             view = by_family(subject.trace(side))

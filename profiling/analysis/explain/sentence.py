@@ -8,7 +8,7 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.explain import mismatch, unchanged
 from compiletui.profiling.analysis.explain.line_changes import line_changes
-from compiletui.profiling.analysis.explain.wall_change import StepTimes, step_times
+from compiletui.profiling.analysis.explain.wall_change import DATA, StepTimes, step_times
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.matching import causes
 from compiletui.profiling.analysis.matching.work_kinds import (
@@ -19,6 +19,7 @@ from compiletui.profiling.analysis.matching.work_kinds import (
 )
 from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.analysis.timeline import host
+from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
 
@@ -55,7 +56,22 @@ class _Effect:
 
 
 def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
-    """`parts` are those of `wall_change.parts`."""
+    """`parts` are those of `wall_change.parts`.
+
+    A wait for data that takes most of the step comes first, and a skipped check last.
+    """
+    sentences, profile = [_verdict(comparison, parts)], comparison.after
+    if comparison.across_runs:
+        return sentences[0]
+    if wall_time.mostly_waits_for_data(profile):
+        share = wall_time.data_wait_share(profile)
+        sentences.insert(0, f"The step waits for its DataLoader {share:.0%} of the time.")
+    if profile.check and profile.check.outcome is Outcome.SKIPPED:
+        sentences.append("Results were not verified.")
+    return " ".join(sentences)
+
+
+def _verdict(comparison: Comparison, parts: pd.DataFrame) -> str:
     gain = comparison.speedup
     if gain is None:
         side = 0 if comparison.after.state.status is Status.OK else 1
@@ -66,8 +82,8 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     before, after = step_times(comparison)
     host_effect = _host_effect(comparison, before, after)
     effects = [*_kernel_effects(comparison, parts), host_effect]
-    if waited_us := _longer_wait_us(comparison):
-        effects.append(_Effect("waiting for data", waited_us))
+    if after.data_us != before.data_us:
+        effects.append(_Effect(DATA, after.data_us - before.data_us))
     effects.sort(key=lambda effect: effect.delta_us, reverse=gain.value < 1)
     least_us = NOISE_FLOOR * max(before.wall_us, after.wall_us)
     direction = 1 if gain.value < 1 else -1
@@ -80,7 +96,7 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
         return f"{interval}; {comparison.after.trace.clock} goes {work}."
     verdict = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
     # A neighbour's turns on the GPU look like time spent waiting for the host.
-    blames_host = host_effect is main or host_effect is besides
+    blames_host = host_effect in (main, *besides)
     if comparison.kernels_disturbed or (comparison.shared_gpu and blames_host):
         return f"{verdict}. The breakdown is uncertain, because the GPU was shared."
     # Only a GPU's kernel times hold still when the host's speed changes.
@@ -93,17 +109,18 @@ def sentence(comparison: Comparison, parts: pd.DataFrame) -> str:
     is_dwarfed = abs(main.delta_us) < _COMPARABLE * abs(effects[0].delta_us)
     if direction * main.delta_us <= 0 or is_dwarfed:
         return f"{verdict}. The profiles do not show why."
-    return f"{verdict}: {main}, and {besides}." if besides else f"{verdict}: {main}."
+    *first, last = map(str, (main, *besides))
+    return f"{verdict}: {', '.join(first)}, and {last}." if first else f"{verdict}: {last}."
 
 
-def _worth_adding(main: _Effect, others: list[_Effect], least_us: float) -> _Effect | None:
-    """The largest opposite effect or, without one, a second that is comparable to the main one."""
+def _worth_adding(main: _Effect, others: list[_Effect], least_us: float) -> list[_Effect]:
+    """A second effect that is comparable to the main one, and the largest opposite one."""
     notable = [effect for effect in others if abs(effect.delta_us) >= least_us]
+    notable.sort(key=lambda effect: -abs(effect.delta_us))
     opposite = [effect for effect in notable if effect.delta_us * main.delta_us < 0]
-    comparable = [
-        each for each in notable if abs(each.delta_us) >= _COMPARABLE * abs(main.delta_us)
-    ]
-    return max(opposite or comparable, key=lambda effect: abs(effect.delta_us), default=None)
+    alike = [effect for effect in notable if effect not in opposite]
+    comparable = [each for each in alike if abs(each.delta_us) >= _COMPARABLE * abs(main.delta_us)]
+    return [*comparable[:1], *opposite[:1]]
 
 
 def _is_repeat(comparison: Comparison) -> bool:
@@ -148,17 +165,6 @@ def _may_be_noise(comparison: Comparison, before_us: float, after_us: float) -> 
     return not comparison.after.trace.on_gpu and longer < wall_time.CPU_NOISE * shorter
 
 
-def _longer_wait_us(comparison: Comparison) -> float:
-    """How much longer the second side leaves the device idle for its DataLoader."""
-    before, after = comparison.before.timing, comparison.after.timing
-    if not (before and after and after.loader):
-        return 0.0
-    if not (after.loader.workers or comparison.after.trace.on_gpu):
-        return 0.0  # The loader's operators are among the step's own.
-    baseline = after.eager if comparison.paired else before.backend
-    return wall_time.data_wait_us(after.backend) - wall_time.data_wait_us(baseline)
-
-
 def _fused_labels(comparison: Comparison) -> set[str]:
     """The causes under which only the second side runs kernels that Inductor generated."""
     found = []
@@ -181,7 +187,7 @@ def _line_effects(comparison: Comparison) -> list[_Effect]:
 
 
 def _host_effect(comparison: Comparison, before: StepTimes, after: StepTimes) -> _Effect:
-    delta_us = after.idle_us - before.idle_us - _longer_wait_us(comparison)
+    delta_us = after.idle_us - before.idle_us
     if delta_us < 0 and after.launches < before.launches:
         noun = "launches" if comparison.after.trace.on_gpu else "operator calls"
         counts = f"{before.launches:,.0f} {noun} became {after.launches:,.0f}"

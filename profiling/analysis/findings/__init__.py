@@ -16,6 +16,7 @@ from compiletui.profiling.analysis.findings import (
 )
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import calls, edits, fusions
+from compiletui.profiling.analysis.timeline import traced_step
 
 _RULES = (
     host.host_bound,
@@ -59,7 +60,10 @@ def _most_at_stake(finding: Finding) -> float:
 
 def _within_step(finding: Finding, evidence: Evidence) -> Finding:
     """The profiler can stretch work beyond the step that it is a part of."""
-    if finding.at_stake_us is None or evidence.wall_us is None:
+    step_us = evidence.wall_us
+    if step_us is None and evidence.trace:
+        step_us = traced_step.step_us(evidence.trace)
+    if finding.at_stake_us is None or step_us is None:
         return finding
-    work_us = max(evidence.wall_us - evidence.data_wait_us, 0.0)
+    work_us = max(step_us - evidence.data_wait_us, 0.0)
     return replace(finding, at_stake_us=min(finding.at_stake_us, work_us))

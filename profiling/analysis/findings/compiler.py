@@ -51,9 +51,24 @@ _GUARD_PATTERNS = {
     GuardKind.MODE: r"(requires_grad|dispatch key set) mismatch|GLOBAL_STATE changed|\.training ==",
     GuardKind.MODULE: r"\._modules\b",
     GuardKind.LENGTH: r"\blen\(",
-    GuardKind.NUMBER: r" == -?\d[\d.e+-]*$",
+    GuardKind.NUMBER: r" == \(?-?\d[\d.e+-]*\)?$",
 }
 """The first pattern that matches Dynamo's description of the guard applies."""
+_GUARD_MEANINGS = {
+    GuardKind.WEIGHT_SHAPE: "another module's weights have other shapes",
+    GuardKind.SIZE: "a tensor's size changed",
+    GuardKind.SIZE_RANGE: "a size left the range that was compiled for",
+    GuardKind.DTYPE: "a tensor's dtype changed",
+    GuardKind.STRIDE: "a tensor's memory layout changed",
+    GuardKind.RANK: "a tensor's number of dimensions changed",
+    GuardKind.MODE: "the mode of autograd, autocast or train() changed",
+    GuardKind.MODULE: "another module has other layers",
+    GuardKind.LENGTH: "a container's length changed",
+    GuardKind.NUMBER: "a Python number changed",
+    GuardKind.OTHER: "something that the graph relies on changed",
+}
+_CARRIED_OVER = "___stack"
+"""How Dynamo names a value that has no variable, and that it carries across a graph break."""
 _NEEDED_VERSIONS = (GuardKind.WEIGHT_SHAPE, GuardKind.MODE, GuardKind.MODULE)
 """The advice for these changes nothing, so no time is at stake."""
 RECOMPILE_ADVICE = {
@@ -133,7 +148,7 @@ def _recompile_finding(evidence: Evidence, kind: GuardKind, events: list[Compile
     if times:
         message = (
             f"It compiled again {'once' if times == 1 else f'{times} times'}, for {seconds:.1f} s. "
-            f"The cause: {worst.reason}"
+            f"The cause: {recompile_cause(worst)}"
         )
     advice, candidate, spec = RECOMPILE_ADVICE[kind], None, evidence.profile.backend
     if kind is GuardKind.SIZE:
@@ -141,6 +156,16 @@ def _recompile_finding(evidence: Evidence, kind: GuardKind, events: list[Compile
         if spec and spec.options.get("dynamic") is True:
             advice = "Even with dynamic=True, some sizes stay fixed, as 0 and 1 do. Pad the input."
     return Finding("recompile", message, stake, advice, worst.location, candidate)
+
+
+def recompile_cause(event: CompileEvent) -> str:
+    """In plain words, and then in Dynamo's, unless its names are none of the user's."""
+    if event.gave_up:
+        return event.reason
+    meaning = _GUARD_MEANINGS[guard_kind(event.reason)]
+    if _CARRIED_OVER in event.reason:
+        return f"{meaning}, in the result of the call at which the graph breaks"
+    return f"{meaning}: {event.reason}"
 
 
 def guard_kind(guard: str) -> GuardKind:

@@ -16,16 +16,20 @@ _SHORTEST_US = 3000
 
 def data_wait(evidence: Evidence) -> Iterator[Finding]:
     """The wait was measured with no profiler, and on a GPU counts only while the GPU was idle."""
-    loader, wall_us, wait_us = _slow_loader(evidence), evidence.wall_us, evidence.data_wait_us
+    loader, wall_us = _slow_loader(evidence), evidence.wall_us
     if loader is None or wall_us is None:
         return
+    # The first releases took the median for a step's time, and a mean wait can exceed that.
+    wait_us = min(evidence.data_wait_us, wall_us)
     workers = counted(loader.workers, "worker") if loader.workers else "no workers"
     message = (
         f"The step waits {duration(wait_us)} for its DataLoader, which has {workers}. That is "
-        f"{min(wait_us / wall_us, 1):.0%} of the step, and no compiler can shorten it."
+        f"{wait_us / wall_us:.0%} of the step, and no compiler can shorten it."
     )
+    advice = _advice(loader.workers, evidence.profile.cores, wait_us, wall_us)
     on_gpu = evidence.profile.plan is not None and evidence.profile.plan.device != "cpu"
-    advice = _advice(loader, wait_us, wall_us, on_gpu)
+    if on_gpu and not loader.pin_memory:
+        advice += " Set pin_memory=True too."
     if loader.workers and not sets_the_pace(evidence):
         advice = f"If it waits as each epoch begins, set persistent_workers=True. If not: {advice}"
     yield Finding(
@@ -60,13 +64,23 @@ def _slow_loader(evidence: Evidence) -> LoaderSettings | None:
     return timing.loader if is_slow else None
 
 
-def _advice(loader: LoaderSettings, wait_us: float, wall_us: float, on_gpu: bool) -> str:
+def _advice(workers: int, cores: int | None, wait_us: float, wall_us: float) -> str:
+    """It never asks for more workers than the job had cores."""
     work_us = max(wall_us - wait_us, WORTH_SAYING * wall_us)
     # Workers run beside the step, so with any, a batch takes them as long as a whole step.
-    loading_us = loader.workers * wall_us if loader.workers else wait_us
-    needed = max(math.ceil(loading_us / work_us), loader.workers + 1)
-    pin = " and pin_memory=True" if on_gpu and not loader.pin_memory else ""
+    loading_us = workers * wall_us if workers else wait_us
+    needed = max(math.ceil(loading_us / work_us), workers + 1)
+    less_work = "do less work for each sample"
+    if cores is None:
+        return f"Give the DataLoader num_workers={needed} if it has the cores, or {less_work}."
+    if needed <= cores:
+        return f"Give the DataLoader num_workers={needed}, or {less_work}."
+    if workers < cores:
+        return (
+            f"Give the DataLoader num_workers={cores}, one for each core. "
+            f"That will not end the wait, so also {less_work}."
+        )
     return (
-        f"Give the DataLoader num_workers={needed} or more{pin}, if there are cores for them, "
-        "or do less work for each sample."
+        f"The job has only {counted(cores, 'core')}, so {less_work}, or give it more cores. "
+        "More workers help only if they wait, as for a disk or a network."
     )

@@ -12,7 +12,8 @@ from compiletui.profiling.analysis.findings.finding import (
     Finding,
 )
 from compiletui.profiling.analysis.step import syncs
-from compiletui.profiling.analysis.timeline import host, idle
+from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.analysis.timeline import host, idle, traced_step
 from compiletui.profiling.analysis.timeline.host import Task
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.candidate import Candidate
@@ -37,23 +38,13 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
     if not trace.on_gpu:
         yield from _overhead_bound(evidence, trace)
         return
-    waiting, caveat = evidence.idle_us, ""
+    waiting = evidence.idle_us
     if waiting is None or wall is None:
-        causes = idle.idle_by_cause(trace)
-        waiting = trace.step_us(int(causes["total_ns"][causes["cause"] == idle.Cause.HOST].sum()))
-        gpus = trace.work.groupby("device")
-        busy_ns = sum(intervals.busy_ns(trace, work) for _, work in gpus)
-        wall = trace.step_us(busy_ns + int(causes["total_ns"].sum()))
-        caveat = " The profiler slows the host, so this is an upper bound."
+        waiting, wall = _traced_wait_us(trace)
     if waiting <= CPU_BOUND * (wall - evidence.data_wait_us):
         return
-    if evidence.profile.shared_gpu:
-        caveat += " Some of that may have gone to the other processes on the GPU."
     launches = host.launches(trace)
-    message = (
-        f"The GPU idles for {waiting / wall:.0%} of the step while the host makes "
-        f"{counted(launches, 'launch')}.{caveat}"
-    )
+    message = _host_bound_message(evidence, trace, waiting)
     spec = evidence.profile.backend
     has_graphs = host.replayed_share(trace) > 0.5 or (spec and spec.cuda_graphs)
     if trace.steps["by_server"].any() and not has_graphs:
@@ -71,6 +62,34 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         candidate = evidence.with_option("triton.cudagraphs", True) or candidate
     advice = 'Replay it as a CUDA graph, with mode="reduce-overhead", or use a larger batch.'
     yield Finding("host-bound", message, min(waiting, replaced_us), advice, candidate=candidate)
+
+
+def _traced_wait_us(trace: Trace) -> tuple[float, float]:
+    """Per step and GPU, the wait for the host, and the time from the first kernel to the last."""
+    causes, gpus = idle.idle_by_cause(trace), trace.work.groupby("device")
+    waiting_ns = int(causes["total_ns"][causes["cause"] == idle.Cause.HOST].sum())
+    busy_ns = sum(intervals.busy_ns(trace, work) for _, work in gpus)
+    span_ns = busy_ns + int(causes["total_ns"].sum())
+    count = max(gpus.ngroups, 1)
+    return trace.step_us(waiting_ns) / count, trace.step_us(span_ns) / count
+
+
+def _host_bound_message(evidence: Evidence, trace: Trace, waiting_us: float) -> str:
+    """Its share is that of all the idle time, as on every other screen."""
+    launches, wall_us = counted(host.launches(trace), "launch"), evidence.wall_us
+    share = traced_step.idle_share(trace) or 0.0
+    if wall_us:
+        share = (waiting_us + evidence.data_wait_us) / wall_us
+    message = f"The GPU idles for {share:.0%} of the step"
+    if wall_us and not evidence.data_wait_us:
+        message += f" while the host makes {launches}."
+    else:
+        message += f". For {duration(waiting_us)} it waits while the host makes {launches}."
+    if not wall_us:
+        message += " The profiler slows the host, so this is an upper bound."
+    if evidence.profile.shared_gpu:
+        message += " Some of that may have gone to the other processes on the GPU."
+    return message
 
 
 def _overhead_bound(evidence: Evidence, trace: Trace) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ class Ranking:
         self.results, self.goal = results, goal
         self._by_candidate = {result.candidate: result for result in results}
         self.baseline = self.find(BASELINE)
-        self._tie_width = _tie_width(results)
+        self.tie_width = _tie_width(results)
         times = [result.eager_us for result in results if result.eager_us]
         self._eager_s = statistics.median(times) / 1e6 if times else 0.0
 
@@ -85,7 +85,7 @@ class Ranking:
         if ours is None or theirs is None:
             return False
         ratio = ours.over(theirs)
-        return ratio.verdict is Verdict.NOISE or abs(math.log(ratio.value)) < self._tie_width
+        return ratio.verdict is Verdict.NOISE or abs(math.log(ratio.value)) < self.tie_width
 
     def best_of(self, results: Iterable[Result]) -> Result | None:
         """The simplest of those that tie with the fastest. One that was timed again comes first."""

@@ -55,6 +55,10 @@ _OPTIMIZER_TITLES: dict[Value, str] = {
     "adam-fused": "fused Adam",
     "adamw-fused": "fused AdamW",
 }
+_SCOPE_TITLES: dict[str, str] = {
+    ScopeName.MODEL: "modules only",
+    ScopeName.BLOCKS_AND_LOSS: "blocks and loss",
+}
 _TITLES: dict[Setting, str] = {
     CUDA_GRAPHS: "CUDA graphs",
     AUTOTUNE: "autotuned",
@@ -119,7 +123,7 @@ class Recipe(Candidate):
         compiler, scope = str(self[COMPILER]), str(self[SCOPE] or "whole model")
         words = [] if compiler == "inductor" else [compiler]
         if compiler == "inductor" or self[SCOPE]:
-            words.append(scope.replace("-", " ") if scope in list(ScopeName) else scope)
+            words.append(_SCOPE_TITLES.get(scope, scope))
         rest = (item for item in self.settings.items() if item[0] not in (COMPILER, SCOPE))
         return ", ".join([*words, *(_title(name, value) for name, value in rest)])
 

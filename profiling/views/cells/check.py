@@ -7,6 +7,7 @@ from compiletui.errors import UsageError
 from compiletui.nouns import counted
 from compiletui.profiling.analysis import checks
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.records.measurements import Check, Outcome, TensorOutcome
 from compiletui.profiling.views.table import Column, Kind, View
 
@@ -31,10 +32,13 @@ def check(profile: Profile) -> View:
         raise UsageError(f"{profile.title} was not checked: {profile.state.cause}")
     rows = [asdict(row) | {"outcome": row.outcome.value} for row in checks.worst_first(record)]
     verb = "was skipped" if record.outcome is Outcome.SKIPPED else record.outcome
-    return View.of("check", COLUMNS, rows, f"The check {verb}: {_extent(record)}")
+    caption = f"The check {verb}: {extent(record)}"
+    if record.defined_at:
+        caption += f"; the call's code starts at {file_and_line(record.defined_at)}"
+    return View.of("check", COLUMNS, rows, caption)
 
 
-def _extent(record: Check) -> str:
+def extent(record: Check) -> str:
     if not record.rows:
         return record.reason or "this run has no record of single tensors"
     counts = Counter(row.outcome for row in record.rows)

@@ -4,10 +4,12 @@ from compiletui.errors import UsageError
 from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.findings import break_costs
+from compiletui.profiling.analysis.findings.compiler import recompile_cause
+from compiletui.profiling.analysis.findings.finding import WORTH_SAYING
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import host
-from compiletui.profiling.records.compilation import Compilation, EventKind
+from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.views import units
@@ -26,9 +28,11 @@ COLUMNS = (
         "kind", Kind.TEXT, "kind", "graph, break, recompile; of CUDA graphs, skip or partition."
     ),
     Column("cost_us", Kind.MICROS, "cost", "A break's host time per step, between its graphs."),
-    Column("compile_s", Kind.SECONDS, "compile", "The time that this frame took to compile."),
+    Column("graph_s", Kind.SECONDS, "compile", "The time that this graph took to compile."),
+    Column("compile_s", Kind.SECONDS, "frame", "The same, also on a recompile's row.", brief=False),
     Column("where", Kind.TEXT, "where", "The file's name and the line."),
-    Column("reason", Kind.TEXT, "what", "A graph's function, or the reason, or the failing guard."),
+    Column("description", Kind.TEXT, "what", "A graph's function, or the reason for the event."),
+    Column("reason", Kind.TEXT, "reason", "The same, but a recompile's bare guard.", brief=False),
     Column("file", Kind.TEXT, "file", "The file.", brief=False),
     Column("line", Kind.COUNT, "line", "The line's number.", brief=False),
     Column("region", Kind.TEXT, "region", "Dynamo's id, as in the trace.", brief=False),
@@ -43,12 +47,15 @@ PHASE_COLUMNS = (
 def events(profile: Profile) -> View:
     """Breaks come first, the costliest on top."""
     compilation, costs = _compilation(profile), break_costs.costs_us(profile)
+    times_s = _times_s(compilation)
     rows: list[dict[str, object]] = [
         {
             "kind": event.kind.value,
             "cost_us": costs.get(event),
+            "graph_s": times_s.get(event),
             "compile_s": event.seconds,
             "where": file_and_line(event.location),
+            "description": _description(event),
             "reason": event.reason,
             "file": event.file,
             "line": event.line,
@@ -58,7 +65,31 @@ def events(profile: Profile) -> View:
             compilation.events, key=lambda e: (_ORDER.index(e.kind), -costs.get(e, 0))
         )
     ]
-    return View.of("compile", COLUMNS, rows, _caption(profile), _notices(compilation))
+    caption = _caption(profile) + _beyond_rows(compilation.compile_s, sum(times_s.values()))
+    return View.of("compile", COLUMNS, rows, caption, _notices(compilation))
+
+
+def _description(event: CompileEvent) -> str:
+    return recompile_cause(event) if event.kind is EventKind.RECOMPILE else event.reason
+
+
+def _times_s(compilation: Compilation) -> dict[CompileEvent, float]:
+    """A recompile and the graph that it made have one time, which only the graph's row shows."""
+    graphs = {event.region for event in compilation.events if event.kind is EventKind.GRAPH}
+    own = [e for e in compilation.events if e.kind is EventKind.GRAPH or e.region not in graphs]
+    return {event: event.seconds for event in own if event.seconds is not None}
+
+
+def _beyond_rows(total_s: float | None, rows_s: float) -> str:
+    """Why the rows do not add up to the total, if they do not."""
+    if not (total_s and rows_s) or abs(total_s - rows_s) < WORTH_SAYING * total_s:
+        return ""
+    if rows_s > total_s:
+        return f"; the rows have {units.seconds(rows_s)}, with what compiled after the warm-up"
+    return (
+        f"; the rows have {units.seconds(rows_s)}, and the other {units.seconds(total_s - rows_s)} "
+        "went to the first run, in which any backward graphs compile"
+    )
 
 
 def phases(profile: Profile) -> View:

@@ -3,13 +3,22 @@
 import contextlib
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from compiletui.errors import InputError
 from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.folding import repeated_blocks
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.profiles.cell import CellProfile
-from compiletui.profiling.records.compilation import Compilation, EventKind, Scope, Variables
+from compiletui.profiling.records.compilation import (
+    Compilation,
+    EventKind,
+    ModuleGroup,
+    Scope,
+    Variables,
+)
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -100,6 +109,38 @@ def of_candidate(entry: TriedCandidate, standings: Standings) -> str:
         return _comment(f"The answer is unknown: {unknown.reason}.") + _comment(next_step)
     caveat = _caveat(cell.plan, result.status, result.speedup)
     return caveat + snippet_of(cell.plan, cell.compilation)
+
+
+def of_advice(profile: Profile, candidate: Candidate) -> str | None:
+    """The code for a candidate that has not run. None if its scope's modules cannot be foreseen."""
+    plan, compilation, spec = profile.plan, profile.compilation, profile.backend
+    if plan is None or compilation is None or spec is None or profile.version:
+        return None
+    wanted = candidate.backend
+    if wanted.skips != spec.skips:
+        return None
+    if wanted.scopes != spec.scopes:
+        blocks = _blocks(profile) if wanted.scopes == (ScopeName.BLOCKS,) else ()
+        if not blocks:
+            return None
+        scope = compilation.scope or Scope(calls_model=True)
+        compilation = replace(compilation, scope=replace(scope, modules=blocks, functions=()))
+    params = {**plan.params, **candidate.params}
+    return snippet_of(replace(plan, backend=str(wanted), params=params), compilation)
+
+
+def _blocks(profile: Profile) -> tuple[ModuleGroup, ...]:
+    """The repeated blocks, going by the modules that eager's labels name."""
+    if profile.eager is None or not profile.has_attribution:
+        return ()
+    classes = profile.eager.attribution.labelled.labels.classes
+    if "" not in classes:  # It has several outermost modules.
+        return ()
+    counts = Counter(classes.values())
+    return tuple(
+        ModuleGroup("", name, tuple(paths), counts[name] == len(paths), name == "Sequential")
+        for name, paths in repeated_blocks(classes).items()
+    )
 
 
 def _caveat(plan: CellPlan, status: Status, gain: Speedup | None) -> str:

@@ -3,8 +3,10 @@
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings import find
 from compiletui.profiling.analysis.findings.finding import Evidence
+from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.candidate import Candidate
+from compiletui.profiling.views.cells import snippet
 from compiletui.profiling.views.table import Column, Kind, View
 
 COLUMNS = (
@@ -17,6 +19,7 @@ COLUMNS = (
     Column("line", Kind.COUNT, "line", "The line's number.", brief=False),
     Column("try_backend", Kind.TEXT, "try", "The backend that tests the advice.", brief=False),
     Column("try_params", Kind.OBJECT, "with", "The parameters to change for it.", brief=False),
+    Column("try_code", Kind.TEXT, "code", "Python that follows the advice.", brief=False),
 )
 
 
@@ -27,7 +30,7 @@ def findings(comparison: Comparison) -> View:
         file, line = finding.location.file, finding.location.line
         where = file_and_line(finding.location) or None
         place = {"where": where, "file": file, "line": line}
-        rows.append(vars(finding) | place | _trial_columns(finding.candidate))
+        rows.append(vars(finding) | place | _trial_columns(comparison.after, finding.candidate))
     trace = evidence.trace
     caption = "Stakes overlap, so they do not add up" if rows else "Nothing stands out"
     if trace and not trace.on_gpu:
@@ -35,7 +38,11 @@ def findings(comparison: Comparison) -> View:
     return View.of("findings", COLUMNS, rows, caption, trace.warnings if trace else ())
 
 
-def _trial_columns(candidate: Candidate | None) -> dict[str, object]:
+def _trial_columns(profile: Profile, candidate: Candidate | None) -> dict[str, object]:
     if candidate is None:
-        return {"try_backend": None, "try_params": None}
-    return {"try_backend": str(candidate.backend), "try_params": dict(candidate.params) or None}
+        return {"try_backend": None, "try_params": None, "try_code": None}
+    return {
+        "try_backend": str(candidate.backend),
+        "try_params": dict(candidate.params) or None,
+        "try_code": snippet.of_advice(profile, candidate),
+    }

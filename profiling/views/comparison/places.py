@@ -3,12 +3,15 @@
 A kernel that spans several is shared in proportion to eager's time for each, and marked.
 """
 
+from dataclasses import replace
+
 import pandas as pd
 
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.folding import enclosing_paths
 from compiletui.profiling.analysis.matching.causes import UNMATCHED
-from compiletui.profiling.analysis.text import ROOT, file_and_line
+from compiletui.profiling.analysis.text import ROOT, duration, file_and_line
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.views.comparison import delta, sides
 from compiletui.profiling.views.table import Column, Kind, View
@@ -75,9 +78,21 @@ def lines(comparison: Comparison) -> View:
         place = SourceLocation() if pd.isna(file) else SourceLocation("", file, int(line))
         labels.append(file_and_line(place) or ("(no line)" if matched else UNMATCHED))
         texts.append(line_text(comparison, place))
-    return _view(
-        "lines", LINE_COLUMNS, rows.assign(label=labels, text=pd.array(texts, "string")), comparison
-    )
+    rows = rows.assign(label=labels, text=pd.array(texts, "string"))
+    view = _view("lines", LINE_COLUMNS, rows, comparison)
+    for place, wait in loader_waits(comparison).items():
+        view = replace(view, caption=f"{view.caption}; {file_and_line(place)} also {wait}")
+    return view
+
+
+def loader_waits(comparison: Comparison) -> dict[SourceLocation, str]:
+    """What the line that reads from a DataLoader costs. No kernel's time shows that."""
+    timing = comparison.after.timing
+    if not (timing and timing.loader and timing.loader.file):
+        return {}
+    wait_us = wall_time.data_wait_us(timing.backend)
+    place = SourceLocation("", timing.loader.file, timing.loader.line)
+    return {place: f"waits {duration(wait_us)} a step for data"} if wait_us else {}
 
 
 def line_text(comparison: Comparison, place: SourceLocation) -> str | None:

@@ -16,8 +16,8 @@ COLUMNS = (
         "label",
         Kind.TEXT,
         "cause",
-        "A kind of work, or the wall time that is left. Matmuls, convolutions and attention are "
-        "listed apart from the modules that call them.",
+        "A kind of work, the wait for data, or the wall time that is left. Matmuls, convolutions "
+        "and attention are listed apart from the modules that call them.",
     ),
     Column("is_family", Kind.FLAG, "family", "Whether the row is made of kernels.", brief=False),
 )

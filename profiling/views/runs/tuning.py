@@ -1,7 +1,11 @@
 """A row for each candidate of a tuning: how it did, why it was tried, and why it won or lost."""
 
+import math
+from dataclasses import replace
+
 from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.backends import ScopeName
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
@@ -12,7 +16,7 @@ from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning import drift
 from compiletui.profiling.tuning.search.facts import Result
 from compiletui.profiling.tuning.search.ranking import Ranking
-from compiletui.profiling.tuning.search.recipe import AUTOCAST
+from compiletui.profiling.tuning.search.recipe import AUTOCAST, SCOPE
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
 from compiletui.profiling.views.cells import snippet
@@ -42,6 +46,10 @@ COLUMNS = (
     Column("code", Kind.TEXT, "code", "For the winner, the Python to paste.", brief=False),
 )
 
+_SCOPES = (
+    '"whole model" compiles all that the workload calls. "modules only" compiles its outermost '
+    "modules, and leaves the code around them, such as a loss, to eager."
+)
 _ENDINGS = {
     TuningStage.OUT_OF_TIME: Notice(
         "tuning-incomplete", "the budget left some things untried; `tune --resume` goes on"
@@ -65,7 +73,10 @@ def of_standings(standings: Standings, selection: Selection | None = None) -> Vi
         key=lambda entry: (entry is not winner, -ranking.score(entry.result)),
     )
     rows = [_row(entry, standings) for entry in entries]
-    return View.of("tuning", COLUMNS, rows, _caption(standings), tuple(_warnings(standings)))
+    view = View.of("tuning", COLUMNS, rows, _caption(standings), tuple(_warnings(standings)))
+    if any(entry.result.candidate[SCOPE] == ScopeName.MODEL for entry in entries):
+        return replace(view, footer=(_SCOPES,))
+    return view
 
 
 def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
@@ -170,9 +181,18 @@ def _against_the_winner(result: Result, winner: Result, standings: Standings) ->
         return f"the best is {ranking.score(winner) / ranking.score(result):.2f}x as fast"
     if drift.differs_by_step_time(standings, result):
         return f"it ties with the best by speed-up only: {_step_times(result, winner)}"
-    if result.candidate.complexity > winner.candidate.complexity:
-        return "within noise of the best, which is simpler"
-    return "within noise of the best"
+    simpler = ", which is simpler" * (result.candidate.complexity > winner.candidate.complexity)
+    ours, theirs = ranking.merit(result), ranking.merit(winner)
+    assert ours is not None
+    assert theirs is not None
+    ratio = ours.over(theirs)
+    if ratio.verdict is Verdict.NOISE:
+        return f"within noise of the best{simpler}"
+    return (
+        f"it ties with the best{simpler}: it measured {max(ratio.value, 1 / ratio.value) - 1:.1%} "
+        f"{ratio.verdict}, but here two processes can differ by {math.expm1(ranking.tie_width):.1%}"
+        " by chance, which their intervals do not show"
+    )
 
 
 def _step_times(result: Result, winner: Result) -> str:

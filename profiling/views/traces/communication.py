@@ -1,6 +1,10 @@
 """Compute against communication."""
 
-from compiletui.profiling.analysis.timeline.communication import breakdowns
+from collections.abc import Collection
+from statistics import fmean
+
+from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.analysis.timeline.communication import Breakdown, breakdowns
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces.captions import needs_gpu, per_step
@@ -15,7 +19,8 @@ COLUMNS = (
 
 def communication(trace: Trace) -> View:
     rows: list[dict[str, object]] = []
-    for device, time in breakdowns(trace).items():
+    by_device = breakdowns(trace)
+    for device, time in by_device.items():
         states = {
             "compute only": time.compute_only,
             "compute and communication": time.overlapped,
@@ -27,4 +32,17 @@ def communication(trace: Trace) -> View:
             share = micros / time.span if time.span else None
             rows.append({"step_us": micros, "share": share, "device": device, "state": state})
     warnings = trace.warnings + needs_gpu(trace)
-    return View.of("communication", COLUMNS, rows, per_step(trace, "GPU time"), warnings)
+    caption = f"{exposure(by_device.values())} {per_step(trace, 'GPU time')}".lstrip()
+    return View.of("communication", COLUMNS, rows, caption, warnings)
+
+
+def exposure(devices: Collection[Breakdown]) -> str:
+    """A sentence on how much communication no compute hides, or "" if there is none."""
+    if not any(each.communication for each in devices):
+        return ""
+    exposed = fmean(each.exposed for each in devices)
+    total = fmean(each.communication for each in devices)
+    return (
+        f"{exposed / total:.0%} of communication is exposed, with no compute beside it "
+        f"({duration(exposed)} of {duration(total)})."
+    )

@@ -46,11 +46,13 @@ class CompileTab(ViewTab, ShowsSubject):
             text = rows.text(row, "kind")
             return [(text, Style.FAINT if text == "graph" else Style.WARN)]
 
-        def reason(rows: ViewRows, row: int, width: int) -> Line:
-            return line(rows.text(row, "reason"))
+        def description(rows: ViewRows, row: int, width: int) -> Line:
+            return line(rows.text(row, "description"))
 
         layout = TableLayout(
-            name="reason", painters={"kind": kind, "reason": reason}, merged=("line",)
+            name="description",
+            painters={"kind": kind, "description": description},
+            merged=("line",),
         )
         return ViewRows(self.subject.view("compile"), layout)
 
@@ -67,7 +69,7 @@ class CompileTab(ViewTab, ShowsSubject):
         where = [(f"{file}:{rows.text(row, 'line')}", Style.FAINT)] if file else []
         return lambda width: [
             *(part for each in code if text_of(each) for part in wrap(each, width, 2)),
-            *paragraphs(rows.value(row, "reason") or "", width),
+            *paragraphs(rows.value(row, "description") or "", width),
             *wrap(where, width),
         ]
 
