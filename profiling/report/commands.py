@@ -2,10 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from compiletui.profiling.masking import command_line, text
-from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.records.plan import CellPlan, Plan
+from compiletui.profiling.runs.request import Request
+from compiletui.workloads.parameters import Value, spell
 
 LEFT_OUT = "…"
 
@@ -29,6 +31,29 @@ def shown(plan: Plan) -> str:
         launcher = _without_values([word.strip("'\"") for word in plan.launcher.split()])
         command = command.replace(shlex.quote(plan.launcher), f"'{launcher}'")
     return text.masked(command)
+
+
+def to_try(plan: Plan, cell: CellPlan, backend: str, params: Mapping[str, Value]) -> str:
+    """The command that measures a cell's work on this backend, with these parameters changed."""
+    if plan.script is None:
+        values = {name: (spell(value),) for name, value in {**cell.params, **params}.items()}
+        device = "cpu" if cell.device == "cpu" else None
+        request = Request((cell.workload,), backends=(backend,), params=values, device=device)
+        return text.masked(request.command())
+    # Only the tuner can change a script's parameters.
+    words = ["compiletui", "tune"] if params else ["compiletui", "record", "-b", backend]
+    if plan.script.step_at:
+        words += ["--step-at", plan.script.step_at]
+    return f"{shlex.join(words)} -- {_without_values(plan.script.arguments)}"
+
+
+def to_bisect(plan: Plan, cell: CellPlan) -> str:
+    words = ["compiletui", "bisect", plan.id]
+    if plan.script is None:
+        words += ["-w", cell.workload]
+        for name, value in cell.params.items():
+            words += ["-p", f"{name}={spell(value)}"]
+    return text.masked(shlex.join([*words, "-b", cell.backend]))
 
 
 def _without_values(arguments: Sequence[str]) -> str:

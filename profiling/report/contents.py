@@ -41,6 +41,8 @@ class Report:
     overviews: list[ReportTable] = field(default_factory=list)
     """Tables about the source as a whole, which come before the sections."""
     verdict: str = ""
+    code: str = ""
+    """The Python to paste for that verdict."""
     environment: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0
@@ -128,14 +130,15 @@ def _of_tuning(source: RunSource) -> Report:
     profiles, view = source.profiles(), source.view("tuning", Selection())
     cells = {cell.plan.id: cell for cell in profiles.cells}
     sections: dict[Cell, Section] = {}
+    code = ""
     for row in formats.records(view):
         # Only the baseline has no check. If it wins, there is nothing to explain or to paste.
         if row["winner"] and row["check"]:
             sections[cells[row["cell"]]] = section = _section(profiles, cells[row["cell"]], 0)
             section.title = f"The winner: {row['candidate']}"
-            section.snippet = row["code"]
+            section.snippet, code = "", row["code"]
             if row["repeats"]:
-                section.remark = (
+                section.remarks.append(
                     "These figures are from the search, in which it was profiled. "
                     "Those in the table are from timing it again, and are the ones to quote."
                 )
@@ -145,7 +148,8 @@ def _of_tuning(source: RunSource) -> Report:
         f"Tuning {profiles.cells[0].plan.workload}",
         list(sections.values()),
         [overview.candidates(view, sections)],
-        verdict=f"{view.caption}.",
+        verdict=f"{view.caption.rstrip('.')}.",
+        code=code,
         environment=_run_facts(source.run, [profiles.profile(cell) for cell in profiles.cells[:1]]),
         warnings=_said_once((notice, "") for notice in (*view.warnings, *own)),
     )

@@ -9,6 +9,7 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.selection import short_titles
+from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.report.section import Section, gain_text, interval_text
@@ -46,7 +47,7 @@ def results(
         entries = [
             TableEntry(titles[cell], link=sections[cell].id if cell in sections else ""),
             _result(cell, row),
-            TableEntry(row["check"] or "", _TONES.get(row["check"], "")),
+            _check(row["check"]),
             *(TableEntry(time(micros)) for micros in walls[cell]),
             TableEntry(seconds(row["compile_s"])),
         ]
@@ -65,8 +66,8 @@ def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
         result = TableEntry(record["status"], _STATUS_TONES.get(record["status"], "warn"))
         if record["status"] == Status.OK and record["speedup"]:
             gain = Speedup(record["speedup"], record["speedup_low"], record["speedup_high"])
-            result = _gain(gain) if record["check"] else TableEntry("baseline")
-        check = TableEntry(record["check"] or "", _TONES.get(record["check"], ""))
+            result = _gain(gain, record["check"]) if record["check"] else TableEntry("baseline")
+        check = _check(record["check"])
         entries = [replace(name, link=links.get(record["cell"], "")), result, check, *figures]
         rows.append(TableRow(entries, is_total=record["winner"]))
     headings = [table.headings[0], *_HEADINGS[1:3], *table.headings[1:]]
@@ -96,9 +97,18 @@ def _result(cell: Cell, row: Mapping[str, Any]) -> TableEntry:
         return TableEntry(words, _STATUS_TONES.get(status, "warn"), cell.state.error or "")
     if cell.plan.backend == EAGER or verdict is None:
         return TableEntry("baseline" if cell.plan.backend == EAGER else "unknown")
-    return _gain(Speedup(row["speedup"], row["speedup_low"], row["speedup_high"]))
+    return _gain(Speedup(row["speedup"], row["speedup_low"], row["speedup_high"]), row["check"])
 
 
-def _gain(gain: Speedup) -> TableEntry:
+def _gain(gain: Speedup, check: str | None) -> TableEntry:
+    """A gain whose results were not verified is not shown as good."""
+    tone = _TONES.get(gain.verdict, "")
+    if tone == "good" and check == Outcome.SKIPPED:
+        tone = "warn"
     interval = interval_text(gain.low, gain.high, gain.verdict)
-    return TableEntry(gain_text(gain.value, gain.verdict), _TONES.get(gain.verdict, ""), interval)
+    return TableEntry(gain_text(gain.value, gain.verdict), tone, interval)
+
+
+def _check(outcome: str | None) -> TableEntry:
+    note = "not verified" if outcome == Outcome.SKIPPED else ""
+    return TableEntry(outcome or "", _TONES.get(outcome or "", ""), note)

@@ -10,18 +10,24 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis import checks, wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import Outcome, TensorOutcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.report import source
+from compiletui.profiling.report import commands, source
+from compiletui.profiling.report.fault import Fault, fault_of
 from compiletui.profiling.report.tables import ReportTable, table_of, waterfall
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.views import formats, registry, units
+from compiletui.profiling.views.cells.check import extent
+from compiletui.profiling.views.comparison.places import loader_waits
 from compiletui.profiling.views.table import View
+from compiletui.profiling.views.traces.headline import headline
 
 _MOST_FINDINGS = 20
 _SIDES = "before_us after_us delta_us"
+_SIZES = "before_bytes after_bytes delta_bytes"
 _FUSION = f"label repeats? {_SIDES} before_kernels?"
 
 # For each view: the table's title, its columns, the column to draw as bars, and a second line.
@@ -38,11 +44,11 @@ _TABLES = {
     "families": ("By kind of kernel", f"label {_SIDES}", "delta_us", ""),
     "passes": ("By pass", f"label {_SIDES} before_kernels?", "delta_us", ""),
     "inputs": ("By input shape", "", "", ""),
-    "peak": ("Peak memory", "label before_bytes after_bytes delta_bytes", "delta_bytes", ""),
-    "compile": ("Graphs, breaks and recompiles", "where kind cost_us compile_s?", "", "reason"),
+    "peak": ("Peak memory", f"label kind {_SIZES}", "delta_bytes", ""),
+    "compile": ("Graphs, breaks and recompiles", "where kind cost_us graph_s", "", "description"),
     "kernels": ("Kernels", "short_name family? step_us share step_calls? mean_us?", "step_us", ""),
     "idle": ("Why the GPU was idle", "cause step_us share longest_us?", "step_us", "meaning"),
-    "communication": ("Communication", "", "", ""),
+    "communication": ("Communication", "state device? step_us share", "step_us", ""),
     "steps": ("Steps", "", "host_us", ""),
 }
 TONES = {Verdict.FASTER: "good", Verdict.SLOWER: "bad", Verdict.NOISE: ""}
@@ -68,8 +74,9 @@ class Section:
     names: tuple[str, str]
     verdict: str = ""
     tone: str = ""
-    remark: str = ""
-    """How to read the figures, if that needs saying."""
+    remarks: list[str] = field(default_factory=list)
+    """How to read the verdict and the figures, if that needs saying."""
+    fault: Fault | None = None
     figures: list[KeyFigure] = field(default_factory=list)
     waterfall: ReportTable | None = None
     findings: list[dict[str, Any]] = field(default_factory=list)
@@ -98,16 +105,26 @@ def section_of(comparison: Comparison, names: tuple[str, str], number: int = 0) 
             _add(section, name, comparison)
     if profile.state.status is not Status.OK:
         section.verdict, section.tone = _failure(profile), "bad"
+        with _noting_damage(section):
+            section.fault = fault_of(comparison)
         if "divergence" in section.tables:
-            section.verdict = (
-                f"{section.verdict.rstrip('.')}. {section.tables['divergence'].caption}"
-            )
             caption = "The step's largest error with only each part compiled"
             section.tables["divergence"] = replace(section.tables["divergence"], caption=caption)
-    elif not section.verdict:
-        with _noting_damage(section):
-            section.verdict = _plain_verdict(comparison, section)
+        return section
+    with _noting_damage(section):
+        section.verdict = section.verdict or _plain_verdict(comparison, section)
+        _say_if_unverified(section, profile)
     return section
+
+
+def _say_if_unverified(section: Section, profile: Profile) -> None:
+    """A speed-up is no good news until its results are known to be right."""
+    check = profile.check
+    if check and check.outcome is Outcome.SKIPPED and not (profile.is_eager or profile.version):
+        section.tone = "bad" if section.tone == "bad" else "warn"
+        section.figures = [replace(f, tone="") if f.tone == "good" else f for f in section.figures]
+        reason = (check.reason or "no reason was recorded").rstrip(".")
+        section.remarks.append(f"Why results were not verified: {reason}.")
 
 
 def gain_text(ratio: float, verdict: str) -> str:
@@ -157,9 +174,9 @@ def _add(section: Section, name: str, comparison: Comparison) -> None:
         section.verdict, section.tone = view.caption, TONES[gain.verdict] if gain else ""
         section.waterfall = waterfall(view, section.names, _noun(comparison.after))
     elif name == "findings":
-        section.findings = _findings(view)
+        section.findings = _findings(view, comparison.after)
     elif name == "lines":
-        section.excerpts = source.excerpts(view, comparison.sources)
+        section.excerpts = source.excerpts(view, comparison.sources, loader_waits(comparison))
         section.clock = comparison.after.trace.clock
     elif name == "snippet":
         section.snippet = view.frame["code"].iloc[0]
@@ -183,12 +200,15 @@ def _add(section: Section, name: str, comparison: Comparison) -> None:
         section.tables[name] = table
 
 
-def _findings(view: View) -> list[dict[str, Any]]:
+def _findings(view: View, profile: Profile) -> list[dict[str, Any]]:
     stakes, found = formats.column_text(view, view.column("at_stake_us")), []
+    run = profile.run if isinstance(profile, CellProfile) else None
     for row, stake in zip(formats.records(view), stakes, strict=True):
-        flags = [f"-b {row['try_backend']}"] if row["try_backend"] else []
-        flags += [f"-p {units.assignments({n: v})}" for n, v in (row["try_params"] or {}).items()]
-        found.append(row | {"stake": stake if row["at_stake_us"] else "", "try": " ".join(flags)})
+        command = ""
+        if row["try_backend"] and run and profile.plan and not profile.version:
+            params = row["try_params"] or {}
+            command = commands.to_try(run.plan, profile.plan, row["try_backend"], params)
+        found.append(row | {"stake": stake if row["at_stake_us"] else "", "command": command})
     return found[:_MOST_FINDINGS]
 
 
@@ -200,7 +220,7 @@ def _failure(profile: Profile) -> str:
     state = profile.state
     cause = state.error or "no cause was recorded"
     if state.status is Status.WRONG:
-        return f"Wrong results, so its time is not shown: {cause}"
+        return f"Wrong results, so its time is not shown: {cause.rstrip('.')}."
     return f"No result ({state.status}): {cause}" if state.status.finished else "Not measured yet."
 
 
@@ -214,12 +234,12 @@ def _plain_verdict(comparison: Comparison, section: Section) -> str:
         )
     if not profile.has_trace:
         return "It was timed, but not profiled."
+    if comparison.before is profile:
+        return headline(profile)
     totals = profile.totals
     per = "per step" if len(profile.trace.steps) else "in the whole trace"
     work = f"{units.duration(totals.busy_us)} of {totals.clock} {per}"
-    if comparison.before is not profile:
-        return f"{work}, against {units.duration(comparison.before.totals.busy_us)} before."
-    return f"{work}, in {counted(totals.kernels, _noun(profile)[:-1])}."
+    return f"{work}, against {units.duration(comparison.before.totals.busy_us)} before."
 
 
 def _figures(comparison: Comparison, names: tuple[str, str]) -> list[KeyFigure]:
@@ -238,6 +258,8 @@ def _figures(comparison: Comparison, names: tuple[str, str]) -> list[KeyFigure]:
         note = "" if share is None else f"{share:.0%} of tensors compared"
         if check.outcome is Outcome.SKIPPED:
             note = "results were not verified"
+        elif check.outcome is Outcome.FAILED and check.rows:
+            note = extent(check)
         tone = {Outcome.PASSED: "good", Outcome.FAILED: "bad"}.get(check.outcome, "warn")
         found.append(KeyFigure("check against eager", check.outcome.value, note, tone))
     if (compilation := profile.compilation) and compilation.compile_s is not None:

@@ -13,6 +13,7 @@ _MOST_ROWS = 60
 _CHANGES = ("delta_us", "delta_bytes")
 _TONES = {-1: "good", 0: "", 1: "bad"}
 """Less time or memory is good. A change that is printed as zero is neither."""
+_OUTCOME_TONES = {"failed": "bad", "unchecked": "warn", "needed": "warn", "unknown": "warn"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Heading:
     help: str = ""
     numeric: bool = False
     minor: bool = False
-    """Whether a narrow page may leave the column out."""
+    """Whether a narrow page moves the column to a line of its own, under the others."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class TableRow:
     entries: Sequence[TableEntry]
     bar: TableBar | None = None
     is_total: bool = False
+    has_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,13 @@ class ReportTable:
     left_out: int = 0
     """How many more rows the view has."""
     view: str = ""
+    footer: Sequence[str] = ()
 
 
 def tones_of(view: View, name: str) -> list[str]:
-    """The tone of each row's entry in a column. Only changes have one."""
+    """The tone of each row's entry in a column. Only changes and outcomes have one."""
+    if name == "outcome":
+        return [_OUTCOME_TONES.get(outcome, "") for outcome in view.frame[name]]
     if name not in _CHANGES:
         return [""] * len(view.frame)
     return [_TONES[sign] for sign in formats.column_signs(view, view.column(name))]
@@ -105,8 +110,10 @@ def table_of(
         entries = [TableEntry(texts[name][index], tones[name][index]) for name in texts]
         if notes:
             entries[0] = replace(entries[0], note=notes[index])
-        rows.append(TableRow(entries, bars[index] if bars else None))
-    return ReportTable(title, view.caption, headings, rows, len(view.frame) - len(rows), view.name)
+        has_failed = records[index].get("outcome") == "failed"
+        rows.append(TableRow(entries, bars[index] if bars else None, has_failed=has_failed))
+    left_out = len(view.frame) - len(rows)
+    return ReportTable(title, view.caption, headings, rows, left_out, view.name, view.footer)
 
 
 def waterfall(why: View, names: tuple[str, str], noun: str) -> ReportTable:

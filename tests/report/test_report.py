@@ -2,48 +2,15 @@
 
 import json
 import re
-import shutil
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import pytest
 
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
-from compiletui.profiling.runs.run import Run
+from tests.report.page import Page
 from tests.staging import DATA, EAGER
 from tests.support import cell_of, frame_of, recorded, write_file
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.pieces = set(), [], []
-        self.feed(path.read_text())
-        self.text = re.sub(r"\s+", " ", "".join(self.pieces))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes += attributes
-        self.pieces.append("" if tag == "span" else " ")
-
-    def handle_data(self, data):
-        self.pieces.append(data)
-
-
-@pytest.fixture
-def export(command, tmp_path):
-    def export(source, name, *flags):
-        code, _, said = command("export", source, "-o", tmp_path / name, *flags)
-        assert code == 0, said
-        return tmp_path / name
-
-    return export
-
-
-@pytest.fixture
-def resnet(tmp_path):
-    return Run(shutil.copytree(recorded("resnet18").folder.path, tmp_path / "run"))
 
 
 def test_a_runs_page_answers_and_loads_nothing(export, resnet):
@@ -137,7 +104,7 @@ def test_a_plain_trace_gets_its_kernels_and_can_be_cut_to_a_step(export, command
     page = Page(export(EAGER, "trace.html"))
     kernels = json.loads(command("report", EAGER, "--format", "json")[1])["rows"]
     assert kernels[0]["short_name"] in page.text
-    assert "of GPU time per step" in page.text
+    assert "under the profiler, with " in page.text
     step = json.loads(command("report", EAGER, "--view", "steps", "--format", "json")[1])["rows"][0]
     assert "steps 1 " in Page(export(EAGER, "step.html", "--step", step["step"])).text
 
