@@ -16,6 +16,9 @@ from compiletui.profiling.training.weights import PairedWeights, WeightPair
 
 _EXACT, _EXACT_IN_A_TENSOR = 1e-12, 1e-5
 """Two ways to compute one learning rate differ by this much, in doubles and in float32."""
+_TIPPED_ELEMENTS = 2
+"""Adam makes a whole step of a gradient's element that rounding has tipped past zero. So this many
+elements of an update may differ by any amount. A fault in an update reaches all of them."""
 _NEIGHBOURS = 2
 """In inference, a call's partner is looked for this many steps ahead and behind."""
 
@@ -208,7 +211,8 @@ class GapFinder:
             # Each update is rounded as it is added to the weight.
             stored = pair.epsilon * ours.norm * math.sqrt(steps)
             distance = replace(ours, norm=0.0).distance(replace(theirs, norm=0.0))
-            floor = self._rounding * sizes[0] + stored
+            tipped = ours.largest_differences(theirs, min(_TIPPED_ELEMENTS, pair.size // 2))
+            floor = self._rounding * sizes[0] + stored + tipped
             yield self._of_weight(Quantity.MOVEMENT, pair, distance, *sizes, floor)
             if not pair.before.is_buffer:
                 figures = abs(ours.norm - theirs.norm), ours.norm, theirs.norm, stored

@@ -1,6 +1,7 @@
 """Reading a packed sketch."""
 
 import base64
+import heapq
 import math
 from array import array
 from collections.abc import Sequence
@@ -27,6 +28,11 @@ class TensorSummary:
         if self.non_finite != other.non_finite:
             return math.inf
         return max(math.dist(self.buckets, other.buckets), abs(self.norm - other.norm))
+
+    def largest_differences(self, other: "TensorSummary", count: int) -> float:
+        """The part of their distance that lies in that many buckets."""
+        pairs = zip(self.buckets, other.buckets, strict=True)
+        return math.hypot(*heapq.nlargest(count, (abs(ours - theirs) for ours, theirs in pairs)))
 
 
 def unpacked(sketch: PackedSketch | None) -> TensorSummary:
