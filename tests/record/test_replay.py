@@ -426,4 +426,4 @@ def test_an_argument_has_one_row_however_many_calls_each_check_replays():
             keeper.step_ended(was_compiled=True)
         call = ScriptCall(keeper.take()[0], CPU, watcher, lambda *_: None)
         check, _ = checking.compare(side, [call])
-    assert [row.name for row in check.rows] == ["output", "input[0] after the step"]
+    assert [row.name for row in check.rows] == ["output", "argument x after the step"]

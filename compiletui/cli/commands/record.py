@@ -79,6 +79,7 @@ def record(
         narrator(run.cells())
 
     from compiletui.profiling.profiles.selection import Selection
+    from compiletui.profiling.records.state import Status
     from compiletui.profiling.sources.runs import RunSource
 
     error = interruption() if cancelled else _failure(run)
@@ -87,6 +88,8 @@ def record(
         say(f"cancelled; `compiletui open {run.plan.id}` shows what was measured")
         raise typer.Exit(Exit.INTERRUPTED)
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
+    if any(cell.state.status is Status.WRONG for cell in run.cells()):
+        say(f"`compiletui bisect {run.plan.id}` finds the line that goes wrong, and a cure")
     if error:
         complain(str(error))
         raise typer.Exit(Exit.FAILED)

@@ -57,10 +57,11 @@ async def test_a_table_is_saved_as_it_is_shown_and_a_file_replaced_only_when_ask
 
 async def test_the_mouse_selects_sorts_and_presses_keys():
     async with using(EAGER) as user:
-        await user.sees("conv fprop")
-        await user.pilot.click(offset=(10, 6))
-        await user.until(lambda: "▸" in user.lines[6])
-        await user.pilot.click(offset=(user.lines[3].index("calls"), 3))
+        await user.sees("conv fprop", "A step takes", "under the profiler")
+        titles = next(number for number, text in enumerate(user.lines) if "calls" in text)
+        await user.pilot.click(offset=(10, titles + 3))
+        await user.until(lambda: "▸" in user.lines[titles + 3])
+        await user.pilot.click(offset=(user.lines[titles].index("calls"), titles))
         await user.sees("calls↓")
         await user.pilot.click(offset=(user.lines[1].index("Timeline"), 1))
         await user.sees("step 3 of 5")
