@@ -67,8 +67,13 @@ def test_every_view_of_a_copied_run_opens_without_torch(pointwise, tmp_path):
 import sys, compiletui
 from compiletui.profiling.sources.opening import open_source
 results = compiletui.open({str(copy)!r})
+refused = []
 for name in open_source({str(copy)!r}).views:
-    results.view(name, backend="inductor")
+    try:
+        results.view(name, backend="inductor")
+    except compiletui.CompiletuiError as error:
+        refused.append((name, "`record` takes them" in str(error)))
+assert refused == [("python", True)], refused
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

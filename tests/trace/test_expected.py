@@ -44,22 +44,21 @@ def check(path, expected):
     assert sum(map(len, timeline.lanes)) == len(trace.host) + len(trace.work), path.name
 
 
-@pytest.mark.parametrize(
-    ("path", "expected"),
-    [
-        pytest.param(*case, id=case[0].name)
-        for f in ("h200", "odd")
-        for case in expectations(DATA / f)
-    ],
-)
+SAMPLES = [case for folder in ("h200", "odd") for case in expectations(DATA / folder)]
+
+
+@pytest.mark.parametrize(("path", "expected"), SAMPLES, ids=[path.name for path, _ in SAMPLES])
 def test_sample(path, expected):
     check(path, expected)
 
 
-@pytest.mark.parametrize("folder", ["h200", "odd", "public"])
-def test_corpus(corpus, folder):
-    for path, expected in expectations(corpus / folder):
-        check(path, expected)
+def test_corpus(corpus):
+    """The samples are copies of some of its files, which `test_sample` has checked."""
+    samples = [(path.read_bytes(), expected) for path, expected in SAMPLES]
+    for folder in ("h200", "odd", "public"):
+        for path, expected in expectations(corpus / folder):
+            if (path.read_bytes(), expected) not in samples:
+                check(path, expected)
 
 
 def test_one_operator_across_two_vendors(corpus):
