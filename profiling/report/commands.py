@@ -42,6 +42,8 @@ def to_try(plan: Plan, cell: CellPlan, backend: str, params: Mapping[str, Value]
         return text.masked(request.command())
     # Only the tuner can change a script's parameters.
     words = ["compiletui", "tune"] if params else ["compiletui", "record", "-b", backend]
+    if "matmul" in params:
+        words += ["--allow", "tf32"]
     if plan.script.step_at:
         words += ["--step-at", plan.script.step_at]
     return f"{shlex.join(words)} -- {_without_values(plan.script.arguments)}"

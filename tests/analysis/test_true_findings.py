@@ -48,7 +48,8 @@ def with_loader(tmp_path, workers, period=1, eager_wait_us=WAIT_US):
 def test_nothing_else_can_win_while_the_loaders_workers_set_the_pace(tmp_path):
     found = findings(with_loader(tmp_path, workers=4, period=4))
     assert list(found.index[:2]) == ["data-wait", "host-bound"]
-    assert found["at_stake_us"].dropna().tolist() == [WAIT_US, 0, 0, 0]
+    assert found["at_stake_us"].dropna().tolist() == [WAIT_US, 0, 0, 0, 0]
+    assert found["at_stake_us"]["low-precision-unused"] == 0
     assert "only once the loader keeps up" in found["message"]["host-bound"]
 
 

@@ -26,6 +26,7 @@ from compiletui.profiling.records.measurements import (
 )
 from compiletui.profiling.records.plan import RecordedScript
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.report import commands
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.trace.read.reader import read_trace
@@ -267,6 +268,8 @@ def test_a_scripts_advice_is_measured_by_recording_it_again(export):
     command = shlex.split(re.search("```sh\n(.*)", markdown)[1])
     assert command[:4] == ["compiletui", "record", "-b", "reduce-overhead"]
     assert command[4:] == ["--", "python", "train.py", "--lr", "…"]
+    tuning = commands.to_try(run.plan, run.plan.cells[1], "inductor", {"matmul": "high"})
+    assert tuning == "compiletui tune --allow tf32 -- python train.py --lr …"
 
 
 def test_the_code_foreseen_for_the_blocks_is_what_that_scope_ran():
