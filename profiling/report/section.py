@@ -41,6 +41,7 @@ _TABLES = {
         "delta_us",
         "shapes",
     ),
+    "breakdown": ("Where the step goes", "part step_us share floor_us? where?", "step_us", ""),
     "families": ("By kind of kernel", f"label {_SIDES}", "delta_us", ""),
     "passes": ("By pass", f"label {_SIDES} before_kernels?", "delta_us", ""),
     "inputs": ("By input shape", "", "", ""),
@@ -156,6 +157,8 @@ def _views_to_show(comparison: Comparison, offered: list[str]) -> list[str]:
         wanted.append("findings")
     if profile.check and any(row.outcome is not TensorOutcome.PASSED for row in profile.check.rows):
         wanted.append("check")
+    if profile.state.status is Status.OK and profile.plan and profile.plan.in_script:
+        wanted.append("breakdown")
     if profile.state.status is Status.OK and comparison.before is profile:
         wanted += ["kernels", "idle", "communication", "steps"]
     elif profile.state.status is Status.OK:

@@ -1,5 +1,6 @@
 """`compiletui record`"""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -83,10 +84,14 @@ def record(
     from compiletui.profiling.sources.runs import RunSource
 
     error = interruption() if cancelled else _failure(run)
-    print_view(RunSource(run).view("summary", Selection()), format_name, error)
+    source = RunSource(run)
+    print_view(source.view("summary", Selection()), format_name, error)
     if cancelled:
         say(f"cancelled; `compiletui open {run.plan.id}` shows what was measured")
         raise typer.Exit(Exit.INTERRUPTED)
+    # Without a profile there is none, and the summary has said why.
+    with contextlib.suppress(CompiletuiError):
+        say(f"{source.view('breakdown', Selection(backends=('eager',))).caption}.")
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
     if any(cell.state.status is Status.WRONG for cell in run.cells()):
         say(f"`compiletui bisect {run.plan.id}` finds the line that goes wrong, and a cure")

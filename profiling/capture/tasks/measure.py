@@ -18,7 +18,6 @@ from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.engine.target import Target
 from compiletui.profiling.capture.engine.timing import Match
-from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import STEPS_FOR_A_SIDE
 
 _STEPS_TO_PROFILE = 18
@@ -26,8 +25,6 @@ _STEPS_TO_PROFILE = 18
 
 def measure(target: Target) -> Steps[None]:
     sides = yield from target.prepare(target.sides)
-    if isinstance(target, ScriptTarget):
-        yield from target.steps.count_page_faults()
     fills_eager = target.eager.folder is not None
     timed: list[Match] = []
     for number, side in enumerate(sides, 1):

@@ -11,9 +11,9 @@ COLUMNS = (
     Column("step_us", Kind.MICROS, "per step", "The parts add up to the step without a profiler."),
     Column("share", Kind.SHARE, "share", "Of the step."),
     Column("floor_us", Kind.MICROS, "floor", "Its time at the device's measured limits."),
-    Column("where", Kind.TEXT, "mostly at", "The line that has most of it."),
+    Column("where", Kind.TEXT, "line", "The line that has the largest part of it."),
     Column("file", Kind.TEXT, "file", "That line's file.", brief=False),
-    Column("line", Kind.COUNT, "line", "That line's number.", brief=False),
+    Column("line", Kind.COUNT, "number", "That line's number.", brief=False),
 )
 _IN_A_SENTENCE = {
     StepPart.DATA.value: "waiting for data",
@@ -42,8 +42,11 @@ def breakdown(profile: Profile) -> View:
     ]
     largest, noun = parts[0], "kernels" if profile.trace.on_gpu else "operators on the CPU"
     cause = _IN_A_SENTENCE.get(largest.part, f"{largest.part} {noun}")
+    if largest.location.file:
+        cause += f", above all at {file_and_line(largest.location)}"
+    name = f"the {profile.version} version" if profile.version else profile.name
     caption = (
-        f"A step of {profile.name} takes {duration(wall_us)}, "
+        f"A step of {name} takes {duration(wall_us)}, "
         f"and {largest.step_us / wall_us:.0%} of that goes to {cause}"
     )
     return View.of("breakdown", COLUMNS, rows, caption)

@@ -168,6 +168,8 @@ class ScriptTarget(Target):
         self.eager.first_call_s = first.time().us / 1e6
         compiling.save(self, self.eager)
         self.eager.save_check(Check(Outcome.SKIPPED, "eager is the baseline"))
+        if not (self._order.job or self._order.turns):
+            yield from self.steps.count_page_faults()
         return applied
 
     def apply(self, side: Side) -> None:
