@@ -80,6 +80,14 @@ def brief_timing(monkeypatch, request):
         shorten_timing(monkeypatch.setattr)
 
 
+@pytest.fixture(autouse=True)
+def patient_keys(monkeypatch):
+    """Keys typed ahead must wait for their screen however loaded the machine is."""
+    driving = sys.modules.get("tests.tui.driving")
+    if driving:
+        monkeypatch.setattr("compiletui.tui.toolkit.jobs.HOLD_S", driving.PATIENCE_S)
+
+
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command line in this process, for its exit code, stdout and stderr."""

@@ -82,7 +82,7 @@ def test_a_faulty_side_loses_only_its_own_cell(record_warm, fault, status, cause
 
 @pytest.mark.parametrize("ending", ["--steps 75", "--fault raise --at 75"])
 def test_a_script_that_ends_in_a_later_turn_is_launched_again_for_it(record_warm, ending):
-    run = record_warm(f"python loop.py {ending}", ["dynamo-eager", "aot_eager"])
+    run = record_warm(f"python loop.py --steady 1 {ending}", ["dynamo-eager", "aot_eager"])
     assert launches(run) == 2
     assert cell_of(run, "dynamo-eager").profiled
     assert cell_of(run, "aot_eager").profiled

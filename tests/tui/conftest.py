@@ -5,7 +5,6 @@ from compiletui.profiling.backends import CATALOGUE
 from compiletui.profiling.records.environment import Device, Environment, Probe
 from compiletui.tui.common.session import Session
 from compiletui.tui.toolkit import jobs
-from tests.tui.driving import PATIENCE_S
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +15,6 @@ def terminal(monkeypatch, tmp_path):
     for name in ("NO_COLOR", "COLORFGBG", "TMUX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
-    # Keys typed ahead must wait for their screen however loaded the machine is.
-    monkeypatch.setattr(jobs, "HOLD_S", PATIENCE_S)
 
 
 @pytest.fixture

@@ -69,6 +69,7 @@ def train():
                 optimizer.zero_grad()
             if rank == 0:
                 print(f"loss {loss.item():.8f}")
+            clock_ns[0] += 10**8
             fault(index // args.accumulate)
             if args.slow_ms and rank == args.rank:
                 time.sleep(args.slow_ms / 1000)
@@ -77,10 +78,17 @@ def train():
 parser = argparse.ArgumentParser()
 defaults = {"steps": 5000, "accumulate": 1, "optimizers": 1, "workers": 0, "load-ms": 0.0}
 defaults |= {"compile": "", "wrap": "", "fault": "", "at": 0, "rank": 0, "slow-ms": 0.0}
-for name, default in (defaults | {"profile": 0, "hf-token": ""}).items():
+for name, default in (defaults | {"profile": 0, "steady": 0, "hf-token": ""}).items():
     parser.add_argument(f"--{name}", type=type(default), default=default)
 args = parser.parse_args()
 print(args)
+
+clock_ns = [0]
+if args.steady:
+    # Each step then takes a tenth of a second, however busy the machine is.
+    real_ns, real_s = time.perf_counter_ns, time.monotonic
+    time.perf_counter_ns = lambda: clock_ns[0] + real_ns() // 10**4
+    time.monotonic = lambda: clock_ns[0] / 1e9 + real_s()
 
 torch.manual_seed(0)
 model, rank = Net(), int(os.environ.get("RANK", "0"))
