@@ -6,6 +6,8 @@ Checked on torch 2.11 to 2.14. If a name has moved, only the labels are lost.
 import contextlib
 import functools
 import re
+import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 from unittest import mock
@@ -38,6 +40,11 @@ class TorchFrames:
     def is_compiled(self, code: CodeType) -> bool:
         """Whether Dynamo wrote this code to run in place of a user's function."""
         return code in self._rewritten
+
+
+def never_compiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Hide a function from Dynamo, without importing Dynamo where the program has not."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
 def recomputed_checkpoint(frame: FrameType) -> object:

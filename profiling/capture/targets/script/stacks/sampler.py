@@ -16,9 +16,8 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from types import CodeType, FrameType
 
-import torch
-
 from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.hooks.frames import never_compiled
 from compiletui.profiling.capture.targets.script.stacks import timer
 from compiletui.profiling.records.host.samples import (
     HostActivity,
@@ -58,10 +57,8 @@ class StackSampler:
 
     @contextlib.contextmanager
     def sampling(self) -> Iterator[None]:
-        # Dynamo must not compile these when they interrupt compiled code.
-        on_tick, on_collection = self._tick, self._collection
-        if "torch._dynamo" in sys.modules:
-            on_tick, on_collection = map(torch.compiler.disable, (on_tick, on_collection))
+        # These may interrupt compiled code.
+        on_tick, on_collection = never_compiled(self._tick), never_compiled(self._collection)
         gc.callbacks.append(on_collection)
         self._last_ns = time.perf_counter_ns()
         try:
