@@ -78,6 +78,27 @@ def test_a_collective_is_on_it_only_as_far_as_a_kernel_waits_for_it(read):
     assert ("ncclKernel_AllReduce", "communication", 200) in path(trace_with(200))
 
 
+@pytest.mark.parametrize(
+    ("collective_us", "last_launch", "at_stake_us"),
+    [(200, 5, [110]), (50, 5, []), (200, 400, [])],
+    ids=["waited for", "hidden by compute", "over before the host launches more"],
+)
+def test_communication_is_a_finding_only_if_it_holds_up_the_step(
+    read, collective_us, last_launch, at_stake_us
+):
+    last_start = max(110, 20 + collective_us, last_launch + 5)
+    trace = read(
+        [
+            step(1, 0, last_launch + 5),
+            *(call(1, 1), kernel("gemm", 10, 100, 1)),
+            *(call(3, 2), kernel("ncclKernel_AllReduce", 20, collective_us, 2, stream=9)),
+            *(call(last_launch, 3), kernel("adam", last_start, 10, 3)),
+        ]
+    )
+    found = [row for row in rows("findings", trace) if row["code"] == "exposed-communication"]
+    assert [row["at_stake_us"] for row in found] == at_stake_us
+
+
 def test_it_follows_the_longer_branch_of_a_cuda_graph(read):
     events = [step(1, 0, 30), call(0, 1, "cudaGraphLaunch", dur=30), kernel("first", 10, 30, 1)]
     events += [kernel("short", 40, 10, 1), kernel("long", 40, 60, 1, stream=8)]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compiletui.profiling.analysis.findings import (
+    communication,
     compiler,
     cuda_graphs,
     data_loading,
@@ -22,6 +23,7 @@ _RULES = (
     host.host_bound,
     host.host_sync,
     slow_python.slow_python,
+    communication.exposed_communication,
     scope.nothing_compiled,
     scope.generation,
     scope.outside_scope,
