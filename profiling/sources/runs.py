@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.backends import EAGER
+from compiletui.profiling.backends import AS_WRITTEN, EAGER
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.versions.request import AFTER
@@ -66,6 +66,11 @@ class RunSource:
         if wanted not in known:
             raise UsageError(f"-p rank= takes one rank from 0 to {known[-1]}, not {wanted!r}")
         return self.rank(int(wanted)), replace(selection, params=params)
+
+    def job_view(self, name: str) -> View:
+        """A view of a recorded script as its author runs it: eager, unless it compiles itself."""
+        compiles = any(cell.backend == AS_WRITTEN for cell in self.run.plan.cells)
+        return self.view(name, Selection(backends=(AS_WRITTEN if compiles else EAGER,)))
 
     def ranks_view(self, cell: Cell) -> View:
         """A row for each rank of a recorded job, on this cell's side."""

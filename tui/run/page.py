@@ -21,6 +21,7 @@ from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.snippet import snippet_dialog
 from compiletui.tui.results.watcher import OpenCell, RunWatcher
 from compiletui.tui.run.grid import GridTab
+from compiletui.tui.run.parts import parts_page
 from compiletui.tui.run.recording import JobRanksTab, ScriptGridTab
 from compiletui.tui.run.summary import MatrixTab, SummaryTab
 from compiletui.tui.run.tuning import tuning_of
@@ -39,7 +40,7 @@ class RunPage(Page):
     def __init__(self, session: Session, source: RunSource, snapshot: RunSnapshot) -> None:
         self.watcher = RunWatcher(session, source, snapshot)
         script = snapshot.plan.script
-        self.grid = ScriptGridTab(snapshot) if script else GridTab(snapshot)
+        self.grid = ScriptGridTab(source, snapshot) if script else GridTab(snapshot)
         self._tables: list[Tab] = [SummaryTab(self.watcher), MatrixTab(self.watcher)]
         self._outputs: list[Tab] = (
             [LogTab("Output", source.run.output), self.grid] if script else []
@@ -100,6 +101,17 @@ class RunPage(Page):
     def open_cell(self) -> None:
         if cell := self.cell:
             self.app.request(OpenCell(self.watcher, cell))
+
+    @action(
+        "p",
+        "parts",
+        "Show where the script's step goes, by part and by line",
+        footer=8,
+        when=lambda page: page._idle() and page.watcher.snapshot.plan.script,
+        why_not="p shows where the step of a recorded script goes, once the recording has ended.",
+    )
+    def show_parts(self) -> None:
+        self.app.show(parts_page(self.watcher.source, self.context))
 
     @action("b", "baseline", "Choose the backend that the others are compared with", footer=5)
     def choose_baseline(self) -> None:

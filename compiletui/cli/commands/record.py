@@ -91,7 +91,7 @@ def record(
         raise typer.Exit(Exit.INTERRUPTED)
     # Without a profile there is none, and the summary has said why.
     with contextlib.suppress(CompiletuiError):
-        say(f"{source.view('breakdown', Selection(backends=('eager',))).caption}.")
+        say(f"{source.job_view('breakdown').caption}.")
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
     if any(cell.state.status is Status.WRONG for cell in run.cells()):
         say(f"`compiletui bisect {run.plan.id}` finds the line that goes wrong, and a cure")

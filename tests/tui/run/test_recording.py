@@ -43,10 +43,31 @@ async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(tmp_pat
         await user.sees("2 ok", "A step is", "CPU time")
         await user.press("4 g")
         await user.sees("training has begun")
-        await user.press("1 enter 5")
+        await user.press("1")
+        await user.sees("A step of eager takes")
+        await user.press("p")
+        await user.sees("Parts", "matmul", "train.py:")
+        await user.press("escape enter 5")
         await user.sees("source", "optimizer.step()")
     async with using(size=(160, 24)) as user:
         await user.sees("your scripts", "record -b dynamo-eager --", "train.py", "step-at")
+
+
+async def test_a_recording_opens_on_the_largest_part_of_the_script_as_its_author_runs_it():
+    for backend, side, step in (
+        ("inductor", "eager", "9.00"),
+        ("as-written", "as-written", "8.00"),
+    ):
+        run = staging.planned(["eager", backend], backend, workloads=("train.py",))
+        with_script(run)
+        staging.put(run, "eager", Status.OK, 9000, trace="eager", eager_us=9000)
+        staging.put(run, backend, Status.OK, 8000, trace="inductor", eager_us=9000)
+        async with using("last") as user:
+            await user.sees(f"A step of {side} takes {step} ms")
+            await user.press("p")
+            await user.sees("where the step goes", "convolution", "launch")
+            await user.press("E")
+            await user.sees("No line is known")
 
 
 async def test_the_page_follows_the_stage_and_the_output_and_asks_before_running_again(monkeypatch):
