@@ -162,11 +162,16 @@ def test_a_loss_within_the_cpus_noise_is_not_named(run, tmp_path, on_gpu, ratio,
     blocks_us = tuple(20 * us for us in timing.backend.blocks_us)
     file.write(replace(timing, eager=replace(timing.eager, blocks_us=blocks_us)))
     before = max(blocks_us)
-    row = {"label": "optimizer", "is_family": True, "before_us": before, "after_us": ratio * before}
+    row = {
+        "label": "activation",
+        "is_family": True,
+        "before_us": before,
+        "after_us": ratio * before,
+    }
     parts = pd.DataFrame([row | {"delta_us": row["after_us"] - before}])
     said = sentence(RunSource(copy).comparison(cell_of(copy, "inductor")), parts)
     assert said.startswith("20.00x faster: ")
-    assert ("the optimizer lost" in said) == is_named
+    assert ("activation lost" in said) == is_named
 
 
 def test_passes_add_up_and_hold_their_own_work(run):

@@ -200,10 +200,12 @@ def test_a_wave_of_a_scripts_candidates_shares_one_launch(tune, tmp_path, monkey
     script = write_file(
         tmp_path / "train.py",
         """
+        import time
         print("launched")
         model = nn.Linear(8, 8)
         optimizer = torch.optim.AdamW(model.parameters())
         while True:
+            time.sleep(0.03)  # A phase gets time only if it lasts until the supervisor next looks.
             model(torch.randn(4, 8)).sum().backward()
             optimizer.step()
             optimizer.zero_grad()

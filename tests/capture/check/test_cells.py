@@ -37,7 +37,10 @@ def test_a_loss_beside_logits_is_not_drowned_by_them(sweep):
     state = cell_of(run, "aot_eager").state
     assert (state.status, state.error[:16]) == ("wrong", "gradient of head")
     view = RunSource(run).view("check", Selection(backends=("aot_eager",)))
-    assert view.caption == "The check failed: 2 of 4 tensors differ from eager's"
+    assert view.caption == (
+        "The check failed: 2 of 4 tensors differ from eager's; "
+        "the call's code starts at logits_and_loss.py:12"
+    )
     assert view.frame[["name", "outcome", "error"]].to_numpy().tolist() == [
         ["gradient of head.weight", "failed", 1],
         ["gradient of head.bias", "failed", 1],
