@@ -23,6 +23,7 @@ from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.host.batches import PaddedBatches
 from compiletui.profiling.records.host.samples import PythonSamples
 from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKernel
@@ -80,6 +81,10 @@ class Profile(ABC):
 
     @property
     def python_samples(self) -> PythonSamples | None:
+        return None
+
+    @property
+    def padded_batches(self) -> PaddedBatches | None:
         return None
 
     @property

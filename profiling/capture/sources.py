@@ -2,15 +2,19 @@
 
 import functools
 import importlib.util
+import inspect
 import os
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from compiletui import workloads
 from compiletui.profiling.masking import code
+from compiletui.profiling.records.labels import SourceLocation
 
 _OUR_FOLDERS = {
     Path(sys.modules["compiletui"].__path__[0]): "compiletui",
@@ -63,6 +67,29 @@ def innermost_line(stack_trace: str) -> tuple[str, int] | None:
     """The last frame of model code in a formatted stack."""
     frames = [(file, int(line)) for file, line in _FRAME.findall(stack_trace)]
     return next((frame for frame in reversed(frames) if is_model_code(frame[0])), None)
+
+
+def calling_line() -> SourceLocation:
+    """The innermost line of the user's own code on this thread's stack, or else of a library."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    lines = [(frame.f_code.co_filename, line) for frame, line in stack]
+    theirs = [each for each in lines if is_model_code(each[0])]
+    own = [each for each in theirs if not is_installed(each[0])] or theirs
+    return SourceLocation("", public_name(own[0][0]), own[0][1]) if own else SourceLocation()
+
+
+def own_definition(function: Any) -> SourceLocation | None:
+    """Where a function, a partial one or a callable object begins, if it is the user's own."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if callable(function) and not inspect.isroutine(function):
+        function = type(function).__call__
+    defined = getattr(inspect.unwrap(function), "__code__", None)
+    if defined is None or is_installed(defined.co_filename):
+        return None
+    if not is_model_code(defined.co_filename):
+        return None
+    return SourceLocation("", public_name(defined.co_filename), defined.co_firstlineno)
 
 
 def own_files() -> list[str]:

@@ -7,6 +7,7 @@ from compiletui.profiling.analysis.profile import Profile, TraceTotals
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.host.batches import PaddedBatches
 from compiletui.profiling.records.host.samples import PythonSamples
 from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKernel
@@ -57,6 +58,10 @@ class CellProfile(Profile):
     @cached_property
     def python_samples(self) -> PythonSamples | None:
         return self.cell.folder.python.read()
+
+    @cached_property
+    def padded_batches(self) -> PaddedBatches | None:
+        return self.cell.folder.padding.read()
 
     @cached_property
     def texts(self) -> Texts:

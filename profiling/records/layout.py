@@ -10,6 +10,7 @@ from compiletui.profiling.records import codec
 from compiletui.profiling.records.allocations import Allocations
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Environment
+from compiletui.profiling.records.host.batches import PaddedBatches
 from compiletui.profiling.records.host.samples import PythonSamples
 from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernels, TritonKernels
@@ -57,6 +58,7 @@ class CellFolder:
         self.timing = RecordFile(path / "timing.json", Timing)
         self.profile = RecordFile(path / "profile.json", ProfilerTotals)
         self.python = RecordFile(path / "python.json", PythonSamples)
+        self.padding = RecordFile(path / "padding.json", PaddedBatches)
         self.limits = RecordFile(path / "limits.json", DevicePeaks)
         self.labels = RecordFile(path / "labels.json.gz", Labels)
         self.texts = RecordFile(path / "texts.json.gz", Texts)

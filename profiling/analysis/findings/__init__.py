@@ -12,6 +12,7 @@ from compiletui.profiling.analysis.findings import (
     kernels,
     noise,
     optimizer,
+    padding,
     scope,
     slow_python,
 )
@@ -23,6 +24,7 @@ _RULES = (
     host.host_bound,
     host.host_sync,
     slow_python.slow_python,
+    padding.padding,
     communication.exposed_communication,
     scope.nothing_compiled,
     scope.generation,

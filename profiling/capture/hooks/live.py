@@ -31,6 +31,7 @@ class LoaderState:
     pin_memory: bool
     yielded: int
     length: int | None
+    collate: Function | None
 
 
 def _surrounded(function: Function, before: Function, after: Function) -> Function:
@@ -117,6 +118,7 @@ def loader_state(iterator: Any) -> LoaderState:
         bool(getattr(iterator, "_pin_memory", False)),
         getattr(iterator, "_num_yielded", 0),
         length,
+        getattr(iterator, "_collate_fn", None),
     )
 
 

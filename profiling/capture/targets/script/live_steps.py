@@ -2,10 +2,8 @@
 
 import contextlib
 import gc
-import inspect
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +21,9 @@ from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
 from compiletui.profiling.capture.targets.script import page_faults
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper, CallModes
+from compiletui.profiling.capture.targets.script.padding import PaddingWatch
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.launch import STEPS_FOR_A_SIDE
 from compiletui.profiling.records.measurements import LoaderSettings, PageFaults
 
@@ -71,6 +71,8 @@ class LiveSteps:
         """For compiled code that runs outside any watched model, such as a loss."""
         self.before_step: Callable[[], None] | None = None
         """Runs before each step's clock starts."""
+        self.padding: PaddingWatch | None = None
+        """Set only for steps that are neither timed nor profiled."""
         self.loader: LoaderSettings | None = None
         self.prefetched = 0
         self.script_profiles = False
@@ -117,6 +119,14 @@ class LiveSteps:
     def is_stepping(self) -> bool:
         """Whether this thread is in the middle of one of the script's steps."""
         return self._step_of_this_thread() is not None
+
+    @property
+    def batching_line(self) -> SourceLocation | None:
+        """The loader's collate function if it is the user's, or else the line that reads it."""
+        if self.loader is None or self._loader_state is None:
+            return None
+        reader = SourceLocation("", self.loader.file, self.loader.line)
+        return sources.own_definition(self._loader_state.collate) or reader
 
     def steps_left(self) -> int | None:
         """How many steps the script's loader has batches for. None if there may be more."""
@@ -214,6 +224,8 @@ class LiveSteps:
             count = calls.count + 1 if calls else 1
             modes = self.keeper.call_begins(callee, args, kwargs)
             calls = self._kinds[kind] = _CallsOfAKind(count, sum(sizes), sum(sizes[:1]), modes)
+            if self.padding:
+                self.padding.note_call(callee, args, kwargs)
             step.calls.add(kind)
             step.shapes = step.shapes or shapes
         step.size += calls.size
@@ -266,12 +278,8 @@ class LiveSteps:
     def _note_loader(self, state: live.LoaderState) -> None:
         self._last_read = state
         if self.loader is None:
-            stack = traceback.walk_stack(inspect.currentframe())
-            lines = [(f.f_code.co_filename, line) for f, line in stack]
-            theirs = [each for each in lines if sources.is_model_code(each[0])]
-            own = [each for each in theirs if not sources.is_installed(each[0])] or theirs
-            file, line = (sources.public_name(own[0][0]), own[0][1]) if own else (None, None)
-            self.loader = LoaderSettings(state.workers, state.pin_memory, file, line)
+            reader = sources.calling_line()
+            self.loader = LoaderSettings(state.workers, state.pin_memory, reader.file, reader.line)
             self.prefetched = state.prefetched
 
     def _traffic(self) -> dict[str, int] | None:

@@ -1,4 +1,4 @@
-"""Sampling some of a live script's steps. They are neither timed nor profiled."""
+"""Sampling the Python and the batches of some steps, which are neither timed nor profiled."""
 
 import contextlib
 import math
@@ -12,6 +12,7 @@ import torch
 from compiletui.profiling import nofollow
 from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.padding import PaddingWatch
 from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.stacks import workers
 from compiletui.profiling.capture.targets.script.stacks.sampler import StackSampler
@@ -49,15 +50,20 @@ def sample(
         return
     sampler = StackSampler(lambda: _is_idle(steps.device))
     ran: list[RanStep] = []
+    padding = steps.padding = PaddingWatch()
     try:
         with sampler.sampling():
             for _ in range(count):
                 ran.append((yield from steps.one()))
     finally:
+        steps.padding = None
         if folder and ran and not any(step.compiles for step in ran):
             batches = statistics.fmean(len(step.waits) for step in ran)
             samples = PythonSamples(sampler.result(len(ran)), workers.collected(launch, batches))
             folder.python.write(samples)
+    padded = padding.result(steps.batching_line)
+    if folder and padded:
+        folder.padding.write(padded)
 
 
 def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float) -> int:
