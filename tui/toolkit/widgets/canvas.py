@@ -61,15 +61,21 @@ class Banner(Canvas):
         super().__init__()
         self._content = content
         self._most = most
+        self._laid_out = Size(0, 0)
+        """Textual keeps this height while the banner is hidden and has no size."""
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._laid_out = Size(width, self._height(width))
+        return self._laid_out.height
+
+    def _height(self, width: int) -> int:
         return min(len(self._content(width)), self._most)
 
     def draw(self, width: int, height: int) -> list[Line]:
         return self._content(width)
 
     def redraw(self) -> None:
-        width, height = self.size
-        if width and min(len(self._content(width)), self._most) != height:
+        width, height = self._laid_out
+        if width and self._height(width) != height:
             self.refresh(layout=True)
         super().redraw()
