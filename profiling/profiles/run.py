@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from compiletui.errors import UsageError
+from compiletui.profiling.analysis.advice.plan import Advice, advise
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import TraceTotals
 from compiletui.profiling.analysis.step.flops import ModelWork, model_work
-from compiletui.profiling.backends import EAGER
+from compiletui.profiling.backends import AS_WRITTEN, EAGER
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.plan import CellKey
 from compiletui.profiling.runs.run import Cell, Run
@@ -72,6 +73,25 @@ class RunProfiles:
         key = cell.key.on(EAGER)
         eager = None if key == cell.key else self.find(key)
         return self._cache.profile(cell, eager)
+
+    @property
+    def own_backend(self) -> str:
+        """That of the job as its author runs it: eager, unless it compiles itself."""
+        compiles = any(cell.backend == AS_WRITTEN for cell in self.plan.cells)
+        return AS_WRITTEN if compiles else EAGER
+
+    def advice(self, cell: Cell) -> Advice:
+        """The other version of a job is no backend to advise."""
+        others = [] if self.plan.versions else self.same_work(cell)
+        numbers = range(self.plan.script.ranks if self.plan.script else 0)
+        ranks = [self._of_rank(cell, number) for number in numbers]
+        return advise(self.profile(cell), [self.profile(c) for c in others if c != cell], ranks)
+
+    def _of_rank(self, cell: Cell, number: int) -> CellProfile:
+        if number == self.run.rank:
+            return self.profile(cell)
+        theirs = RunProfiles(ProfileCache(Run(self.run.folder.path, number)))
+        return theirs.profile(next(each for each in theirs.cells if each.plan == cell.plan))
 
     def model_work(self, cell: Cell) -> ModelWork:
         return self._cache.model_work(self.profile(cell).eager)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from compiletui.errors import UsageError, unknown_name
 from compiletui.profiling.analysis.comparison import Comparison
-from compiletui.profiling.backends import AS_WRITTEN, EAGER
+from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.versions.request import AFTER
@@ -47,11 +47,13 @@ class RunSource:
     @property
     def views(self) -> list[str]:
         if self.compares_versions:
-            names = registry.names(Takes.VERSIONS, Takes.RUN, Takes.RANKS, *registry.OF_PROFILES)
+            names = registry.names(
+                Takes.VERSIONS, Takes.RUN, Takes.RANKS, Takes.JOB, *registry.OF_PROFILES
+            )
             return [name for name in names if name not in registry.OF_BACKENDS]
         of_a_job = [Takes.RANKS] if self.run.plan.script else []
         of_a_tuning = [Takes.TUNING] if self.is_tuning else []
-        return registry.names(Takes.RUN, *of_a_tuning, *of_a_job, *registry.OF_PROFILES)
+        return registry.names(Takes.RUN, *of_a_tuning, *of_a_job, Takes.JOB, *registry.OF_PROFILES)
 
     def rank(self, number: int) -> "RunSource":
         """The same run, with the measurements of one rank of its job."""
@@ -69,8 +71,7 @@ class RunSource:
 
     def job_view(self, name: str) -> View:
         """A view of a recorded script as its author runs it: eager, unless it compiles itself."""
-        compiles = any(cell.backend == AS_WRITTEN for cell in self.run.plan.cells)
-        return self.view(name, Selection(backends=(AS_WRITTEN if compiles else EAGER,)))
+        return self.view(name, Selection(backends=(self.profiles().own_backend,)))
 
     def ranks_view(self, cell: Cell) -> View:
         """A row for each rank of a recorded job, on this cell's side."""
@@ -111,6 +112,8 @@ class RunSource:
             Selection(backends=(selection.against,)).matching(profiles.cells)
         if entry.takes in (Takes.RUN, Takes.TUNING):
             return entry.function(profiles, selection)
+        if entry.takes is Takes.JOB:
+            return entry.function(profiles, self._job_cell(selection))
         if name == "divergence":
             return self.cell_view(name, faults.select_bisected_cell(self.run, selection))
         cell = self.one_cell(selection, compared=entry.takes is not Takes.TRACE)
@@ -126,6 +129,12 @@ class RunSource:
         if self.is_tuning and chooses_nothing and (winner := Standings(self.run).winner):
             return winner.cell
         return self.with_usual_version(selection).one(self.run.cells(), compared)
+
+    def _job_cell(self, selection: Selection) -> Cell:
+        """Choosing no backend means the job as its author runs it."""
+        if not (selection.backends or self.compares_versions):
+            selection = replace(selection, backends=(self.profiles().own_backend,))
+        return self.one_cell(selection, compared=False)
 
     def with_usual_version(self, selection: Selection) -> Selection:
         """Of two versions of a job, choosing none means the second."""

@@ -39,7 +39,7 @@ from compiletui.profiling.views.comparison import (
     places,
     why,
 )
-from compiletui.profiling.views.runs import changes, matrix, summary, tuning
+from compiletui.profiling.views.runs import advice, changes, matrix, summary, tuning
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import (
     communication,
@@ -65,8 +65,10 @@ class Takes(Enum):
     COMPARISON = auto()
     RUN = auto()
     """`RunProfiles` and a `Selection`."""
+    JOB = auto()
+    """`RunProfiles` and one `Cell`, by default that of the job as its author runs it."""
     TUNING = auto()
-    """The same, for a run that `compiletui tune` made."""
+    """As `RUN`, for a run that `compiletui tune` made."""
     VERSIONS = auto()
     """The `VersionsResult` of a run that `compiletui compare` made."""
     TWO_RUNS = auto()
@@ -109,6 +111,7 @@ _TWO_TRACES = Need.TRACE | Need.BASELINE
 VIEWS: dict[str, ViewEntry] = {
     "summary": ViewEntry(summary.summary, Takes.RUN),
     "matrix": ViewEntry(matrix.matrix, Takes.RUN),
+    "advice": ViewEntry(advice.advice, Takes.JOB),
     "tuning": ViewEntry(tuning.tuning, Takes.TUNING),
     "versions": ViewEntry(answer.versions, Takes.VERSIONS),
     "trajectory": ViewEntry(trajectory.trajectory, Takes.VERSIONS),

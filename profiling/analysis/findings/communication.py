@@ -1,6 +1,5 @@
 """The finding that a step waits for collectives."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
@@ -25,10 +24,7 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
     collectives = (evidence.profile.families == Family.COMMUNICATION).to_numpy()
     if not collectives.any():
         return
-    paths, times_ns = CriticalPaths(trace), Counter[str]()
-    for step in range(len(paths.windows)):
-        for event in paths.path(step):
-            times_ns[event.part] += event.end_ns - event.start_ns
+    times_ns = CriticalPaths(trace).ns_by_part()
     exposed_us = max(device.exposed for device in communication.breakdowns(trace).values())
     cost_us = min(float(trace.step_us(times_ns[StepPart.COMMUNICATION])), exposed_us)
     share = cost_us / traced_step.step_us(trace)

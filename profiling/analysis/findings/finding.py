@@ -22,6 +22,18 @@ NOTICEABLE = 0.01
 """The least share of a step's time that is reported when compiling made something slower."""
 
 
+@dataclass(frozen=True, eq=False)
+class KernelGain:
+    """What following a finding would do to some kernels, from which a plan predicts the step."""
+
+    action: str
+    """An imperative phrase, with no capital or full stop."""
+    rows: Array
+    """Of `Trace.timed`."""
+    share_left: float
+    has_fewer_launches: bool = False
+
+
 @dataclass(frozen=True)
 class Finding:
     """One diagnosis: what was seen, what it costs, and what to do about it."""
@@ -34,6 +46,7 @@ class Finding:
     location: SourceLocation = field(default_factory=SourceLocation)
     candidate: Candidate | None = None
     """What would put the advice to the test. Its parameters are set on top of the cell's own."""
+    gain: KernelGain | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

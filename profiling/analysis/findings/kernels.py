@@ -8,7 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from compiletui.nouns import counted
-from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
+from compiletui.profiling.analysis.findings.finding import (
+    WORTH_SAYING,
+    Evidence,
+    Finding,
+    KernelGain,
+)
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.kernels.totals import by_kernel
 from compiletui.profiling.analysis.roofline.model import CallModel, call_models
@@ -47,7 +52,11 @@ def layout_copies(evidence: Evidence) -> Iterator[Finding]:
     spec = evidence.profile.backend
     if evidence.params["mode"] == "inference" and not (spec and spec.freezes):
         advice += " If the weights never change, freezing converts them only once."
-    yield Finding("layout-copies", message, micros, advice, evidence.location_of(rows), candidate)
+    gain = None
+    if trace.on_gpu and not evidence.params["channels_last"]:
+        gain = KernelGain("keep weights and images in channels_last", rows, 0.0)
+    place = evidence.location_of(rows)
+    yield Finding("layout-copies", message, micros, advice, place, candidate, gain)
 
 
 def underfilled_grid(evidence: Evidence) -> Iterator[Finding]:
@@ -89,13 +98,20 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
     peaks = evidence.profile.peaks
     rates = peaks.flops_per_s if peaks else {}
     message = f"Matmuls in full float32 take {share:.0%} of the GPU time."
+    gain = None
     if "tf32" in rates and "float32" in rates:
         message += f" This GPU multiplies {rates['tf32'] / rates['float32']:.1f}x as fast in TF32."
+        durations = trace.timed["dur_ns"].to_numpy()[rows]
+        # A short kernel is mostly latency, which no arithmetic shortens.
+        saved_ns = (durations - _FLOOR_NS).clip(min=0).sum() * (
+            1 - rates["float32"] / rates["tf32"]
+        )
+        gain = KernelGain("let matmuls use TF32", rows, 1 - saved_ns / durations.sum())
         micros *= 1 - rates["float32"] / rates["tf32"]
     advice = 'If 10 bits of mantissa will do, call torch.set_float32_matmul_precision("high").'
     backend = evidence.profile.backend
     candidate = Candidate(backend, {"matmul": "high"}) if backend else None
-    yield Finding("tf32-off", message, micros, advice, evidence.location_of(rows), candidate)
+    yield Finding("tf32-off", message, micros, advice, evidence.location_of(rows), candidate, gain)
 
 
 def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
@@ -130,7 +146,8 @@ def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
     if profile.backend and profile.plan and not profile.plan.in_script:
         candidate = Candidate(profile.backend, {"autocast": dtype})
     stake, place = trace.step_us(saved_ns), evidence.location_of(rows)
-    yield Finding("low-precision-unused", message, stake, advice, place, candidate)
+    gain = KernelGain(f"run under {dtype} autocast", rows, 1 - saved_ns / durations[rows].sum())
+    yield Finding("low-precision-unused", message, stake, advice, place, candidate, gain)
 
 
 def _products(evidence: Evidence) -> dict[int, CallModel]:

@@ -13,6 +13,7 @@ from compiletui.profiling.analysis.findings.finding import (
     WORTH_SAYING,
     Evidence,
     Finding,
+    KernelGain,
 )
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host
@@ -68,7 +69,10 @@ def slow_optimizer(evidence: Evidence) -> Iterator[Finding]:
     candidate = evidence.with_option("optimizer", True)
     if profile.backend and fused in UNIVERSAL["optimizer"].choices:
         candidate = Candidate(profile.backend, {"optimizer": fused})
-    yield Finding("slow-optimizer", message, _SAVED * cost_us, advice, candidate=candidate)
+    action = f"pass fused=True to {name}" if name in _HAS_FUSED else f"compile {name}'s step"
+    gain = KernelGain(action, rows, 1 - _SAVED, has_fewer_launches=True)
+    place = evidence.location_of(rows)
+    yield Finding("slow-optimizer", message, _SAVED * cost_us, advice, place, candidate, gain)
 
 
 def _advice(evidence: Evidence, trace: Trace, name: str) -> str | None:

@@ -5,7 +5,6 @@ without. What is left is the host's, and only its shares come from the profile. 
 own cost is in no part.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -69,14 +68,19 @@ def _largest_first(parts: list[BreakdownPart]) -> list[BreakdownPart]:
     return sorted(joined.values(), key=lambda part: -part.step_us)
 
 
-def _kernel_parts(profile: Profile, room_us: float) -> list[BreakdownPart]:
-    """A collective counts only while nothing else runs."""
-    trace, families = profile.trace, profile.families
-    times_ns = intervals.exclusive_ns(trace, (families == Family.COMMUNICATION).to_numpy())
+def step_kernels_ns(profile: Profile) -> Array:
+    """What each row of `trace.timed` adds to its step. A collective adds only its exposed part."""
+    trace = profile.trace
+    times_ns = intervals.exclusive_ns(trace, (profile.families == Family.COMMUNICATION).to_numpy())
     if not trace.on_gpu:
         # A loader with no workers runs its operators inside the wait for data.
         callers = outermost(trace, named(trace, idle.LOADING), trace.timed["launch"].to_numpy())
         times_ns[callers != NONE] = 0
+    return times_ns
+
+
+def _kernel_parts(profile: Profile, room_us: float) -> list[BreakdownPart]:
+    trace, families, times_ns = profile.trace, profile.families, step_kernels_ns(profile)
     scale = min(room_us / (trace.step_us(float(times_ns.sum())) or 1.0), 1.0)
     floors = _floors_by_name(profile)
     parts = []
@@ -105,13 +109,10 @@ def _host_parts(profile: Profile, host_us: float, plain: pd.DataFrame) -> list[B
 
 
 def _host_shares(profile: Profile) -> dict[StepPart, float]:
-    trace, paths, times_ns = profile.trace, CriticalPaths(profile.trace), Counter[StepPart]()
+    trace, on_the_path = profile.trace, CriticalPaths(profile.trace).ns_by_part()
     wanted = StepPart.PYTHON, StepPart.LAUNCH if trace.on_gpu else StepPart.COMMUNICATION
-    for step in range(len(paths.windows)):
-        for event in paths.path(step):
-            if event.part in wanted:
-                times_ns[StepPart(event.part)] += event.end_ns - event.start_ns
-    total_ns = times_ns.total()
+    times_ns = {part: on_the_path[part] for part in wanted}
+    total_ns = sum(times_ns.values())
     if not total_ns:
         return {StepPart.PYTHON: 1.0}
     # A wait for the GPU costs nothing in itself. It costs the idle time that follows it.

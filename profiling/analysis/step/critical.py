@@ -13,6 +13,7 @@ A CUDA graph's kernels have one launch, and wait for each other.
 """
 
 import bisect
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -99,6 +100,16 @@ class CriticalPaths:
             if event.end_ns > event.start_ns:
                 found.append(event._replace(start_ns=max(event.start_ns, start)))
         return found[::-1]
+
+    def of_all_steps(self) -> list[PathEvent]:
+        return [event for step in range(len(self.windows)) for event in self.path(step)]
+
+    def ns_by_part(self) -> Counter[str]:
+        """Over all steps."""
+        found = Counter[str]()
+        for event in self.of_all_steps():
+            found[event.part] += event.end_ns - event.start_ns
+        return found
 
     def _backwards(self, now: int) -> Iterator[PathEvent]:
         row = self._last_to_end(now, now)

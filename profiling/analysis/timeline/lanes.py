@@ -47,8 +47,7 @@ class Timeline:
         self.passes = next((lane for lane in summary if lane.group == PASSES), None)
         self.modules = [lane for lane in summary if lane.group == MODULES]
         """One lane for each depth of the module tree, from the outside in."""
-        paths = CriticalPaths(trace)
-        path = [event for step in range(len(paths.windows)) for event in paths.path(step)]
+        path = CriticalPaths(trace).of_all_steps()
         self.critical = _critical_lane(path) if path and trace.on_gpu else None
         """Whether the steps wait for the host or for the GPU. On the CPU that needs no saying."""
         self._critical_rows = {

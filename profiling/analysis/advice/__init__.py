@@ -1,0 +1,1 @@
+"""What to change first, and the step time to expect from each change."""

@@ -1,0 +1,79 @@
+"""Changes to a script's DataLoader."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from compiletui.nouns import counted
+from compiletui.profiling.analysis.advice.change import StepChange
+from compiletui.profiling.analysis.advice.model import Loading, StepModel
+from compiletui.profiling.analysis.findings.finding import Evidence
+from compiletui.profiling.analysis.step import python_lines
+from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.records.host.samples import HostActivity
+from compiletui.profiling.records.labels import SourceLocation
+
+
+def more_workers(evidence: Evidence, model: StepModel, fastest_us: float) -> Iterator[StepChange]:
+    """Enough of them for the fastest step that the other changes could give, within the cores."""
+    loading, timing = model.loading, evidence.profile.timing
+    if timing is None or timing.loader is None or not loading.busy_us:
+        return
+    wanted = math.ceil(loading.busy_us / max(fastest_us, 1.0))
+    workers = min(wanted, loading.cores or wanted)
+    if workers <= loading.workers:
+        return
+    yield StepChange(
+        "data-wait",
+        f"give the DataLoader {counted(workers, 'worker')}",
+        f"Loading takes {duration(loading.busy_us)} for each step, {_on(loading)}.",
+        lambda step: replace(step, loading=replace(step.loading, workers=workers)),
+        SourceLocation("", timing.loader.file, timing.loader.line),
+    )
+
+
+def cheaper_loading(evidence: Evidence, model: StepModel) -> Iterator[StepChange]:
+    """The function that has most of the loader's time: the user's own, or else a library's."""
+    lines = python_lines.sampled_lines(evidence.profile)
+    in_loader = lines["activity"] == HostActivity.LOADER
+    lines = lines[lines["in_worker"] if model.loading.workers else in_loader]
+    if lines.empty:
+        return
+    total_us = lines["host_us"].sum()
+    lines = _in_loader_code(lines)
+    if lines.empty:
+        return
+    file, function = lines.groupby(["file", "function"])["host_us"].sum().idxmax()
+    by_line = lines[(lines["file"] == file) & (lines["function"] == function)].groupby("line")
+    share = float(by_line["host_us"].sum().sum() / total_us)
+
+    def without_it(step: StepModel) -> StepModel:
+        loading = replace(step.loading, busy_us=step.loading.busy_us * (1 - share))
+        return replace(step, loading=loading)
+
+    yield StepChange(
+        "slow-data-code",
+        f"make {function} cheaper, or do its work ahead of time",
+        f"It has {share:.0%} of the loader's {duration(model.loading.busy_us)} for each step. "
+        "The expected step is without any of that.",
+        without_it,
+        SourceLocation("", file, int(by_line["host_us"].sum().idxmax())),
+        needs=("data-wait",),
+    )
+
+
+def _in_loader_code(lines: pd.DataFrame) -> pd.DataFrame:
+    """Where a sample has no line of the user's own, the library's takes its place."""
+    own, library = python_lines.PLACE, python_lines.LIBRARY_PLACE
+    others = lines[lines["file"] == ""].drop(columns=own)
+    others = others.rename(columns=dict(zip(library, own, strict=True)))
+    both = pd.concat([lines, others])
+    return both[both["file"] != ""]
+
+
+def _on(loading: Loading) -> str:
+    if not loading.workers:
+        return "in the training process itself"
+    return f"shared by {counted(loading.workers, 'worker')}"
