@@ -45,9 +45,11 @@ def cheaper_loading(evidence: Evidence, model: StepModel) -> Iterator[StepChange
     lines = _in_loader_code(lines)
     if lines.empty:
         return
-    file, function = lines.groupby(["file", "function"])["host_us"].sum().idxmax()
-    by_line = lines[(lines["file"] == file) & (lines["function"] == function)].groupby("line")
-    share = float(by_line["host_us"].sum().sum() / total_us)
+    functions = (rows for _, rows in lines.groupby(["file", "function"]))
+    costliest = max(functions, key=lambda rows: rows["host_us"].sum())
+    share = float(costliest["host_us"].sum() / total_us)
+    by_line = costliest.groupby(python_lines.PLACE)["host_us"].sum()
+    hottest = by_line.nlargest(1).reset_index().iloc[0]
 
     def without_it(step: StepModel) -> StepModel:
         loading = replace(step.loading, busy_us=step.loading.busy_us * (1 - share))
@@ -55,11 +57,11 @@ def cheaper_loading(evidence: Evidence, model: StepModel) -> Iterator[StepChange
 
     yield StepChange(
         "slow-data-code",
-        f"make {function} cheaper, or do its work ahead of time",
+        f"make {hottest['function']} cheaper, or do its work ahead of time",
         f"It has {share:.0%} of the loader's {duration(model.loading.busy_us)} for each step. "
         "The expected step is without any of that.",
         without_it,
-        SourceLocation("", file, int(by_line["host_us"].sum().idxmax())),
+        SourceLocation("", hottest["file"], int(hottest["line"])),
         needs=("data-wait",),
     )
 

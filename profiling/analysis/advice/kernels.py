@@ -7,34 +7,34 @@ import numpy as np
 
 from compiletui.profiling.analysis.advice.change import StepChange
 from compiletui.profiling.analysis.advice.model import StepModel
-from compiletui.profiling.analysis.findings import kernels, optimizer
+from compiletui.profiling.analysis.findings import kernels, optimizer, padding
 from compiletui.profiling.analysis.findings.finding import Evidence, KernelGain
 
 _RULES = (
-    (optimizer.slow_optimizer, False),
-    (kernels.layout_copies, False),
-    (kernels.tf32_off, True),
-    (kernels.low_precision_unused, True),
+    optimizer.slow_optimizer,
+    padding.padding,
+    kernels.layout_copies,
+    kernels.tf32_off,
+    kernels.low_precision_unused,
 )
-"""Each with whether following it changes the arithmetic."""
 
 
 def from_findings(evidence: Evidence) -> Iterator[StepChange]:
-    for rule, changes_arithmetic in _RULES:
+    for rule in _RULES:
         for finding in rule(evidence):
             if finding.gain:
                 yield StepChange(
                     finding.code,
                     finding.gain.action,
                     finding.message,
-                    partial(shortened, finding.gain),
+                    partial(_shortened, finding.gain),
                     finding.location,
-                    changes_arithmetic=changes_arithmetic,
+                    changes_arithmetic=finding.gain.changes_arithmetic,
                     candidate=finding.candidate,
                 )
 
 
-def shortened(gain: KernelGain, step: StepModel) -> StepModel:
+def _shortened(gain: KernelGain, step: StepModel) -> StepModel:
     is_changed = np.isin(step.kernels, gain.rows)
     dispatch = np.ones(len(step.dispatch_us))
     if step.graph and gain.has_fewer_launches:

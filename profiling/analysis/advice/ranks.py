@@ -55,5 +55,5 @@ def _longer_line(slow: Profile, other: Profile) -> SourceLocation:
     )
     if ours.empty or theirs.empty:
         return SourceLocation()
-    file, line = ours.sub(theirs, fill_value=0.0).idxmax()
-    return SourceLocation("", file or None, int(line) or None)
+    longest = ours.sub(theirs, fill_value=0.0).nlargest(1).reset_index().iloc[0]
+    return SourceLocation("", longest["file"] or None, int(longest["line"]) or None)

@@ -100,7 +100,7 @@ def _own_waits(trace: Trace, step: int) -> Array:
     found = idle.synchronizations(trace)
     found = found[(found["step"] == step) & on_the_line(trace)[found["row"].to_numpy(int)]]
     ours = found["row"][found["operator"] == ""].max()
-    return found["row"][found["row"] != ours].to_numpy(int)
+    return np.asarray(found["row"][found["row"] != ours], int)
 
 
 def _host_work_us(trace: Trace, step: int, calls: Array, waits: Array) -> Array:

@@ -32,6 +32,7 @@ class KernelGain:
     """Of `Trace.timed`."""
     share_left: float
     has_fewer_launches: bool = False
+    changes_arithmetic: bool = False
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
         saved_ns = (durations - _FLOOR_NS).clip(min=0).sum() * (
             1 - rates["float32"] / rates["tf32"]
         )
-        gain = KernelGain("let matmuls use TF32", rows, 1 - saved_ns / durations.sum())
+        left = 1 - saved_ns / durations.sum()
+        gain = KernelGain("let matmuls use TF32", rows, left, changes_arithmetic=True)
         micros *= 1 - rates["float32"] / rates["tf32"]
     advice = 'If 10 bits of mantissa will do, call torch.set_float32_matmul_precision("high").'
     backend = evidence.profile.backend
@@ -146,7 +147,8 @@ def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
     if profile.backend and profile.plan and not profile.plan.in_script:
         candidate = Candidate(profile.backend, {"autocast": dtype})
     stake, place = trace.step_us(saved_ns), evidence.location_of(rows)
-    gain = KernelGain(f"run under {dtype} autocast", rows, 1 - saved_ns / durations[rows].sum())
+    left = 1 - saved_ns / durations[rows].sum()
+    gain = KernelGain(f"run under {dtype} autocast", rows, left, changes_arithmetic=True)
     yield Finding("low-precision-unused", message, stake, advice, place, candidate, gain)
 
 

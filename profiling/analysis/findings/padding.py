@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis.events.ranges import named
 from compiletui.profiling.analysis.explain.passes import Pass, kernel_passes
-from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence, Finding
+from compiletui.profiling.analysis.findings.finding import (
+    WORTH_SAYING,
+    Evidence,
+    Finding,
+    KernelGain,
+)
 from compiletui.profiling.analysis.kernels.families import Family
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.records.labels import SourceLocation
@@ -37,9 +42,9 @@ def removable(profile: Profile) -> Padding | None:
     by_cutting = 1 - padded.if_cut / padded.positions
     by_grouping = 1 - padded.if_grouped / padded.positions
     if by_cutting >= max(by_grouping / 2, WORTH_SAYING):
-        return Padding(by_cutting, "Pad each batch only to its longest row", padded.location, False)
+        return Padding(by_cutting, "pad each batch only to its longest row", padded.location, False)
     if by_grouping >= WORTH_SAYING:
-        action = "Batch rows of like length, and pad only to the longest"
+        action = "batch rows of like length, and pad only to the longest"
         return Padding(by_grouping, action, padded.location, True)
     return None
 
@@ -55,10 +60,12 @@ def padding(evidence: Evidence) -> Iterator[Finding]:
         f"{padded.if_cut / padded.positions:.0%} of their size, and grouped by length "
         f"{padded.if_grouped / padded.positions:.0%}."
     )
-    at_stake_us = None
+    at_stake_us = gain = None
     if evidence.trace is not None:
         is_model = np.isin(kernel_passes(profile), [Pass.FORWARD, Pass.BACKWARD])
         computes = (profile.families != Family.COMMUNICATION).to_numpy()
-        model_us, _ = evidence.weigh(np.flatnonzero(is_model & computes))
-        at_stake_us = found.share * model_us
-    yield Finding("padding", message, at_stake_us, f"{found.action}.", found.location)
+        rows = np.flatnonzero(is_model & computes)
+        at_stake_us = found.share * evidence.weigh(rows)[0]
+        gain = KernelGain(found.action, rows, 1 - found.share, changes_arithmetic=found.reorders)
+    advice = f"{capitalized(found.action)}."
+    yield Finding("padding", message, at_stake_us, advice, found.location, gain=gain)

@@ -14,7 +14,9 @@ COLUMNS = (
     Column("where", Kind.TEXT, "line", "The line that has the most to do with it."),
     Column("expected_wall_us", Kind.MICROS, "step", "With this row and those above it applied."),
     Column("expected_speedup", Kind.RATIO, "in all", "The step as it is, over that."),
-    Column("changes_arithmetic", Kind.FLAG, "other arithmetic", "Whether it lowers the precision."),
+    Column(
+        "changes_arithmetic", Kind.FLAG, "other results", "By a lower precision, or other batches."
+    ),
     Column("reason", Kind.TEXT, "because", "What was measured.", brief=False),
     Column("code", Kind.TEXT, "code", "The kind of change.", brief=False),
     Column("file", Kind.TEXT, "file", "That line's file.", brief=False),

@@ -1,0 +1,172 @@
+"""The plan: on steps whose answer can be worked out by hand, and on runs from a real GPU."""
+
+from dataclasses import replace
+
+import pytest
+
+from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.advice.plan import advise
+from compiletui.profiling.analysis.profile import TraceProfile
+from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.host.samples import (
+    HostActivity,
+    HostSamples,
+    PythonSamples,
+    SampledLine,
+    SampledPlace,
+)
+from compiletui.profiling.records.measurements import LoaderSettings, Samples, StepBatch, Timing
+from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.trace.read.reader import read_trace
+from tests.support import frame_of, profile_of, recorded
+from tests.trace.building import call, document, kernel, operator, step
+
+
+class Job(TraceProfile):
+    timing = python_samples = None
+    cores = 16
+
+
+@pytest.fixture
+def job(tmp_path):
+    def make(events, wall_us, workers=None, wait_us=0.0):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.json"
+        path.write_text(document(events))
+        profile = Job(read_trace(path))
+        samples = Samples((wall_us,) * 9, 10, data_waits_us=(wait_us,) * 9)
+        loader = None if workers is None else LoaderSettings(workers, True, "train.py", 7)
+        profile.timing = Timing(samples, samples, loader=loader, is_mean=True)
+        return profile
+
+    return make
+
+
+def launches(count, host_us, kernel_us, start=0, name="gemm"):
+    """A launch every `host_us`, with the kernels queued behind each other."""
+    events, free = [], 0
+    for number in range(count):
+        at = start + (number + 1) * host_us
+        free = max(free + 1, at + 5) + kernel_us
+        events += [call(at, at), kernel(name, free - kernel_us, kernel_us, at)]
+    return events, free
+
+
+def one_step(count, host_us, kernel_us):
+    """It ends with the synchronize that a recording adds."""
+    events, end = launches(count, host_us, kernel_us)
+    at = count * host_us + 2
+    return [step(1, 0, end + 1), *events, call(at, 10**9, "cudaDeviceSynchronize", end - at)]
+
+
+def plan_of(profile, **more):
+    return [(row.change.code, row.expected_us) for row in advise(profile, **more).rows]
+
+
+def test_a_step_that_keeps_its_gpu_busy_has_nothing_left(job):
+    assert plan_of(job(one_step(100, 20, 99), 10_000)) == []
+
+
+def test_a_cuda_graph_leaves_the_kernels_time_and_not_the_profilers(job):
+    profiled_at_half_speed = job(one_step(100, 100, 9), 5_000)
+    assert plan_of(profiled_at_half_speed) == [("host-bound", pytest.approx(1_000, rel=0.02))]
+
+
+def test_batches_that_vary_get_no_cuda_graph(job):
+    profile = job(one_step(100, 100, 9), 5_000)
+    profile.timing = replace(profile.timing, batch=StepBatch("[8, 100]", 800, error=30))
+    assert plan_of(profile) == []
+
+
+def test_nothing_is_promised_before_the_loader_keeps_up(job):
+    profile = job(one_step(100, 100, 19), 12_000, workers=2, wait_us=7_000)
+    (workers, graph) = advise(profile).rows
+    # Two workers take 24 ms for a batch, and twelve keep up with a step of 2 ms.
+    assert workers.change.action == "give the DataLoader 12 workers"
+    assert workers.change.location.line == 7
+    assert workers.expected_us == pytest.approx(5_000, rel=0.02)
+    assert (graph.change.code, graph.expected_us) == ("host-bound", pytest.approx(2_000, rel=0.02))
+
+
+def test_with_no_more_cores_the_loaders_hottest_function_is_named(job):
+    profile = job(one_step(100, 20, 49), 20_000, workers=16, wait_us=15_000)
+
+    def line(number, function, host_us):
+        return SampledLine(
+            SampledPlace("d.py", number, function), None, HostActivity.LOADER, host_us
+        )
+
+    lines = line(3, "blur", 500), line(4, "blur", 100), line(9, "load", 400)
+    profile.python_samples = PythonSamples(HostSamples(), HostSamples(lines, 100, 1.0))
+    (row,) = advise(profile).rows
+    assert (row.change.code, row.change.location.line) == ("slow-data-code", 3)
+    assert row.expected_us == pytest.approx(0.4 * 20_000, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("copy", "code"),
+    [
+        ("Memcpy DtoH (Device -> Pinned)", "host-sync"),
+        ("Memcpy HtoD (Pageable -> Device)", "unpinned-copy"),
+    ],
+)
+def test_without_a_wait_the_hosts_work_hides_behind_the_gpus(job, copy, code):
+    events = [
+        step(1, 0, 9_020),
+        *(call(4_000, 1), kernel("gemm", 4_005, 5_000, 1)),
+        operator("aten::copy_", 4_010, 5_005),
+        *(call(4_011, 2, "cudaMemcpyAsync"), kernel(copy, 9_006, 2, 2, cat="gpu_memcpy")),
+        call(4_014, 3, "cudaStreamSynchronize", 4_996),
+    ]
+    assert plan_of(job(events, 9_020)) == [(code, pytest.approx(5_000, rel=0.02))]
+
+
+def test_a_straggler_is_named_from_any_rank(job):
+    def rank(compute_us):
+        events = [
+            step(1, 0, 10_020),
+            *(call(1, 1), kernel("gemm", 6, compute_us, 1)),
+            *(
+                call(3, 2),
+                kernel("ncclDevKernel_AllReduce", 7 + compute_us, 10_000 - compute_us, 2),
+            ),
+        ]
+        return job(events, 10_002)
+
+    ranks = [rank(9_000), rank(5_000)]
+    for profile in ranks:
+        (row,) = advise(profile, all_ranks=ranks).rows
+        assert row.change.action.startswith("give rank 0 ")
+        assert row.expected_us == pytest.approx(6_000, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["gpt-train", "resnet18"])
+def test_the_step_predicted_for_a_cuda_graph_is_the_one_that_was_measured(name):
+    run = recorded(name)
+    predicted = dict(plan_of(profile_of(run, "inductor")))["host-bound"]
+    assert predicted == pytest.approx(
+        wall_time.wall_us(profile_of(run, "reduce-overhead")), rel=0.2
+    )
+
+
+def test_the_view_is_of_the_job_as_it_is_and_counts_a_backends_gain_once():
+    run = recorded("resnet18")
+    view = RunSource(run).view("advice", Selection())
+    (row,) = view.frame.to_dict("records")
+    gain = wall_time.speedup_of(profile_of(run, "reduce-overhead")).value
+    assert (row["code"], row["try_backend"]) == ("compile", "reduce-overhead")
+    assert row["expected_speedup"] == pytest.approx(gain, rel=0.01)
+    done = RunSource(run).view("advice", Selection(backends=("reduce-overhead",)))
+    assert done.frame.empty
+    assert done.caption.startswith("Nothing is left worth doing")
+
+
+def test_a_lower_precision_comes_last_and_says_so():
+    run = recorded("lessons")
+    rows = advise(profile_of(run, "eager", "host-sync", fixed=False)).rows
+    assert [(row.change.code, row.change.changes_arithmetic) for row in rows] == [
+        ("host-sync", False),
+        ("host-bound", False),
+        ("tf32-off", True),
+    ]
+    findings = frame_of(run, "findings", "eager", "host-sync", fixed=False).set_index("code")
+    assert rows[0].change.location.line == findings.loc["host-sync", "line"]
