@@ -16,6 +16,7 @@ from compiletui.profiling.trace.export.writer import Part
 from compiletui.profiling.trace.read.reader import read_trace
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import registry
+from compiletui.profiling.views.cells.python import export_tracks
 from compiletui.profiling.views.comparison.detail import export_arguments
 from compiletui.profiling.views.registry import Need, Takes
 from compiletui.profiling.views.table import View
@@ -162,5 +163,5 @@ class RunSource:
             profile = profiles.profile(cell)
             pair = profiles.comparison(compiled[0] if profile.is_eager and compiled else cell)
             arguments = export_arguments(pair, profile.is_eager) if pair.by_source else None
-            parts.append(Part(profile.trace, profile.name, arguments))
+            parts.append(Part(profile.trace, profile.name, arguments, export_tracks(profile)))
         return parts

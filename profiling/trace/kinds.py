@@ -54,6 +54,9 @@ class OtherKind(Enum):
     UNKNOWN = auto()
 
 
+SAMPLED_CATEGORY = "sampled_python"
+"""Of the events with which our own exports show a mean step's Python. They are in no real step."""
+
 _CATEGORIES: dict[str, WorkKind | HostKind | OtherKind] = {
     "kernel": WorkKind.KERNEL,
     "concurrent_kernel": WorkKind.KERNEL,
@@ -87,6 +90,7 @@ _CATEGORIES: dict[str, WorkKind | HostKind | OtherKind] = {
     "cpu_instant_event": OtherKind.IGNORED,
     "overhead": OtherKind.IGNORED,
     "trace": OtherKind.IGNORED,
+    SAMPLED_CATEGORY: OtherKind.IGNORED,
 }
 
 GRAPH_CALL = "## Call CompiledFxGraph"

@@ -1,7 +1,13 @@
 """The host's time by line, from one recording of a script that wastes it in several ways."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
+from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.trace.export.writer import export_trace
+from compiletui.profiling.trace.read.reader import read_trace
 from tests.support import frame_of, line_of, write_file
 
 SCRIPT = """
@@ -53,3 +59,18 @@ def test_slow_python_is_named_on_its_line_in_the_loop_and_in_workers(record_warm
     assert first["at_stake_us"] < wall_us
     part = frame_of(run, "breakdown", "eager").iloc[0]
     assert (part["part"], part["line"]) == ("python", line_of(script, "while"))
+
+    parts = RunSource(run).export_parts(run.cells())
+    export_trace(parts, project / "with.json")
+    export_trace([replace(part, sampled={}) for part in parts], project / "without.json")
+    text = (project / "with.json").read_text()
+    events = json.loads(text)["traceEvents"]
+    spans = [each for each in events if each.get("cat") == "sampled_python"]
+    simulating = [each["dur"] for each in spans if each["name"] == "simulate"]
+    assert simulating[1] == pytest.approx(loop["host_us"][loop["function"] == "simulate"].sum())
+    assert any(each["args"].get("line") == line_of(script, "0.012") for each in spans)
+    assert "eager: sampled Python, a mean of other steps" in text
+    assert "hf_abc" not in text
+    with_samples, without = (read_trace(project / f"{name}.json") for name in ("with", "without"))
+    assert with_samples.host.drop(columns="event").equals(without.host.drop(columns="event"))
+    assert with_samples.warnings == without.warnings

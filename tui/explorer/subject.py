@@ -14,6 +14,7 @@ from compiletui.profiling.trace.export.writer import Part
 from compiletui.profiling.trace.model import Trace
 from compiletui.profiling.trace.select import one_kind, only_kind, only_steps, steps_by_kind
 from compiletui.profiling.views import registry
+from compiletui.profiling.views.cells.python import export_tracks
 from compiletui.profiling.views.comparison.detail import export_arguments
 from compiletui.profiling.views.table import View
 from compiletui.tui.toolkit.drawing.spans import Line, line
@@ -157,6 +158,7 @@ class Subject:
                 export_arguments(comparison, side is ShownSide.BEFORE)
                 if comparison.by_source
                 else None,
+                export_tracks(self.whole.profile(side)),
             )
             for side in sides
         ]

@@ -145,12 +145,12 @@ class Rewriter:
     def _move(self, event: ChromeEvent, fields: Fields, stamp: int, shift: int) -> None:
         if stamp == INVALID_TIME or not (shift or event.cat in _STRETCHED):
             return
-        fields["ts"] = _microseconds(stamp + shift)
+        fields["ts"] = microseconds(stamp + shift)
         if event.cat in _STRETCHED and 0 < event.dur < 1e12:
             duration = round(event.dur * 1000)
             end = stamp + duration - 1 - self._placement.trace.origin_ns
             if (added := self._placement.shift_at(end) - shift) > 0:
-                fields["dur"] = _microseconds(duration + added)
+                fields["dur"] = microseconds(duration + added)
 
 
 class _RowsByEvent:
@@ -174,6 +174,6 @@ def _as_lists(frame: pd.DataFrame) -> dict[str, list[object]]:
     }
 
 
-def _microseconds(nanoseconds: int) -> Raw:
+def microseconds(nanoseconds: int) -> Raw:
     whole, fraction = divmod(abs(nanoseconds), 1000)
     return Raw(b"%b%d.%03d" % (b"-" if nanoseconds < 0 else b"", whole, fraction))

@@ -4,9 +4,10 @@ The events are streamed from their own files, so they keep the fields that we do
 """
 
 import gzip
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ import pandas as pd
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.trace.decode.events import decode_slice
 from compiletui.profiling.trace.decode.scan import Progress, part_of, scanning
+from compiletui.profiling.trace.export import mean_step
 from compiletui.profiling.trace.export.placement import Placement, align
 from compiletui.profiling.trace.export.rewrite import Rewriter, Separation
 from compiletui.profiling.trace.model import Trace
@@ -34,6 +36,8 @@ class Part:
     """The prefix of its processes' names, used when the file has several parts."""
     arguments: pd.DataFrame | None = None
     """A row for each of `trace.timed`. Its values are added to that event's arguments."""
+    sampled: Mapping[str, Sequence[mean_step.SampledSpan]] = field(default_factory=dict)
+    """The Python of a mean step, by the name of its track."""
 
 
 def export_trace(
@@ -69,24 +73,29 @@ def _document(
         rewriter = Rewriter(placement, part.arguments, separation)
         with scanning(_unchanged_path(part.trace), part_of(progress, index, len(parts))) as scan:
             if index == 0:
-                yield b"{\n" + b"".join(b"  %b,\n" % field for field in _fields(scan.header()))
+                yield b"{\n" + b"".join(b"  %b,\n" % each for each in _fields(scan.header()))
                 yield b'  "traceEvents": [\n'
-            for events in _with_process_names(
-                map(rewriter.events, scan.results(decode_slice)), separation
-            ):
+            rewritten = map(rewriter.events, scan.results(decode_slice))
+            for events in chain(rewritten, _added_events(part, index, placement, separation)):
                 if events:
                     yield separator + events
                     separator = b",\n"
             if index == 0:
                 trailer = scan.trailer()
         _unchanged_path(part.trace)
-    yield b"\n  ]" + b"".join(b",\n  %b" % field for field in _fields(trailer)) + b"\n}\n"
+    yield b"\n  ]" + b"".join(b",\n  %b" % each for each in _fields(trailer)) + b"\n}\n"
 
 
-def _with_process_names(events: Iterable[bytes], separation: Separation | None) -> Iterator[bytes]:
-    yield from events
+def _added_events(
+    part: Part, index: int, placement: Placement, separation: Separation | None
+) -> Iterator[bytes]:
+    """They follow the trace's own, from which `separation` learns its processes."""
+    prefix = ""
     if separation:
-        yield b",\n".join(map(msgspec.json.encode, separation.process_names()))
+        prefix = f"{part.name}: "
+        yield from map(msgspec.json.encode, separation.process_names())
+    start_ns = part.trace.origin_ns + placement.starts[0] + placement.shifts[0]
+    yield from map(msgspec.json.encode, mean_step.events(part.sampled, prefix, index, start_ns))
 
 
 def _fields(fields: Mapping[str, msgspec.Raw]) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.records.host.samples import HostActivity
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.trace.export.mean_step import SampledSpan
 from compiletui.profiling.views.table import Column, Kind, View
 
 _FEW_SAMPLES = 25
@@ -60,3 +61,40 @@ def python(profile: Profile) -> View:
         "few-samples", "so few samples give only a rough picture; let the script run longer"
     )
     return View.of("python", COLUMNS, rows, caption, (few,) if count < _FEW_SAMPLES else ())
+
+
+def export_tracks(profile: Profile) -> dict[str, list[SampledSpan]]:
+    """For an exported trace: each function, its lines, and the libraries' lines inside those."""
+    if profile.python_samples is None:
+        return {}
+    lines = sampled_lines(profile)
+    lines.loc[lines["activity"] == HostActivity.GARBAGE, "function"] = HostActivity.GARBAGE.value
+    lines["host_ns"] = (lines["host_us"] * 1000).round()
+    tracks = {}
+    for in_worker, rows in lines.groupby("in_worker"):
+        name = "the loader's workers, summed" if in_worker else "the loop"
+        tracks[name] = [
+            SampledSpan(str(function) or "no line of yours", _total_ns(own), {}, _spans(own, PLACE))
+            for (_, function), own in rows.groupby(["file", "function"])
+        ]
+    return tracks
+
+
+def _spans(lines: pd.DataFrame, place: list[str]) -> list[SampledSpan]:
+    spans = []
+    for _, rows in lines.groupby(place):
+        file, line, _, text = rows[place].iloc[0]
+        inside = _spans(rows, LIBRARY_PLACE) if place is PLACE else []
+        if not file:
+            spans += inside
+            continue
+        arguments: dict[str, object] = {"file": file, "line": int(line)}
+        if rows["exposed_us"].notna().any():
+            arguments["exposed_us"] = float(rows["exposed_us"].sum())
+        name = f"{file_and_line(SourceLocation('', file, int(line)))} {text}"
+        spans.append(SampledSpan(name, _total_ns(rows), arguments, inside))
+    return spans
+
+
+def _total_ns(lines: pd.DataFrame) -> int:
+    return int(lines["host_ns"].sum())
