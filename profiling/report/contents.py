@@ -16,11 +16,13 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.request import AFTER, BEFORE
 from compiletui.profiling.report import commands, overview
+from compiletui.profiling.report.job import JobPart, job_part
 from compiletui.profiling.report.section import Section, section_of
 from compiletui.profiling.report.tables import ReportTable, table_of
 from compiletui.profiling.report.versions import VersionsPart, part_of
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
+from compiletui.profiling.sources.job import job_overview
 from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.traces import RanksSource, profile_of, refuse_cells, selected_rank
@@ -49,6 +51,8 @@ class Report:
     """How many cells have no section of their own."""
     versions: VersionsPart | None = None
     """The verdict on two versions of a job, which comes before all else."""
+    job: JobPart | None = None
+    """What the report of a whole recording opens on."""
 
 
 def of_source(
@@ -106,9 +110,15 @@ def _of_run(
     report = Report(profiles.plan.suite or _named(workloads, "workload"), list(sections.values()))
     report.left_out = len(cells) - len(sections)
     report.environment = _run_facts(source.run, [profiles.profile(cell) for cell in cells])
+    has_result = any(cell.state.status.measured for cell in matching)
+    if profiles.plan.script and has_result and selection == Selection():
+        report.job = job_part(job_overview(source))
+        for cell, section in sections.items():
+            if cell.plan.backend == profiles.own_backend:
+                section.tables.pop("breakdown", None)
     if len(cells) > 1:
         report.overviews.append(overview.results(cells, figures, sections))
-    elif sections:
+    elif sections and not report.job:
         report.title = report.sections[0].title
     warned = [(n, titles[c]) for c in sections for n in sections[c].warnings]
     for cell in matching:

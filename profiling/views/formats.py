@@ -154,7 +154,8 @@ def _shown(view: View) -> list[tuple[Column, list[str]]]:
 
 def column_text(view: View, column: Column) -> list[str]:
     is_change = column.name.startswith("delta_")
-    show_value = column_format(column.kind, _values_in_one_unit(view, column), is_change)
+    in_one_unit = column_format(column.kind, _values_in_one_unit(view, column), is_change)
+    show_value = column.write or in_one_unit
     values = _plain_column(view, column)
     if column.kind is Kind.OBJECT:
         return list(map(show_value, values))

@@ -1,7 +1,9 @@
 """What a view is: a named table with typed columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 import pandas as pd
 
@@ -43,6 +45,8 @@ class Column:
     """One sentence on what the values mean."""
     brief: bool = True
     """Whether tables for people show it. JSON and CSV hold every column."""
+    write: Callable[[Any], str] | None = None
+    """Writes a number for people, where its unit must match that of figures outside the column."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from compiletui.profiling.runs import recording
 from compiletui.profiling.tuning import starting
 from compiletui.tui.app import Compiletui
 from compiletui.tui.toolkit.page import Page
-from tests import staging
+from tests import staged_job, staging
 from tests.support import recorded
 from tests.tui.driving import using
 from tests.tuning.staging import StagedTuning
@@ -69,11 +69,12 @@ async def visit(user, way, keys=14):
 def staying(monkeypatch, no_runner):
     """The palette and the footer can also reach quitting, suspending, tuning and recording."""
 
-    def refuse(request):
+    def refuse(*request):
         raise UsageError("this test starts no process")
 
     monkeypatch.setattr(starting, "start", refuse)
-    monkeypatch.setattr(recording, "start", refuse)
+    for name in ("start", "extend", "repeat"):
+        monkeypatch.setattr(recording, name, refuse)
     monkeypatch.setattr(Compiletui, "exit", lambda *_, **__: None)
     monkeypatch.setattr(Compiletui, "action_suspend_process", lambda _: None)
 
@@ -109,6 +110,14 @@ async def test_a_half_finished_run():
             await user.sees("1 running")
             await visit(user, "")
             await visit(user, "1 enter", keys=4)
+
+
+async def test_a_recorded_scripts_job():
+    staged_job.finished()
+    async with using("last") as user:
+        await user.sees("goes to")
+        await visit(user, "", keys=8)
+        await visit(user, "1 enter", keys=8)
 
 
 async def test_a_recorded_run_and_the_pages_below_it():

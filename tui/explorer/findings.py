@@ -1,12 +1,14 @@
 """Findings, each with its evidence and its next step. They are sentences, so they wrap."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from compiletui.profiling.views import formats, units
 from compiletui.profiling.views.table import View
 from compiletui.tui.explorer.subject import ShowsSubject, Subject
 from compiletui.tui.tables import saving
+from compiletui.tui.toolkit import outside_editor
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.drawing.highlight import highlight
@@ -99,6 +101,18 @@ class FindingsPane(ScrollingPane):
             return [*self.block(index, width - 1), *(rows if code else [])]
 
         self.app.show(TextDialog("Finding", content, self._text()))
+
+    @action(
+        "E",
+        "edit",
+        "Open this finding's line in $EDITOR",
+        footer=5,
+        when=lambda pane: pane.finding and pane.finding["line"],
+        why_not="No line is known for this finding.",
+    )
+    def edit(self) -> None:
+        finding = self.items[self.cursor]
+        outside_editor.edit(self.app, Path(finding["file"]), finding["line"])
 
     @action("y", "copy", "Copy this finding", footer=2, when=lambda pane: pane.finding)
     def copy(self) -> None:

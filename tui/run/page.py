@@ -5,7 +5,6 @@ from functools import partial
 
 from compiletui.profiling import backends
 from compiletui.profiling.profiles.selection import Selection
-from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.runs import RunSource
@@ -21,7 +20,7 @@ from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.snippet import snippet_dialog
 from compiletui.tui.results.watcher import OpenCell, RunWatcher
 from compiletui.tui.run.grid import GridTab
-from compiletui.tui.run.parts import parts_page
+from compiletui.tui.run.job import JobTab, PythonTab
 from compiletui.tui.run.recording import JobRanksTab, ScriptGridTab
 from compiletui.tui.run.summary import MatrixTab, SummaryTab
 from compiletui.tui.run.tuning import tuning_of
@@ -35,23 +34,43 @@ _STILL_GOING = "The run is still going. Wait for it to end, or press x to cancel
 
 
 class RunPage(Page):
-    """A run's cells as a grid, a table and a heat map."""
+    """A run's cells as a grid, a table and a heat map. A recording also has its job."""
 
     def __init__(self, session: Session, source: RunSource, snapshot: RunSnapshot) -> None:
         self.watcher = RunWatcher(session, source, snapshot)
         script = snapshot.plan.script
-        self.grid = ScriptGridTab(source, snapshot) if script else GridTab(snapshot)
+        self.grid = ScriptGridTab(snapshot) if script else GridTab(snapshot)
+        self._job, self._python = JobTab(self.watcher), PythonTab(self.watcher)
         self._tables: list[Tab] = [SummaryTab(self.watcher), MatrixTab(self.watcher)]
         self._outputs: list[Tab] = (
             [LogTab("Output", source.run.output), self.grid] if script else []
         )
         self._ranks = JobRanksTab(self.watcher)
         tabs = [self.grid, *self._tables, *self._outputs[:1]]
+        if script:
+            tabs = [self._job, *tabs, self._python]
         super().__init__(snapshot.plan.suite or snapshot.plan.id, tabs)
+        self.tab = self._front = self._front_tab()
         self._follow_plan()
 
     def all_tabs(self) -> Sequence[Tab]:
         return list(dict.fromkeys([*self.tabs, self._ranks]))
+
+    def _front_tab(self) -> Tab:
+        """A recording's job, unless it is still going or only its output can say what happened."""
+        snapshot = self.watcher.snapshot
+        has_result = any(cell.state.status.measured for cell in snapshot.cells)
+        shows_job = snapshot.plan.script and has_result and not snapshot.live
+        return self._job if shows_job else self.grid
+
+    def _follow_job(self) -> None:
+        """A user who has gone to another tab or page is left there."""
+        for tab in (self._job, self._python):
+            tab.invalidate()
+        front = self._front_tab()
+        if self.tab is self._front and self.app.screen is self:
+            self.show_tab(front)
+        self._front = front
 
     def _follow_plan(self) -> None:
         """A recording learns its device and its number of ranks only from the running script."""
@@ -70,21 +89,24 @@ class RunPage(Page):
         self.grid.update(self.watcher.snapshot)
         if changed:
             self._follow_plan()
+        if changed and self.watcher.snapshot.plan.script:
+            self._follow_job()
         for tab in (*self._outputs, *self._tables, self._ranks) if changed else self._outputs:
             tab.reload()
 
-    def warnings(self) -> tuple[Notice, ...]:
-        return self.watcher.snapshot.warnings
+    def warnings(self) -> tuple[PageWarning, ...]:
+        own = self.tab.warnings if self.tab is self._python else ()
+        return (*own, *self.watcher.snapshot.warnings)
 
     def shows_itself(self, warning: PageWarning) -> bool:
-        return self.cell is not None and any(
-            warning.code == own.code for own in self.cell.state.warnings
-        )
+        if self.cell is None or self._is_on_the_job():
+            return False
+        return any(warning.code == own.code for own in self.cell.state.warnings)
 
     @property
     def cell(self) -> Cell | None:
         tab = self.tab
-        return tab.cell if isinstance(tab, GridTab | SummaryTab | MatrixTab) else None
+        return tab.cell if isinstance(tab, JobTab | GridTab | SummaryTab | MatrixTab) else None
 
     def _live(self) -> bool:
         return self.watcher.snapshot.live
@@ -97,23 +119,30 @@ class RunPage(Page):
             c.state.status.measured for c in self.watcher.snapshot.cells
         )
 
-    @action("enter", "open", "Explore this cell", footer=9, when=lambda page: page.cell)
+    def _is_on_the_job(self) -> bool:
+        return self.tab in (self._job, self._python)
+
+    def _is_on_a_cell(self) -> bool:
+        return self.cell is not None and not self._is_on_the_job()
+
+    def _cell_to_tune(self) -> Cell | None:
+        """All cells of a recording are of the same script."""
+        snapshot = self.watcher.snapshot
+        return snapshot.cells[0] if snapshot.plan.script else self.cell
+
+    @action("enter", "open", "Explore this cell", footer=9, when=_is_on_a_cell)
     def open_cell(self) -> None:
         if cell := self.cell:
             self.app.request(OpenCell(self.watcher, cell))
 
     @action(
-        "p",
-        "parts",
-        "Show where the script's step goes, by part and by line",
-        footer=8,
-        when=lambda page: page._idle() and page.watcher.snapshot.plan.script,
-        why_not="p shows where the step of a recorded script goes, once the recording has ended.",
+        "b",
+        "baseline",
+        "Choose the backend that the others are compared with",
+        footer=5,
+        when=lambda page: not page._is_on_the_job(),
+        why_not="This tab is about the script as you run it. Tab 2 compares the backends.",
     )
-    def show_parts(self) -> None:
-        self.app.show(parts_page(self.watcher.source, self.context))
-
-    @action("b", "baseline", "Choose the backend that the others are compared with", footer=5)
     def choose_baseline(self) -> None:
         self.watcher.choose_baseline(self.watcher.snapshot.backends)
 
@@ -206,15 +235,15 @@ class RunPage(Page):
         "t",
         "tune",
         "Search for the fastest correct way to compile this cell's work",
-        footer=6,
-        when=lambda page: page._idle() and page.cell,
+        footer=7,
+        when=lambda page: page._idle() and page._cell_to_tune(),
         why_not="Move to a cell, once the run has ended: t tunes its work.",
     )
     def tune(self) -> None:
         def start(request: TuneRequest) -> None:
             self.app.request(StartTuning(request, taken_from=self.watcher.source.run))
 
-        if cell := self.cell:
+        if cell := self._cell_to_tune():
             TuningForm(self.app, tuning_of(self.watcher.source.run, cell.plan), start).show()
 
     @action("e", "report", "Write a report of the whole run, as a page or as Markdown", footer=2)

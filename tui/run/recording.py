@@ -1,6 +1,5 @@
 """The tabs that only the run of a recorded script has."""
 
-import contextlib
 import shlex
 from dataclasses import replace
 from typing import cast
@@ -8,9 +7,8 @@ from typing import cast
 import pandas as pd
 from textual.app import ComposeResult
 
-from compiletui.errors import CompiletuiError, UsageError
+from compiletui.errors import UsageError
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces import ranks
 from compiletui.tui.common.log import LogPane
@@ -33,10 +31,8 @@ _BACKEND = Column("backend", Kind.TEXT, "backend", "How the script was compiled.
 class ScriptGridTab(GridTab):
     """The grid, between the stage that the recording has reached and the script's last output."""
 
-    def __init__(self, source: RunSource, snapshot: RunSnapshot) -> None:
+    def __init__(self, snapshot: RunSnapshot) -> None:
         super().__init__(snapshot)
-        self._source = source
-        self._largest_part = ""
         self.output = LogPane(
             "The script's output", snapshot.profiles.run.output, last=_OUTPUT_LINES
         )
@@ -50,12 +46,6 @@ class ScriptGridTab(GridTab):
 
     async def load(self) -> None:
         await self.output.load()
-        self._largest_part = ""
-        # Reading a trace would disturb a timing that is still going on.
-        if not self.snapshot.live:
-            with contextlib.suppress(CompiletuiError):  # The grid says why there is no profile.
-                view = await in_thread(lambda: self._source.job_view("breakdown"))
-                self._largest_part = f"{view.caption}."
 
     def sync_panes(self) -> None:
         super().sync_panes()
@@ -73,8 +63,6 @@ class ScriptGridTab(GridTab):
         if script.step:
             ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
             lines += wrap(line(("A step is ", Style.FAINT), f"{script.step}{ranks}"), width - 2)
-        if self._largest_part:
-            lines += wrap([(self._largest_part, Style.STRONG)], width - 2)
         running = [cell.state for cell in snapshot.cells if cell.state.status is Status.RUNNING]
         running = [state for state in running if state.phase != "waiting"]
         if running:

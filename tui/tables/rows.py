@@ -160,7 +160,8 @@ class ViewRows(Rows):
             total = [self._sum(column.name)] if column.name in self.layout.summed else []
             related.setdefault(_quantity(column.name), []).append(np.append(values, total))
         return {
-            c.name: column_format(c.kind, np.concatenate(related[_quantity(c.name)]), _is_change(c))
+            c.name: c.write
+            or column_format(c.kind, np.concatenate(related[_quantity(c.name)]), _is_change(c))
             for c in numeric
         }
 

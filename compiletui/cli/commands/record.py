@@ -1,6 +1,5 @@
 """`compiletui record`"""
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,15 +8,25 @@ import typer
 from typer import Argument, Option
 
 from compiletui.cli import completing, options, progress
-from compiletui.cli.output import Exit, complain, interruption, print_view, say
+from compiletui.cli.output import (
+    Exit,
+    complain,
+    interruption,
+    print_data,
+    print_view,
+    say,
+    terminal_width,
+)
 from compiletui.errors import CompiletuiError
 from compiletui.nouns import counted
 
 if TYPE_CHECKING:
     from compiletui.profiling.runs.run import Cell, Run
+    from compiletui.profiling.sources.runs import RunSource
 
 SETTINGS = {"allow_interspersed_args": False}
 """Everything from the command's first word on is the command's, even without `--`."""
+_WIDTH = 100
 
 
 def record(
@@ -61,7 +70,7 @@ def record(
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
-    """Measure a script as it runs, eager and compiled, then stop it and print the summary."""
+    """Measure a script as it runs, eager and compiled, then stop it and say what to do first."""
     from compiletui.profiling.runs import recording, starting
     from compiletui.profiling.runs.request import split_values
 
@@ -80,7 +89,6 @@ def record(
         narrator(run.cells())
 
     from compiletui.profiling.profiles.selection import Selection
-    from compiletui.profiling.records.state import Status
     from compiletui.profiling.sources.runs import RunSource
 
     error = interruption() if cancelled else _failure(run)
@@ -89,15 +97,25 @@ def record(
     if cancelled:
         say(f"cancelled; `compiletui open {run.plan.id}` shows what was measured")
         raise typer.Exit(Exit.INTERRUPTED)
-    # Without a profile there is none, and the summary has said why.
-    with contextlib.suppress(CompiletuiError):
-        say(f"{source.job_view('breakdown').caption}.")
+    if any(cell.state.status.measured for cell in run.cells()):
+        _print_job(source, format_name)
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
-    if any(cell.state.status is Status.WRONG for cell in run.cells()):
-        say(f"`compiletui bisect {run.plan.id}` finds the line that goes wrong, and a cure")
     if error:
         complain(str(error))
         raise typer.Exit(Exit.FAILED)
+
+
+def _print_job(source: "RunSource", format_name: str) -> None:
+    """In a format for programs, stdout holds the summary alone."""
+    from compiletui.profiling.sources.job import job_overview
+    from compiletui.profiling.views.runs.job_text import job_text
+
+    text = f"\n{job_text(job_overview(source), terminal_width() or _WIDTH)}\n"
+    if format_name == "table":
+        print_data(text)
+        return
+    for line in text.splitlines():
+        say(line)
 
 
 def _failure(run: "Run") -> CompiletuiError | None:

@@ -27,7 +27,7 @@ def change_to(best: Profile, compiled: StepModel, own: Evidence, model: StepMode
     assert best.backend is not None
     gain = _gain(best) / _gain(own.profile)
     target_us = replace(model, loading=Loading()).work_us / gain
-    factor = target_us / replace(compiled, loading=Loading()).work_us
+    factor = target_us / max(replace(compiled, loading=Loading()).work_us, 1.0)
     return StepChange(
         CODE,
         f"compile with {best.backend}",

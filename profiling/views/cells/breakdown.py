@@ -25,6 +25,11 @@ _IN_A_SENTENCE = {
 }
 
 
+def part_in_a_sentence(part: str, on_gpu: bool) -> str:
+    noun = "kernels" if on_gpu else "operators on the CPU"
+    return _IN_A_SENTENCE.get(part, f"{part} {noun}")
+
+
 def breakdown(profile: Profile) -> View:
     parts = analysis.breakdown(profile)
     wall_us = sum(part.step_us for part in parts)
@@ -40,8 +45,8 @@ def breakdown(profile: Profile) -> View:
         }
         for part in parts
     ]
-    largest, noun = parts[0], "kernels" if profile.trace.on_gpu else "operators on the CPU"
-    cause = _IN_A_SENTENCE.get(largest.part, f"{largest.part} {noun}")
+    largest = parts[0]
+    cause = part_in_a_sentence(largest.part, profile.trace.on_gpu)
     if largest.location.file:
         cause += f", above all at {file_and_line(largest.location)}"
     name = f"the {profile.version} version" if profile.version else profile.name

@@ -9,6 +9,7 @@ import pytest
 from compiletui.profiling.records.plan import RecordedScript
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import recording
+from compiletui.tui.toolkit import outside_editor
 from tests import staging
 from tests.tui.driving import using
 
@@ -18,7 +19,7 @@ import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 print("training has begun", flush=True)
-for step in range(150):
+while True:
     model(torch.randn(4, 8)).mean().backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -31,7 +32,9 @@ def with_script(run, **found):
 
 
 @pytest.mark.usefixtures("warm")
-async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(tmp_path, no_runner):
+async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(
+    tmp_path, no_runner, monkeypatch
+):
     (tmp_path / "train.py").write_text(SCRIPT)
     async with using() as user:
         await user.type(f"c{sys.executable} tra")
@@ -40,34 +43,22 @@ async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(tmp_pat
         await user.press("enter space")
         await user.sees("1 run of the script", "compiletui record -b dynamo-eager --")
         await user.press("r")
-        await user.sees("2 ok", "A step is", "CPU time")
-        await user.press("4 g")
+        # The page turns to the job by itself, once the runner has gone.
+        await user.sees("Compiled with dynamo-eager", "Do this", "CPU time")
+        assert "% goes to" in " ".join(user.text.split()), user.text
+        await user.press("2")
+        await user.sees("2 ok", "A step is")
+        await user.press("5 g")
         await user.sees("training has begun")
-        await user.press("1")
-        await user.sees("A step of eager takes")
-        await user.press("p")
-        await user.sees("Parts", "matmul", "train.py:")
-        await user.press("escape enter 5")
+        await user.press("1 c 5")
         await user.sees("source", "optimizer.step()")
+        opened = []
+        monkeypatch.setattr(outside_editor, "edit", lambda app, *place: opened.append(place))
+        await user.type("/optimizer.step")
+        await user.press("enter E")
+        assert opened == [(tmp_path / "train.py", 9)]
     async with using(size=(160, 24)) as user:
         await user.sees("your scripts", "record -b dynamo-eager --", "train.py", "step-at")
-
-
-async def test_a_recording_opens_on_the_largest_part_of_the_script_as_its_author_runs_it():
-    for backend, side, step in (
-        ("inductor", "eager", "9.00"),
-        ("as-written", "as-written", "8.00"),
-    ):
-        run = staging.planned(["eager", backend], backend, workloads=("train.py",))
-        with_script(run)
-        staging.put(run, "eager", Status.OK, 9000, trace="eager", eager_us=9000)
-        staging.put(run, backend, Status.OK, 8000, trace="inductor", eager_us=9000)
-        async with using("last") as user:
-            await user.sees(f"A step of {side} takes {step} ms")
-            await user.press("p")
-            await user.sees("where the step goes", "convolution", "launch")
-            await user.press("E")
-            await user.sees("No line is known")
 
 
 async def test_the_page_follows_the_stage_and_the_output_and_asks_before_running_again(monkeypatch):
@@ -104,8 +95,9 @@ async def test_each_rank_of_a_job_opens_as_a_cell():
         for path in files:
             shutil.copy(path, cell.folder.rank(1).path)
     async with using("last") as user:
-        await user.sees("on 2 ranks", "5 Ranks")
-        await user.press("5")
+        await user.press("2")
+        await user.sees("on 2 ranks", "7 Ranks")
+        await user.press("7")
         await user.sees("Time per step on each rank")
         await user.press("G enter")
         await user.sees("train.py, rank 1: inductor vs eager", "2.00x faster")

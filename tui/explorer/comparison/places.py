@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from compiletui.profiling.analysis.text import ROOT
 from compiletui.profiling.views.comparison import narrowing
@@ -19,6 +20,7 @@ from compiletui.tui.explorer.subject import ShowsSubject, Subject
 from compiletui.tui.tables.layouts import with_painters
 from compiletui.tui.tables.rows import ViewRows
 from compiletui.tui.tables.tab import ViewTab
+from compiletui.tui.toolkit import outside_editor
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.drawing.spans import Line, clip, line
 from compiletui.tui.toolkit.drawing.style import Style
@@ -139,6 +141,17 @@ class SourceTab(PlacesTab):
         return partial(
             narrowing.at_line, file=rows.value(row, "file"), line=int(rows.value(row, "line"))
         )
+
+    @action(
+        "E",
+        "edit",
+        "Open this line in $EDITOR",
+        footer=6,
+        when=lambda tab: tab.here("line"),
+        why_not="Move to a line of the source first.",
+    )
+    def edit(self) -> None:
+        outside_editor.edit(self.app, Path(self.here("file")), int(self.here("line")))
 
     @action("n", "next", "Go to the next line that has time", footer=7)
     def next_line(self) -> None:
