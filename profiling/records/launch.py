@@ -86,6 +86,7 @@ class Order:
     job: str | None = None
     """The name of a job to run on the script's step, instead of measuring it."""
     on_layer: bool = False
+    watches_code: bool = False
     turns: TurnOrder | None = None
     """Set if its one side is timed against other processes, whenever it is given a turn."""
     trajectory: TrajectoryOrder | None = None

@@ -18,6 +18,7 @@ from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, ProfilerTotals, Timing
 from compiletui.profiling.records.migrations.own_command import with_own_command
 from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
+from compiletui.profiling.records.patches.code import CodeFacts
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
 from compiletui.profiling.records.tuning import Tuning
@@ -59,6 +60,7 @@ class CellFolder:
         self.profile = RecordFile(path / "profile.json", ProfilerTotals)
         self.python = RecordFile(path / "python.json", PythonSamples)
         self.padding = RecordFile(path / "padding.json", PaddedBatches)
+        self.code = RecordFile(path / "code.json.gz", CodeFacts)
         self.limits = RecordFile(path / "limits.json", DevicePeaks)
         self.labels = RecordFile(path / "labels.json.gz", Labels)
         self.texts = RecordFile(path / "texts.json.gz", Texts)

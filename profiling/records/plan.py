@@ -111,6 +111,8 @@ class Settings:
     """Whether `as-written` is added beside each cell whose code has compile calls."""
     reuses_profiled_graphs: bool = False
     """Whether to compile as for a profile though none is taken, to find its graphs in the cache."""
+    watches_code: bool = False
+    """Whether a script's eager cell gets the facts from which edits to it are written."""
 
     @property
     def compiles_for_profile(self) -> bool:

@@ -15,6 +15,7 @@ from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.inject.attached import AttachedProcess
 from compiletui.profiling.capture.process import bytecode
+from compiletui.profiling.capture.targets.script.code import made
 from compiletui.profiling.capture.targets.script.stacks import workers
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
@@ -50,6 +51,8 @@ class MeasuringProcess(AttachedProcess):
 
     def install(self) -> None:
         self._watcher.install()
+        if self._order.watches_code:
+            made.watch()
         with contextlib.suppress(AttributeError):
             workers.watch(self._launch)
         if self._order.turns and self._order.turns.has_own_graph:

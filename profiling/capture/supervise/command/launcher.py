@@ -117,6 +117,7 @@ class CommandLauncher:
             step_at=self._plan.script.step_at,
             timing_s=settings.timing_s,
             on_layer=self._invocation.layer is not None,
+            watches_code=settings.watches_code,
         )
 
     def _sides_to_launch(self) -> list[CellPlan]:

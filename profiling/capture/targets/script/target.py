@@ -32,6 +32,7 @@ from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.scopes.survey import Survey
 from compiletui.profiling.capture.scopes.variables import variables_of
 from compiletui.profiling.capture.targets.script.alternation import Alternation
+from compiletui.profiling.capture.targets.script.code.tracer import CodeTracer
 from compiletui.profiling.capture.targets.script.frozen import FrozenWatch
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
@@ -57,6 +58,7 @@ _OWN_GRAPH = (
 )
 _SAMPLED_SHARE = 0.5
 """Python is sampled for this share of the time that is allowed for timing."""
+_WATCHED_STEPS = 3
 _PROFILE = ProfileLength(warm_up=1, steps=3, tries=3)
 _PROFILE_OF_VARYING_SIZES = ProfileLength(warm_up=1, steps=6, tries=3)
 
@@ -278,6 +280,13 @@ class ScriptTarget(Target):
         self.switch(side)
         seconds = _SAMPLED_SHARE * self.settings.timing_s
         yield from stacks.sample(self.steps, sampler.runs, seconds, self.launch, side.folder)
+        if self._order.watches_code and side is self.eager and side.folder:
+            tracer = CodeTracer(self.device.type)
+            with tracer.tracing():
+                for _ in range(_WATCHED_STEPS):
+                    yield from self.steps.one()
+                    tracer.step_ended()
+            side.folder.code.write(tracer.result())
 
     def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
         watcher = self._watcher

@@ -1,0 +1,66 @@
+"""Reading and changing the arguments of a call, in the style in which it is written."""
+
+import libcst as cst
+
+_TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+
+
+def argument(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | None:
+    """The one with that keyword, or else the one in that position."""
+    for each in call.args:
+        if each.keyword and each.keyword.value == name:
+            return each
+    if position is None or position >= len(call.args):
+        return None
+    is_plain = not any(each.keyword or each.star for each in call.args[: position + 1])
+    return call.args[position] if is_plain else None
+
+
+def unpacks(call: cst.Call) -> bool:
+    """Whether it has `*args` or `**kwargs`, which may hold any argument."""
+    return any(each.star for each in call.args)
+
+
+def with_argument(call: cst.Call, name: str, code: str, position: int | None = None) -> cst.Call:
+    """A new argument goes last, on a line of its own if the last one has that."""
+    value, old = cst.parse_expression(code), argument(call, name, position)
+    if old:
+        args = [each.with_changes(value=value) if each is old else each for each in call.args]
+        return call.with_changes(args=args)
+    new = cst.Arg(value, cst.Name(name), _TIGHT)
+    if not call.args:
+        return call.with_changes(args=[new])
+    *others, last = call.args
+    if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
+        inner = last.value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+        last = last.with_changes(value=inner)
+    has_comma = isinstance(last.comma, cst.Comma)
+    ending = (
+        last.comma.whitespace_after
+        if isinstance(last.comma, cst.Comma)
+        else last.whitespace_after_arg
+    )
+    between = _before_last(call)
+    if isinstance(between, cst.ParenthesizedWhitespace):
+        # A comment after the last argument stays beside it.
+        trailing = cst.TrailingWhitespace()
+        if isinstance(ending, cst.ParenthesizedWhitespace):
+            trailing, ending = ending.first_line, ending.with_changes(first_line=trailing)
+        between = between.with_changes(first_line=trailing, empty_lines=())
+    last = last.with_changes(
+        comma=cst.Comma(whitespace_after=between), whitespace_after_arg=cst.SimpleWhitespace("")
+    )
+    if has_comma:
+        new = new.with_changes(comma=cst.Comma(whitespace_after=ending))
+    else:
+        new = new.with_changes(whitespace_after_arg=ending)
+    return call.with_changes(args=[*others, last, new])
+
+
+def _before_last(call: cst.Call) -> cst.BaseParenthesizableWhitespace:
+    """What separates its last argument from the one before, or else from the bracket."""
+    if len(call.args) > 1 and isinstance(call.args[-2].comma, cst.Comma):
+        return call.args[-2].comma.whitespace_after
+    if isinstance(call.whitespace_before_args, cst.ParenthesizedWhitespace):
+        return call.whitespace_before_args
+    return cst.SimpleWhitespace(" ")

@@ -1,0 +1,48 @@
+"""What a move proposes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from compiletui.profiling.backends import BackendSpec
+from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.labels import SourceLocation
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """One idea, in as many places and files as it takes."""
+
+    name: str
+    """Such as `workers`. Alternatives share what comes before a colon, as `compile:blocks` and
+    `compile:model` do. A patch holds at most one of them, and the first is tried first."""
+    title: str
+    """A few words with no capital, such as `14 workers`."""
+    reason: str
+    """A sentence for the patch's reviewer."""
+    location: SourceLocation
+    rewrite: Callable[[SourceRewriter], None]
+    answers: tuple[str, ...] = ()
+    """The codes of the plan's rows that it follows."""
+    is_worth_a_guess: bool = False
+    """Whether to try it even if the plan has no such row, since no profile can foresee its gain."""
+    needs: tuple[str, ...] = ()
+    """The names of the edits that must go with it, if the script is offered those."""
+    backend: BackendSpec | None = None
+    """What it compiles with, from which its compile time is estimated."""
+    changes_draws: bool = False
+    """Whether the script will draw other random numbers."""
+    in_words: str | None = None
+    """If set, it is only measured, and the user is given this sentence in place of a diff. That is
+    for a rewrite that shows the gain but is no fit patch, as when the command sets the flag."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An edit that might help, but would be wrong or cannot be placed."""
+
+    name: str
+    title: str
+    reason: str
+    """A clause with no capital or full stop."""
+    location: SourceLocation = field(default_factory=SourceLocation)
+    answers: tuple[str, ...] = ()

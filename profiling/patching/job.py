@@ -1,0 +1,79 @@
+"""All that a move may know about the script that it edits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import libcst as cst
+
+from compiletui.profiling.patching.files import CannotEditError, UserFile
+from compiletui.profiling.records.environment import Device
+from compiletui.profiling.records.patches.code import CodeFacts, SeenCall, SeenValue
+
+
+@dataclass(frozen=True)
+class OwnCall:
+    """A call that ran in the watched steps, and its node."""
+
+    seen: SeenCall
+    file: UserFile
+    node: cst.Call
+
+
+@dataclass(frozen=True, eq=False)
+class ScriptJob:
+    """The script, as its eager cell shows it."""
+
+    facts: CodeFacts
+    command: tuple[str, ...] = ()
+    """With its secrets masked."""
+    gpu: Device | None = None
+    """None on the CPU."""
+    ranks: int = 1
+    trains: bool = True
+    allow: tuple[str, ...] = ()
+    compiler: str = "inductor"
+    compiles_itself: bool = False
+    classes: dict[str, str] = field(default_factory=dict)
+    """Each module's class, by its path."""
+    operators: frozenset[str] = frozenset()
+    """The names of those that the profiled steps ran, such as `aten::convolution`."""
+    shapes_vary: bool = False
+    """Whether the timed steps' batches differed in size."""
+    wanted_workers: int | None = None
+    """How many the plan asks for."""
+    _files: dict[str, UserFile] = field(default_factory=dict)
+
+    def file(self, path: str) -> UserFile:
+        """Raises unless it is the user's own, and unchanged."""
+        if path not in self.facts.files:
+            raise CannotEditError(f"{Path(path).name} is not one of your own files")
+        if path not in self._files:
+            self._files[path] = UserFile(Path(path), self.facts.files[path])
+        return self._files[path]
+
+    def calls(self) -> Iterator[OwnCall]:
+        """Those that are written as calls, in the order in which they first ran."""
+        for seen in self.facts.calls:
+            file = self.file(seen.site.file)
+            if node := file.call_at(seen.site):
+                yield OwnCall(seen, file, node)
+
+    def runs_per_step(self, file: UserFile, node: cst.CSTNode) -> float:
+        """How often its first line ran. A statement of several lines may count more than once."""
+        counts = self.facts.lines.get(str(file.path), {})
+        return counts.get(str(file.line(node)), 0) / self.facts.steps
+
+    def variables(self, file: UserFile, node: cst.CSTNode) -> dict[str, SeenValue]:
+        """Those of the function that holds the node, or of the file's top level."""
+        function, first_line = file.nearest(cst.FunctionDef, node), 0
+        if function:
+            first_line = min(map(file.line, (function, *function.decorators)))
+        for seen in self.facts.functions:
+            if (seen.file, seen.line) == (str(file.path), first_line):
+                return seen.variables
+        return {}
+
+    def value(self, file: UserFile, expression: cst.CSTNode) -> SeenValue | None:
+        """What a name or an attribute held, when its function returned or the step ended."""
+        return self.variables(file, expression).get(file.code(expression))

@@ -1,0 +1,125 @@
+"""Applying several edits to the same files at once.
+
+Edits name nodes of the original trees, and all are applied in one pass from the inside out. So an
+edit that wraps some statements gets them with every other edit already made in them.
+"""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import libcst as cst
+
+from compiletui.profiling.patching.files import CannotEditError, Node, UserFile
+
+Statements = list[cst.BaseStatement]
+Wrap = Callable[[Statements], Sequence[cst.BaseStatement]]
+
+
+def statements(code: str) -> Statements:
+    """Write it with four spaces and line feeds. It takes the file's own as it is put there."""
+    module = cst.parse_module(textwrap.dedent(code).removeprefix("\n"))
+    first, *others = module.body
+    return [first.with_changes(leading_lines=module.header), *others]
+
+
+class SourceRewriter:
+    """Collects the changes of a patch's edits."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._files: dict[UserFile, _FileChanges] = {}
+
+    def has(self, name: str) -> bool:
+        """Whether the patch also holds that edit, or an alternative of it."""
+        return any(name in (each, each.partition(":")[0]) for each in self._names)
+
+    def replace(self, file: UserFile, node: Node, change: Callable[[Node], cst.CSTNode]) -> None:
+        """`change` gets the node as other edits have left it."""
+        self._of(file).replacements[node].append(change)
+
+    def insert_before(self, file: UserFile, node: cst.CSTNode, code: str) -> None:
+        """Above the node's statement and that one's comments."""
+        self.wrap(file, node, node, lambda old: _above(statements(code), old))
+
+    def insert_after(self, file: UserFile, node: cst.CSTNode, code: str) -> None:
+        self.wrap(file, node, node, lambda old: [*old, *statements(code)])
+
+    def remove(self, file: UserFile, node: cst.CSTNode) -> None:
+        """The node's whole statement, with the comments above it."""
+        self.wrap(file, node, node, lambda old: [])
+
+    def wrap(self, file: UserFile, first: cst.CSTNode, last: cst.CSTNode, change: Wrap) -> None:
+        """Replaces the statements of one block from `first` to `last`. Shorter runs go first."""
+        first, last = file.statement_of(first), file.statement_of(last)
+        block, body = file.parent(first), list(file.siblings(first))
+        if block is None or last not in body:
+            raise CannotEditError(f"{file.where(first)} and {file.where(last)} are in two blocks")
+        self._of(file).wraps[block].append((body.index(first), body.index(last), change))
+
+    def need_import(self, file: UserFile, node: cst.CSTNode, module: str) -> None:
+        """Makes sure that code beside `node` can name that top-level module."""
+        scope = file.scope(node)
+        if module in scope:
+            if module not in {each.name for each in scope.get_qualified_names_for(module)}:
+                raise CannotEditError(f"`{module}` means something else at {file.where(node)}")
+        elif module not in self._of(file).imports:
+            self._of(file).imports.add(module)
+            self.insert_before(file, _first_import(file), f"import {module}")
+
+    def results(self) -> dict[UserFile, bytes]:
+        """The new content of each file that has changed."""
+        found = {file: file.module.visit(changes).bytes for file, changes in self._files.items()}
+        return {file: content for file, content in found.items() if content != file.content}
+
+    def _of(self, file: UserFile) -> "_FileChanges":
+        return self._files.setdefault(file, _FileChanges())
+
+
+class _FileChanges(cst.CSTTransformer):
+    def __init__(self) -> None:
+        self.replacements: dict[cst.CSTNode, list[Callable[[Any], cst.CSTNode]]] = defaultdict(list)
+        self.wraps: dict[cst.CSTNode, list[tuple[int, int, Wrap]]] = defaultdict(list)
+        self.imports: set[str] = set()
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        if original_node in self.wraps:
+            body = _wrapped(updated_node.body, self.wraps[original_node])
+            updated_node = updated_node.with_changes(body=body or statements("pass"))
+        for change in self.replacements.get(original_node, ()):
+            updated_node = change(updated_node)
+        return updated_node
+
+
+def _wrapped(body: Sequence[cst.BaseStatement], wraps: list[tuple[int, int, Wrap]]) -> Statements:
+    slots, done = [[statement] for statement in body], list[tuple[int, int]]()
+    for first, last, change in sorted(wraps, key=lambda wrap: wrap[1] - wrap[0]):
+        if any(start < first <= end or start <= last < end for start, end in done):
+            raise CannotEditError("two edits would each take in a part of the other's statements")
+        inside = [statement for slot in slots[first : last + 1] for statement in slot]
+        slots[first : last + 1] = [list(change(inside)), *([] for _ in range(first, last))]
+        done.append((first, last))
+    return [statement for slot in slots for statement in slot]
+
+
+def _above(new: Statements, old: Statements) -> Statements:
+    """The blank lines above the old statements stay on top, unless those are a definition."""
+    if not old or isinstance(old[0], cst.FunctionDef | cst.ClassDef):
+        return [*new, *old]
+    above = list(getattr(old[0], "leading_lines", ()))
+    blank = next((index for index, line in enumerate(above) if line.comment), len(above))
+    own = getattr(new[0], "leading_lines", ())
+    new[0] = new[0].with_changes(leading_lines=[*above[:blank], *own])
+    return [*new, old[0].with_changes(leading_lines=above[blank:]), *old[1:]]
+
+
+def _first_import(file: UserFile) -> cst.BaseStatement:
+    """The statement above which an import can go.
+
+    That is the first to import torch, since a script may set variables for it before that.
+    """
+    body = file.module.body[1 if file.module.get_docstring() else 0 :]
+    body = [statement for statement in body if "__future__" not in file.code(statement)]
+    imports = [s for s in body if file.find(cst.ImportAlias, s)]
+    return next((each for each in imports if "torch" in file.code(each)), (imports or body)[0])
