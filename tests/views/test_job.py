@@ -129,7 +129,7 @@ def test_a_script_that_is_wrong_as_written_gets_no_time_and_no_plan(record):
     staged_job.put(run, "eager")
     staged_job.put(run, "as-written", Status.WRONG, error="output 0 differs")
     out = record(run)[1]
-    assert in_order(out, "has no step time", "WRONG", "compiletui bisect", "There is no plan")
+    assert in_order(out, "gives wrong results", "WRONG", "compiletui bisect", "There is no plan")
     assert "train.py: " not in out
 
 

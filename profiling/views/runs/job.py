@@ -56,6 +56,8 @@ class JobOverview:
 
 def headline(row: SummaryRow, breakdown: View, on_gpu: bool) -> str:
     """`row` is the summary of the job as its author runs it."""
+    if row["status"] == Status.WRONG:
+        return f"{row['workload']} gives wrong results, so its step time is not shown."
     if row["status"] != Status.OK or row["wall_us"] is None:
         return f"{row['workload']} has no step time."
     step = f"{row['workload']}: {units.duration(row['wall_us'])} a step"
