@@ -235,13 +235,15 @@ def tune(
     python: _Name | None = None,
     out: _Name | None = None,
     resume: _Name | None = None,
+    without: str | Iterable[str] = (),
     in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui tune` does, and returns when the search has ended.
 
     Give a workload, or a `command` as for `record`. A list in the workload's place is a command.
-    In the `tuning` view the winner comes first, and its `code` is what to paste.
+    In the `tuning` view the winner comes first, and a workload's `code` is what to paste. A
+    script's edits are in the `patch` view.
     """
     if isinstance(workload, list):
         command = workload
@@ -261,6 +263,7 @@ def tune(
         python=os.fspath(python) if python else None,
         out=os.fspath(out) if out else None,
         resume=os.fspath(resume) if resume else None,
+        without=(without,) if isinstance(without, str) else tuple(without),
     )
     with consent.given(trust), protection.in_place(in_place):
         started = tuning.start(request)

@@ -31,6 +31,8 @@ class Edit:
     """What it compiles with, from which its compile time is estimated."""
     changes_draws: bool = False
     """Whether the script will draw other random numbers."""
+    captures_graph: bool = False
+    """Whether the script will replay its step as a CUDA graph, for which timing must wait."""
     in_words: str | None = None
     """If set, it is only measured, and the user is given this sentence in place of a diff. That is
     for a rewrite that shows the gain but is no fit patch, as when the command sets the flag."""

@@ -16,6 +16,7 @@ from compiletui.profiling.records.host.samples import HostSamples
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.layout import RecordFile, RunFolder
 from compiletui.profiling.records.measurements import LoaderSettings, RareStep
+from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.records.state import Status
@@ -44,11 +45,37 @@ class Invocation:
 
 
 @dataclass(frozen=True)
+class TurnOrder:
+    """What is known of a version's loop before it is timed."""
+
+    has_optimizer: bool = False
+    has_own_graph: bool = False
+    saves_steps: bool = False
+    """Whether the script is so short that each turn must take as few steps as it can."""
+
+
+@dataclass(frozen=True)
 class JobVersion:
     """A command, and the files that it sees in place of the user's. It too is never saved."""
 
     invocation: Invocation
     files: tuple[GivenFile, ...] = ()
+    loop: TurnOrder | None = None
+    """If it is known before the version has run."""
+
+
+@dataclass(frozen=True)
+class VersionsOrder:
+    """What the supervisor of two versions is told besides those. Only a tuning sets any of it."""
+
+    submission: Submission = field(default_factory=Submission)
+    shared: str | None = None
+    """A folder that the tuning's trials share, for the first version's trajectories and a lock."""
+    draws_differ: bool = False
+
+    @property
+    def is_a_trial(self) -> bool:
+        return self.shared is not None
 
 
 @dataclass(frozen=True)
@@ -60,16 +87,6 @@ class OrderedSide:
     """None means `as-written` if the script compiles, and otherwise the default backend."""
     changed_params: dict[str, Value] = field(default_factory=dict)
     """What a tuning changes on this side alone."""
-
-
-@dataclass(frozen=True)
-class TurnOrder:
-    """What is known of a version's loop before it is timed."""
-
-    has_optimizer: bool = False
-    has_own_graph: bool = False
-    saves_steps: bool = False
-    """Whether the script is so short that each turn must take as few steps as it can."""
 
 
 @dataclass(frozen=True)

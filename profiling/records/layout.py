@@ -19,6 +19,7 @@ from compiletui.profiling.records.measurements import Check, DevicePeaks, Profil
 from compiletui.profiling.records.migrations.own_command import with_own_command
 from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
 from compiletui.profiling.records.patches.code import CodeFacts
+from compiletui.profiling.records.patches.search import PatchSearch
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState
 from compiletui.profiling.records.tuning import Tuning
@@ -106,6 +107,8 @@ class RunFolder:
         self.launches = path / ".launches"
         self.training = RecordFile(path / "training.json", TrainingCheck)
         self.tuning = RecordFile(path / "tuning.json", Tuning)
+        self.patches = RecordFile(path / "patches.json", PatchSearch)
+        self.trials = path / "trials"
         self.tuning_log = path / "tuner.txt"
         self.tuning_lock = path / ".tuning-lock"
         """The tuner holds a lock on this file, also while no runner has any cell to work on."""
@@ -126,6 +129,10 @@ class RunFolder:
     def final(self, number: int) -> "RunFolder":
         """The run in which a tuning's finalists were timed again."""
         return RunFolder(self.path / "finals" / str(number))
+
+    def trial(self, number: int) -> "RunFolder":
+        """The run that compares two versions of a tuned script."""
+        return RunFolder(self.trials / str(number))
 
     def cell(self, cell_id: str) -> CellFolder:
         return CellFolder(self.path / "cells" / cell_id)

@@ -67,6 +67,8 @@ class Tuning:
     """The further backends that are installed and can run on this device."""
     own_params: tuple[str, ...] = ()
     """The parameters that the workload interprets itself, which the search leaves alone."""
+    left_out: tuple[str, ...] = ()
+    """The names of the edits that the user wants in no patch."""
     trials: tuple[Trial, ...] = ()
     finals: int = 0
     """How many times finalists were timed again. Each time is a run inside `finals/`."""

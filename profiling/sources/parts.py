@@ -11,6 +11,7 @@ from compiletui.profiling.trace.export.writer import Part
 def parts_of(source: Source, selection: Selection) -> list[Part]:
     """A trace, or a run's cell on each of the chosen backends."""
     if isinstance(source, RunSource):
+        source, selection = source.of_selected_trial(selection, "kernels")
         source, selection = source.of_selected_rank(selection)
         cells = source.with_usual_version(selection).one_work(source.run.cells())
         return source.export_parts(cells)

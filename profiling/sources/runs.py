@@ -70,6 +70,34 @@ class RunSource:
             raise UsageError(f"-p rank= takes one rank from 0 to {known[-1]}, not {wanted!r}")
         return self.rank(int(wanted)), replace(selection, params=params)
 
+    def selected_trial(self, selection: Selection) -> int | None:
+        """The number that `-p trial=N` gives, in a script's tuning."""
+        search = self.run.folder.patches.read() if "trial" in selection.params else None
+        if search is None or self.compares_versions:
+            return None
+        wanted = ",".join(selection.params["trial"])
+        known = [str(number) for number, trial in enumerate(search.trials) if not trial.error]
+        if wanted not in known:
+            raise unknown_name("trial", wanted, known)
+        return int(wanted)
+
+    def of_selected_trial(self, selection: Selection, view: str) -> tuple["RunSource", Selection]:
+        """Applies `-p trial=N`. In a tuning that a patch has won, choosing nothing means that."""
+        number, entry = self.selected_trial(selection), registry.VIEWS.get(view)
+        is_of_the_run = entry is None or entry.takes in (Takes.RUN, Takes.TUNING)
+        chooses_nothing = not selection.backends and set(selection.params) <= {"rank", "version"}
+        if (
+            chooses_nothing
+            and self.is_tuning
+            and not (is_of_the_run or view in registry.OF_BACKENDS)
+        ):
+            winner = Standings(self.run).patch
+            number = winner.number if winner else None
+        if number is None:
+            return self, selection
+        params = {name: values for name, values in selection.params.items() if name != "trial"}
+        return RunSource(Run(self.run.folder.trial(number).path)), replace(selection, params=params)
+
     def job_view(self, name: str) -> View:
         """A view of a recorded script as its author runs it: eager, unless it compiles itself."""
         return self.view(name, Selection(backends=(self.profiles().own_backend,)))
@@ -94,6 +122,9 @@ class RunSource:
     def view(self, name: str, selection: Selection) -> View:
         if self.compares_versions:
             registry.require_of_versions(name)
+        trial, rest = self.of_selected_trial(selection, name)
+        if trial is not self:
+            return trial.view(name, rest)
         if name not in self.views:
             raise unknown_name("view", name, self.views)
         source, selection = self.of_selected_rank(selection)

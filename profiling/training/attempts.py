@@ -5,6 +5,7 @@ error, that is all. Otherwise controls show how much more the job's own sensitiv
 may be only other random numbers gets another attempt, in which both are made to draw the same.
 """
 
+import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -43,41 +44,68 @@ class _Orders:
         return _Orders(*(replace(each, **changes) for each in (self.before, self.after)))  # type: ignore[arg-type]
 
 
-def check_training(record: Record, steps: int, allow: Sequence[str]) -> Waiting[TrainingCheck]:
+@dataclass(frozen=True)
+class Hints:
+    """What lets a check end sooner. None of it can make a difference pass."""
+
+    expect: Callable[[str, TrajectoryOrder], None] = lambda name, order: None
+    """Is told of each trajectory that will probably be asked for."""
+    keeps_the_loop: bool = False
+    """Whether the second version is known to update its weights as often as the first."""
+    draws_differ: bool = False
+    """Whether it is known to draw other random numbers."""
+
+
+def check_training(
+    record: Record, steps: int, allow: Sequence[str], hints: Hints | None = None
+) -> Waiting[TrainingCheck]:
+    hints = hints or Hints()
+    attempt = functools.partial(_attempt, record, hints, allow)
     orders = _Orders(TrajectoryOrder(steps), TrajectoryOrder(steps))
-    found = yield from _attempt(record, orders, allow)
-    if _wants_alignment(found):
+    if hints.draws_differ:
+        orders = orders.changed(alignment=Alignment.SEPARATE)
+    found = yield from attempt(orders)
+    if not hints.draws_differ and _wants_alignment(found):
         orders = orders.changed(alignment=Alignment.SEPARATE)
         before, after = found.redraws
         orders = _Orders(
             replace(orders.before, redraws=before), replace(orders.after, redraws=after)
         )
-        found = yield from _attempt(record, orders, allow)
+        found = yield from attempt(orders)
     if orders.before.alignment is Alignment.SEPARATE and _loop_draws_differ(found):
         orders = orders.changed(alignment=Alignment.RESEEDED)
-        found = yield from _attempt(record, orders, allow)
+        found = yield from attempt(orders)
     if found.is_swamped:
         resetting = orders.changed(resets_weights=True)
-        other = yield from _attempt(record, resetting, allow)
+        other = yield from attempt(resetting)
         if other.fault or other.check.steps > found.check.steps:
             found, orders = other, resetting
     return replace(_without_doubtful_fault(found), method=_method(orders.before))
 
 
-def _attempt(record: Record, orders: _Orders, allow: Sequence[str]) -> Waiting[AttemptResult]:
-    order = orders.before
+def _attempt(
+    record: Record, hints: Hints, allow: Sequence[str], orders: _Orders
+) -> Waiting[AttemptResult]:
+    order, of_after = orders.before, orders.after
+    if hints.keeps_the_loop:
+        hints.expect(AFTER, of_after)
     before = yield from record(BEFORE, order)
-    most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
-    after = yield from record(AFTER, replace(orders.after, most_events=most_events))
+    if not hints.keeps_the_loop:
+        most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
+        of_after = replace(of_after, most_events=most_events)
+    rounding = verdict.rounding_of(before, allow)
+    nudged = [replace(order, nudge=sign * rounding, nudge_seed=seed) for sign, seed in _CONTROLS]
+    for each in nudged:
+        hints.expect(BEFORE, each)
+    after = yield from record(AFTER, of_after)
     controls: list[Ranks] = []
     found = verdict.judge(before, after, controls, allow, order.steps)
-    for sign, seed in _CONTROLS:
+    for each in nudged:
         if found.fault is None or (found.fault.is_gross and controls):
             break
         if found.fault.is_gross and _is_tried_again(found, order.alignment):
             break
-        nudge = sign * verdict.rounding_of(before, allow)
-        controls.append((yield from record(BEFORE, replace(order, nudge=nudge, nudge_seed=seed))))
+        controls.append((yield from record(BEFORE, each)))
         found = verdict.judge(before, after, controls, allow, order.steps)
     return found
 

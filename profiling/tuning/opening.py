@@ -56,7 +56,9 @@ def open_session(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSessio
 def _new_or_resumed(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSession:
     request = order.request
     budget_s = request.budget_s or DEFAULT_BUDGET_S
-    tuning = Tuning(budget_s, order.started, request.goal, request.compiler)
+    tuning = Tuning(
+        budget_s, order.started, request.goal, request.compiler, left_out=request.without
+    )
     if request.resume:
         # Consent was asked for before the tuner started.
         with consent.given(True):
@@ -118,6 +120,7 @@ def _resumed(run: Run, new: Tuning, stack: contextlib.ExitStack) -> TuningSessio
         run.folder.tuning.read() or new,
         budget_s=new.budget_s,
         started=new.started,
+        left_out=new.left_out,
         stage=TuningStage.SEARCHING,
         error=None,
         finished=None,

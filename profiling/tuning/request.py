@@ -34,6 +34,8 @@ class TuneRequest:
     python: str | None = None
     out: str | None = None
     resume: str | None = None
+    without: tuple[str, ...] = ()
+    """On resuming: the edits to leave out of the patch, in place of any left out before."""
     compiler: str = "inductor"
     """No flag sets this or the next. They let tests avoid long compiles and long timings."""
     timing_s: float | None = None
@@ -45,9 +47,17 @@ class TuneRequest:
         if self.goal.steps is not None and self.goal.steps < 1:
             raise UsageError("--steps must be at least 1")
         if self.resume is not None:
-            if self != TuneRequest(resume=self.resume, budget_s=self.budget_s):
-                raise UsageError("--resume goes on with the saved choices, so takes only --budget")
+            if self != TuneRequest(
+                resume=self.resume, budget_s=self.budget_s, without=self.without
+            ):
+                raise UsageError(
+                    "--resume goes on with the saved choices, so takes only --budget and --without"
+                )
             return
+        if self.without:
+            raise UsageError(
+                "--without leaves an edit out of a tuning's patch, so it needs --resume"
+            )
         if bool(self.workload) == bool(self.command):
             raise UsageError("name one workload, or give a command after --")
         for name, values in self.params.items():
@@ -92,11 +102,6 @@ class TuneRequest:
             raise UsageError(
                 "--allow freezing is for a workload: a few steps cannot show that a script never "
                 "loads weights again. Time it with `record -b inductor+freezing=true`"
-            )
-        if lower := [name for name in self.goal.allow if name != "tf32"]:
-            raise UsageError(
-                f"--allow {lower[0]} would have to change the script's own code; put its forward "
-                "pass under torch.autocast, and tune that"
             )
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.analysis import wall_time
-from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.backends import AS_WRITTEN, BackendSpec
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.compilation import EventKind
@@ -16,6 +16,8 @@ from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import FREEZING, Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, knowledge_of
+from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.search import host_speed
 from compiletui.profiling.tuning.search.facts import Measurement, Result
 from compiletui.profiling.tuning.search.moves import AS_WRITTEN_WHY
@@ -60,9 +62,29 @@ class Standings:
 
     @property
     def winner(self) -> TriedCandidate | None:
-        """The best so far, while the tuning goes on."""
+        """The best backend so far, which `patch` may beat."""
         best = self.ranking.winner
         return next((entry for entry in self.entries if entry.result is best), None)
+
+    @cached_property
+    def edits(self) -> EditKnowledge | None:
+        return knowledge_of(self.run, self.tuning)
+
+    @cached_property
+    def patch(self) -> PatchResult | None:
+        """The checked patch, unless the backend in `winner` is faster still."""
+        answer, best = self.edits.answer if self.edits else None, self.ranking.winner
+        merit = answer.merit(self.tuning.goal) if answer else None
+        if merit is None or best is None:
+            return answer
+        # A patch is timed against the script as it is written, and a backend against eager.
+        own = self.ranking.find(Recipe(BackendSpec(AS_WRITTEN)))
+        theirs = self.ranking.score(best) / ((own and self.ranking.score(own)) or 1.0)
+        return answer if merit.high >= theirs else None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.stage is TuningStage.COMPLETE
 
     @cached_property
     def ranking_by_step_time(self) -> Ranking:

@@ -7,7 +7,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compiletui.errors import CompiletuiError, InputError, UsageError
+from compiletui import spelling
+from compiletui.errors import CompiletuiError, InputError, UsageError, unknown_name
 from compiletui.profiling.records import codec
 from compiletui.profiling.runs import detached, protection, recording, store, trust
 from compiletui.profiling.runs.run import Run
@@ -39,14 +40,29 @@ def start(request: TuneRequest) -> Run:
     request.check()
     if request.resume is not None:
         run = _to_resume(request.resume)
+        without = _edits_named(request.without, run)
+        if run.folder.is_being_tuned() and without:
+            raise UsageError("the tuning is still going; wait for it, or stop it")
         if run.folder.is_being_tuned():
             return run
         saved = run.folder.tuning.read()
         budget_s = request.budget_s or (saved.budget_s if saved else None)
-        request = replace(request, resume=str(run.folder.path), budget_s=budget_s)
+        request = replace(request, resume=str(run.folder.path), budget_s=budget_s, without=without)
     elif request.command:
         recording.check_command(request.command)
     return _start_tuner(TunerOrder(request, started, protection.is_in_place()))
+
+
+def _edits_named(typed: tuple[str, ...], run: Run) -> tuple[str, ...]:
+    """A move's name stands for all its alternatives."""
+    search = run.folder.patches.read()
+    offered = search.offered if search else ()
+    known = list(dict.fromkeys(name for edit in offered for name in (edit.move, edit.name)))
+    names = [spelling.respell(name, known) for name in typed]
+    for name in names:
+        if name not in known:
+            raise unknown_name("edit", name, known)
+    return tuple(edit.name for edit in offered if edit.name in names or edit.move in names)
 
 
 def _to_resume(name: str) -> Run:

@@ -22,6 +22,7 @@ from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.tuning import evidence, opening
 from compiletui.profiling.tuning.evidence import Diagnosis
+from compiletui.profiling.tuning.patches import trials
 from compiletui.profiling.tuning.search import schedule
 from compiletui.profiling.tuning.search.facts import Result, TuningSubject
 from compiletui.profiling.tuning.search.schedule import End, Final, Wave
@@ -64,8 +65,14 @@ class Tuner:
         self._save(replace(self._tuning, stage=stage, error=error, finished=time.time()))
 
     def _search(self) -> TuningStage:
+        edits_are_due, is_through_with_edits = self._session.command is not None, True
         while not self._must_stop():
             subject, results = self._knowledge()
+            if edits_are_due and results and results[0].status is Status.OK:
+                edits_are_due, is_through_with_edits = False, self._try_edits()
+                if not self._must_stop() and not self._needs_backends():
+                    return _ending(is_through_with_edits)
+                continue
             left_s = self._deadline - time.time()
             match action := schedule.next_action(subject, results, left_s, self._tuning.budget_s):
                 case Wave() if not self._must_stop():
@@ -73,8 +80,21 @@ class Tuner:
                 case Final() if not self._must_stop():
                     self._time_again(action, subject, results)
                 case End(is_complete):
-                    return TuningStage.COMPLETE if is_complete else TuningStage.OUT_OF_TIME
+                    return _ending(is_complete and is_through_with_edits)
         return TuningStage.STOPPED if self._is_asked_to_stop() else TuningStage.OUT_OF_TIME
+
+    def _try_edits(self) -> bool:
+        """Whether the search over a script's edits has tried all that it wanted to."""
+        profiles, command = RunProfiles(self._profiles), self._session.command
+        assert command is not None
+        return trials.search(profiles, self._tuning, command, self._deadline, self._must_stop)
+
+    def _needs_backends(self) -> bool:
+        """A backend needs no place in the source, and can skip a part that compiles wrongly."""
+        standings = Standings(self._run)
+        baseline, known = standings.ranking.baseline, standings.edits
+        fits = baseline is not None and standings.ranking.fits(baseline)
+        return known is None or not fits or trials.leaves_compiling_open(known)
 
     def _knowledge(self) -> tuple[TuningSubject, list[Result]]:
         profiles = RunProfiles(self._profiles)
@@ -113,7 +133,8 @@ class Tuner:
                 skipped.pop(cell.plan.id, None)
         # The code's own compile calls join once, beside the baseline.
         is_baseline = wanted[0].key == plan.cells[0].key
-        settings = replace(plan.settings, as_written_joins=is_baseline)
+        watches_code = is_baseline and plan.script is not None
+        settings = replace(plan.settings, as_written_joins=is_baseline, watches_code=watches_code)
         plan = replace(plan, cells=with_cells(plan.cells, wanted), settings=settings)
         ids = {candidate_of(cell): cell.id for cell in plan.cells}
         self._save(replace(self._tuning, stage=TuningStage.SEARCHING))
@@ -168,8 +189,8 @@ class Tuner:
             raise CompiletuiError(reasons[0])  # The supervisor has died.
 
     def _note(self, trial: Trial) -> None:
-        trials = {each.cell: each for each in self._tuning.trials} | {trial.cell: trial}
-        self._save(replace(self._tuning, trials=tuple(trials.values())))
+        noted = {each.cell: each for each in self._tuning.trials} | {trial.cell: trial}
+        self._save(replace(self._tuning, trials=tuple(noted.values())))
 
     def _save(self, tuning: Tuning) -> None:
         if tuning != self._tuning:
@@ -181,6 +202,10 @@ class Tuner:
 
     def _must_stop(self) -> bool:
         return self._is_asked_to_stop() or time.time() >= self._deadline
+
+
+def _ending(is_complete: bool) -> TuningStage:
+    return TuningStage.COMPLETE if is_complete else TuningStage.OUT_OF_TIME
 
 
 def main() -> None:

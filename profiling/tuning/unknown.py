@@ -31,7 +31,7 @@ class UnknownAnswer:
 def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     """None if a candidate leads, or if the candidates were all measured and lost."""
     ranking, stage = standings.ranking, standings.stage
-    if ranking.winner is None or ranking.winner is not ranking.baseline:
+    if ranking.winner is None or ranking.winner is not ranking.baseline or standings.patch:
         return None
     if not stage.has_ended:
         return UnknownAnswer("the tuning is still going, and nothing has beaten eager so far")
@@ -39,7 +39,11 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
         return UnknownAnswer("the tuning failed before anything had beaten eager")
     candidates = [result for result in ranking.results if result is not ranking.baseline]
     measured = sum(result.first.status.measured for result in candidates)
-    late = cut_short(standings)
+    late, edits = cut_short(standings), standings.edits
+    measured += sum(result.speedup is not None for result in edits.results) if edits else 0
+    if edits and edits.leader and not standings.is_complete:
+        reason = "some edits were faster, but there was no time to check them"
+        return UnknownAnswer(reason, _needed_budget_s(standings, late))
     if stage is TuningStage.COMPLETE and not late:
         return None if measured else UnknownAnswer("no candidate could be measured")
     if stage is TuningStage.STOPPED:

@@ -39,7 +39,7 @@ from compiletui.profiling.views.comparison import (
     places,
     why,
 )
-from compiletui.profiling.views.runs import advice, changes, matrix, summary, tuning
+from compiletui.profiling.views.runs import advice, changes, matrix, patch, summary, tuning
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.traces import (
     communication,
@@ -113,6 +113,7 @@ VIEWS: dict[str, ViewEntry] = {
     "matrix": ViewEntry(matrix.matrix, Takes.RUN),
     "advice": ViewEntry(advice.advice, Takes.JOB),
     "tuning": ViewEntry(tuning.tuning, Takes.TUNING),
+    "patch": ViewEntry(patch.patch, Takes.TUNING),
     "versions": ViewEntry(answer.versions, Takes.VERSIONS),
     "trajectory": ViewEntry(trajectory.trajectory, Takes.VERSIONS),
     "changes": ViewEntry(changes.changes, Takes.TWO_RUNS),

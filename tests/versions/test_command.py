@@ -37,7 +37,7 @@ def supervisor(monkeypatch, repo):
     seen = {"ending": {}}
 
     def start(run, role, records, lock):
-        seen.update(run=run, role=role, versions=records)
+        seen.update(run=run, role=role, versions=records[:2])
         staging.finish(run, **seen["ending"])
 
     monkeypatch.setattr(recording, "start_supervisor", start)

@@ -1,4 +1,4 @@
-"""`compiletui export`: the file's ending says whether it is a trace, a report or a script."""
+"""`compiletui export`: the file's ending chooses a trace, a report, a patch or a script."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from compiletui.errors import UsageError
 if TYPE_CHECKING:
     from compiletui.profiling.profiles.selection import Selection
 
-_OUT_HELP = "The file to write: a trace (.json, .json.gz), a report (.html, .md) or a script (.py)."
+_OUT_HELP = "A trace (.json, .json.gz), a report (.html, .md), a .patch or a script (.py)."
 
 
 def export(
@@ -34,8 +34,9 @@ def export(
     in_place: options.InPlace = False,
     trust: options.Trust = False,
 ) -> None:
-    """Write a Chrome trace for Perfetto, a report for a colleague, or a reproducer."""
+    """Write a tuning's patch, a Chrome trace, a report for a colleague, or a reproducer."""
     from compiletui.profiling.report import writing
+    from compiletui.profiling.sources import patch
     from compiletui.profiling.trace.export.serving import scp_line
     from compiletui.profiling.trace.output import check_target
     from compiletui.profiling.views.units import size
@@ -45,6 +46,9 @@ def export(
     numbers = options.parse_steps(steps)
     is_report = out.suffix.lower() in writing.ENDINGS
     is_script = out.suffix.lower() == ".py"
+    is_patch = out.suffix.lower() in patch.ENDINGS
+    if is_patch and (numbers or serve or kernel is not None):
+        raise UsageError("a patch takes no --step, --serve or --kernel")
     if serve and (is_report or is_script):
         raise UsageError("--serve is for a trace; copy any other file with scp")
     if kernel is not None and not is_script:
@@ -52,6 +56,9 @@ def export(
     if numbers and is_script:
         raise UsageError("a reproducer runs the cell again, so it takes no --step")
     check_target(out, force=force)
+    if is_patch:
+        _patch(source, selection, out, force)
+        return
     if is_report:
         _report(source, replace(selection, steps=numbers), out, force)
     elif is_script:
@@ -63,6 +70,19 @@ def export(
     say(f"  {scp_line(out)}")
     if serve:
         _serve(out)
+
+
+def _patch(source: str, selection: "Selection", out: Path, force: bool) -> None:
+    from compiletui.profiling.sources.opening import open_run
+    from compiletui.profiling.sources.patch import export_patch
+
+    run = open_run(source)
+    trial = run.selected_trial(selection)
+    if trial is None and (selection.backends or selection.params):
+        raise UsageError("a patch is the tuning's answer, or else that of `-p trial=N`")
+    notes = export_patch(run, out, force, trial)
+    say(f"Wrote {out}. {notes[0]}")
+    say(notes[1])
 
 
 def _report(source: str, selection: "Selection", out: Path, force: bool) -> None:

@@ -73,12 +73,18 @@ def tune(
             autocompletion=completing.runs,
         ),
     ] = None,
+    without: Annotated[
+        list[str] | None,
+        Option(
+            "--without", metavar="EDIT,...", help="With --resume: leave these out of the patch."
+        ),
+    ] = None,
     in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
 ) -> None:
-    """Find the fastest correct way to compile, and print the code to paste."""
-    from compiletui.profiling.runs.request import parse_assignments
+    """Make a job faster: a checked patch for a script, or the code to paste for a workload."""
+    from compiletui.profiling.runs.request import parse_assignments, split_values
     from compiletui.profiling.runs.starting import follow
     from compiletui.profiling.tuning import request, starting
     from compiletui.profiling.tuning.standings import Standings
@@ -96,6 +102,7 @@ def tune(
         python=python,
         out=str(out) if out else None,
         resume=resume,
+        without=tuple(name for text in without or () for name in split_values(text)),
     )
     with options.permitting(trust, in_place):
         run = starting.start(asked)
@@ -119,14 +126,21 @@ def _print_answer(standings: "Standings", format_name: str, error: CompiletuiErr
 
     view = tuning.of_standings(standings)
     print_view(view, format_name, error)
-    if standings.winner and format_name in ("table", "md"):
+    known = standings.edits
+    shown = standings.patch or (known and known.unverified)
+    if shown:
+        if format_name in ("table", "md"):
+            diff = shown.trial.diff.replace("\r", "")
+            print_data(f"\n````diff\n{diff}````\n" if format_name == "md" else f"\n{diff}")
+        say(f"`compiletui export {standings.run.plan.id} -o faster.patch` writes the patch")
+    elif standings.winner and format_name in ("table", "md"):
         code = view.frame["code"].iloc[0]
         print_data(f"\n```python\n{code}```\n" if format_name == "md" else f"\n{code}")
     say(f"`compiletui open {standings.run.plan.id}` explains each candidate")
 
 
 def _why_no_answer(standings: "Standings") -> str | None:
-    if standings.winner or standings.tuning.error:
+    if standings.winner or standings.patch or standings.tuning.error:
         return standings.tuning.error
     if standings.ranking.memory_is_unknown:
         return "nothing can be shown to fit in --max-memory"
@@ -147,7 +161,8 @@ class _Commentator:
         from compiletui.profiling.analysis.text import duration
         from compiletui.profiling.tuning.standings import Standings
 
-        seen = [cell.state for cell in cells], self._run.folder.tuning.read()
+        folder = self._run.folder
+        seen = [cell.state for cell in cells], folder.tuning.read(), folder.patches.read()
         if seen == self._seen:
             return
         self._seen, standings = seen, Standings(self._run)
@@ -169,6 +184,26 @@ class _Commentator:
             if entry.cell.plan.in_script and first.speedup and not first.status.finished:
                 # A script's figures are saved as its steps come in, and still move.
                 line, subject = f"{line} so far", f"{title} so far"
-            if subject not in self._said:
-                self._said.add(subject)
-                say(f"[{standings.spent_s or 0:3.0f} s] {line}")
+            self._say_once(subject, line, standings)
+        self._tell_of_edits(standings)
+
+    def _tell_of_edits(self, standings: "Standings") -> None:
+        from compiletui.profiling.views.runs import trials
+
+        known = standings.edits
+        if known is None:
+            return
+        for result in known.results:
+            title, trial = (
+                trials.title(result.trial.tries or result.trial.edits, known),
+                result.trial,
+            )
+            line = f"{'checking' if trial.is_checked else 'trying'} {title}, because {trial.why}"
+            if trial.finished:
+                line = f"{title}: {trials.outcome(result, standings)}"
+            self._say_once(f"{result.number} {line}", line, standings)
+
+    def _say_once(self, subject: str, line: str, standings: "Standings") -> None:
+        if subject not in self._said:
+            self._said.add(subject)
+            say(f"[{standings.spent_s or 0:3.0f} s] {line}")

@@ -16,14 +16,16 @@ from compiletui.profiling.records.host.samples import HostActivity
 from compiletui.profiling.records.labels import SourceLocation
 
 
-def more_workers(evidence: Evidence, model: StepModel, fastest_us: float) -> Iterator[StepChange]:
-    """Enough of them for the fastest step that the other changes could give, within the cores."""
-    loading, timing = model.loading, evidence.profile.timing
-    if timing is None or timing.loader is None or not loading.busy_us:
-        return
-    wanted = math.ceil(loading.busy_us / max(fastest_us, 1.0))
+def workers_for(loading: Loading, step_us: float) -> int | None:
+    """How many keep up with that step, within the cores. None if it has as many."""
+    wanted = math.ceil(loading.busy_us / max(step_us, 1.0))
     workers = min(wanted, loading.cores or wanted)
-    if workers <= loading.workers:
+    return workers if workers > loading.workers else None
+
+
+def more_workers(evidence: Evidence, loading: Loading, workers: int | None) -> Iterator[StepChange]:
+    timing = evidence.profile.timing
+    if timing is None or timing.loader is None or workers is None:
         return
     yield StepChange(
         "data-wait",

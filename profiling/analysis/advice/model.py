@@ -14,7 +14,7 @@ from compiletui.profiling.analysis.findings import data_loading
 from compiletui.profiling.analysis.findings.finding import Evidence
 from compiletui.profiling.analysis.step import python_lines
 from compiletui.profiling.analysis.step.breakdown import step_kernels_ns
-from compiletui.profiling.records.host.samples import HostActivity
+from compiletui.profiling.records.host.samples import HostActivity, PythonSamples
 from compiletui.profiling.trace.kinds import Array
 
 _HALVINGS = 10
@@ -28,12 +28,14 @@ class Loading:
     """Summed over its workers."""
     workers: int = 0
     cores: int | None = None
+    cpu_share: float = 1.0
+    """The part of that work which needs a core, unlike waiting for a disk or a network."""
 
     def pace_us(self, step_us: float) -> float:
         """The shortest step that its workers keep up with. They share the cores with that step."""
         if not (self.workers and self.busy_us):
             return 0.0
-        shared_us = (self.busy_us + step_us) / self.cores if self.cores else 0.0
+        shared_us = (self.cpu_share * self.busy_us + step_us) / self.cores if self.cores else 0.0
         return max(self.busy_us / self.workers, shared_us)
 
 
@@ -140,13 +142,20 @@ def _loading(evidence: Evidence, wall_us: float) -> Loading:
         sampled_us = lines["host_us"][lines["activity"] == HostActivity.LOADER].sum()
         hidden_us = float(sampled_us) if profile.trace.on_gpu else 0.0
         return Loading(min(max(evidence.data_wait_us, hidden_us), wall_us), 0, cores)
-    most_us = loader.workers * wall_us
+    most_us, cpu_share = loader.workers * wall_us, _cpu_share(profile.python_samples)
     if cores:
-        most_us = min(most_us, cores * wall_us - (wall_us - evidence.data_wait_us))
-    if data_loading.sets_the_pace(evidence):
-        return Loading(most_us, loader.workers, cores)
-    sampled_us = lines["host_us"][lines["in_worker"]].sum()
-    return Loading(min(float(sampled_us), most_us), loader.workers, cores)
+        free_us = cores * wall_us - (wall_us - evidence.data_wait_us)
+        most_us = min(most_us, free_us / cpu_share)
+    sampled_us = float(lines["host_us"][lines["in_worker"]].sum())
+    busy_us = most_us if data_loading.sets_the_pace(evidence) else min(sampled_us, most_us)
+    return Loading(busy_us, loader.workers, cores, cpu_share)
+
+
+def _cpu_share(samples: PythonSamples | None) -> float:
+    total_us = sum(line.host_us for line in samples.workers.lines) if samples else 0.0
+    if not (samples and samples.workers.cpu_us and total_us):
+        return 1.0
+    return min(samples.workers.cpu_us / total_us, 1.0)
 
 
 def _largest(fits: Callable[[float], bool]) -> float:

@@ -31,6 +31,8 @@ class Advice:
 
     wall_us: float
     rows: tuple[AdviceRow, ...]
+    workers: int | None = None
+    """How many the loader needs for the fastest step that any change could give, if more."""
 
 
 def advise(
@@ -47,7 +49,7 @@ def advise(
     planner.offer_loader_changes()
     wall_us = _evidence(profile).wall_us or 0.0
     rows = (AdviceRow(change, share * wall_us) for change, share in planner.in_order())
-    return Advice(wall_us, tuple(rows))
+    return Advice(wall_us, tuple(rows), planner.workers)
 
 
 def _evidence(profile: Profile) -> Evidence:
@@ -67,6 +69,7 @@ class _Planner:
     def __init__(self, evidence: Evidence, given: list[StepChange]) -> None:
         self._evidence, self._model = evidence, fitted(evidence)
         self._changes = given + _changes_to_the_step(evidence, self._model)
+        self.workers: int | None = None
         self._once_compiled: dict[StepChange, StepChange | None] = {}
         """What each change comes to in the compiled step, which may no longer need it."""
 
@@ -79,7 +82,8 @@ class _Planner:
 
     def offer_loader_changes(self) -> None:
         fastest_us = replace(self._with(self._changes), loading=Loading()).work_us
-        self._changes += data.more_workers(self._evidence, self._model, fastest_us)
+        self.workers = data.workers_for(self._model.loading, fastest_us)
+        self._changes += data.more_workers(self._evidence, self._model.loading, self.workers)
         self._changes += data.cheaper_loading(self._evidence, self._model)
 
     def in_order(self) -> Iterator[tuple[StepChange, float]]:

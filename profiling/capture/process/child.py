@@ -85,6 +85,10 @@ class ChildProcess:
             return []
         return process_tree.descendants(self._keeper)
 
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._paused)
+
     def pause(self) -> None:
         if not (self._paused or self._is_killed):
             self._paused = process_tree.freeze(self._keeper)

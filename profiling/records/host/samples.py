@@ -55,6 +55,8 @@ class HostSamples:
     samples: int = 0
     steps: float = 0.0
     """How many steps they cover. In a worker's own file, how many batches."""
+    cpu_us: float | None = None
+    """How much of their time was spent on a core, and not asleep or waiting for a disk."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class ComparedVersions:
     allow: tuple[str, ...] = ()
     is_timed: bool = True
     """False if only the check is wanted."""
+    is_checked: bool = True
+    """False for a tuning's trial that is only timed."""
 
 
 @dataclass(frozen=True)

@@ -148,3 +148,10 @@ class Trajectory:
     """Such as `LayerNorm's eps`, with the values that it has."""
     safeguards: dict[str, bool] = field(default_factory=dict)
     """Its schedulers and its clipping, each with whether it had any effect in these steps."""
+
+
+@dataclass(frozen=True)
+class RankTrajectories:
+    """Those of all of a job's ranks."""
+
+    ranks: tuple[Trajectory, ...]

@@ -8,7 +8,7 @@ from pathlib import Path
 from compiletui.errors import UsageError
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.masking import command_line
-from compiletui.profiling.records.launch import JobVersion
+from compiletui.profiling.records.launch import JobVersion, VersionsOrder
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, RecordedScript
 from compiletui.profiling.records.versions.request import (
     AFTER,
@@ -132,7 +132,7 @@ def start(request: CompareRequest) -> Run:
     versions = job_versions(request, changes)
     run = store.create(make_plan(request, changes), request.out)
     with recording.locked(run) as lock:
-        recording.start_supervisor(run, "compare", versions, lock)
+        recording.start_supervisor(run, "compare", [*versions, VersionsOrder()], lock)
     return run
 
 
@@ -163,22 +163,12 @@ def job_versions(request: CompareRequest, changes: ChangedFiles) -> list[JobVers
 def make_plan(request: CompareRequest, changes: ChangedFiles) -> Plan:
     """The supervisor completes it once it has seen the scripts."""
     before, after = (command_line.masked(command)[0] for command in request.commands)
-    first = CellPlan(
-        f"000-{BEFORE}",
-        recording.script_name(after),
-        {"version": BEFORE},
-        AS_WRITTEN,
-        "",
-        named=True,
-        in_script=True,
-    )
-    second = replace(first, id=f"001-{AFTER}", params={"version": AFTER}, baseline=first.params)
     run_id, created = planning.new_id_and_date()
     return Plan(
         FORMAT,
         run_id,
         created,
-        (first, second),
+        version_cells(recording.script_name(after)),
         recording.settings_of(request.timeout_s, request.timing_s),
         command=request.command_line(),
         directory=str(Path.cwd()),
@@ -193,3 +183,11 @@ def make_plan(request: CompareRequest, changes: ChangedFiles) -> Plan:
             request.is_timed,
         ),
     )
+
+
+def version_cells(script: str) -> tuple[CellPlan, CellPlan]:
+    first = CellPlan(
+        f"000-{BEFORE}", script, {"version": BEFORE}, AS_WRITTEN, "", named=True, in_script=True
+    )
+    second = replace(first, id=f"001-{AFTER}", params={"version": AFTER}, baseline=first.params)
+    return first, second

@@ -26,6 +26,7 @@ from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import unknown_answer
 from compiletui.profiling.views.cells import scope_lines
 from compiletui.profiling.views.cells.scope_lines import code, compile_call
+from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.workloads import files
 from compiletui.workloads.parameters import UNIVERSAL, Mode, Value, with_defaults
@@ -104,6 +105,8 @@ def of_cell(profile: Profile) -> str:
 def of_candidate(entry: TriedCandidate, standings: Standings) -> str:
     """As `of_cell`, with the tuning's figures. Eager is no advice while the answer is unknown."""
     cell, result, unknown = entry.cell, entry.result, unknown_answer(standings)
+    if standings.patch and entry is standings.winner:
+        return patch.as_python(standings.patch, standings.run.plan.id)
     if unknown and result is standings.ranking.baseline:
         next_step = unknown.next_step(standings.run.plan.id)
         return _comment(f"The answer is unknown: {unknown.reason}.") + _comment(next_step)

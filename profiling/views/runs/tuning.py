@@ -20,6 +20,7 @@ from compiletui.profiling.tuning.search.recipe import AUTOCAST, SCOPE
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
 from compiletui.profiling.views.cells import snippet
+from compiletui.profiling.views.runs import patch, trials
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.units import duration, seconds, size
 from compiletui.workloads.parameters import Mode
@@ -73,6 +74,9 @@ def of_standings(standings: Standings, selection: Selection | None = None) -> Vi
         key=lambda entry: (entry is not winner, -ranking.score(entry.result)),
     )
     rows = [_row(entry, standings) for entry in entries]
+    if standings.edits and selection in (None, Selection()):
+        rows += [trials.row(result, standings) for result in standings.edits.results]
+        rows.sort(key=lambda row: not row["winner"])
     view = View.of("tuning", COLUMNS, rows, _caption(standings), tuple(_warnings(standings)))
     if any(entry.result.candidate[SCOPE] == ScopeName.MODEL for entry in entries):
         return replace(view, footer=(_SCOPES,))
@@ -81,7 +85,8 @@ def of_standings(standings: Standings, selection: Selection | None = None) -> Vi
 
 def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
     cell, result, ranking = entry.cell, entry.result, standings.ranking
-    is_winner, is_baseline = result is ranking.winner, result is ranking.baseline
+    is_winner = result is ranking.winner and standings.patch is None
+    is_baseline = result is ranking.baseline
     check = cell.check if result.first.status.measured and not is_baseline else None
     row: dict[str, object] = {
         "winner": is_winner,
@@ -117,6 +122,10 @@ def _reason(entry: TriedCandidate, standings: Standings) -> str:
         outcome = entry.cell.state.phase or "queued"
     elif standings.is_being_repeated(entry):
         outcome = "a finalist, being timed again"
+    elif result is ranking.winner and standings.patch:
+        outcome = (
+            "the baseline" if result is ranking.baseline else "the patch is as fast, or faster"
+        )
     elif result is ranking.winner and unknown_answer(standings):
         outcome = "the baseline; whether anything beats it is unknown"
     elif result is ranking.winner:
@@ -209,6 +218,8 @@ def _step_times(result: Result, winner: Result) -> str:
 def _caption(standings: Standings) -> str:
     winner, ranking = standings.winner, standings.ranking
     best = "Best" if standings.stage.has_ended else "Best so far"
+    if standings.patch:
+        return f"{best}: a patch. {patch.headline(standings.patch)}"
     if winner is None:
         return "No winner" if standings.stage.has_ended else "Measuring eager"
     if unknown := unknown_answer(standings):
@@ -231,12 +242,14 @@ def _warnings(standings: Standings) -> list[Notice]:
     found = list(script.discarded.notices) if script else []
     if standings.tuning.error:
         found.append(Notice("tuning-failed", standings.tuning.error))
+    if standings.edits and standings.stage.has_ended:
+        found += patch.warnings(standings.edits)
     if standings.stage in _ENDINGS:
         found.append(_ENDINGS[standings.stage])
     if ranking.memory_is_unknown:
         message = "this job's memory could not be measured, so tune it without --max-memory"
         found.append(Notice("memory-unknown", message))
-    if winner is None or not standings.stage.has_ended:
+    if winner is None or standings.patch or not standings.stage.has_ended:
         return found
     title, params = winner.result.candidate.title, winner.cell.plan.params
     if winner.result is not ranking.baseline:

@@ -1,35 +1,41 @@
 """The launcher for `compiletui compare`. It checks the two versions, and then times them."""
 
+import contextlib
 import functools
 import shutil
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from compiletui.profiling import speedup
 from compiletui.profiling.backends import AS_WRITTEN, EAGER
 from compiletui.profiling.capture.supervise.caches import CacheUse
-from compiletui.profiling.capture.supervise.cells import RunCells
+from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command.script_plan import ScriptPlan
 from compiletui.profiling.capture.supervise.deadlines import Interruption
-from compiletui.profiling.capture.supervise.supervisor import Supervisor
+from compiletui.profiling.capture.supervise.supervisor import POLL_S, Supervisor
+from compiletui.profiling.capture.supervise.versions.floor import Floor
 from compiletui.profiling.capture.supervise.versions.launches import VersionError, VersionLaunches
 from compiletui.profiling.capture.supervise.versions.timer import VersionTimer
+from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
-from compiletui.profiling.records.launch import FoundStep, JobVersion, TurnOrder
+from compiletui.profiling.records.launch import FoundStep, JobVersion, TurnOrder, VersionsOrder
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
-from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.records.versions.request import AFTER, BEFORE
+from compiletui.profiling.records.versions.request import AFTER, BEFORE, ComparedVersions
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 from compiletui.profiling.training import attempts
 from compiletui.profiling.training.attempts import Waiting
 
+_ROOM_FOR_ALL = 4
+"""With room for this many launches, those to be timed get ready during the check."""
 _VERSIONS = ("python", "torch", "triton", "cuda", "cudnn")
 
 
@@ -38,18 +44,27 @@ def main(cache: Path, path: str) -> None:
     versions = {name: codec.decode(JobVersion, sys.stdin.buffer.readline()) for name in names}
     for version in versions.values():
         known.remember(version.invocation.secrets)
-    supervisor = Supervisor(RunFolder(Path(path)), cache, Submission())
-    supervisor.run(functools.partial(VersionsLauncher, versions))
+    order = codec.decode(VersionsOrder, sys.stdin.buffer.readline())
+    supervisor = Supervisor(RunFolder(Path(path)), cache, order.submission)
+    supervisor.run(functools.partial(VersionsLauncher, versions, order))
 
 
 class VersionsLauncher:
     """A `Launcher` whose work is one generator, which yields after each look at a process."""
 
-    def __init__(self, versions: Mapping[str, JobVersion], cells: RunCells, use: CacheUse) -> None:
-        self._cells, self._use = cells, use
+    def __init__(
+        self,
+        versions: Mapping[str, JobVersion],
+        order: VersionsOrder,
+        cells: RunCells,
+        use: CacheUse,
+    ) -> None:
+        self._order, self._cells, self._use = order, cells, use
+        self._shared = Path(order.shared) if order.shared else None
+        self._floor = Floor(self._shared and self._shared / "floor")
         self._launches = VersionLaunches(versions, cells, use.cache)
-        self._loops: dict[str, TurnOrder] = {}
-        """What each version's trajectory has shown of its loop."""
+        self._loops = {name: each.loop for name, each in versions.items() if each.loop}
+        """What is known of each version's loop. Its trajectory shows that, if nothing else has."""
         self._work = self._compare()
         use.repair_if_damaged()
 
@@ -57,6 +72,11 @@ class VersionsLauncher:
         """The generator starts what it needs."""
 
     def watch(self) -> None:
+        if self._floor.is_anothers:
+            self._launches.hold()
+            time.sleep(POLL_S)
+            return
+        self._launches.release()
         try:
             next(self._work)
         except StopIteration:
@@ -76,7 +96,7 @@ class VersionsLauncher:
     def interrupt(self, cell: CellPlan, interruption: Interruption) -> None:
         version = self._launches.running
         assert version is not None
-        self._use.damaged |= self._cells.state(cell).phase in ("checking", "compiling")
+        self._use.damaged |= self._cells.state(cell).phase in ("checking", "compiling", WAITING)
         version.launch.interrupt(interruption)
         error = version.error()
         self._work.close()
@@ -87,41 +107,41 @@ class VersionsLauncher:
         shutil.rmtree(self._cells.run.launches, ignore_errors=True)
 
     def _compare(self) -> Waiting[None]:
-        plan = self._cells.plan
+        plan, order = self._cells.plan, self._order
         assert plan.versions is not None
-        wanted = plan.versions
-        self._save_check(
-            (yield from attempts.check_training(self._record, wanted.steps, wanted.allow))
+        jobs, wanted = plan.settings.jobs, plan.versions
+        timer = VersionTimer(self._launches, plan.settings, self._floor, self._save_timing)
+        with contextlib.closing(timer):
+            if len(self._loops) == 2 and jobs >= _ROOM_FOR_ALL:
+                timer.start_early(self._loops)
+                jobs -= 2
+            check = TrainingCheck(Outcome.SKIPPED, "it was only timed")
+            if wanted.is_checked:
+                check = yield from self._check(wanted, jobs)
+            self._save_check(check)
+            if wanted.is_timed and not (order.is_a_trial and check.outcome is Outcome.FAILED):
+                yield from timer.time(self._loops, self._wants_profile)
+
+    def _check(self, wanted: ComparedVersions, at_once: int) -> Waiting[TrainingCheck]:
+        trajectories = Trajectories(self._launches, at_once, self._shared)
+
+        def record(name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
+            found = yield from trajectories.record(name, order)
+            self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
+            return found
+
+        hints = attempts.Hints(
+            trajectories.expect, self._order.is_a_trial, self._order.draws_differ
         )
-        if not wanted.is_timed:
-            return
-        timer = VersionTimer(self._launches, self._loops, plan.settings.timing_s, self._save_timing)
-        yield from timer.time()
-        yield from timer.profile_the_rest()
+        with contextlib.closing(trajectories):
+            return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))
 
-    def _record(self, name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
-        with self._launches.started(name, order) as version:
-            launch = version.launch
-
-            def have_all_ended() -> bool:
-                """One whose script has ended may be followed by another Python that trains."""
-                ranks = launch.result.ranks
-                ended = [rank for rank in ranks if rank.exited or rank.status is Status.OK]
-                is_done = any(rank.status is Status.OK for rank in ranks)
-                return is_done and len(ended) == ranks[0].ranks
-
-            yield from version.until(have_all_ended)
-            was_done, error = have_all_ended(), version.error()
-            ranks = launch.result.ranks
-            count = max((rank.ranks for rank in ranks), default=1)
-            found = [
-                each for rank in range(count) if (each := launch.folder.trajectory(rank).read())
-            ]
-            if len(found) < count or not (was_done or error.ran_out_of_steps):
-                raise error
-        shutil.rmtree(launch.folder.path, ignore_errors=True)
-        self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
-        return found
+    def _wants_profile(self, name: str, timings: list[Timing]) -> bool:
+        """Of a trial that is only timed, the search reads just the plan of a faster version."""
+        wanted = self._cells.plan.versions
+        if wanted and wanted.is_checked:
+            return True
+        return name == AFTER and speedup.of(timings[0]).verdict is speedup.Verdict.FASTER
 
     def _save_check(self, check: TrainingCheck) -> None:
         self._cells.run.training.write(check)

@@ -23,6 +23,7 @@ from compiletui.profiling.records.launch import (
 )
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.records.versions.trajectory import Alignment, TrajectoryOrder
 from compiletui.profiling.training.attempts import Waiting
 
@@ -49,6 +50,20 @@ class VersionLaunches:
         self.running: LiveVersion | None = None
         self.results: list[tuple[str, LaunchResult]] = []
         """What has been seen of each launch, with its version's name."""
+        self._alive: list[Launch] = []
+        self._held: list[Launch] = []
+
+    def hold(self) -> None:
+        """Stops whatever is running, until `release`."""
+        for launch in self._alive:
+            if not launch.command.is_paused:
+                launch.command.pause()
+                self._held.append(launch)
+        self._show(BEFORE, WAITING)
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().command.resume()
 
     def cell(self, name: str) -> CellPlan:
         return next(cell for cell in self._cells.plan.cells if cell.params["version"] == name)
@@ -67,7 +82,7 @@ class VersionLaunches:
         )
         variables = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
         if isinstance(task, TurnOrder):
-            order = replace(order, turns=task)
+            order = replace(order, turns=task, cold=plan.settings.cold)
         else:
             order = replace(order, trajectory=task)
             if task.alignment is not Alignment.NONE:
@@ -79,7 +94,11 @@ class VersionLaunches:
         log = self._cells.folder(cell).log
         with Launch(version.invocation, folder, order, log, variables, given) as launch:
             self.results.append((name, launch.result))
-            yield LiveVersion(name, launch, self._note_running)
+            self._alive.append(launch)
+            try:
+                yield LiveVersion(name, launch, self._note_running)
+            finally:
+                self._alive.remove(launch)
 
     def _note_running(self, version: "LiveVersion") -> None:
         self.running = version

@@ -19,6 +19,7 @@ from compiletui.profiling import nofollow
 from compiletui.profiling.capture.engine import samples
 from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, rounded
 from compiletui.profiling.capture.process import process_tree
+from compiletui.profiling.capture.supervise.versions.floor import Floor
 from compiletui.profiling.capture.supervise.versions.launches import (
     LiveVersion,
     VersionError,
@@ -26,6 +27,7 @@ from compiletui.profiling.capture.supervise.versions.launches import (
 )
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
+from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.training.attempts import Waiting
 
 _MOST_TURNS = 400
@@ -38,53 +40,87 @@ class VersionTimer:
     def __init__(
         self,
         launches: VersionLaunches,
-        orders: Mapping[str, TurnOrder],
-        budget_s: float,
+        settings: Settings,
+        floor: Floor,
         save: Callable[[list[Timing]], None],
     ) -> None:
         """`save` gets the timing of each version after the first."""
-        self._launches, self._orders = launches, dict(orders)
-        self._budget_s, self._save = budget_s, save
+        self._launches, self._floor, self._save = launches, floor, save
+        self._budget_s, self._has_room = settings.timing_s, settings.jobs > 1
+        self._orders: dict[str, TurnOrder] = {}
+        self._timings: list[Timing] = []
         self._profiled: set[str] = set()
+        self._stack = contextlib.ExitStack()
+        self._started: dict[str, _TurnTaker] = {}
 
-    def time(self) -> Waiting[None]:
+    def start_early(self, orders: Mapping[str, TurnOrder]) -> None:
+        """Lets the versions import and compile side by side, before `time` is called."""
+        for name, order in orders.items():
+            if name not in self._started:
+                live = self._stack.enter_context(self._launches.started(name, order))
+                self._started[name] = _TurnTaker(live)
+
+    def time(
+        self, orders: Mapping[str, TurnOrder], wants_profile: Callable[[str, list[Timing]], bool]
+    ) -> Waiting[None]:
+        self._orders = dict(orders)
+
+        def lacks_profile(name: str) -> bool:
+            return name not in self._profiled and wants_profile(name, self._timings)
+
         try:
-            yield from self._time_once()
+            yield from self._time_once(lacks_profile)
         except VersionError as error:
             if not error.ran_out_of_steps:
                 raise
             self._orders = {n: replace(each, saves_steps=True) for n, each in self._orders.items()}
-            yield from self._time_once()
-
-    def profile_the_rest(self) -> Waiting[None]:
-        """Starts again each version that had no steps left for its profile."""
-        for name in [name for name in self._orders if name not in self._profiled]:
+            yield from self._time_once(lacks_profile)
+        # A version that had no steps left for its profile is started again.
+        for name in filter(lacks_profile, self._orders):
             with contextlib.ExitStack() as stack:
-                yield from self._profile((yield from self._start(name, stack)))
+                version = yield from self._start(name, stack)
+                yield from self._floor.take(stack)
+                yield from self._profile(version)
 
-    def _time_once(self) -> Waiting[None]:
-        with contextlib.ExitStack() as stack:
-            alive = yield from self._start_together(stack)
+    def close(self) -> None:
+        self._started = {}
+        self._stack.close()
+
+    def _time_once(self, lacks_profile: Callable[[str], bool]) -> Waiting[None]:
+        with contextlib.closing(self):
+            alive = yield from self._start_together()
             if alive:
-                self._save((yield from self._take_turns(alive)))
+                yield from self._floor.take(self._stack)
+                self._note((yield from self._take_turns(alive)))
                 for version in alive:
-                    yield from self._profile(version)
+                    if lacks_profile(version.live.name):
+                        yield from self._profile(version)
                 return
-        yield from self._time_mirrored()
+        with contextlib.ExitStack() as stack:
+            yield from self._floor.take(stack)
+            yield from self._time_mirrored()
 
-    def _start_together(self, stack: contextlib.ExitStack) -> Waiting[list["_TurnTaker"] | None]:
-        """None if they do not fit together. They start one by one, so that none is harmed."""
+    def _note(self, timings: list[Timing]) -> None:
+        self._timings = timings
+        self._save(timings)
+
+    def _start_together(self) -> Waiting[list["_TurnTaker"] | None]:
+        """None if they do not fit together. Unless that is known, they start one by one."""
+        if self._has_room:
+            self.start_early(self._orders)
         alive: list[_TurnTaker] = []
-        for name in self._orders:
-            if alive and alive[-1].host_bytes() > machine.free_memory():
+        for name, order in self._orders.items():
+            if alive and not self._has_room and alive[-1].host_bytes() > machine.free_memory():
                 return None
+            self.start_early({name: order})
             try:
-                alive.append((yield from self._start(name, stack)))
+                yield from self._started[name].wait_and_stop(turns=0)
             except VersionError as error:
                 # If the others were not the cause, it will fail again when it runs alone.
-                if alive and error.has_failed:
+                if len(self._started) > 1 and error.has_failed:
                     return None
                 raise
+            alive.append(self._started[name])
         return alive
 
     def _take_turns(self, alive: Sequence["_TurnTaker"]) -> Waiting[list[Timing]]:
@@ -121,7 +157,7 @@ class VersionTimer:
             replace(first[name], times=(*first[name].times[-count:], *second[name].times[-count:]))
             for name in names
         ]
-        self._save([_timing(joined[0], other, SideLayout.MIRRORED) for other in joined[1:]])
+        self._note([_timing(joined[0], other, SideLayout.MIRRORED) for other in joined[1:]])
 
     def _time_alone(self, name: str, profiles: bool) -> Waiting[TakenTurns]:
         with contextlib.ExitStack() as stack:

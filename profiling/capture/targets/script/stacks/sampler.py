@@ -48,7 +48,7 @@ class StackSampler:
         self._is_gpu_idle = is_gpu_idle
         self._times: dict[_Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         """Nanoseconds, in the order of `SampledLine`'s times."""
-        self._samples = 0
+        self._samples = self._cpu_ns = 0
         self._last_ns: int | None = None
         self._collection_ns = 0
         self._before_collection: int | None = None
@@ -60,12 +60,13 @@ class StackSampler:
         # These may interrupt compiled code.
         on_tick, on_collection = never_compiled(self._tick), never_compiled(self._collection)
         gc.callbacks.append(on_collection)
-        self._last_ns = time.perf_counter_ns()
+        self._last_ns, cpu_ns = time.perf_counter_ns(), time.thread_time_ns()
         try:
             with timer.ticking(on_tick, _INTERVAL_NS):
                 yield
         finally:
             self._last_ns = None
+            self._cpu_ns += time.thread_time_ns() - cpu_ns
             gc.callbacks.remove(on_collection)
 
     def result(self, steps: float) -> HostSamples:
@@ -83,7 +84,7 @@ class StackSampler:
             SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
             for (own, library, activity), times in self._times.items()
         )
-        return HostSamples(tuple(lines), self._samples, steps)
+        return HostSamples(tuple(lines), self._samples, steps, self._cpu_ns / 1e3)
 
     def _tick(self, _: int, frame: FrameType | None) -> None:
         self._samples += self._add(frame)

@@ -52,4 +52,5 @@ def collected(launch: LaunchFolder, batches_per_step: float) -> HostSamples:
         tuple(line for each in found for line in each.lines),
         sum(each.samples for each in found),
         sum(each.steps for each in found) / batches_per_step if batches_per_step else 0.0,
+        sum(each.cpu_us or 0.0 for each in found),
     )

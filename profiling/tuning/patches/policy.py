@@ -1,0 +1,174 @@
+"""Which trial to start next. On a job that waits for its loader it might go like this:
+
+1. The plan begins with more workers, so those are timed against the script, and pay.
+2. The faster script is profiled. Its plan names `.item()` and the optimizer, which are timed
+   together on top of the workers. So are the edits that no profile can foresee, and then compiling.
+3. Each edit that paid only in company is timed against the others without it, and may be dropped.
+4. What is left goes through the whole of `compare`, against the untouched script. If that fails,
+   half of the edits are checked, and so on until the one at fault is known.
+
+An experiment starts only if there is time to check its result too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compiletui.profiling.records.patches.search import OfferedEdit, PatchTrial
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.tuning.patches.costs import TrialCosts
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
+from compiletui.profiling.tuning.patches.results import PatchResult
+
+_MOVED = 1.2
+"""A step that has become this much faster has another bottleneck, so losers get a second try."""
+
+
+@dataclass(frozen=True)
+class NextTrial:
+    """A trial to start now."""
+
+    trial: PatchTrial
+    limit_s: float
+
+
+class PatchPolicy:
+    """`since` is when this budget began. What an earlier one cut short is tried again."""
+
+    def __init__(self, known: EditKnowledge, costs: TrialCosts, since: float) -> None:
+        self._known, self._costs, self._leader = known, costs, known.leader
+        self._results = [
+            result
+            for result in known.results
+            if not (result.was_cut_short and result.trial.started < since)
+        ]
+        self._running = [r.trial for r in self._results if r.status is Status.RUNNING]
+
+    @property
+    def has_more_to_try(self) -> bool:
+        """Whether it would do more if it had the time."""
+        was_cut_short = any(result.was_cut_short for result in self._results)
+        return was_cut_short or any(self._experiments()) or self._check() is not None
+
+    def next_trial(self, left_s: float) -> NextTrial | None:
+        """None if nothing should start before a running trial has ended."""
+        check = self._check()
+        if self._rejection():
+            return NextTrial(check, left_s) if check else None
+        experiments = list(self._experiments())
+        for trial in experiments:
+            checking_s = self._cost_s(self._as_check(trial))
+            if self._cost_s(trial) + checking_s <= left_s:
+                return NextTrial(trial, left_s - checking_s)
+        if self._running and check is None:
+            return None
+        return self._last(experiments, check, left_s)
+
+    def _last(
+        self, experiments: list[PatchTrial], check: PatchTrial | None, left_s: float
+    ) -> NextTrial | None:
+        """There is time for one trial at most, so it must be a whole check if that can be."""
+        if check:
+            return NextTrial(check, left_s)
+        offered, leader = self._known.offered, set(self._leader)
+        new = [
+            t for t in experiments if not (leader >= set(t.tries) or offered[t.tries[0]].in_words)
+        ]
+        possible = [self._as_check(trial) for trial in new]
+        if not leader:
+            possible += new  # A gain that was only timed is better than no answer.
+        fitting = (trial for trial in possible if self._cost_s(trial) <= left_s)
+        return next((NextTrial(trial, left_s) for trial in fitting), None)
+
+    def _check(self) -> PatchTrial | None:
+        """That of the leader, or of a part of it if the leader is known not to pass."""
+        if any(trial.is_checked for trial in self._running):
+            return None
+        edits, why = self._leader, "these edits paid, and are now checked together"
+        if rejected := self._rejection():
+            suspects = self._known.suspects(rejected)
+            later_half = suspects[len(suspects) // 2 :]
+            edits = tuple(name for name in rejected.trial.edits if name not in later_half)
+            why = "a patch did not pass, and this part of it shows which edit is at fault"
+        was_checked = any(
+            r.trial.is_checked and set(r.trial.edits) == set(edits) for r in self._results
+        )
+        return PatchTrial(edits, is_checked=True, why=why) if edits and not was_checked else None
+
+    def _rejection(self) -> PatchResult | None:
+        """The smallest part of the leader that has not passed."""
+        parts = (
+            r for r in self._results if r.is_rejected and set(r.trial.edits) <= set(self._leader)
+        )
+        return min(parts, key=lambda result: len(result.trial.edits), default=None)
+
+    def _experiments(self) -> Iterator[PatchTrial]:
+        """The most promising first."""
+        known = self._known
+        wanted = [edit for edit in self._wanted() if self._deserves_a_try(edit)]
+        cheap = [edit for edit in wanted if not (edit.backend or edit.in_words)]
+        firsts = {edit.move: edit for edit in reversed(cheap)}
+        fresh = [e for e in cheap if firsts[e.move] is e and not self._trials_of(e.name)]
+        planned = [edit for edit in fresh if self._planned_gain(edit)]
+        for group in (planned, fresh):
+            if group:
+                yield self._adding(group)
+        untried = [edit for edit in wanted if edit.backend and not self._trials_of(edit.move)]
+        yield from (self._adding([edit]) for edit in untried[:1])
+        yield from (self._adding([edit]) for edit in cheap)
+        for name in self._leader:
+            rest = known.without(self._leader, [name])
+            is_needed = len(rest) < len(self._leader) - 1
+            if not (is_needed or self._trials_of(name, alone=True)):
+                why = "it was only timed together with other edits"
+                yield PatchTrial(self._leader, rest, (name,), why=why)
+        yield from (self._adding([edit]) for edit in wanted if edit.in_words or edit.backend)
+
+    def _wanted(self) -> list[OfferedEdit]:
+        known, busy = self._known, {name for trial in self._running for name in trial.tries}
+        busy_moves = {known.offered[name].move for name in busy}
+        possible = known.without(tuple(known.offered), known.banned)
+        edits = [known.offered[name] for name in possible if name not in self._leader]
+        edits = [edit for edit in edits if edit.is_worth_a_guess or self._planned_gain(edit)]
+        edits = [edit for edit in edits if edit.move not in busy_moves]
+        return sorted(edits, key=lambda edit: -self._planned_gain(edit))
+
+    def _deserves_a_try(self, edit: OfferedEdit) -> bool:
+        """One that lost by itself is tried once more if the step has since become much faster."""
+        tried = self._trials_of(edit.name, alone=True)
+        if len(tried) != 1:
+            return not tried
+        goal, (last,) = self._known.goal, tried
+        if last.walls_us is None or last.gains(goal):
+            return False
+        kept = (
+            r for r in self._results if r.gains(goal) and set(r.trial.edits) <= set(self._leader)
+        )
+        return any(r.walls_us and last.walls_us[0] > _MOVED * r.walls_us[1] for r in kept)
+
+    def _trials_of(self, name: str, alone: bool = False) -> list[PatchResult]:
+        """`name` is an edit's, or a move's."""
+        offered = self._known.offered
+        return [
+            result
+            for result in self._results
+            if any(name in (each, offered[each].move) for each in result.trial.tries)
+            if not alone or len(result.trial.tries) == 1
+        ]
+
+    def _planned_gain(self, edit: OfferedEdit) -> float:
+        return max((row.speedup for row in self._known.plan if row.code in edit.answers), default=0)
+
+    def _adding(self, edits: list[OfferedEdit]) -> PatchTrial:
+        tries: Edits = tuple(edit.name for edit in edits)
+        codes = [row.code for row in self._known.plan if any(row.code in e.answers for e in edits)]
+        why = f"the plan has {' and '.join(codes)}" if codes else "no profile can foresee its gain"
+        return PatchTrial(self._known.with_edits(self._leader, tries), self._leader, tries, why=why)
+
+    def _as_check(self, trial: PatchTrial) -> PatchTrial:
+        """Against the untouched script, all of its edits are on trial."""
+        return replace(
+            trial, base=(), tries=trial.edits if trial.base else trial.tries, is_checked=True
+        )
+
+    def _cost_s(self, trial: PatchTrial) -> float:
+        return self._costs.of(trial, self._known)

@@ -1,0 +1,166 @@
+"""What the baseline's cells say about a script, for the moves and for the search."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from compiletui.errors import CompiletuiError, UsageError
+from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.advice.plan import Advice
+from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.offers import Offers, offers_for
+from compiletui.profiling.profiles.cell import CellProfile
+from compiletui.profiling.profiles.run import RunProfiles
+from compiletui.profiling.records.patches.code import CodeFacts
+from compiletui.profiling.records.patches.search import (
+    OfferedEdit,
+    PatchSearch,
+    PlannedChange,
+    RefusedEdit,
+)
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.tuning import evidence
+from compiletui.profiling.tuning.patches.costs import TrialCosts
+from compiletui.profiling.tuning.search.recipe import Recipe
+from compiletui.profiling.tuning.search.schedule import Costs
+
+_CORES_FOR_A_LAUNCH = 2
+_OVER_ITS_PEAK = 1.25
+"""The allocator keeps more than the tensors take."""
+_CUDA_CONTEXT_BYTES = 2**30
+_LAUNCHES_FOR_A_TRIAL = 4
+"""Trials run side by side only if each can have this many, and so start all of its own at once."""
+
+
+@dataclass(frozen=True, eq=False)
+class TunedScript:
+    """A script whose baseline has been measured."""
+
+    profiles: RunProfiles
+    tuning: Tuning
+    own: CellProfile
+    """Of the script as its author runs it."""
+    facts: CodeFacts
+
+    @classmethod
+    def of(cls, profiles: RunProfiles, tuning: Tuning) -> "TunedScript":
+        """Raises, with the cause, if the baseline lacks what edits are written from."""
+        eager = own = profiles.cells[0]
+        for cell in profiles.cells:
+            if cell.plan.backend == AS_WRITTEN and cell.state.status is Status.OK and cell.profiled:
+                own = cell
+        facts = eager.folder.code.read()
+        if facts is None:
+            raise UsageError("the script ended, or was stopped, before its code had been watched")
+        return cls(profiles, tuning, profiles.profile(own), facts)
+
+    @cached_property
+    def advice(self) -> Advice:
+        return self.profiles.advice(self.own.cell)
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.profiles.plan.directory)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return self.own.timing.backend.peak_bytes if self.own.timing else None
+
+    @property
+    def launches_at_once(self) -> int:
+        """Ranks need ports of their own, and on the CPU a launch takes as many cores as it may."""
+        script, room = self.profiles.plan.script, self.facts.room
+        peak_bytes, gpu = self.peak_bytes, self.own.device
+        if script is None or script.ranks > 1:
+            return 1
+        on_gpu = self.own.cell.plan.device != "cpu"
+        cores_each = _CORES_FOR_A_LAUNCH if on_gpu else int(self.facts.settings["threads"])
+        limits = [room.cores // cores_each, room.free_bytes // max(room.process_bytes, 1) + 1]
+        if on_gpu and peak_bytes and gpu:
+            limits.append(
+                int(gpu.memory_bytes / (_OVER_ITS_PEAK * peak_bytes + _CUDA_CONTEXT_BYTES))
+            )
+        elif on_gpu:
+            return 1
+        return max(min(limits), 1)
+
+    @property
+    def trials_at_once(self) -> int:
+        """With a number of steps, compile times are compared, and must not disturb each other."""
+        at_once = self.launches_at_once // _LAUNCHES_FOR_A_TRIAL
+        return 1 if self.tuning.goal.steps else max(at_once, 1)
+
+    @property
+    def costs(self) -> TrialCosts:
+        spent = self.profiles.cells[0].state.spent or self.own.state.spent
+        return TrialCosts(
+            max(spent.preparing_s, 1.0) if spent else 1.0,
+            spent.measuring_s / 2 if spent else 1.0,
+            (wall_time.wall_us(self.own) or 0.0) / 1e6,
+            self.launches_at_once // self.trials_at_once,
+        )
+
+    def offers(self) -> Offers:
+        plan, eager = self.profiles.plan, self.profiles.profile(self.profiles.cells[0])
+        subject = evidence.subject_of(self.profiles, self.tuning)
+        batch = eager.timing.batch if eager.timing else None
+        assert plan.script is not None
+        job = ScriptJob(
+            self.facts,
+            plan.script.arguments,
+            gpu=eager.device if subject.on_gpu else None,
+            ranks=plan.script.ranks,
+            trains=subject.trains,
+            allow=self.tuning.goal.allow,
+            compiler=self.tuning.compiler,
+            compiles_itself=subject.compiles_itself,
+            classes=subject.classes,
+            operators=frozenset(map(str, eager.trace.host["name"].unique())),
+            shapes_vary=bool(batch and batch.error),
+            wanted_workers=self.advice.workers,
+        )
+        return offers_for(job)
+
+    def new_search(self, offers: Offers) -> PatchSearch:
+        compiling = Costs(evidence.subject_of(self.profiles, self.tuning), [])
+        offered = []
+        for name, edit in offers.edits.items():
+            needs = tuple(each.name for each in offers.with_needs(name)[:-1])
+            diff = offers.patch((*needs, name)).masked_diff(self.directory, offers.patch(needs))
+            offered.append(
+                OfferedEdit(
+                    name,
+                    edit.title,
+                    edit.reason,
+                    edit.location,
+                    edit.answers,
+                    edit.is_worth_a_guess,
+                    needs,
+                    str(edit.backend) if edit.backend else None,
+                    compiling.compile_s(Recipe(edit.backend)) if edit.backend else 0.0,
+                    edit.in_words,
+                    "" if edit.in_words else diff,
+                )
+            )
+        refused = (RefusedEdit(**vars(refusal)) for refusal in offers.refusals)
+        plan = planned_changes(self.advice)
+        return PatchSearch(tuple(offered), tuple(refused), plan)
+
+
+def plan_of_the_edited(trial: RunProfiles) -> tuple[PlannedChange, ...] | None:
+    """None if it has no profile."""
+    try:
+        return planned_changes(trial.advice(trial.cells[-1]))
+    except CompiletuiError:
+        return None
+
+
+def planned_changes(advice: Advice) -> tuple[PlannedChange, ...]:
+    times = itertools.pairwise([advice.wall_us, *(row.expected_us for row in advice.rows)])
+    return tuple(
+        PlannedChange(row.change.code, row.change.action, before / after, row.change.location)
+        for row, (before, after) in zip(advice.rows, times, strict=True)
+    )

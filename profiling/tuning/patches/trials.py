@@ -1,0 +1,200 @@
+"""Carrying out the search over a script's edits. Each trial goes to a supervisor of its own."""
+
+import contextlib
+import shutil
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+
+from compiletui.errors import CompiletuiError
+from compiletui.profiling import nofollow
+from compiletui.profiling.patching.files import CannotEditError
+from compiletui.profiling.patching.offers import Offers
+from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
+from compiletui.profiling.records.launch import Invocation, JobVersion, TurnOrder, VersionsOrder
+from compiletui.profiling.records.messages import Limits, Submission
+from compiletui.profiling.records.patches.code import ValueKind
+from compiletui.profiling.records.patches.search import PatchSearch, PatchTrial
+from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.records.versions.request import ComparedVersions, GivenFile
+from compiletui.profiling.runs import recording
+from compiletui.profiling.runs.run import Run
+from compiletui.profiling.runs.versions import comparing
+from compiletui.profiling.tuning.patches import script
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits, knowledge_of
+from compiletui.profiling.tuning.patches.policy import NextTrial, PatchPolicy
+from compiletui.profiling.tuning.patches.script import TunedScript
+
+_POLL_S = 0.1
+
+
+def search(
+    profiles: RunProfiles,
+    tuning: Tuning,
+    command: Invocation,
+    deadline: float,
+    must_stop: Callable[[], bool],
+) -> bool:
+    """Returns whether it has tried all that it wanted to."""
+    run = profiles.run
+    saved = run.folder.patches.read()
+    try:
+        if command.layer is None:
+            raise CompiletuiError(
+                "edits are tried on the scratch layer, which --in-place turns off"
+            )
+        tuned = TunedScript.of(profiles, tuning)
+        offers = tuned.offers()
+        if tuning.goal.max_memory_bytes and not tuned.peak_bytes:
+            raise CompiletuiError("the script's memory could not be measured")
+    except CompiletuiError as error:
+        run.folder.patches.write(replace(saved or PatchSearch(), obstacle=str(error)))
+        return True
+    if not (saved and saved.trials):
+        saved = tuned.new_search(offers)
+    elif not {edit.name for edit in saved.offered} <= set(offers.edits):
+        raise CompiletuiError("the script has changed since it was tuned, so tune it anew")
+    run.folder.patches.write(replace(saved, obstacle=None))
+    with contextlib.closing(_Trials(tuned, offers, command)) as trials:
+        return trials.run(deadline, must_stop)
+
+
+class _Trials:
+    def __init__(self, tuned: TunedScript, offers: Offers, command: Invocation) -> None:
+        self._tuned, self._offers, self._command = tuned, offers, command
+        self._run = tuned.profiles.run
+        self._shared = self._run.folder.trials / ".shared"
+        trials = enumerate(self._search().trials)
+        self._running = {
+            n: Run(self._run.folder.trial(n).path) for n, t in trials if not t.finished
+        }
+        self.close()  # Those are a killed tuner's.
+        self._shared.mkdir(parents=True)
+
+    def run(self, deadline: float, must_stop: Callable[[], bool]) -> bool:
+        has_news = True
+        while not must_stop():
+            has_news |= self._collect()
+            if has_news and len(self._running) < self._tuned.trials_at_once:
+                wanted = self._policy().next_trial(deadline - time.time())
+                if wanted:
+                    self._start(wanted)
+                    continue
+                if not self._running:
+                    return not self._policy().has_more_to_try
+                has_news = False
+            time.sleep(_POLL_S)
+        return False
+
+    def close(self) -> None:
+        for run in self._running.values():
+            nofollow.touch(run.folder.cancel)
+        while any(run.live for run in self._running.values()):
+            time.sleep(_POLL_S)
+        for number in self._running:
+            self._note(number, finished=time.time())
+        self._running = {}
+        shutil.rmtree(self._shared, ignore_errors=True)
+
+    def _policy(self) -> PatchPolicy:
+        known = knowledge_of(self._run, self._tuned.tuning)
+        assert known is not None
+        return PatchPolicy(known, self._tuned.costs, self._tuned.tuning.started)
+
+    def _collect(self) -> bool:
+        ended = [number for number, run in self._running.items() if not run.live]
+        for number in ended:
+            run = self._running.pop(number)
+            self._note(number, finished=time.time())
+            try:
+                self._note(number, plan=script.plan_of_the_edited(RunProfiles(ProfileCache(run))))
+            except Exception:
+                # A plan only guides the search, which can go on with the last one.
+                traceback.print_exc()
+        return bool(ended)
+
+    def _start(self, wanted: NextTrial) -> None:
+        search, directory = self._search(), self._tuned.directory
+        number, trial = len(search.trials), replace(wanted.trial, started=time.time())
+        try:
+            versions = [self._version(edits) for edits in (trial.base, trial.edits)]
+        except CannotEditError as error:
+            trial = replace(trial, error=str(error), finished=trial.started)
+        else:
+            patch = self._offers.patch(trial.edits)
+            diff, folder = patch.masked_diff(directory), str(patch.folder(directory))
+            is_masked = diff.encode() != patch.diff(directory)
+            trial = replace(trial, diff=diff, is_masked=is_masked, folder=folder)
+            self._running[number] = self._submit(number, trial, versions, wanted.limit_s)
+        self._run.folder.patches.write(replace(search, trials=(*search.trials, trial)))
+
+    def _submit(
+        self, number: int, trial: PatchTrial, versions: list[JobVersion], limit_s: float
+    ) -> Run:
+        folder = self._run.folder.trial(number)
+        shutil.rmtree(folder.path, ignore_errors=True)  # A tuner may have been killed here.
+        folder.path.mkdir(parents=True)
+        folder.plan.write(self._plan(trial, versions))
+        limits = Limits(time.time() + limit_s, limit_s, limit_s)
+        draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
+        order = VersionsOrder(Submission(limits), str(self._shared), draws_differ)
+        run = Run(folder.path)
+        with recording.locked(run) as lock:
+            recording.start_supervisor(run, "compare", [*versions, order], lock)
+        return run
+
+    def _plan(self, trial: PatchTrial, versions: list[JobVersion]) -> Plan:
+        plan, allow = self._run.plan, self._tuned.tuning.goal.allow
+        assert plan.script is not None
+        # The check is widened only for a precision that the patch uses.
+        used = {name.rpartition(":")[2] for name in trial.edits}
+        compared = ComparedVersions(
+            plan.script.arguments,
+            self._title(trial.base),
+            self._title(trial.edits),
+            tuple(file.path for file in versions[-1].files),
+            allow=tuple(name for name in allow if name in used),
+            is_checked=trial.is_checked,
+        )
+        timing_s = plan.settings.timing_s * (2 if trial.is_checked else 1)
+        jobs = self._tuned.costs.launches_at_once
+        settings = replace(plan.settings, jobs=jobs, timing_s=timing_s, watches_code=False)
+        cells = comparing.version_cells(plan.cells[0].workload)
+        return replace(plan, cells=cells, settings=settings, versions=compared)
+
+    def _version(self, edits: Edits) -> JobVersion:
+        files = self._offers.patch(edits).files
+        given = tuple(GivenFile.of(str(file.path), file.content) for file in files)
+        made, warnings = self._tuned.facts.made, self._tuned.own.state.warnings
+        has_optimizer = any(
+            each.is_used and each.value.kind is ValueKind.OPTIMIZER for each in made
+        )
+        has_graph = any(notice.code == "own-cuda-graph" for notice in warnings)
+        has_graph |= any(self._offers.edits[name].captures_graph for name in edits)
+        return JobVersion(self._command, given, TurnOrder(has_optimizer, has_graph))
+
+    def _title(self, edits: Edits) -> str:
+        titles = ", ".join(self._offers.edits[name].title for name in edits)
+        return f"the script with {titles}" if edits else "the untouched script"
+
+    def _search(self) -> PatchSearch:
+        return self._run.folder.patches.read() or PatchSearch()
+
+    def _note(self, number: int, **changes: object) -> None:
+        search = self._search()
+        trials = list(search.trials)
+        trials[number] = replace(trials[number], **changes)  # type: ignore[arg-type]
+        self._run.folder.patches.write(replace(search, trials=tuple(trials)))
+
+
+def leaves_compiling_open(known: EditKnowledge) -> bool:
+    """Whether no compiling edit could be written, or all that were tried went wrong."""
+    compiling = {edit.name for edit in known.search.offered if edit.backend}
+    tried = [result for result in known.results if not compiling.isdisjoint(result.trial.tries)]
+    went_wrong = [
+        r.status is Status.FAILED or not known.banned.isdisjoint(r.trial.tries) for r in tried
+    ]
+    return not compiling or (bool(tried) and all(went_wrong))

@@ -1,0 +1,126 @@
+"""The patch that a script's tuning hands over, with a row for each edit."""
+
+from compiletui.errors import UsageError
+from compiletui.nouns import counted
+from compiletui.profiling.analysis.text import duration, file_and_line
+from compiletui.profiling.profiles.run import RunProfiles
+from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.patches.search import OfferedEdit
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
+from compiletui.profiling.tuning.patches.results import PatchResult
+from compiletui.profiling.tuning.standings import Standings
+from compiletui.profiling.views.table import Column, Kind, View
+
+COLUMNS = (
+    Column("where", Kind.TEXT, "where", "The line that it is about."),
+    Column("title", Kind.TEXT, "edit", "What it changes."),
+    Column("speedup", Kind.RATIO, "speed-up", "On top of the other edits, if it was timed alone."),
+    Column("reason", Kind.TEXT, "reason", "Why it helps, and why it is safe."),
+    Column("name", Kind.TEXT, "name", "What `tune --resume RUN --without` takes."),
+    Column("file", Kind.TEXT, "file", "That line's file.", brief=False),
+    Column("line", Kind.COUNT, "number", "That line's number.", brief=False),
+    Column("diff", Kind.TEXT, "diff", "Of this edit alone, with secrets masked.", brief=False),
+)
+
+
+def patch(run: RunProfiles, selection: Selection) -> View:
+    selection.matching(run.cells)  # It refuses a choice that the run does not have.
+    return of_standings(Standings(run.run))
+
+
+def of_standings(standings: Standings) -> View:
+    known = standings.edits
+    if known is None:
+        raise UsageError(why_none(standings))
+    shown = known.answer or known.unverified
+    rows = [_row(known.offered[name], known) for name in (shown.trial.edits if shown else ())]
+    caption = headline(shown) if shown else f"There is no patch: {why_none(standings)}"
+    return View.of("patch", COLUMNS, rows, caption, tuple(warnings(known)))
+
+
+def _row(edit: OfferedEdit, known: EditKnowledge) -> dict[str, object]:
+    alone = known.own_trial(edit.name)
+    return vars(edit) | {
+        "where": file_and_line(edit.location) or None,
+        "file": edit.location.file,
+        "line": edit.location.line,
+        "speedup": alone.speedup.value if alone and alone.speedup else None,
+    }
+
+
+def headline(result: PatchResult) -> str:
+    assert result.speedup is not None
+    assert result.walls_us is not None
+    before, after = map(duration, result.walls_us)
+    gain = f"{result.speedup.value:.2f}x faster: {before} to {after}"
+    if result.speedup.verdict is not Verdict.FASTER:
+        gain = f"No faster: {before} to {after}"
+    edits, check = counted(len(result.trial.edits), "edit"), result.check
+    if check is None or not result.has_passed:
+        return f"{gain}, with {edits}. It is NOT verified: {_why_unverified(result)}"
+    same = "Trains the same" if check.trains else "Gives the same results"
+    return f"{gain}, with {edits}. {same} over {counted(check.steps, 'step')}"
+
+
+def _why_unverified(result: PatchResult) -> str:
+    return result.check.reason if result.check else "the budget left no time to check it"
+
+
+def why_none(standings: Standings) -> str:
+    """A clause on why the tuning has no patch."""
+    known = standings.edits
+    if standings.run.plan.script is None:
+        return "a workload has no script to edit; the `snippet` view has its code"
+    if known is None:
+        return "the script's own edits have not been tried"
+    if known.search.obstacle and not known.results:
+        return known.search.obstacle
+    if not standings.stage.has_ended:
+        return "none has been checked yet"
+    if not known.search.offered:
+        return "no edit that compiletui can write applies to this script"
+    if any(result.was_cut_short for result in known.results) or not standings.is_complete:
+        return "the tuning ended before any had gained and been checked"
+    if not known.results:
+        return "the script's plan calls for none of the edits that could be written"
+    if any(result.is_rejected for result in known.results):
+        return "what was faster did not pass its check"
+    return "no edit made the step faster, beyond noise"
+
+
+def warnings(known: EditKnowledge) -> list[Notice]:
+    """What is not in the patch, but is worth knowing."""
+    found = []
+    if result := known.unverified:
+        message = f"this patch is not known to train the same: {_why_unverified(result)}"
+        found.append(Notice("unverified-patch", message))
+    for edit in known.search.offered:
+        alone = known.own_trial(edit.name)
+        if edit.in_words and alone and alone.speedup and alone.gains(known.goal):
+            message = (
+                f"{edit.in_words} That measured {alone.speedup.value:.2f}x, and is not checked"
+            )
+            found.append(Notice("unwritten-edit", message))
+    answered = {code for edit in known.search.offered for code in edit.answers}
+    for row in (row for row in known.plan if row.code not in answered):
+        causes = (each.reason for each in known.search.refused if row.code in each.answers)
+        message = (
+            f"{row.action}{_at(file_and_line(row.location))}: the plan expects {row.speedup:.2f}x, "
+            f"but {next(causes, 'no edit does that for you')}"
+        )
+        found.append(Notice("unwritten-edit", message))
+    return found
+
+
+def _at(place: str) -> str:
+    return f", at {place}" if place else ""
+
+
+def as_python(result: PatchResult, run_id: str) -> str:
+    """For where a tuning gives code to paste. It is only comments, since a patch is not pasted."""
+    command = f"compiletui export {run_id} -o faster.patch"
+    lines = [f"{headline(result)}.", f"`{command}` writes this patch.", ""]
+    lines += result.trial.diff.splitlines()
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines)

@@ -1,0 +1,75 @@
+"""The rows of the tuning view for the trials of a script's edits."""
+
+from compiletui.nouns import capitalized
+from compiletui.profiling.backends import AS_WRITTEN
+from compiletui.profiling.records.measurements import Outcome
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
+from compiletui.profiling.tuning.patches.results import PatchResult
+from compiletui.profiling.tuning.standings import Standings
+from compiletui.profiling.views.runs import patch
+from compiletui.profiling.views.units import size
+
+
+def row(result: PatchResult, standings: Standings) -> dict[str, object]:
+    """Only a trial against the untouched script has a speed-up. Another's is in its reason."""
+    known, trial, is_winner = standings.edits, result.trial, result is standings.patch
+    assert known is not None
+    backends = filter(None, (known.offered[name].backend for name in trial.edits))
+    found: dict[str, object] = {
+        "winner": is_winner,
+        "candidate": title(trial.edits, known),
+        "backend": next(backends, AS_WRITTEN),
+        "params": {"trial": result.number},
+        "status": result.status.value,
+        "check": result.check.outcome.value if result.check else None,
+        "repeats": 0,
+        "compile_s": result.compiles_s[1] or None,
+        "peak_bytes": result.peak_bytes,
+        "reason": f"{capitalized(outcome(result, standings))}. Tried because {trial.why}.",
+        "code": patch.as_python(result, standings.run.plan.id) if is_winner else None,
+    }
+    if result.speedup and result.walls_us:
+        found["wall_us"] = result.walls_us[1]
+        if steps := known.goal.steps:
+            found["total_s"] = result.compiles_s[1] + steps * result.walls_us[1] / 1e6
+    if result.speedup and result.walls_us and not trial.base:
+        gain = result.speedup
+        found |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
+        found["eager_wall_us"] = result.walls_us[0]
+    return found
+
+
+def title(edits: Edits, known: EditKnowledge) -> str:
+    return ", ".join(known.offered[name].title for name in edits)
+
+
+def outcome(result: PatchResult, standings: Standings) -> str:
+    known, check, trial = standings.edits, result.check, result.trial
+    assert known is not None
+    if result.status is Status.RUNNING:
+        return result.error or "starting"
+    if check and check.outcome is Outcome.FAILED:
+        return f"it trains differently: from step {check.first_step}, {check.reason}"
+    if result.speedup is None:
+        return f"{result.status}: {result.error or 'it has no timing'}"
+    gain = result.speedup
+    measured = {
+        Verdict.FASTER: f"{gain.value:.2f}x faster",
+        Verdict.SLOWER: f"{1 / gain.value:.2f}x slower",
+        Verdict.NOISE: f"within noise, at {gain.value:.2f}x",
+    }[gain.verdict]
+    if trial.base:
+        added = tuple(name for name in trial.edits if name not in trial.base)
+        measured = f"with {title(added, known)} it is {measured}"
+    if not result.fits(known.goal):
+        memory = size(result.peak_bytes) if result.peak_bytes else "an unknown amount"
+        return f"{measured}, but it needs {memory} of memory, against --max-memory"
+    if gain.verdict is Verdict.FASTER and not result.gains(known.goal):
+        return f"{measured}, which would not repay its compile time"
+    if check is None:
+        return measured
+    if result.has_passed:
+        return f"{measured}, and it passed its check"
+    return f"{measured}, but it is not verified: {check.reason}"

@@ -1,0 +1,188 @@
+"""The search over a script's edits, on simulated jobs whose best patch is known."""
+
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from compiletui.profiling.records.measurements import Outcome
+from compiletui.profiling.records.patches.search import OfferedEdit, PatchSearch, PlannedChange
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.records.versions.training import TrainingCheck
+from compiletui.profiling.speedup import Speedup
+from compiletui.profiling.tuning.patches.costs import TrialCosts
+from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
+from compiletui.profiling.tuning.patches.policy import PatchPolicy
+from compiletui.profiling.tuning.patches.results import PatchResult
+
+OFFERED = (
+    OfferedEdit("workers", "workers", answers=("data-wait",)),
+    OfferedEdit("prefetch", "prefetch", answers=("data-wait",)),
+    OfferedEdit("metrics", "metrics", answers=("host-sync",)),
+    OfferedEdit("graph", "graph", answers=("host-bound",), needs=("metrics",)),
+    OfferedEdit("fused", "fused", answers=("slow-optimizer",)),
+    OfferedEdit("layout", "layout", is_worth_a_guess=True),
+    OfferedEdit("compile:a", "a", is_worth_a_guess=True, backend="inductor", compile_s=60),
+    OfferedEdit("compile:b", "b", is_worth_a_guess=True, backend="inductor", compile_s=60),
+)
+
+
+@dataclass
+class Job:
+    """Its step is the slowest of its loader, its host and its GPU. `prefetch` does nothing."""
+
+    loader_ms: float = 280
+    host_ms: float = 100
+    gpu_ms: float = 60
+    wrong: tuple = ()
+    crashes: tuple = ()
+    repeats_itself: bool = True
+    lanes: int = 1
+    goal: Goal = field(default_factory=Goal)
+    offered: tuple = OFFERED
+    results: list = field(default_factory=list)
+    now: float = 0.0
+
+    def parts(self, edits):
+        gpu = {"layout": 0.8, "compile:a": 0.9, "compile:b": 0.7}
+        gpu_ms = self.gpu_ms
+        for name in edits:
+            gpu_ms *= gpu.get(name, 1)
+        return {
+            "data-wait": self.loader_ms / (10 if "workers" in edits else 1),
+            "host-bound": 1 if "graph" in edits else self.host_ms,
+            "kernels": gpu_ms,
+        }
+
+    def plan(self, edits):
+        parts = self.parts(edits)
+        code = max(parts, key=parts.get)
+        return (PlannedChange(code, code, 2.0),)
+
+    def known(self, left_out=()):
+        search = PatchSearch(self.offered, plan=self.plan(()))
+        return EditKnowledge(search, self.results, self.goal, left_out)
+
+    def result(self, number, trial, seconds, limit_s):
+        trial = replace(trial, finished=trial.started + min(seconds, limit_s))
+        if seconds > limit_s:
+            return PatchResult(number, trial, Status.CANCELLED)
+        if set(trial.edits) & set(self.crashes):
+            return PatchResult(number, trial, Status.FAILED, "it raised")
+        check = None
+        if trial.is_checked:
+            check = TrainingCheck(Outcome.PASSED if self.repeats_itself else Outcome.SKIPPED, "")
+            if set(trial.edits) & set(self.wrong):
+                return PatchResult(
+                    number, trial, Status.WRONG, check=TrainingCheck(Outcome.FAILED, "")
+                )
+        sides = trial.base, trial.edits
+        before, after = (1000 * max(self.parts(edits).values()) for edits in sides)
+        gain = Speedup(*(before / after * end for end in (1, 0.96, 1.04)))
+        compiles = tuple(60.0 * any(name.startswith("compile") for name in each) for each in sides)
+        trial = replace(trial, plan=self.plan(trial.edits))
+        peak = 3 if "graph" in trial.edits else 1
+        return PatchResult(
+            number, trial, Status.OK, None, check, gain, (before, after), compiles, peak
+        )
+
+    def tune(self, budget_s, left_out=()):
+        costs, since, running = TrialCosts(12, 3, 0.1, 4), self.now, []
+        while True:
+            known = self.known(left_out)
+            policy = PatchPolicy(known, costs, since)
+            wanted = len(running) < self.lanes and policy.next_trial(since + budget_s - self.now)
+            if wanted:
+                number, trial = len(self.results), replace(wanted.trial, started=self.now)
+                self.results.append(PatchResult(number, trial, Status.RUNNING))
+                running.append(self.result(number, trial, costs.of(trial, known), wanted.limit_s))
+            elif running:
+                ended = min(running, key=lambda result: result.trial.finished)
+                running.remove(ended)
+                self.results[ended.number], self.now = ended, ended.trial.finished
+            else:
+                assert self.now <= since + budget_s + 1e-6
+                self.is_complete = not policy.has_more_to_try
+                return set(known.answer.trial.edits) if known.answer else None
+
+
+def test_it_follows_the_bottleneck_and_drops_what_adds_nothing():
+    job = Job()
+    assert job.tune(2000) == {"workers", "metrics", "graph", "layout", "compile:b"}
+    assert job.is_complete
+    first = job.results[0].trial
+    assert (first.tries, first.why) == (("workers", "prefetch"), "the plan has data-wait")
+    assert not any("fused" in result.trial.edits for result in job.results)
+    assert job.known().answer.speedup.value == pytest.approx(280 / (60 * 0.8 * 0.7))
+
+
+def test_trials_side_by_side_come_to_the_same_patch_sooner():
+    alone, together = Job(), Job(lanes=3)
+    assert together.tune(2000) == alone.tune(2000)
+    assert together.now < alone.now
+
+
+def test_every_budget_that_holds_one_check_ends_on_a_checked_gain():
+    for lanes in (1, 3):
+        for budget_s in range(50, 600, 10):
+            job = Job(lanes=lanes)
+            assert "workers" in job.tune(budget_s), (lanes, budget_s)
+            assert job.known().answer.has_passed
+
+
+def test_a_budget_too_short_for_a_check_gives_a_patch_that_is_not_verified():
+    job = Job()
+    assert job.tune(25) is None
+    assert "workers" in job.known().unverified.trial.edits
+    assert not job.is_complete
+
+
+def test_an_edit_that_trains_differently_is_found_and_the_others_are_kept():
+    for wrong in ("layout", "workers", "graph"):
+        job = Job(wrong=(wrong,))
+        best = job.tune(5000)
+        assert job.known().banned == {wrong}
+        assert wrong not in (best or ())
+        assert wrong == "workers" or "workers" in best
+        assert job.known().unverified is None
+
+
+def test_an_edit_that_crashes_costs_its_companions_nothing():
+    assert Job(crashes=("prefetch", "compile:b")).tune(3000) == {
+        *("workers", "metrics", "graph", "layout", "compile:a")
+    }
+
+
+def test_a_job_that_cannot_be_checked_has_no_answer_but_shows_what_was_faster():
+    job = Job(repeats_itself=False)
+    assert job.tune(600) is None
+    assert job.known().unverified.speedup.value > 2
+
+
+def test_a_compile_that_cannot_finish_is_not_started():
+    slow = tuple(replace(edit, compile_s=10 * edit.compile_s) for edit in OFFERED)
+    job = Job(offered=slow)
+    assert job.tune(400) == {"workers", "metrics", "graph", "layout"}
+    assert not any(result.was_cut_short for result in job.results)
+    assert not job.is_complete
+
+
+def test_few_steps_do_not_repay_a_compile_and_a_memory_limit_is_kept():
+    assert Job(goal=Goal(steps=500)).tune(3000) == {"workers", "metrics", "graph", "layout"}
+    assert Job(goal=Goal(max_memory_bytes=2)).tune(3000) == {"workers"}
+
+
+def test_leaving_an_edit_out_takes_what_needs_it_along_and_checks_the_rest():
+    job = Job()
+    job.tune(2000)
+    rest = job.tune(300, left_out=("metrics",))
+    assert "workers" in rest
+    assert not rest & {"metrics", "graph"}
+
+
+def test_an_edit_in_words_is_measured_but_never_in_the_patch():
+    flagged = (replace(OFFERED[0], in_words="Pass --workers 10."), *OFFERED[2:6])
+    job = Job(offered=flagged)
+    assert job.tune(1000) is None
+    assert job.known().own_trial("workers").speedup.value == 2.8
+    assert job.known().unverified is None
