@@ -219,7 +219,7 @@ def test_a_cells_view_is_the_winners_unless_another_is_chosen():
         ("pointwise --max-memory lots", "such as 40GiB"),
         ("pointwis", "pointwis"),
         ("--train -- python train.py", "takes no -p or --train"),
-        ("--allow bf16 -- python train.py", "under torch.autocast"),
+        ("--without workers -- python train.py", "needs --resume"),
         ("-- no-such-program", "command not found"),
         ("--resume last --steps 5", "takes only --budget"),
         ("--resume nothing", "no such run"),

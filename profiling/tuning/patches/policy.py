@@ -2,8 +2,9 @@
 
 1. The plan begins with more workers, so those are timed against the script, and pay.
 2. The faster script is profiled. Its plan names `.item()` and the optimizer, which are timed
-   together on top of the workers. So are the edits that no profile can foresee, and then compiling.
+   together on top of the workers. So are the edits that no profile can foresee.
 3. Each edit that paid only in company is timed against the others without it, and may be dropped.
+   Compiling is tried on top of the rest.
 4. What is left goes through the whole of `compare`, against the untouched script. If that fails,
    half of the edits are checked, and so on until the one at fault is known.
 
@@ -20,7 +21,7 @@ from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
 
 _MOVED = 1.2
-"""A step that has become this much faster has another bottleneck, so losers get a second try."""
+"""A step that has become this much faster has another bottleneck, so losers get another try."""
 
 
 @dataclass(frozen=True)
@@ -112,15 +113,16 @@ class PatchPolicy:
         for group in (planned, fresh):
             if group:
                 yield self._adding(group)
-        untried = [edit for edit in wanted if edit.backend and not self._trials_of(edit.move)]
-        yield from (self._adding([edit]) for edit in untried[:1])
-        yield from (self._adding([edit]) for edit in cheap)
+        # These come before compiling, which each of them would otherwise have to wait for.
         for name in self._leader:
             rest = known.without(self._leader, [name])
             is_needed = len(rest) < len(self._leader) - 1
             if not (is_needed or self._trials_of(name, alone=True)):
                 why = "it was only timed together with other edits"
                 yield PatchTrial(self._leader, rest, (name,), why=why)
+        untried = [edit for edit in wanted if edit.backend and not self._trials_of(edit.move)]
+        yield from (self._adding([edit]) for edit in untried[:1])
+        yield from (self._adding([edit]) for edit in cheap)
         yield from (self._adding([edit]) for edit in wanted if edit.in_words or edit.backend)
 
     def _wanted(self) -> list[OfferedEdit]:
@@ -128,16 +130,19 @@ class PatchPolicy:
         busy_moves = {known.offered[name].move for name in busy}
         possible = known.without(tuple(known.offered), known.banned)
         edits = [known.offered[name] for name in possible if name not in self._leader]
-        edits = [edit for edit in edits if edit.is_worth_a_guess or self._planned_gain(edit)]
+        # Until the bottleneck has moved, a guess would only lose. A compile can use that time.
+        is_moving = any(self._planned_gain(known.offered[name]) for name in busy)
+        guesses = [e for e in edits if e.is_worth_a_guess and (e.backend or not is_moving)]
+        edits = [edit for edit in edits if edit in guesses or self._planned_gain(edit)]
         edits = [edit for edit in edits if edit.move not in busy_moves]
         return sorted(edits, key=lambda edit: -self._planned_gain(edit))
 
     def _deserves_a_try(self, edit: OfferedEdit) -> bool:
-        """One that lost by itself is tried once more if the step has since become much faster."""
+        """One that lost by itself is tried again whenever the step has become much faster."""
         tried = self._trials_of(edit.name, alone=True)
-        if len(tried) != 1:
-            return not tried
-        goal, (last,) = self._known.goal, tried
+        if not tried:
+            return True
+        goal, last = self._known.goal, tried[-1]
         if last.walls_us is None or last.gains(goal):
             return False
         kept = (
