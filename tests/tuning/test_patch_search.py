@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from compiletui.profiling.records.measurements import Outcome
-from compiletui.profiling.records.patches.search import OfferedEdit, PatchSearch, PlannedChange
+from compiletui.profiling.records.patches.search import ExpectedGain, OfferedEdit, PatchSearch
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.records.versions.training import TrainingCheck
@@ -57,7 +57,7 @@ class Job:
     def plan(self, edits):
         parts = self.parts(edits)
         code = max(parts, key=parts.get)
-        return (PlannedChange(code, code, 2.0),)
+        return (ExpectedGain(code, code, 2.0),)
 
     def known(self, left_out=()):
         search = PatchSearch(self.offered, plan=self.plan(()))

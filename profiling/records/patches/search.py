@@ -46,7 +46,7 @@ class RefusedEdit:
 
 
 @dataclass(frozen=True)
-class PlannedChange:
+class ExpectedGain:
     """A row of a version's plan."""
 
     code: str
@@ -71,7 +71,7 @@ class PatchTrial:
     finished: float | None = None
     error: FreeText | None = None
     """Why it could not be written, and so has no run."""
-    plan: tuple[PlannedChange, ...] | None = None
+    plan: tuple[ExpectedGain, ...] | None = None
     """Of the edited script, if that was profiled."""
     diff: str = ""
     """Against the untouched script, with secrets masked."""
@@ -87,7 +87,7 @@ class PatchSearch:
 
     offered: tuple[OfferedEdit, ...] = ()
     refused: tuple[RefusedEdit, ...] = ()
-    plan: tuple[PlannedChange, ...] = ()
+    plan: tuple[ExpectedGain, ...] = ()
     """Of the untouched script."""
     trials: tuple[PatchTrial, ...] = ()
     obstacle: FreeText | None = None

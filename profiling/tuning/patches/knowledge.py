@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from compiletui.profiling.records.measurements import Outcome
-from compiletui.profiling.records.patches.search import PatchSearch, PlannedChange
+from compiletui.profiling.records.patches.search import ExpectedGain, PatchSearch
 from compiletui.profiling.records.tuning import Goal, Tuning
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
@@ -70,7 +70,7 @@ class EditKnowledge:
         return edits
 
     @cached_property
-    def plan(self) -> tuple[PlannedChange, ...]:
+    def plan(self) -> tuple[ExpectedGain, ...]:
         """That of the last version to gain, since each gain moves the bottleneck."""
         plans = [r.trial.plan for r in self.results if r.gains(self.goal) and self._can_be_kept(r)]
         return next((plan for plan in reversed(plans) if plan is not None), self.search.plan)

@@ -15,9 +15,9 @@ from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.records.patches.code import CodeFacts
 from compiletui.profiling.records.patches.search import (
+    ExpectedGain,
     OfferedEdit,
     PatchSearch,
-    PlannedChange,
     RefusedEdit,
 )
 from compiletui.profiling.records.state import Status
@@ -150,7 +150,7 @@ class TunedScript:
         return PatchSearch(tuple(offered), tuple(refused), plan)
 
 
-def plan_of_the_edited(trial: RunProfiles) -> tuple[PlannedChange, ...] | None:
+def plan_of_the_edited(trial: RunProfiles) -> tuple[ExpectedGain, ...] | None:
     """None if it has no profile."""
     try:
         return planned_changes(trial.advice(trial.cells[-1]))
@@ -158,9 +158,9 @@ def plan_of_the_edited(trial: RunProfiles) -> tuple[PlannedChange, ...] | None:
         return None
 
 
-def planned_changes(advice: Advice) -> tuple[PlannedChange, ...]:
+def planned_changes(advice: Advice) -> tuple[ExpectedGain, ...]:
     times = itertools.pairwise([advice.wall_us, *(row.expected_us for row in advice.rows)])
     return tuple(
-        PlannedChange(row.change.code, row.change.action, before / after, row.change.location)
+        ExpectedGain(row.change.code, row.change.action, before / after, row.change.location)
         for row, (before, after) in zip(advice.rows, times, strict=True)
     )
