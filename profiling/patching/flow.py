@@ -33,7 +33,7 @@ def flow_of(file: UserFile, statements: Sequence[cst.BaseStatement]) -> NameFlow
     run = plain_trees(file, statements)
     walk = _Walk()
     bound = walk.block(run, set())
-    later = _read_after(_tree(file), run[-1])
+    later = _read_after(tree_of(file), run[-1])
     return NameFlow(
         list(walk.reads),
         list(walk.writes),
@@ -45,7 +45,7 @@ def flow_of(file: UserFile, statements: Sequence[cst.BaseStatement]) -> NameFlow
 def plain_trees(file: UserFile, statements: Sequence[cst.BaseStatement]) -> list[ast.stmt]:
     """The same statements as Python's own `ast` has them, which is easier to read than to edit."""
     first, last = file.line(statements[0]), file.lines(statements[-1])[-1]
-    for node in ast.walk(_tree(file)):
+    for node in ast.walk(tree_of(file)):
         for block in _blocks(node):
             inside = [each for each in block if first <= each.lineno <= last]
             if inside:
@@ -54,7 +54,7 @@ def plain_trees(file: UserFile, statements: Sequence[cst.BaseStatement]) -> list
 
 
 @functools.lru_cache(maxsize=16)
-def _tree(file: UserFile) -> ast.Module:
+def tree_of(file: UserFile) -> ast.Module:
     return ast.parse(file.content)
 
 

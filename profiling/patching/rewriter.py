@@ -15,6 +15,12 @@ from compiletui.profiling.patching.files import CannotEditError, Node, UserFile
 
 Statements = list[cst.BaseStatement]
 Wrap = Callable[[Statements], Sequence[cst.BaseStatement]]
+Regroup = Callable[[list[Statements | None]], Sequence[cst.BaseStatement]]
+_Run = tuple[int, int, bool, Regroup]
+
+
+def joined(parts: Sequence[Statements | None]) -> Statements:
+    return [statement for part in parts for statement in part or ()]
 
 
 def statements(code: str) -> Statements:
@@ -52,11 +58,25 @@ class SourceRewriter:
 
     def wrap(self, file: UserFile, first: cst.CSTNode, last: cst.CSTNode, change: Wrap) -> None:
         """Replaces the statements of one block from `first` to `last`. Shorter runs go first."""
+        self._add_run(file, first, last, lambda parts: change(joined(parts)), is_last=False)
+
+    def regroup(
+        self, file: UserFile, first: cst.CSTNode, last: cst.CSTNode, change: Regroup
+    ) -> None:
+        """As `wrap`, but it follows a wrap of the same run, and gets a part for each statement.
+
+        A part is what other edits have made of it, or None if one took it into the part before.
+        """
+        self._add_run(file, first, last, change, is_last=True)
+
+    def _add_run(
+        self, file: UserFile, first: cst.CSTNode, last: cst.CSTNode, change: Regroup, is_last: bool
+    ) -> None:
         first, last = file.statement_of(first), file.statement_of(last)
         block, body = file.parent(first), list(file.siblings(first))
         if block is None or last not in body:
             raise CannotEditError(f"{file.where(first)} and {file.where(last)} are in two blocks")
-        self._of(file).wraps[block].append((body.index(first), body.index(last), change))
+        self._of(file).wraps[block].append((body.index(first), body.index(last), is_last, change))
 
     def need_import(self, file: UserFile, node: cst.CSTNode, module: str) -> None:
         """Makes sure that code beside `node` can name that top-level module."""
@@ -80,7 +100,7 @@ class SourceRewriter:
 class _FileChanges(cst.CSTTransformer):
     def __init__(self) -> None:
         self.replacements: dict[cst.CSTNode, list[Callable[[Any], cst.CSTNode]]] = defaultdict(list)
-        self.wraps: dict[cst.CSTNode, list[tuple[int, int, Wrap]]] = defaultdict(list)
+        self.wraps: dict[cst.CSTNode, list[_Run]] = defaultdict(list)
         self.imports: set[str] = set()
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
@@ -92,15 +112,16 @@ class _FileChanges(cst.CSTTransformer):
         return updated_node
 
 
-def _wrapped(body: Sequence[cst.BaseStatement], wraps: list[tuple[int, int, Wrap]]) -> Statements:
-    slots, done = [[statement] for statement in body], list[tuple[int, int]]()
-    for first, last, change in sorted(wraps, key=lambda wrap: wrap[1] - wrap[0]):
+def _wrapped(body: Sequence[cst.BaseStatement], wraps: list[_Run]) -> Statements:
+    slots: list[Statements | None] = [[statement] for statement in body]
+    done = list[tuple[int, int]]()
+    for first, last, _, change in sorted(wraps, key=lambda run: (run[1] - run[0], run[2])):
         if any(start < first <= end or start <= last < end for start, end in done):
             raise CannotEditError("two edits would each take in a part of the other's statements")
-        inside = [statement for slot in slots[first : last + 1] for statement in slot]
-        slots[first : last + 1] = [list(change(inside)), *([] for _ in range(first, last))]
+        changed = list(change(slots[first : last + 1]))
+        slots[first : last + 1] = [changed, *[None] * (last - first)]
         done.append((first, last))
-    return [statement for slot in slots for statement in slot]
+    return joined(slots)
 
 
 def _above(new: Statements, old: Statements) -> Statements:

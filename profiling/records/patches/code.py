@@ -76,6 +76,8 @@ class SeenCall:
     """Whether it, or anything that it called, used the `random` module or NumPy's generator."""
     under_autocast: bool = False
     has_grad: bool = True
+    draws_on_cpu: bool = False
+    """Whether it, or anything that it called, used torch's CPU generator in a job on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class SeenFunction:
     """Its first, which is a decorator's if it has one. It is 0 for the top level of a file."""
     variables: dict[str, SeenValue]
     """Its locals, the globals that it names, and attributes of those such as `args.workers`."""
+    entered_from: tuple[CodeSite, ...] = ()
+    """Each of the user's own calls that was on the stack when it began to run."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class HostRoom:
     """What the training process holds, with its workers."""
     worker_bytes: int = 0
     """What the largest of its workers holds."""
+    gpu_peak_bytes: int = 0
+    """The most that its tensors have taken on its GPU."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ from compiletui.profiling.records.patches.code import (
 _USES = frozenset({"__next__", "step", "wrapper", "forward"})
 """The methods through which a loader's iterator, an optimizer or a DataParallel is used."""
 _GENERATORS = ("random", "_random", "numpy.random.mtrand", "numpy.random._generator")
+_DRAWS = ("rand", "bernoulli", "normal", "uniform", "multinomial", "poisson", "exponential")
+"""How the names begin of torch's native functions that draw random numbers."""
 _Function = tuple[str, int]
 """Its file and its first line."""
 _MOST_LOOKS = 8
@@ -48,6 +50,9 @@ class CodeTracer:
         self._counts, self._looks = Counter[CodeSite](), Counter[_Function]()
         self._variables: dict[_Function, dict[str, SeenValue]] = {}
         self._drawing: set[CodeSite] = set()
+        self._drawing_on_cpu: set[CodeSite] = set()
+        self._cpu_generator = torch.get_rng_state()
+        self._entered_from: dict[_Function, dict[CodeSite, None]] = defaultdict(dict)
         self._used: set[int] = set()
 
     @contextlib.contextmanager
@@ -72,10 +77,18 @@ class CodeTracer:
 
     def result(self) -> CodeFacts:
         calls = (
-            replace(call, count=self._counts[site], draws_in_python=site in self._drawing)
+            replace(
+                call,
+                count=self._counts[site],
+                draws_in_python=site in self._drawing,
+                draws_on_cpu=site in self._drawing_on_cpu,
+            )
             for site, call in self._calls.items()
         )
-        functions = (SeenFunction(*place, found) for place, found in self._variables.items())
+        functions = (
+            SeenFunction(*place, found, tuple(self._entered_from[place]))
+            for place, found in self._variables.items()
+        )
         files = filter(None, map(sites.own_path, sources.own_files()))
         return CodeFacts(
             self._steps,
@@ -90,7 +103,12 @@ class CodeTracer:
         )
 
     def _on_entry(self, frame: FrameType, event: str, _: object) -> Any:
-        return self._on_line if sites.own_path(frame.f_code.co_filename) else None
+        path = sites.own_path(frame.f_code.co_filename)
+        if not path:
+            return None
+        callers = sites.sites_of(sites.own_frames(frame.f_back))
+        self._entered_from[path, _first_line(frame.f_code)].update(dict.fromkeys(callers))
+        return self._on_line
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
@@ -100,6 +118,8 @@ class CodeTracer:
         return self._on_line
 
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
+        if event in ("c_call", "c_return") and function.__name__.startswith(_DRAWS):
+            self._note_cpu_draw(frame, has_returned=event == "c_return")
         if event == "call" and frame.f_back:
             if frame.f_code.co_name in _USES:
                 self._used.add(id(_first_argument(frame)))
@@ -132,6 +152,11 @@ class CodeTracer:
     def _note_draw(self, caller: FrameType, module: str) -> None:
         if module in _GENERATORS and sources.is_model_code(caller.f_code.co_filename):
             self._drawing.update(sites.sites_of(sites.own_frames(caller)))
+
+    def _note_cpu_draw(self, caller: FrameType, has_returned: bool) -> None:
+        before, self._cpu_generator = self._cpu_generator, torch.get_rng_state()
+        if has_returned and self._device_type != "cpu" and not before.equal(self._cpu_generator):
+            self._drawing_on_cpu.update(sites.sites_of(sites.own_frames(caller)))
 
     def _read_variables(self, frame: FrameType) -> None:
         function = sites.own_path(frame.f_code.co_filename) or "", _first_line(frame.f_code)
@@ -190,4 +215,5 @@ def _room() -> HostRoom:
         shutil.disk_usage("/dev/shm").free,
         process_tree.proportional_bytes(os.getpid()) + sum(workers),
         max(workers, default=0),
+        torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0,
     )
