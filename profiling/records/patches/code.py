@@ -78,6 +78,8 @@ class SeenCall:
     has_grad: bool = True
     draws_on_cpu: bool = False
     """Whether it, or anything that it called, used torch's CPU generator in a job on a GPU."""
+    inputs: dict[str, SeenValue] = field(default_factory=dict)
+    """The arguments of a module's first call there, by position or by keyword."""
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,15 @@ class MadeObject:
     is_used: bool
     """Whether the watched steps read from it, stepped it or called it."""
     settings: dict[str, Number | None]
-    """A loader's arguments and `length`, an optimizer's defaults, or a DataParallel's `devices`."""
+    """A DataParallel has `devices`. A loader has its arguments, `length`, `is_iterable`, `forks`,
+    `has_set_epoch`, `holds_device_tensors` and, if it was read, `batch_bytes` and
+    `gives_device_tensors`. An optimizer has its defaults and, if it was stepped, whether any
+    weight had a `missing_gradient`, a `zero_gradient` or a `sparse_gradient`."""
     weights: tuple[SeenValue, ...] = ()
     """Of an optimizer: one of each dtype and device."""
+    holds: tuple[str, ...] = ()
+    """Of a loader: the classes, with their bases, of its data set, its `collate_fn` and all that
+    those hold."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import multiprocessing
 import sys
 import weakref
 from collections.abc import Callable, Container
@@ -12,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.targets.script.code import sites, values
+from compiletui.profiling.capture.targets.script.code import contents, sites, values
 from compiletui.profiling.records.patches.code import CodeSite, MadeObject, Number
 
 _OF_A_LOADER = (
@@ -27,6 +28,8 @@ _origins: "weakref.WeakKeyDictionary[Any, tuple[tuple[CodeSite, ...], bool]]"
 _origins = weakref.WeakKeyDictionary()
 _loaders: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 """By iterator. A loader that has no name of its own lives as long as that."""
+_observed: "weakref.WeakKeyDictionary[Any, dict[str, Number]]" = weakref.WeakKeyDictionary()
+"""By loader or optimizer: the most that its batches or its gradients showed."""
 
 
 def watch() -> None:
@@ -53,11 +56,39 @@ def objects(used: Container[int]) -> tuple[MadeObject, ...]:
             values.describe(made),
             *origin,
             is_used=id(made) in used or id(made) in read,
-            settings=_settings(made),
+            settings=_settings(made) | _observed.get(made, {}),
             weights=tuple(map(values.describe, _kinds_of_weight(made))),
+            holds=_held_classes(made),
         )
         for made, origin in list(_origins.items())
     )
+
+
+def note_batch(iterator: object, batch: object) -> None:
+    loaders = [loader() for each, loader in _loaders.items() if each is iterator]
+    for loader in filter(lambda each: each is not None, loaders):
+        tensors = contents.tensors(contents.reachable(batch))
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        _observe(loader, batch_bytes=size, gives_device_tensors=contents.any_on_device(tensors))
+
+
+def note_gradients(optimizer: torch.optim.Optimizer) -> None:
+    """Call it as a step begins."""
+    gradients = [weight.grad for group in optimizer.param_groups for weight in group["params"]]
+    present = [gradient for gradient in gradients if gradient is not None]
+    plain = [each for each in present if type(each) is torch.Tensor and not each.is_sparse]
+    _observe(
+        optimizer,
+        missing_gradient=len(present) < len(gradients),
+        zero_gradient=not all(gradient.any() for gradient in plain),
+        sparse_gradient=any(gradient.is_sparse for gradient in present),
+    )
+
+
+def _observe(made: object, **seen: Number) -> None:
+    with contextlib.suppress(TypeError):  # A subclass may have no hash.
+        known = _observed.setdefault(made, {})
+        known.update({name: max(value, known.get(name, value)) for name, value in seen.items()})
 
 
 def _noting_origin(initialize: Callable[..., None]) -> Callable[..., None]:
@@ -66,9 +97,25 @@ def _noting_origin(initialize: Callable[..., None]) -> Callable[..., None]:
         initialize(made, *args, **kwargs)
         caller = sys._getframe(1)
         with contextlib.suppress(TypeError):  # A subclass may have no hash.
-            _origins[made] = sites.sites_of(sites.own_frames(caller)), _is_a_librarys(caller)
+            _origins[made] = _origin(made, caller)
 
     return noting
+
+
+def _origin(made: object, caller: FrameType) -> tuple[tuple[CodeSite, ...], bool]:
+    """A loader that a library copies from another, as Accelerate does, has that one's origin."""
+    by_library = _is_a_librarys(caller)
+    if by_library and isinstance(made, DataLoader):
+        frame: FrameType | None = caller
+        while frame and not sites.own_path(frame.f_code.co_filename):
+            code = frame.f_code
+            for name in code.co_varnames[: code.co_argcount]:
+                other: Any = frame.f_locals.get(name)
+                is_loader = issubclass(type(other), DataLoader)
+                if is_loader and other in _origins and other.dataset is made.dataset:
+                    return _origins[other]
+            frame = frame.f_back
+    return sites.sites_of(sites.own_frames(caller)), by_library
 
 
 def _is_a_librarys(frame: FrameType | None) -> bool:
@@ -88,9 +135,26 @@ def _settings(made: Any) -> dict[str, Number | None]:
         return {name: values.describe(value).number for name, value in made.defaults.items()}
     found = {name: getattr(made, name) for name in _OF_A_LOADER}
     found["is_iterable"] = isinstance(made.dataset, torch.utils.data.IterableDataset)
+    found["forks"] = _start_method(made) == "fork"
+    found["has_set_epoch"] = any(hasattr(type(each), "set_epoch") for each in _held(made))
+    found["holds_device_tensors"] = contents.any_on_device(_held(made))
     with contextlib.suppress(TypeError, NotImplementedError):
         found["length"] = None if found["is_iterable"] else len(made)
     return {name: values.describe(value).number for name, value in found.items()}
+
+
+def _start_method(loader: DataLoader[Any]) -> str:
+    chosen = (loader.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
+def _held(made: Any) -> list[Any]:
+    return contents.reachable(made.dataset, made.collate_fn) if isinstance(made, DataLoader) else []
+
+
+def _held_classes(made: Any) -> tuple[str, ...]:
+    kinds = {base for each in _held(made) for base in type(each).__mro__[:-1]}
+    return tuple(sorted(f"{kind.__module__}.{kind.__qualname__}" for kind in kinds))
 
 
 def _kinds_of_weight(made: Any) -> list[torch.Tensor]:

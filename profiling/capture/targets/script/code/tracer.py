@@ -117,25 +117,35 @@ class CodeTracer:
             self._read_variables(frame)
         return self._on_line
 
-    def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
-        if event in ("c_call", "c_return") and function.__name__.startswith(_DRAWS):
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event in ("c_call", "c_return") and argument.__name__.startswith(_DRAWS):
             self._note_cpu_draw(frame, has_returned=event == "c_return")
         if event == "call" and frame.f_back:
             if frame.f_code.co_name in _USES:
-                self._used.add(id(_first_argument(frame)))
+                self._note_use(frame)
             module = frame.f_globals.get("__name__", "")
             self._note_draw(frame.f_back, module)
             if sites.own_path(frame.f_back.f_code.co_filename):
                 name = f"{module}.{frame.f_code.co_qualname}"
                 callee = "" if name.startswith("compiletui.") else name
-                self._note_call(frame.f_back, callee, _first_argument(frame))
+                self._note_call(frame.f_back, callee, _first_argument(frame), frame)
+        elif event == "return" and frame.f_code.co_name == "__next__":
+            made.note_batch(_first_argument(frame), argument)
         elif event == "c_call":
-            owner = getattr(function, "__self__", None)
+            owner = getattr(argument, "__self__", None)
             self._note_draw(frame, type(owner).__module__)
             if sites.own_path(frame.f_code.co_filename):
-                self._note_call(frame, _native_name(function), owner)
+                self._note_call(frame, _native_name(argument), owner)
 
-    def _note_call(self, caller: FrameType, callee: str, receiver: object) -> None:
+    def _note_use(self, frame: FrameType) -> None:
+        used = _first_argument(frame)
+        self._used.add(id(used))
+        if frame.f_code.co_name == "step" and isinstance(used, torch.optim.Optimizer):
+            made.note_gradients(used)
+
+    def _note_call(
+        self, caller: FrameType, callee: str, receiver: object, entered: FrameType | None = None
+    ) -> None:
         site = sites.site_of(caller)
         self._counts[site] += 1
         if site not in self._calls:
@@ -147,6 +157,7 @@ class CodeTracer:
                 None if receiver is None else values.describe(receiver),
                 under_autocast=torch.is_autocast_enabled(self._device_type),
                 has_grad=torch.is_grad_enabled(),
+                inputs=_module_inputs(entered) if entered else {},
             )
 
     def _note_draw(self, caller: FrameType, module: str) -> None:
@@ -175,6 +186,18 @@ def _first_argument(frame: FrameType) -> object:
     if code.co_argcount:
         return first
     return first[0] if type(first) is tuple and first else None
+
+
+def _module_inputs(frame: FrameType) -> dict[str, SeenValue]:
+    """Empty unless the frame is that of a module's `__call__(self, *args, **kwargs)`."""
+    names = frame.f_code.co_varnames[1:3]
+    if names != ("args", "kwargs") or not issubclass(type(_first_argument(frame)), torch.nn.Module):
+        return {}
+    args, kwargs = (frame.f_locals.get(name) for name in names)
+    if type(args) is not tuple or type(kwargs) is not dict:
+        return {}
+    given = {str(position): value for position, value in enumerate(args)} | kwargs
+    return {name: values.describe(value) for name, value in given.items()}
 
 
 def _native_name(function: Any) -> str:
