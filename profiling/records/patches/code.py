@@ -150,3 +150,5 @@ class CodeFacts:
     settings: dict[str, Number]
     """Torch's own: tf32, cudnn_benchmark, deterministic, anomaly and threads."""
     room: HostRoom = HostRoom()
+    blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By a called model's identity: the classes of the blocks that it repeats in one shape."""

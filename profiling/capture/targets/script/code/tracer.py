@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -19,7 +19,7 @@ from compiletui import machine
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.process import process_tree
-from compiletui.profiling.capture.targets.script.code import made, sites, values
+from compiletui.profiling.capture.targets.script.code import blocks, made, sites, values
 from compiletui.profiling.records.patches.code import (
     CodeFacts,
     CodeSite,
@@ -54,6 +54,7 @@ class CodeTracer:
         self._cpu_generator = torch.get_rng_state()
         self._entered_from: dict[_Function, dict[CodeSite, None]] = defaultdict(dict)
         self._used: set[int] = set()
+        self._modules: list[torch.nn.Module] = []
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -100,6 +101,7 @@ class CodeTracer:
             made.objects(self._used),
             _settings(),
             _room(),
+            blocks=blocks.by_model(self._modules),
         )
 
     def _on_entry(self, frame: FrameType, event: str, _: object) -> Any:
@@ -149,6 +151,8 @@ class CodeTracer:
         site = sites.site_of(caller)
         self._counts[site] += 1
         if site not in self._calls:
+            if issubclass(type(receiver), torch.nn.Module):
+                self._modules.append(cast(torch.nn.Module, receiver))
             self._calls[site] = SeenCall(
                 site,
                 sites.sites_of(sites.own_frames(caller.f_back)),

@@ -1,0 +1,1 @@
+"""Compiling the training path of a script, and leaving its model as it is."""

@@ -1,0 +1,151 @@
+"""Turning on, or up, the compiling that a script already provides for."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import libcst as cst
+from libcst import matchers as m
+
+from compiletui.profiling.patching import calls
+from compiletui.profiling.patching.files import UserFile
+from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.moves.compiling.writing import HAS_GPU
+from compiletui.profiling.patching.names import mention
+from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.code import ValueKind
+
+_TRAINING_ARGUMENTS = re.compile(r"transformers\..*TrainingArguments|trl\..*Config")
+
+
+@dataclass(frozen=True)
+class CompileSwitch:
+    """A place where the script says whether, or how, it compiles."""
+
+    file: UserFile
+    node: cst.CSTNode
+    rewrite: Callable[[SourceRewriter], None]
+    in_words: str | None = None
+
+
+def flag(job: ScriptJob) -> CompileSwitch | None:
+    """The variable or option that decides whether a compile call runs."""
+    for file, call in _compile_calls(job):
+        choice = file.nearest(cst.If, call)
+        if not choice or choice.body not in file.around(call):
+            continue
+        is_flag = re.fullmatch(r"[\w.]*compile\w*", file.code(choice.test), re.IGNORECASE)
+        if is_flag and _keeps_checkpoints(job, file, call):
+            return _turned_on(job, file, choice.test)
+    return None
+
+
+def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
+    for file in _files_with(job, "transformers", "trl"):
+        for call in file.find(cst.Call):
+            is_one = any(map(_TRAINING_ARGUMENTS.fullmatch, file.imported_names(call.func)))
+            if is_one and not calls.unpacks(call):
+                return _with_torch_compile(job, file, call)
+    return None
+
+
+def own_mode(job: ScriptJob, mode: str) -> CompileSwitch | None:
+    """Gives a mode to the script's compile calls, unless it has chosen for itself."""
+    found = list(_compile_calls(job))
+    for _, call in found:
+        chosen = (calls.argument(call, name) for name in ("mode", "options", "backend"))
+        if calls.unpacks(call) or any(chosen):
+            return None
+
+    def rewrite(rewriter: SourceRewriter) -> None:
+        for file, call in found:
+            rewriter.replace(file, call, lambda old: calls.with_argument(old, "mode", f'"{mode}"'))
+
+    return CompileSwitch(*found[0], rewrite) if found else None
+
+
+def _files_with(job: ScriptJob, *words: str) -> Iterator[UserFile]:
+    """Parsing is slow, and most files have none of the words."""
+    for path in sorted(job.facts.files):
+        text = Path(path).read_text(errors="replace")
+        if any(word in text for word in words):
+            yield job.file(path)
+
+
+def _compile_calls(job: ScriptJob) -> Iterator[tuple[UserFile, cst.Call]]:
+    for file in _files_with(job, "compile("):
+        for call in file.find(cst.Call):
+            if "torch.compile" in file.imported_names(call.func):
+                yield file, call
+            elif isinstance(call.func, cst.Attribute) and call.func.attr.value == "compile":
+                owner = job.value(file, call.func.value)
+                if owner and owner.kind == ValueKind.MODULE:
+                    yield file, call
+
+
+def _keeps_checkpoints(job: ScriptJob, file: UserFile, call: cst.Call) -> bool:
+    """`model = torch.compile(model)` puts `_orig_mod.` before each key that is saved."""
+    if not call.args:
+        return True
+    return bool(mention(job, "_orig_mod")) or not mention(job, r"state_dict|torch\.save")
+
+
+def _turned_on(job: ScriptJob, file: UserFile, test: cst.BaseExpression) -> CompileSwitch | None:
+    name = file.code(test).rpartition(".")[2]
+    spelt = re.compile(rf"(--)?(no[-_])?([\w-]+\.)*{name.replace('_', '[-_]')}(=.*)?")
+    typed = next(filter(spelt.fullmatch, job.command[1:]), None)
+    if typed:
+        words = f"Turn compiling on in your command, where `{typed}` turns it off."
+        return CompileSwitch(file, test, _setting_true(file, test), words)
+    is_off = m.Name("False")
+    assignment = m.Assign([m.AssignTarget(m.Name(name))], is_off)
+    for found in m.findall(file.module, assignment | m.AnnAssign(m.Name(name), value=is_off)):
+        assert isinstance(found, cst.Assign | cst.AnnAssign)
+        assert found.value is not None
+        return CompileSwitch(file, found, _setting_true(file, found.value))
+    for call in file.find(cst.Call):
+        options = [file.code(each.value)[1:-1] for each in call.args if not each.keyword]
+        action = calls.argument(call, "action")
+        if action and "store_true" in file.code(action) and any(map(spelt.fullmatch, options)):
+            return CompileSwitch(file, call, _on_by_default(file, call))
+    return None
+
+
+def _setting_true(file: UserFile, node: cst.CSTNode) -> Callable[[SourceRewriter], None]:
+    return lambda rewriter: rewriter.replace(file, node, lambda _: cst.Name("True"))
+
+
+def _on_by_default(file: UserFile, option: cst.Call) -> Callable[[SourceRewriter], None]:
+    def changed(old: cst.Call) -> cst.Call:
+        new = calls.with_argument(old, "action", "argparse.BooleanOptionalAction")
+        return calls.with_argument(new, "default", "True")
+
+    def rewrite(rewriter: SourceRewriter) -> None:
+        rewriter.need_import(file, option, "argparse")
+        rewriter.replace(file, option, changed)
+
+    return rewrite
+
+
+def _with_torch_compile(job: ScriptJob, file: UserFile, call: cst.Call) -> CompileSwitch:
+    def rewrite(rewriter: SourceRewriter) -> None:
+        added = {"torch_compile": "True"}
+        if job.compiler != "inductor":
+            added["torch_compile_backend"] = f'"{job.compiler}"'
+        if job.gpu:
+            rewriter.need_import(file, call, "torch")
+            added["torch_compile"] = f"{HAS_GPU} > 0"
+            # Unless it is told not to, the Trainer turns TF32 on whenever it compiles.
+            has_tf32 = job.facts.settings["tf32"] or rewriter.has("tf32")
+            if not has_tf32 and not calls.argument(call, "tf32"):
+                added["tf32"] = "False"
+
+        def changed(old: cst.Call) -> cst.Call:
+            for name, code in added.items():
+                old = calls.with_argument(old, name, code)
+            return old
+
+        rewriter.replace(file, call, changed)
+
+    return CompileSwitch(file, call, rewrite)
