@@ -79,7 +79,7 @@ def measure(name: str, device: str, cores: list[int], out: Path) -> Result:
     is_named = is_followed and row["file"] == str(JOB) and row["line"] in marked_lines(name)
 
     job += ["--mend", row["code"] if is_followed else CODES[name][0]]
-    if workers := re.search(r"num_workers=(\d+)", row["action"]):
+    if workers := re.search(r"(\d+) worker", row["action"]):
         job += ["--workers", workers[1]]
     plain = json.loads(output_of(cores, *job).splitlines()[-1])
     predicted = row["expected_wall_us"] / wall_us
@@ -130,6 +130,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keeps the runs in this folder")
     parser.add_argument("--all-on-gpu", action="store_true", help="but for the straggler")
     options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
     on_gpu = set(CODES) - {"straggler"} if options.all_on_gpu else set(NEED_A_GPU)
     skipped = [] if has_gpu() else [name for name in options.bottlenecks if name in on_gpu]
     names = [name for name in options.bottlenecks if name not in skipped]
