@@ -82,6 +82,20 @@ def test_a_hook_can_drive_it_and_a_closure_counts_as_the_forward_pass(training, 
     assert lines_of(places[Phase.OPTIMIZER], "optimizer.step") == {""}
 
 
+def test_a_long_python_loop_gets_few_marks_and_later_lines_keep_theirs(training, tmp_path):
+    model, _, batch = training
+    with Recorder().label(CPU, steps=1, warm_up=0) as steps:
+        for _ in range(2):
+            for number in range(20_000):
+                abs(number)
+            model(batch).sum().backward()
+        steps.step()
+    _, labels, places = saved(steps, tmp_path)
+    (in_loop,) = (place for place in labels.places if lines_of([place], "abs(number)"))
+    assert sum(labels.places[mark.place] == in_loop for mark in labels.marks) == 2 * 1000
+    assert lines_of(places[Phase.FORWARD], "model(batch).sum().backward") == {"", "0", "1", "2"}
+
+
 def test_released_steps_no_longer_hold_their_events(training, tmp_path):
     model, _, batch = training
     with Recorder().profile(CPU, steps=1) as steps:

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import CodeType, FrameType
@@ -36,6 +37,7 @@ from compiletui.profiling.records.labels import (
 
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 T = TypeVar("T")
+_MOST_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Labeller:
         self._created: list[tuple[int, SourceLocation]] = []
         """Each place that made autograd nodes, with the sequence number of its first one."""
         self._last_marked: tuple[object, ...] = ()
+        self._repeats: Counter[tuple[int, int]] = Counter()
+        """How often each line has run since the last module call or autograd node."""
+        self._repeats_since = 0
         self._gradient_hooks: dict[int, Any] = {}
         self._undo = contextlib.ExitStack()
 
@@ -91,6 +96,7 @@ class Labeller:
         self._frames.clear()
         self._forward_calls.clear()
         self._created.clear()
+        self._repeats.clear()
         with contextlib.ExitStack() as undo:
             # The backward pass must stay on this thread, which is the only one that is traced.
             undo.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -160,6 +166,7 @@ class Labeller:
             self._checkpoints[id(frame.f_locals["self"])] = context.place
             return None
         elif code is self._torch.module_call:
+            self._repeats.clear()
             if (path := self._path_of(frame.f_locals["self"])) is None:
                 return None
             context = replace(context, place=replace(context.place, module=path))
@@ -196,6 +203,8 @@ class Labeller:
         return self._on_return
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> _TraceFunction:
+        if event == "line" and self._is_in_long_loop(frame):
+            return self._on_line
         if event == "line" and self._frames[-1:] == [id(frame)]:
             context = self._stack[-1]
             place = SourceLocation(context.place.module, frame.f_code.co_filename, frame.f_lineno)
@@ -203,6 +212,19 @@ class Labeller:
             self._mark()
         self._on_return(frame, event, argument)
         return self._on_line
+
+    def _is_in_long_loop(self, frame: FrameType) -> bool:
+        """A loop of plain Python may run millions of lines, and each mark costs 50 us or more.
+
+        So its later rounds get none, and any operators in them count on the last line marked.
+        """
+        sequence = frames.next_sequence_number()
+        if sequence != self._repeats_since:
+            self._repeats.clear()
+            self._repeats_since = sequence
+        line = id(frame.f_code), frame.f_lineno
+        self._repeats[line] += 1
+        return self._repeats[line] > _MOST_REPEATS
 
     def _on_generated_line(self, frame: FrameType, event: str, argument: Any) -> _TraceFunction:
         context = self._stack[-1]
@@ -262,6 +284,7 @@ class Labeller:
             sites = (_index(self._sites, self._site(call, graph, context)) for call in calls)
             context = replace(context, unmarked_sites=tuple(sites))
         self._graph_calls += 1
+        self._repeats.clear()
         return replace(context, graph=graph, graph_call=self._graph_calls - 1)
 
     def _site(self, site: CallSite, graph: CompiledGraph, context: _FrameContext) -> Site:
