@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.advice.plan import advise
+from compiletui.profiling.analysis.advice.ranks import straggler
 from compiletui.profiling.analysis.profile import TraceProfile
+from compiletui.profiling.analysis.step import python_lines
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.host.samples import (
     HostActivity,
@@ -137,6 +140,33 @@ def test_a_straggler_is_named_from_any_rank(job):
         (row,) = advise(profile, all_ranks=ranks).rows
         assert row.change.action.startswith("give rank 0 ")
         assert row.expected_us == pytest.approx(6_000, rel=0.02)
+
+
+def sampled(host_us, **more):
+    line = SampledLine(SampledPlace("t.py", 3, "log"), None, HostActivity.PYTHON, host_us)
+    return HostSamples((line,), 400, 1.0, **more)
+
+
+def test_the_samples_name_a_straggler_that_the_profiled_steps_hide(job, monkeypatch):
+    events = [step(1, 0, 10_000), operator("gloo:all_reduce", 5_000, 4_000)]
+    ranks = [job(events, 10_000), job(events, 10_000)]
+    for rank in ranks:
+        rank.python_samples = PythonSamples(sampled(10_000), HostSamples())
+    plain_us = dict(zip(ranks, (500.0, 4_500.0), strict=True))
+    monkeypatch.setattr(
+        python_lines, "plain_python", lambda rank: pd.DataFrame({"cost_us": [plain_us[rank]]})
+    )
+    assert straggler(ranks).change.action.startswith("give rank 1 ")
+    plain_us[ranks[0]] = 4_000.0
+    assert straggler(ranks) is None
+
+
+def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
+    profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 16, 10_000)
+    in_workers = replace(sampled(1.0).lines[0], activity=HostActivity.LOADER)
+    workers = HostSamples((in_workers,), 100, 1.0)
+    profile.python_samples = PythonSamples(sampled(50_000, queued_us=12_500), workers)
+    assert plan_of(profile) == [("slow-data-code", pytest.approx(30_000, rel=0.02))]
 
 
 @pytest.mark.parametrize("name", ["gpt-train", "resnet18"])

@@ -98,7 +98,7 @@ def fitted(evidence: Evidence) -> StepModel:
     model = replace(_as_profiled(evidence), loading=loading)
     work_us = wall_us
     if data_loading.sets_the_pace(evidence) and loading.workers:
-        work_us = max(wall_us - evidence.data_wait_us, 0.0)
+        work_us = _without_workers_us(evidence, wall_us, loading.workers)
     model = model.shortened_to(work_us)
     return replace(model, rest_us=work_us - model.work_us)
 
@@ -144,7 +144,7 @@ def _loading(evidence: Evidence, wall_us: float) -> Loading:
         return Loading(min(max(evidence.data_wait_us, hidden_us), wall_us), 0, cores)
     most_us, cpu_share = loader.workers * wall_us, _cpu_share(profile.python_samples)
     if cores:
-        free_us = cores * wall_us - (wall_us - evidence.data_wait_us)
+        free_us = cores * wall_us - _without_workers_us(evidence, wall_us, loader.workers)
         most_us = min(most_us, free_us / cpu_share)
     sampled_us = float(lines["host_us"][lines["in_worker"]].sum())
     busy_us = most_us if data_loading.sets_the_pace(evidence) else min(sampled_us, most_us)
@@ -156,6 +156,16 @@ def _cpu_share(samples: PythonSamples | None) -> float:
     if not (samples and samples.workers.cpu_us and total_us):
         return 1.0
     return min(samples.workers.cpu_us / total_us, 1.0)
+
+
+def _without_workers_us(evidence: Evidence, wall_us: float, workers: int) -> float:
+    """Workers that have every core also hold up a step on the CPU while it computes."""
+    profile, work_us = evidence.profile, max(wall_us - evidence.data_wait_us, 0.0)
+    samples, cores = profile.python_samples, profile.cores
+    if samples is None or cores is None or workers < cores or profile.trace.on_gpu:
+        return work_us
+    sampled_us = sum(line.host_us for line in samples.main.lines)
+    return work_us * (1 - samples.main.queued_us / max(sampled_us, samples.main.queued_us, 1.0))
 
 
 def _largest(fits: Callable[[float], bool]) -> float:

@@ -1,9 +1,11 @@
 """The change for a job whose ranks all wait for one."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compiletui.profiling.analysis.advice.change import StepChange
+from compiletui.profiling.analysis.findings import slow_python
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.step import python_lines
 from compiletui.profiling.analysis.text import duration
@@ -22,10 +24,10 @@ class Straggler:
 def straggler(ranks: Sequence[Profile]) -> Straggler | None:
     if len(ranks) < 2 or not all(rank.has_trace for rank in ranks):
         return None
-    found = _last_to_arrive(ranks)
-    if found is None:
+    found = [each for each in (_last_to_arrive(ranks), _longest_in_python(ranks)) if each]
+    if not found:
         return None
-    slow, wait_us = found
+    slow, wait_us = max(found, key=lambda each: each[1])
     waiting = ranks[1 if slow == 0 else 0]
     change = StepChange(
         "straggler",
@@ -45,6 +47,22 @@ def _last_to_arrive(ranks: Sequence[Profile]) -> tuple[int, float] | None:
     if not all(by_device):
         return None
     return communication.straggler([max(each, key=lambda gpu: gpu.compute) for each in by_device])
+
+
+def _longest_in_python(ranks: Sequence[Profile]) -> tuple[int, float] | None:
+    """The samples cover more steps than the profile, in which one stall can hide a straggler."""
+    if not all(rank.python_samples and _communicates(rank) for rank in ranks):
+        return None
+    times = [float(python_lines.plain_python(rank)["cost_us"].sum()) for rank in ranks]
+    slow = times.index(max(times))
+    extra_us = times[slow] - statistics.median(times[:slow] + times[slow + 1 :])
+    return (slow, extra_us) if slow_python.is_notable(ranks[slow], extra_us) else None
+
+
+def _communicates(rank: Profile) -> bool:
+    on_gpus = communication.breakdowns(rank.trace).values()
+    on_cpu = communication.cpu_collectives(rank.trace)
+    return on_cpu is not None or any(gpu.communication for gpu in on_gpus)
 
 
 def _longer_line(slow: Profile, other: Profile) -> SourceLocation:

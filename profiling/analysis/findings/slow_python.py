@@ -41,19 +41,25 @@ def slow_python(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("slow-python", message, slow.cost_us, advice, slow.location)
 
 
+def is_notable(profile: Profile, sampled_us: float) -> bool:
+    samples, wall_us = profile.python_samples, wall_time.wall_us(profile)
+    if samples is None or wall_us is None or not samples.main.samples:
+        return False
+    return bool(sampled_us >= (_NOTABLE + samples.main.samples**-0.5) * wall_us)
+
+
 def slow_functions(
     profile: Profile, column: str, most_us: float = math.inf
 ) -> Iterator[SlowFunction]:
     """By that column of `plain_python`."""
-    samples, wall_us = profile.python_samples, wall_time.wall_us(profile)
-    if samples is None or wall_us is None or not samples.main.samples:
+    if profile.python_samples is None:
         return
     plain = python_lines.plain_python(profile)
     is_garbage = plain["activity"] == HostActivity.GARBAGE
     groups = [(rows, False) for _, rows in plain[~is_garbage].groupby(["file", "function"])]
     for rows, collects in [*groups, (plain[is_garbage], True)]:
         cost_us = min(float(rows[column].sum()), most_us)
-        if cost_us < (_NOTABLE + samples.main.samples**-0.5) * wall_us:
+        if not is_notable(profile, cost_us):
             continue
         hottest = rows.nlargest(1, column).iloc[0]
         function = hottest["function"] or "a library"

@@ -57,6 +57,8 @@ class HostSamples:
     """How many steps they cover. In a worker's own file, how many batches."""
     cpu_us: float | None = None
     """How much of their time was spent on a core, and not asleep or waiting for a disk."""
+    queued_us: float = 0.0
+    """How long the stepping thread was ready to run but had no core, where Linux tells."""
 
 
 @dataclass(frozen=True)

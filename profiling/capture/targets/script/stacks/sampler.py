@@ -8,6 +8,7 @@ whether or not the call holds the GIL.
 import contextlib
 import functools
 import gc
+import re
 import sys
 import threading
 import time
@@ -28,6 +29,8 @@ from compiletui.profiling.records.host.samples import (
 
 _INTERVAL_NS = 5_900_000
 """No round number, so that the ticks do not fall into step with a script's own sleeps."""
+_COMPREHENSION = re.compile(r"(\.<locals>)?\.<(genexpr|listcomp|setcomp|dictcomp)>")
+"""Its lines count as those of the function around it."""
 _Place = tuple[CodeType, int] | None
 _Key = tuple[_Place, _Place, HostActivity]
 
@@ -78,7 +81,8 @@ class StackSampler:
                 return None
             code, line = place
             text = "".join(texts[code.co_filename][line - 1 : line]).strip()
-            return SampledPlace(sources.public_name(code.co_filename), line, code.co_qualname, text)
+            function = _COMPREHENSION.sub("", code.co_qualname)
+            return SampledPlace(sources.public_name(code.co_filename), line, function, text)
 
         lines = (
             SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
