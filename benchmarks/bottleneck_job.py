@@ -40,7 +40,7 @@ elif PLANTED == "unfused-optimizer":
     BATCH, LENGTH, DEPTH = 2, 8, 8
 SIGNAL = np.linspace(0, 1, 1_000_000)
 VALUES = SIGNAL.tolist()
-FILE = bytes(8_000_000)
+FILE = bytes(20_000_000)
 
 
 class Sentences(Dataset):
@@ -108,8 +108,7 @@ def mean_reward(is_mended):
 
 
 def log_checksum():
-    for _ in range(3):
-        hashlib.sha512(FILE).digest()  # straggler
+    hashlib.sha512(FILE).digest()  # straggler
 
 
 def build_model():

@@ -49,14 +49,13 @@ class Result:
     is_predicted: bool = False
 
 
-def output_of(cores: list[int], *command: str) -> str:
-    pinned = ["taskset", "-c", ",".join(map(str, cores)), *command]
-    return subprocess.run(pinned, capture_output=True, text=True, check=True, timeout=300).stdout
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
 
 
-def rows_of(cores: list[int], run: Path, view: str) -> list[dict]:
+def rows_of(run: Path, view: str) -> list[dict]:
     command = COMPILETUI, "report", str(run), "--view", view, "--format", "json"
-    return json.loads(output_of(cores, *command))["rows"]
+    return json.loads(output_of(*command))["rows"]
 
 
 def marked_lines(name: str) -> set[int]:
@@ -64,13 +63,13 @@ def marked_lines(name: str) -> set[int]:
     return {number for number, names in enumerate(comments, 1) if name in names}
 
 
-def measure(name: str, device: str, cores: list[int], out: Path) -> Result:
+def measure(name: str, device: str, out: Path) -> Result:
     began, run = time.monotonic(), out / name
     ranks = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     job = [sys.executable, *(ranks if name == "straggler" else []), str(JOB), name]
     job += ["--device", device]
-    output_of(cores, COMPILETUI, "record", "-b", "eager", "--out", str(run), "--", *job)
-    plan, wall_us = rows_of(cores, run, "advice"), rows_of(cores, run, "summary")[0]["wall_us"]
+    output_of(COMPILETUI, "record", "-b", "eager", "--out", str(run), "--", *job)
+    plan, wall_us = rows_of(run, "advice"), rows_of(run, "summary")[0]["wall_us"]
     if not plan:
         print(f"{name} on {device}: MISS, no advice", flush=True)
         return Result()
@@ -81,7 +80,7 @@ def measure(name: str, device: str, cores: list[int], out: Path) -> Result:
     job += ["--mend", row["code"] if is_followed else CODES[name][0]]
     if workers := re.search(r"(\d+) worker", row["action"]):
         job += ["--workers", workers[1]]
-    plain = json.loads(output_of(cores, *job).splitlines()[-1])
+    plain = json.loads(output_of(*job).splitlines()[-1])
     predicted = row["expected_wall_us"] / wall_us
     measured = plain["mended_us"] / plain["planted_us"]
     error = measured / predicted - 1
@@ -98,8 +97,9 @@ def measure(name: str, device: str, cores: list[int], out: Path) -> Result:
 
 def measure_on_free_cores(name: str, device: str, free: queue.Queue, out: Path) -> Result:
     cores = free.get()
+    os.sched_setaffinity(0, cores)  # Of this thread, and so of the processes that it starts.
     try:
-        return measure(name, device, cores, out)
+        return measure(name, device, out)
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         print(f"{name} on {device}: MISS, {error}\n{(error.stderr or '')[-2000:]}", flush=True)
         return Result()
