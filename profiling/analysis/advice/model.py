@@ -155,7 +155,9 @@ def _cpu_share(samples: PythonSamples | None) -> float:
     total_us = sum(line.host_us for line in samples.workers.lines) if samples else 0.0
     if not (samples and samples.workers.cpu_us and total_us):
         return 1.0
-    return min(samples.workers.cpu_us / total_us, 1.0)
+    # A worker that waits for a core is not waiting for a disk.
+    cpu_us = samples.workers.cpu_us
+    return cpu_us / max(total_us - samples.workers.queued_us, cpu_us)
 
 
 def _without_workers_us(evidence: Evidence, wall_us: float, workers: int) -> float:

@@ -58,7 +58,7 @@ class HostSamples:
     cpu_us: float | None = None
     """How much of their time was spent on a core, and not asleep or waiting for a disk."""
     queued_us: float = 0.0
-    """How long the stepping thread was ready to run but had no core, where Linux tells."""
+    """How much was spent ready to run but without a core, where Linux tells."""
 
 
 @dataclass(frozen=True)

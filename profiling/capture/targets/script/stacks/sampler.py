@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from pathlib import Path
 from types import CodeType, FrameType
 
 from compiletui.profiling.capture import sources
@@ -51,7 +52,7 @@ class StackSampler:
         self._is_gpu_idle = is_gpu_idle
         self._times: dict[_Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         """Nanoseconds, in the order of `SampledLine`'s times."""
-        self._samples = self._cpu_ns = 0
+        self._samples = self._cpu_ns = self._queued_ns = 0
         self._last_ns: int | None = None
         self._collection_ns = 0
         self._before_collection: int | None = None
@@ -62,6 +63,7 @@ class StackSampler:
     def sampling(self) -> Iterator[None]:
         # These may interrupt compiled code.
         on_tick, on_collection = never_compiled(self._tick), never_compiled(self._collection)
+        queued_ns = _queued_ns()
         gc.callbacks.append(on_collection)
         self._last_ns, cpu_ns = time.perf_counter_ns(), time.thread_time_ns()
         try:
@@ -70,6 +72,7 @@ class StackSampler:
         finally:
             self._last_ns = None
             self._cpu_ns += time.thread_time_ns() - cpu_ns
+            self._queued_ns += _queued_ns() - queued_ns
             gc.callbacks.remove(on_collection)
 
     def result(self, steps: float) -> HostSamples:
@@ -88,7 +91,8 @@ class StackSampler:
             SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
             for (own, library, activity), times in self._times.items()
         )
-        return HostSamples(tuple(lines), self._samples, steps, self._cpu_ns / 1e3)
+        cpu_us, queued_us = self._cpu_ns / 1e3, self._queued_ns / 1e3
+        return HostSamples(tuple(lines), self._samples, steps, cpu_us, queued_us)
 
     def _tick(self, _: int, frame: FrameType | None) -> None:
         self._samples += self._add(frame)
@@ -122,6 +126,14 @@ class StackSampler:
             times[3] += elapsed * is_idle
         self._last_ns = time.perf_counter_ns()
         return True
+
+
+def _queued_ns() -> int:
+    """All the time for which this thread has waited for a core."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    except (OSError, IndexError, ValueError):
+        return 0
 
 
 def _key_of(frame: FrameType | None) -> _Key:

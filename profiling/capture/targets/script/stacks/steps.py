@@ -6,8 +6,6 @@ import os
 import statistics
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -53,18 +51,16 @@ def sample(
     sampler = StackSampler(lambda: _is_idle(steps.device))
     ran: list[RanStep] = []
     padding = steps.padding = PaddingWatch()
-    queued_before_us = _queued_us()
     try:
         with sampler.sampling():
             for _ in range(count):
                 ran.append((yield from steps.one()))
     finally:
         steps.padding = None
-        queued_us = _queued_us() - queued_before_us
         if folder and ran and not any(step.compiles for step in ran):
             batches = statistics.fmean(len(step.waits) for step in ran)
-            main = replace(sampler.result(len(ran)), queued_us=queued_us)
-            folder.python.write(PythonSamples(main, workers.collected(launch, batches)))
+            samples = PythonSamples(sampler.result(len(ran)), workers.collected(launch, batches))
+            folder.python.write(samples)
     padded = padding.result(steps.batching_line)
     if folder and padded:
         folder.padding.write(padded)
@@ -77,14 +73,6 @@ def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float) -> int:
         wanted = min(wanted, _RISKED_SHARE * (steps.steps_left() or len(runs.seen)))
     period = runs.shape.period
     return period * math.ceil(max(wanted, _FEWEST_STEPS) / period)
-
-
-def _queued_us() -> float:
-    """All the time for which this thread has waited for a core."""
-    try:
-        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e3
-    except (OSError, IndexError, ValueError):
-        return 0.0
 
 
 def _is_idle(device: torch.device) -> bool:

@@ -53,4 +53,5 @@ def collected(launch: LaunchFolder, batches_per_step: float) -> HostSamples:
         sum(each.samples for each in found),
         sum(each.steps for each in found) / batches_per_step if batches_per_step else 0.0,
         sum(each.cpu_us or 0.0 for each in found),
+        sum(each.queued_us for each in found),
     )
