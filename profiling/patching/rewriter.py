@@ -52,6 +52,20 @@ class SourceRewriter:
     def insert_after(self, file: UserFile, node: cst.CSTNode, code: str) -> None:
         self.wrap(file, node, node, lambda old: [*old, *statements(code)])
 
+    def define(
+        self, file: UserFile, user: cst.CSTNode, function: Callable[[], cst.BaseStatement]
+    ) -> None:
+        """Puts a function at the top level, above `user`. It is asked for once that is edited."""
+        top, gap = list(file.around(user))[-2], [cst.EmptyLine(indent=False)] * 2
+
+        def above(old: Statements) -> Statements:
+            lines = list(getattr(old[0], "leading_lines", ()))
+            blank = next((index for index, line in enumerate(lines) if line.comment), len(lines))
+            first = old[0].with_changes(leading_lines=[*gap, *lines[blank:]])
+            return [function().with_changes(leading_lines=gap), first, *old[1:]]
+
+        self.wrap(file, top, top, above)
+
     def remove(self, file: UserFile, node: cst.CSTNode) -> None:
         """The node's whole statement, with the comments above it."""
         self.wrap(file, node, node, lambda old: [])

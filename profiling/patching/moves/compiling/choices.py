@@ -179,7 +179,7 @@ def _edit(
         rewrite,
         answers=("compile", "host-bound") if mode == _REPLAYED else ("compile",),
         is_worth_a_guess=True,
-        needs=("no-data-parallel",),
+        needs=("no-data-parallel", "attention"),  # Each takes away a graph break.
         backend=backend,
         changes_draws=_model_draws(job),
     )

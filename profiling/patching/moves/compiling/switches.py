@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import libcst as cst
 from libcst import matchers as m
@@ -12,7 +11,7 @@ from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves.compiling.writing import HAS_GPU
-from compiletui.profiling.patching.names import mention
+from compiletui.profiling.patching.names import files_with, mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import ValueKind
 
@@ -42,7 +41,7 @@ def flag(job: ScriptJob) -> CompileSwitch | None:
 
 
 def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
-    for file in _files_with(job, "transformers", "trl"):
+    for file in files_with(job, "transformers", "trl"):
         for call in file.find(cst.Call):
             is_one = any(map(_TRAINING_ARGUMENTS.fullmatch, file.imported_names(call.func)))
             if is_one and not calls.unpacks(call):
@@ -65,16 +64,8 @@ def own_mode(job: ScriptJob, mode: str) -> CompileSwitch | None:
     return CompileSwitch(*found[0], rewrite) if found else None
 
 
-def _files_with(job: ScriptJob, *words: str) -> Iterator[UserFile]:
-    """Parsing is slow, and most files have none of the words."""
-    for path in sorted(job.facts.files):
-        text = Path(path).read_text(errors="replace")
-        if any(word in text for word in words):
-            yield job.file(path)
-
-
 def _compile_calls(job: ScriptJob) -> Iterator[tuple[UserFile, cst.Call]]:
-    for file in _files_with(job, "compile("):
+    for file in files_with(job, "compile("):
         for call in file.find(cst.Call):
             if "torch.compile" in file.imported_names(call.func):
                 yield file, call

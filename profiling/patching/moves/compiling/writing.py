@@ -8,11 +8,10 @@ import libcst as cst
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.names import unused_name
-from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
+from compiletui.profiling.patching.rewriter import SourceRewriter, statements
 
 HAS_GPU = "torch.cuda.device_count()"
 """Unlike `is_available`, it does not start CUDA, so a script can still choose its GPUs or fork."""
-_TWO_LINES = [cst.EmptyLine(indent=False)] * 2
 
 
 def compile_arguments(job: ScriptJob, mode: str | None = None) -> str:
@@ -35,18 +34,10 @@ def define(
     function: Callable[[], cst.BaseStatement],
 ) -> None:
     """Puts a compiled function at the top level, above the statement that holds `user`."""
-    top = list(file.around(user))[-2]
     decorator = f"torch.compile({arguments})" if arguments else "torch.compile"
-
-    def above(old: Statements) -> Statements:
-        decorators = [cst.Decorator(cst.parse_expression(decorator))]
-        new = function().with_changes(decorators=decorators, leading_lines=_TWO_LINES)
-        lines = list(getattr(old[0], "leading_lines", ()))
-        blank = next((index for index, line in enumerate(lines) if line.comment), len(lines))
-        return [new, old[0].with_changes(leading_lines=[*_TWO_LINES, *lines[blank:]]), *old[1:]]
-
-    rewriter.need_import(file, top, "torch")
-    rewriter.wrap(file, top, top, above)
+    decorators = [cst.Decorator(cst.parse_expression(decorator))]
+    rewriter.need_import(file, list(file.around(user))[-2], "torch")
+    rewriter.define(file, user, lambda: function().with_changes(decorators=decorators))
 
 
 def compile_calls(rewriter: SourceRewriter, calls: Sequence[OwnCall], arguments: str) -> None:

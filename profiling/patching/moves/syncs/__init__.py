@@ -1,0 +1,1 @@
+"""Taking out of a step what makes the host wait, or work for nothing."""
