@@ -162,11 +162,15 @@ def test_the_samples_name_a_straggler_that_the_profiled_steps_hide(job, monkeypa
 
 
 def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
-    profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 16, 10_000)
+    profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
+    profile.cores = 2
     in_workers = replace(sampled(1.0).lines[0], activity=HostActivity.LOADER)
     workers = HostSamples((in_workers,), 100, 1.0)
     profile.python_samples = PythonSamples(sampled(50_000, queued_us=12_500), workers)
     assert plan_of(profile) == [("slow-data-code", pytest.approx(30_000, rel=0.02))]
+    on_a_busy_machine = PythonSamples(sampled(50_000, queued_us=45_000), workers)
+    profile.python_samples = on_a_busy_machine
+    assert plan_of(profile) == [("slow-data-code", pytest.approx(40_000 * 2 / 3, rel=0.02))]
 
 
 @pytest.mark.parametrize("name", ["gpt-train", "resnet18"])

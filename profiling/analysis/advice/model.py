@@ -167,7 +167,9 @@ def _without_workers_us(evidence: Evidence, wall_us: float, workers: int) -> flo
     if samples is None or cores is None or workers < cores or profile.trace.on_gpu:
         return work_us
     sampled_us = sum(line.host_us for line in samples.main.lines)
-    return work_us * (1 - samples.main.queued_us / max(sampled_us, samples.main.queued_us, 1.0))
+    had_a_core = 1 - samples.main.queued_us / (sampled_us or 1.0)
+    # Cores are shared fairly, so any longer wait was for other programs.
+    return work_us * max(had_a_core, cores / (workers + 1))
 
 
 def _largest(fits: Callable[[float], bool]) -> float:
