@@ -51,7 +51,9 @@ class UserFile:
 
     def call_at(self, site: CodeSite) -> cst.Call | None:
         """None if Python made that call by itself, as for a `for`, an operator or a `with`."""
-        return self._calls_by_end.get((site.end_line, site.end_column))
+        call = self._calls_by_end.get((site.end_line, site.end_column))
+        # A `with` or a `for` ends where the last call of its block does.
+        return call if call and site.line >= self.line(call) else None
 
     def statement_at(self, line: int) -> cst.BaseStatement | None:
         """The innermost one that covers the line."""

@@ -1,0 +1,1 @@
+"""The move that replays a whole step as one CUDA graph."""

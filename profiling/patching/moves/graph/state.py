@@ -1,0 +1,106 @@
+"""What a graph bakes in: all that the step and its functions read from outside.
+
+The patch names each such thing, so that a change to it leads to a new capture. The helper looks
+inside modules and optimizers by itself. What the patch cannot name must never change.
+"""
+
+import ast
+from pathlib import Path
+
+from compiletui.profiling.patching.files import CannotEditError, UserFile
+from compiletui.profiling.patching.flow import tree_of
+from compiletui.profiling.patching.moves.graph.code import RunningCode, last_name, root_name
+from compiletui.profiling.patching.moves.graph.cut import GraphCut
+from compiletui.profiling.records.patches.code import SeenValue, ValueKind
+
+
+def state_of(cut: GraphCut, passed: set[str]) -> dict[str, SeenValue]:
+    """By the code that names it where the step stands. `passed` are the step's own names."""
+    state: dict[str, SeenValue] = {}
+    for code in sorted(cut.codes, key=lambda code: code.is_function):
+        for node, value in code.paths():
+            path = _path_in_step(cut, code, node, value)
+            if path is None or value.kind == ValueKind.DEVICE:
+                continue
+            root, where = path.partition(".")[0], code.where(node)
+            if root in passed:
+                if code.is_function and not _is_local(code, root_name(node)):
+                    raise CannotEditError(f"{where} reads the step's own `{root}` from outside")
+            elif value.varies:
+                raise CannotEditError(f"{where} uses `{path}`, which changes from step to step")
+            else:
+                state.setdefault(path, value)
+    return state
+
+
+def _path_in_step(cut: GraphCut, code: RunningCode, node: ast.expr, value: SeenValue) -> str | None:
+    """None if it needs no watching."""
+    path, root = ast.unparse(node), root_name(node)
+    if not code.is_function:
+        return None if _is_local(code, root) else path
+    if _is_local(code, root):
+        # Such as `self.beta` or `args.beta`, whose owner the step may know by another name.
+        owner = code.variables.get(root)
+        if not owner or path == root:
+            return None
+        if owner.kind != ValueKind.OTHER and not _is_in_plain_object(code, node):
+            return None
+        for name, known in cut.codes[0].variables.items():
+            if known.identity == owner.identity and known.kind == ValueKind.OTHER:
+                return name + path.removeprefix(root)
+    elif _is_same_variable(cut, code, root):
+        return path
+    elif value.kind in (ValueKind.MODULE, ValueKind.OPTIMIZER):
+        raise CannotEditError(f"{code.where(node)} reads `{path}`, which the step cannot name")
+    _refuse_if_changed(code, node)
+    return None
+
+
+def _is_local(code: RunningCode, name: str) -> bool:
+    parameters = (node.arg for node, _ in code.nodes() if isinstance(node, ast.arg))
+    return name in code.made_here or name in parameters
+
+
+def _is_in_plain_object(code: RunningCode, node: ast.expr) -> bool:
+    """As `self.config.beta` is. The helper does not look inside such an object."""
+    return isinstance(node, ast.Attribute) and code.kind(node.value) == ValueKind.OTHER
+
+
+def _is_same_variable(cut: GraphCut, function: RunningCode, name: str) -> bool:
+    file = cut.step.file
+    if function.file is not file or not isinstance(function.root, ast.FunctionDef | ast.Lambda):
+        return False
+    body = function.root.body
+    place = file.statement_at(body[0].lineno if isinstance(body, list) else body.lineno)
+    return place is not None and file.scope(place)[name] == file.scope(cut.run[0])[name]
+
+
+def _refuse_if_changed(code: RunningCode, read: ast.expr) -> None:
+    for path in code.job.facts.files:
+        if last_name(read).encode() not in Path(path).read_bytes():
+            continue
+        file = code.job.file(path)
+        line = _line_of_change(
+            file, last_name(read), isinstance(read, ast.Name) and file is code.file
+        )
+        if line:
+            what = f"{code.where(read)} reads `{ast.unparse(read)}`"
+            raise CannotEditError(f"{what}, which {file.path.name}:{line} may change unnoticed")
+
+
+def _line_of_change(file: UserFile, name: str, is_variable: bool) -> int | None:
+    """The first that assigns it in a loop, or in a function that is no constructor."""
+    for holder in ast.walk(tree_of(file)):
+        if isinstance(holder, ast.Global | ast.Nonlocal) and is_variable and name in holder.names:
+            return holder.lineno
+        is_loop = isinstance(holder, ast.For | ast.While)
+        is_function = isinstance(holder, ast.FunctionDef) and not holder.name.endswith("init__")
+        if not is_loop and not is_function:
+            continue
+        for node in ast.walk(holder):
+            match node:
+                case ast.Attribute(_, attribute, ast.Store()) if attribute == name:
+                    return node.lineno
+                case ast.Name(found, ast.Store()) if found == name and is_variable and is_loop:
+                    return node.lineno
+    return None
