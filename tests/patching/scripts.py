@@ -81,6 +81,7 @@ def _inside(facts, folder):
     return replace(
         facts,
         files={file: sha for file, sha in facts.files.items() if Path(file).is_relative_to(folder)},
+        lines={file: n for file, n in facts.lines.items() if Path(file).is_relative_to(folder)},
         calls=tuple(call for call in calls if not call.callee.endswith(".step_ended")),
         functions=own(facts.functions),
         made=tuple(objects),

@@ -1,7 +1,9 @@
 """A script whose step is replayed as a graph trains as it did, or the move says why it cannot."""
 
+import subprocess
 import textwrap
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,6 +12,8 @@ import torch
 from compiletui.profiling.capture.targets.script.code.tracer import CodeTracer
 from compiletui.profiling.patching.moves.graph.cuda_graph import propose
 from compiletui.profiling.patching.patch import Patch
+from compiletui.profiling.records import codec
+from compiletui.profiling.records.versions.training import TrainingCheck
 from tests.patching import scripts
 from tests.training import cpu_graph
 
@@ -164,7 +168,7 @@ for step in range(48):
     if step == 17:
         model.head.bias.requires_grad_(False)
     if step == 23:
-        model.double().float()
+        model.head.weight.data = model.head.weight.data.clone()
     if step == 29:
         noise = 0.5
     if step == 35:
@@ -213,7 +217,7 @@ JOBS = {
     "by hand": (BY_HAND, 12),
     "metrics": (METRICS, 17),
     "method": (METHOD, 15),
-    "changes": (CHANGES, 28),
+    "changes": (CHANGES, 30),
     "recurrent": (RECURRENT, 10),
 }
 
@@ -270,7 +274,7 @@ def test_a_patched_script_trains_as_it_did_on_a_gpu(tmp_path, name):
     kind = torch.cuda.CUDAGraph
     with mock.patch.object(kind, "replay", autospec=True, side_effect=kind.replay) as replay:
         assert_same(scripts.run(path, arguments=["--cuda"]), expected, tolerance=2e-3)
-    assert replay.call_count >= replays - 1  # Memory may be given out again at the same address.
+    assert replay.call_count == replays
 
 
 def test_a_branch_that_was_not_watched_runs_eagerly(tmp_path):
@@ -338,7 +342,8 @@ def test_metrics_follow_the_graph_in_the_files_own_style(tmp_path, style):
         ({"END": "model.gain = i"}, "sets `model.gain` anew in each step"),
         (
             {
-                "SETUP": "batches = [(x[: 2 + i % 2], y[: 2 + i % 2]) for i, (x, y) in enumerate(batches)]"
+                "SETUP": "batches = [(x.repeat(1, i), y) for i, (x, y) in enumerate(batches, 1)]",
+                "FORWARD": "x = x[:, :6]",
             },
             "changes its shape",
         ),
@@ -357,7 +362,7 @@ def test_metrics_follow_the_graph_in_the_files_own_style(tmp_path, style):
                 "FORWARD": "x = x * self.config.scale",
                 "END": "if i == 7:\n    model.config.scale = 2.0",
             },
-            "reads `self.config.scale`, which train.py:41 may change",
+            "reads `self.config.scale`, which train.py:40 may change",
         ),
     ],
 )
@@ -405,3 +410,34 @@ def test_several_ranks_a_full_gpu_and_the_cpus_generator_are_refused(tmp_path):
     assert not list(propose(replace(job, gpu=None)))
     with mock.patch.object(scripts, "CodeTracer", lambda _: CodeTracer("cuda")):
         assert "train.py:18 draws a random number on the CPU" in offer(path).reason
+
+
+EITHER = """
+import os, runpy
+folder = os.path.dirname(__file__)
+with runpy.run_path(folder + "/cpu_graph.py")["standing_in"]():
+    runpy.run_path(f"{folder}/{os.environ['EDITS']}.py", {"step_ended": lambda: None})
+"""
+
+
+@pytest.mark.parametrize(
+    ("rest", "draws_more"), [(BY_HAND, False), (METHOD, False), (METHOD, True)], ids=["by hand", "AdamW", "aligned"]
+)
+def test_a_comparison_follows_a_graph_that_is_captured_again(
+    warm_python, tmp_path, rest, draws_more
+):
+    text = START.replace("# FORWARD", "x = x + torch.randn_like(x)") + rest
+    content = cpu_graph.for_the_cpu(patch(scripts.write(tmp_path, text, name="before.py")))
+    if draws_more:
+        content = content.replace(b"    evaluate(model)", b"    evaluate(model); torch.rand(1)")
+    content = content.replace(b".replay()", b".replay(); print('replayed')")
+    (tmp_path / "after.py").write_bytes(content)
+    stand_in = Path(cpu_graph.__file__)
+    (tmp_path / stand_in.name).write_bytes(stand_in.read_bytes())
+    arguments = scripts.write(tmp_path, EITHER), tmp_path, "before", "after", "16"
+    forking = stand_in.with_name("forking.py").read_text()
+    subprocess.run([warm_python.path, "-c", forking, *arguments], check=True)
+    check = codec.decode(TrainingCheck, (tmp_path / "check.json").read_bytes())
+    assert (check.outcome, check.steps) == ("passed", 16), check.reason
+    assert bool(check.method) == draws_more
+    assert "replayed" in (tmp_path / "printed").read_text()

@@ -110,7 +110,9 @@ def _of_seen_call(code: RunningCode, call: ast.Call, seen: SeenCall) -> Iterator
         or kind in (ValueKind.TENSOR, ValueKind.MODULE)
     )
     takes_next = written == "next" and not isinstance(call.args[0], ast.Call)
-    if takes_next or seen.callee.startswith(_ACTS_ON_THE_HOST) or not is_repeatable:
+    # A scheduler puts a wrapper of its own around the optimizer's `step`.
+    is_on_host = seen.callee.startswith(_ACTS_ON_THE_HOST) and not seen.callee.endswith(".wrapper")
+    if takes_next or is_on_host or not is_repeatable:
         yield f"calls `{written}`, {_LEFT_OUT}"
 
 

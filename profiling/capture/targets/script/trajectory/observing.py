@@ -165,7 +165,7 @@ class TrajectoryHooks:
 
     def _before_replay(self) -> None:
         if self._is_in_loop and not self._open:
-            self._tell(self._recorder.look)
+            self._tell(self._recorder.replay_begins)
 
     def _after_replay(self, events: list[Callable[[], None]]) -> None:
         if self._is_in_loop and not self._open:

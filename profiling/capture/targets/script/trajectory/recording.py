@@ -78,6 +78,9 @@ class TrajectoryRecorder:
         self._end_call: Callable[[Any, Mapping[str, Any]], None] = lambda *_: None
         self._read_update: _Event = lambda: None
         self._passes_at_update = 0
+        self._drawing_has_grad: bool | None = None
+        """Of the models' calls that have drawn random numbers. One with gradients goes first."""
+        self._numbers_of_replay = contextlib.ExitStack()
 
     @property
     def steps(self) -> int:
@@ -178,6 +181,8 @@ class TrajectoryRecorder:
             with own_numbers:
                 if is_kept:
                     call.state_after = generators.torch_checksum()
+                    if call.state_after != call.state_before:
+                        self._drawing_has_grad = self._drawing_has_grad or has_grad
                     call.inputs += sketching.saved(_inputs((), late_kwargs))
                     call.outputs = sketching.saved(self._outputs(result))
             # A job that calls `autograd.grad` trains with no backward pass that we see.
@@ -270,7 +275,15 @@ class TrajectoryRecorder:
         events, self._captured = self._captured or [], None
         return events
 
+    def replay_begins(self) -> None:
+        """A graph draws all its numbers from one generator, which is the models' if they draw."""
+        self.look()
+        if self._model_generators and self._drawing_has_grad is not None:
+            own = self._model_generators.in_use(self._step_key, self._drawing_has_grad)
+            self._numbers_of_replay.enter_context(own)
+
     def replayed(self, events: Sequence[_Event]) -> None:
+        self._numbers_of_replay.close()
         self._has_own_graph = True
         for event in events:
             event()
