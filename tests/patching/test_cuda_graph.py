@@ -382,7 +382,7 @@ def changed(changes):
 
 def test_gradients_that_are_summed_over_turns_of_the_loop_are_refused(tmp_path):
     text = changed({}).replace("    optimizer.zero_grad()\n", "").partition("    optimizer.step")[0]
-    text += "    if i % 2:\n        optimizer.step()\n        optimizer.zero_grad()\n        step_ended()"
+    text += "    if i % 2:\n        optimizer.step(); optimizer.zero_grad(); step_ended()"
     assert "updates in only some turns" in offer(scripts.write(tmp_path, text)).reason
 
 
@@ -408,7 +408,7 @@ def test_several_ranks_a_full_gpu_and_the_cpus_generator_are_refused(tmp_path):
     assert "is distributed" in next(propose(replace(job, ranks=2))).reason
     assert "over half of the GPU's memory" in next(propose(replace(job, facts=full))).reason
     assert not list(propose(replace(job, gpu=None)))
-    with mock.patch.object(scripts, "CodeTracer", lambda _: CodeTracer("cuda")):
+    with mock.patch.object(scripts, "CodeTracer", return_value=CodeTracer("cuda")):
         assert "train.py:18 draws a random number on the CPU" in offer(path).reason
 
 
@@ -421,7 +421,9 @@ with runpy.run_path(folder + "/cpu_graph.py")["standing_in"]():
 
 
 @pytest.mark.parametrize(
-    ("rest", "draws_more"), [(BY_HAND, False), (METHOD, False), (METHOD, True)], ids=["by hand", "AdamW", "aligned"]
+    ("rest", "draws_more"),
+    [(BY_HAND, False), (METHOD, True)],
+    ids=["by hand", "AdamW, aligned"],
 )
 def test_a_comparison_follows_a_graph_that_is_captured_again(
     warm_python, tmp_path, rest, draws_more

@@ -23,7 +23,7 @@ _REASON = (
     "The GPU waits for Python to launch each kernel. A CUDA graph launches a whole step at once, "
     "and is captured again whenever the shapes, the settings or the modules change."
 )
-_NEEDS = ("metrics-on-gpu", "attention", "anomaly-detection")
+_NEEDS = ("metrics-on-gpu", "attention", "no-anomaly-detection")
 _FUSED = "fused-optimizer"
 _HOOKS = r"\.register_(?!\w*state_dict)\w*hook\(|wandb\.watch\("
 _OWN_GRAPHS = r"CUDAGraph\(|make_graphed_callables|reduce-overhead|max-autotune['\"]"
@@ -51,6 +51,8 @@ def _edit(step: WrittenStep) -> Edit:
     why_fused, is_unfused = optimizers.why_fused(step), bool(optimizers.unfused(step.job))
 
     def rewrite(rewriter: SourceRewriter) -> None:
+        if step.job.facts.settings["anomaly"] and not rewriter.has("no-anomaly-detection"):
+            raise CannotEditError("anomaly detection waits for the GPU in each backward pass")
         if why_fused and not rewriter.has(_FUSED):
             raise CannotEditError(why_fused)
         if is_unfused and rewriter.has("autocast:float16") and not rewriter.has(_FUSED):

@@ -142,8 +142,9 @@ def _is_repeated(code: RunningCode, target: ast.AST, is_in_place: bool) -> bool:
             return not code.is_function or name in code.made_here
         case ast.Attribute(attr="grad" | "requires_grad"):
             return True
-        case ast.Attribute(attr=name):
-            return is_in_place and (name == "data" or code.kind(target) == ValueKind.TENSOR)
+        case ast.Attribute(owner, name):
+            is_of_module = code.kind(owner) == ValueKind.MODULE
+            return is_in_place and (name == "data" or (is_of_module and holds_tensor(code, target)))
         case ast.Subscript(owner):
             return root_name(owner) in code.made_here or holds_tensor(code, owner)
     return True

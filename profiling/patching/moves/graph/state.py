@@ -19,41 +19,52 @@ def state_of(cut: GraphCut, passed: set[str]) -> dict[str, SeenValue]:
     state: dict[str, SeenValue] = {}
     for code in sorted(cut.codes, key=lambda code: code.is_function):
         for node, value in code.paths():
-            path = _path_in_step(cut, code, node, value)
-            if path is None or value.kind == ValueKind.DEVICE:
+            if value.kind == ValueKind.DEVICE:
                 continue
-            root, where = path.partition(".")[0], code.where(node)
-            if root in passed:
-                if code.is_function and not _is_local(code, root_name(node)):
+            for path in _paths_in_step(cut, code, node, value):
+                root, where = path.partition(".")[0], code.where(node)
+                if root not in passed and value.varies:
+                    raise CannotEditError(f"{where} uses `{path}`, which changes from step to step")
+                if root not in passed:
+                    state.setdefault(path, value)
+                elif code.is_function and not _is_local(code, root_name(node)):
                     raise CannotEditError(f"{where} reads the step's own `{root}` from outside")
-            elif value.varies:
-                raise CannotEditError(f"{where} uses `{path}`, which changes from step to step")
-            else:
-                state.setdefault(path, value)
     return state
 
 
-def _path_in_step(cut: GraphCut, code: RunningCode, node: ast.expr, value: SeenValue) -> str | None:
-    """None if it needs no watching."""
+def _paths_in_step(cut: GraphCut, code: RunningCode, node: ast.expr, value: SeenValue) -> list[str]:
+    """Empty if it needs no watching."""
     path, root = ast.unparse(node), root_name(node)
     if not code.is_function:
-        return None if _is_local(code, root) else path
+        return [] if _is_local(code, root) else [path]
     if _is_local(code, root):
-        # Such as `self.beta` or `args.beta`, whose owner the step may know by another name.
         owner = code.variables.get(root)
         if not owner or path == root:
-            return None
+            return []
         if owner.kind != ValueKind.OTHER and not _is_in_plain_object(code, node):
-            return None
-        for name, known in cut.codes[0].variables.items():
-            if known.identity == owner.identity and known.kind == ValueKind.OTHER:
-                return name + path.removeprefix(root)
+            return []
+        names = _names_of(cut, owner)
+        if names:
+            return [name + path.removeprefix(root) for name in names]
     elif _is_same_variable(cut, code, root):
-        return path
+        return [path]
     elif value.kind in (ValueKind.MODULE, ValueKind.OPTIMIZER):
         raise CannotEditError(f"{code.where(node)} reads `{path}`, which the step cannot name")
     _refuse_if_changed(code, node)
-    return None
+    return []
+
+
+def _names_of(cut: GraphCut, owner: SeenValue) -> list[str]:
+    """What the step calls a function's `self` or `args`.
+
+    Only the last call's is known, so the step's other objects of that class count too.
+    """
+    if owner.kind != ValueKind.OTHER:
+        return []
+    own = (code for code in cut.codes if not code.is_function)
+    alike = [ast.unparse(n) for code in own for n, v in code.paths() if v.classes == owner.classes]
+    variables = cut.codes[0].variables
+    return alike or [name for name in variables if variables[name].identity == owner.identity][:1]
 
 
 def _is_local(code: RunningCode, name: str) -> bool:

@@ -25,6 +25,8 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
     (function,) = statements(f"def {name}({', '.join(arguments.inputs)}):\n    pass")
     ending = statements(f"return {', '.join(arguments.outputs)}") if arguments.outputs else []
 
+    blank = [] if first is cut.step.statements[0] else [_BLANK]
+
     def regroup(parts: list[Statements | None]) -> Statements:
         inside, after, is_inside = list[Statements | None](), list[Statements | None](), True
         for statement, part in zip(cut.run, parts, strict=True):
@@ -35,7 +37,7 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
         top, *rest = joined(inside)
         lines = _from_first_comment(top)
         body = cst.IndentedBlock([top.with_changes(leading_lines=lines), *rest, *ending])
-        defined = function.with_changes(body=body, leading_lines=[_BLANK])
+        defined = function.with_changes(body=body, leading_lines=blank)
         return [defined, call.with_changes(leading_lines=[_BLANK]), *joined(after)]
 
     rewriter.regroup(file, first, cut.run[-1], regroup)
@@ -51,7 +53,8 @@ def _call(cut: GraphCut, arguments: GraphArguments, runner: str, function: str) 
     line = f"{start}{', '.join(parts)})"
     if 4 * depth + len(line) <= _WIDTH:
         return line
-    return "\n".join([start, *(f"    {part}," for part in parts), ")"])
+    indent = cut.step.file.module.default_indent
+    return "\n".join([start, *(f"{indent}{part}," for part in parts), ")"])
 
 
 def _add_helper(rewriter: SourceRewriter, cut: GraphCut, runner: str) -> None:
@@ -67,7 +70,7 @@ def _add_helper(rewriter: SourceRewriter, cut: GraphCut, runner: str) -> None:
         "\n", file.module.default_newline
     )
     top = list(file.around(cut.run[0]))[-2]
-    for module in (*modules, "torch"):
+    for module in ("torch", *reversed(modules)):
         rewriter.need_import(file, top, module)
 
     def above(old: Statements) -> Statements:
