@@ -17,6 +17,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.request import AFTER, BEFORE
 from compiletui.profiling.report import commands, overview
 from compiletui.profiling.report.job import JobPart, job_part
+from compiletui.profiling.report.patch import PatchPart, patch_part
 from compiletui.profiling.report.section import Section, section_of
 from compiletui.profiling.report.tables import ReportTable, table_of
 from compiletui.profiling.report.versions import VersionsPart, part_of
@@ -27,7 +28,9 @@ from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.traces import RanksSource, profile_of, refuse_cells, selected_rank
 from compiletui.profiling.trace.decode.scan import Progress
+from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import formats, units
+from compiletui.profiling.views.runs.handover import Handover
 from compiletui.profiling.views.versions import answer
 
 MOST_SECTIONS = 12
@@ -53,6 +56,8 @@ class Report:
     """The verdict on two versions of a job, which comes before all else."""
     job: JobPart | None = None
     """What the report of a whole recording opens on."""
+    patch: PatchPart | None = None
+    """What the report of a script's tuning opens on."""
 
 
 def of_source(
@@ -62,6 +67,8 @@ def of_source(
     progress: Progress | None = None,
 ) -> Report:
     if isinstance(source, RunSource):
+        if source.selected_trial(selection) is not None:
+            source, selection = source.of_selected_trial(selection, "versions")
         source, selection = source.of_selected_rank(selection)
         if source.compares_versions:
             return _of_versions(source, selection)
@@ -136,14 +143,16 @@ def _of_run(
 
 
 def _of_tuning(source: RunSource) -> Report:
-    """Every candidate in a table, and the winner in detail."""
-    profiles, view = source.profiles(), source.view("tuning", Selection())
+    """A script's patch, every candidate in a table, and the winner in detail."""
+    profiles, standings = source.profiles(), Standings(source.run)
+    handover = Handover(standings)
+    view = handover.candidates
     cells = {cell.plan.id: cell for cell in profiles.cells}
     sections: dict[Cell, Section] = {}
     code = ""
     for row in formats.records(view):
         # Only the baseline has no check. If it wins, there is nothing to explain or to paste.
-        if row["winner"] and row["check"]:
+        if row["winner"] and row["check"] and row["cell"]:
             sections[cells[row["cell"]]] = section = _section(profiles, cells[row["cell"]], 0)
             section.title = f"The winner: {row['candidate']}"
             section.snippet, code = "", row["code"]
@@ -154,15 +163,27 @@ def _of_tuning(source: RunSource) -> Report:
                 )
     own = [notice for section in sections.values() for notice in section.warnings]
     own = [notice for notice in own if notice.code not in {each.code for each in view.warnings}]
-    return Report(
+    report = Report(
         f"Tuning {profiles.cells[0].plan.workload}",
         list(sections.values()),
-        [overview.candidates(view, sections)],
+        [overview.candidates(view, sections, standings.edits.results if standings.edits else ())],
         verdict=f"{view.caption.rstrip('.')}.",
         code=code,
         environment=_run_facts(source.run, [profiles.profile(cell) for cell in profiles.cells[:1]]),
-        warnings=_said_once((notice, "") for notice in (*view.warnings, *own)),
     )
+    notices = [*view.warnings, *own]
+    if standings.edits:
+        report.patch = patch_part(handover)
+        notices = [notice for notice in notices if notice not in handover.unwritten]
+        if not handover.is_beaten:
+            report.verdict, report.code = "", ""
+    report.warnings = _said_once((notice, "") for notice in notices)
+    if standings.patch:
+        trial = RunSource(Run(source.run.folder.trial(standings.patch.number).path))
+        compared = _of_versions(trial, Selection())
+        report.sections = compared.sections
+        report.warnings = list(dict.fromkeys([*report.warnings, *compared.warnings]))
+    return report
 
 
 def _of_versions(source: RunSource, selection: Selection) -> Report:

@@ -16,6 +16,7 @@ from compiletui.profiling.report.section import Section, gain_text, interval_tex
 from compiletui.profiling.report.tables import Heading, ReportTable, TableEntry, TableRow, table_of
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup
+from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind, View
@@ -55,7 +56,9 @@ def results(
     return ReportTable("Results", "Wall time per step, against eager", _HEADINGS, rows)
 
 
-def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
+def candidates(
+    tuning: View, sections: Mapping[Cell, Section], trials: Sequence[PatchResult]
+) -> ReportTable:
     """From the `tuning` view, whose winner comes first."""
     links = {cell.plan.id: section.id for cell, section in sections.items()}
     names = "candidate eager_wall_us? wall_us compile_s? total_s? peak_bytes?"
@@ -64,7 +67,9 @@ def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
     for row, record in zip(table.rows, formats.records(tuning), strict=False):
         name, *figures = row.entries
         result = TableEntry(record["status"], _STATUS_TONES.get(record["status"], "warn"))
-        if record["status"] == Status.OK and record["speedup"]:
+        if not record["cell"]:
+            result = _of_trial(trials[record["params"]["trial"]]) or result
+        elif record["status"] == Status.OK and record["speedup"]:
             gain = Speedup(record["speedup"], record["speedup_low"], record["speedup_high"])
             result = _gain(gain, record["check"]) if record["check"] else TableEntry("baseline")
         check = _check(record["check"])
@@ -72,7 +77,16 @@ def candidates(tuning: View, sections: Mapping[Cell, Section]) -> ReportTable:
         rows.append(TableRow(entries, is_total=record["winner"]))
     headings = [table.headings[0], *_HEADINGS[1:3], *table.headings[1:]]
     caption = "Wall time per step, against eager with your own settings"
+    if trials:
+        caption = "Wall time per step. The best comes first, and the others in the order tried"
     return replace(table, caption=caption, headings=headings, rows=rows)
+
+
+def _of_trial(result: PatchResult) -> TableEntry | None:
+    if result.speedup is None:
+        return None
+    entry = _gain(result.speedup, Outcome.PASSED if result.has_passed else Outcome.SKIPPED)
+    return replace(entry, note="over the other edits") if result.trial.base else entry
 
 
 def warnings_of(profile: Profile) -> list[Notice]:

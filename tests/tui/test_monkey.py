@@ -18,6 +18,7 @@ from compiletui.tui.toolkit.page import Page
 from tests import staged_job, staging
 from tests.support import recorded
 from tests.tui.driving import using
+from tests.tuning import staged_edits
 from tests.tuning.staging import StagedTuning
 
 SIZES = [(80, 24), (200, 50), (120, 30), (150, 36), (40, 12), (9, 4), (300, 8)]
@@ -141,3 +142,11 @@ async def test_a_tuning():
         await user.sees("Candidates")
         await visit(user, "")
         await visit(user, "g enter", keys=3)
+
+
+async def test_a_scripts_patch():
+    staged_edits.won(TuningStage.STOPPED).change(left_out=("workers:2",))
+    async with using("last") as user:
+        await user.sees("left out")
+        await visit(user, "")
+        await visit(user, "2 g enter", keys=3)

@@ -17,6 +17,7 @@ _FIELDS = {
     "max-memory": ("any", "the most that a candidate may need, as in 40GiB"),
     "steps": ("many", "minimise compile time plus this many steps"),
 }
+_OF_A_SCRIPT = {"allow": ("none", "lower precisions to try: tf32,bfloat16,float16")}
 
 
 class TuningForm:
@@ -29,18 +30,19 @@ class TuningForm:
         request.check()
         self._app, self._base, self._start = app, request, start
         self._typed: dict[str, str] = {}
+        self._fields = (_FIELDS | _OF_A_SCRIPT) if request.command else _FIELDS
 
     def show(self) -> None:
         request = self._request(self._typed)
         about = (
-            "the script runs again for each candidate"
+            "find a patch; the script runs for each trial"
             if request.command
             else "find the fastest correct way to compile"
         )
         options = [Option("start", partial(self._start, request), about)]
         options += [
             Option(name, partial(self._ask, name), meaning, key=self._typed.get(name) or default)
-            for name, (default, meaning) in _FIELDS.items()
+            for name, (default, meaning) in self._fields.items()
         ]
         self._app.show(Menu("Tune", options, f"$ {request.command_line()}"))
 
@@ -57,7 +59,7 @@ class TuningForm:
             self._typed[name] = text
             self.show()
 
-        meaning = _FIELDS[name][1]
+        meaning = self._fields[name][1]
         self._app.show(
             Prompt(
                 name,

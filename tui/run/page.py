@@ -234,7 +234,7 @@ class RunPage(Page):
     @action(
         "t",
         "tune",
-        "Search for the fastest correct way to compile this cell's work",
+        "Search for the fastest correct way to run this cell's work",
         footer=7,
         when=lambda page: page._idle() and page._cell_to_tune(),
         why_not="Move to a cell, once the run has ended: t tunes its work.",

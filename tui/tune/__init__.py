@@ -1,1 +1,1 @@
-"""The page of a tuning: its candidates as they are tried, and the code to paste."""
+"""The page of a tuning: its candidates as they are tried, and its patch or code to paste."""

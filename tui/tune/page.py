@@ -9,9 +9,10 @@ from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import TuneRequest, parse_budget
+from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
 from compiletui.tui.common.log import LogTab
-from compiletui.tui.common.requests import StartTuning
+from compiletui.tui.common.requests import OpenSources, StartTuning
 from compiletui.tui.common.session import Session
 from compiletui.tui.explorer.export import ask_and_report
 from compiletui.tui.explorer.subject import device_context
@@ -21,29 +22,52 @@ from compiletui.tui.results.watcher import OpenCell, RunWatcher
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.prompt import Prompt
+from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.page import Page
-from compiletui.tui.toolkit.tab import Tab
+from compiletui.tui.toolkit.tab import PageWarning, Tab
+from compiletui.tui.tune import diffs
+from compiletui.tui.tune.patch import PatchTab
 from compiletui.tui.tune.tab import TuningTab
 
 _RELOAD_S = 2
-"""Finalists are timed in runs of their own, whose progress only reading them again shows."""
+"""Finalists and edits are timed in runs of their own, whose progress only reading again shows."""
 
 
 class TuningPage(Page):
-    """The candidates of a tuning and, for a script, its output."""
+    """The candidates of a tuning and, for a script, its patch and its output."""
 
     lasting_warnings = ("tuning-failed",)
 
     def __init__(self, session: Session, source: RunSource, snapshot: RunSnapshot) -> None:
         self.watcher = RunWatcher(session, source, snapshot)
         self.candidates = TuningTab(source.run)
+        self.patch = PatchTab(self.watcher)
         tabs: list[Tab] = [self.candidates]
+        if snapshot.plan.script and (snapshot.live or self._has_searched_edits()):
+            tabs.insert(0, self.patch)
         if snapshot.plan.script:
             tabs.append(LogTab("Output", source.run.output))
         name = snapshot.cells[0].plan.workload if snapshot.cells else snapshot.plan.id
         super().__init__(f"Tuning {name}", tabs)
+        self.tab = self._front = self._front_tab()
         self._reloaded = time.monotonic()
         self._show_device()
+
+    def _has_searched_edits(self) -> bool:
+        return self.watcher.source.run.folder.patches.path.exists()
+
+    def _front_tab(self) -> Tab:
+        has_patch_tab = self.patch in self.tabs and self._has_searched_edits()
+        return self.patch if has_patch_tab and not self.watcher.snapshot.live else self.candidates
+
+    @property
+    def standings(self) -> Standings | None:
+        """A tab is read only while it shows, so the current one has the newest."""
+        of_patch = self.patch.handover.standings if self.patch.handover else None
+        return of_patch if self.tab is self.patch else self.candidates.standings or of_patch
+
+    def shows_itself(self, warning: PageWarning) -> bool:
+        return self.tab is self.patch and warning.code in ("unverified-patch", "unwritten-edit")
 
     def on_mount(self) -> None:
         self.watcher.listeners.append(self._update)
@@ -62,12 +86,23 @@ class TuningPage(Page):
             self._show_device()
             for tab in self.tabs:
                 tab.reload()
+        # A user who has gone to another tab or page is left there.
+        front = self._front_tab()
+        if self.tab is self._front and self.app.screen is self:
+            self.show_tab(front)
+        self._front = front
 
     def _can_go_on(self) -> bool:
-        standings = self.candidates.standings
+        standings = self.standings
         if standings is None or self.watcher.snapshot.live:
             return False
         return standings.stage is not TuningStage.COMPLETE or bool(cut_short(standings))
+
+    def _has_code(self) -> bool:
+        """Where edits were searched, the script as it stands is nothing to paste."""
+        if self.tab is self.patch:
+            return bool(self.patch.handover and self.patch.handover.is_beaten)
+        return bool(self.standings and self.standings.winner)
 
     @action(
         "enter",
@@ -84,15 +119,53 @@ class TuningPage(Page):
         self.app.request(OpenCell(self.watcher, cell))
 
     @action(
+        "enter",
+        "comparison",
+        "Open this trial's comparison",
+        footer=9,
+        when=lambda page: page.tab is page.candidates and page.candidates.trial,
+    )
+    def open_trial(self) -> None:
+        result = self.candidates.trial
+        assert result is not None
+        if result.trial.error:
+            raise UsageError(f"This trial never ran: {result.trial.error}")
+        folder = self.watcher.source.run.folder.trial(result.number)
+        self.app.request(OpenSources((str(folder.path),)))
+
+    @action(
+        "a",
+        "candidates",
+        "List all that was tried",
+        footer=8,
+        when=lambda page: page.tab is page.patch,
+    )
+    def show_candidates(self) -> None:
+        self.show_tab(self.candidates)
+
+    @action(
+        "u",
+        "whole patch",
+        "Show all the edits together",
+        footer=4,
+        when=lambda page: page.standings and page.standings.patch,
+    )
+    def show_patch(self) -> None:
+        if self.standings and (result := self.standings.patch):
+            diff = result.trial.diff
+            copies = None if result.trial.is_masked else diff
+            self.app.show(TextDialog("The whole patch", partial(diffs.drawn, diff), copies))
+
+    @action(
         "u",
         "code to paste",
         "Show the best candidate's lines to paste into your own code",
         footer=9,
-        when=lambda page: page.candidates.standings and page.candidates.standings.winner,
-        why_not="There is no best candidate yet.",
+        when=_has_code,
+        why_not="No candidate has code to paste.",
     )
     def show_code(self) -> None:
-        if (standings := self.candidates.standings) and (winner := standings.winner):
+        if (standings := self.standings) and (winner := standings.winner):
             self.app.show(snippet_dialog(standings.run, winner.cell, winner.result.candidate.title))
 
     @action(
@@ -121,7 +194,11 @@ class TuningPage(Page):
     )
     def resume(self) -> None:
         def start(text: str) -> None:
-            request = TuneRequest(resume=str(self.watcher.source.path), budget_s=parse_budget(text))
+            request = TuneRequest(
+                resume=str(self.watcher.source.path),
+                budget_s=parse_budget(text),
+                without=standings.tuning.left_out if standings else (),
+            )
             self.app.request(StartTuning(request, in_place=True))
 
         script = (
@@ -129,7 +206,7 @@ class TuningPage(Page):
             if self.watcher.snapshot.plan.script
             else ""
         )
-        standings = self.candidates.standings
+        standings = self.standings
         budget = f"{standings.tuning.budget_s:g}" if standings else ""
         unknown = unknown_answer(standings) if standings else None
         if unknown and unknown.budget_s:
@@ -137,7 +214,7 @@ class TuningPage(Page):
         hint = f"How many more seconds it may take.{script}"
         self.app.show(Prompt("Go on tuning", hint, start, text=budget, check=parse_budget))
 
-    @action("e", "report", "Write a report of the tuning, as a page or as Markdown", footer=3)
+    @action("e r", "report", "Write a report of the tuning, as a page or as Markdown", footer=3)
     def write_report(self) -> None:
         export = partial(export_report, RunSource(self.watcher.source.run), Selection())
         ask_and_report(self.app, self.watcher.snapshot.plan.id, export)

@@ -6,9 +6,11 @@ from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.speedup import Speedup
+from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import unknown_answer
 from compiletui.profiling.views import units
+from compiletui.profiling.views.runs import trials
 from compiletui.profiling.views.runs.tuning import of_standings
 from compiletui.tui.results import cell_text
 from compiletui.tui.tables.rows import TableLayout, ViewRows
@@ -58,7 +60,7 @@ class CandidateRows(ViewRows):
             bar="speedup",
             titles={"winner": ""},
             painters={
-                "candidate": lambda _, row, width: line(self.text(row, "candidate")),
+                "candidate": lambda _, row, width: self._name(row),
                 "check": lambda _, row, width: self._check(row),
                 "speedup": lambda _, row, width: self.result(row),
                 "winner": lambda _, row, width: self._best(row),
@@ -71,11 +73,29 @@ class CandidateRows(ViewRows):
     def entry(self, row: int) -> TriedCandidate:
         return self._entries[self.value(row, "cell")]
 
+    def trial(self, row: int) -> PatchResult | None:
+        """None if the row is a cell's."""
+        known = self.standings.edits
+        if known is None or self.value(row, "cell"):
+            return None
+        return known.results[int(self.value(row, "params")["trial"])]
+
     def identity(self, row: int) -> Hashable:
-        return self.text(row, "cell")
+        trial = self.trial(row)
+        return trial.number if trial else self.text(row, "cell")
+
+    def _name(self, row: int) -> Line:
+        """A trial on top of other edits is named by what it adds, as the gain is theirs."""
+        result, known = self.trial(row), self.standings.edits
+        if not (result and known and result.trial.base):
+            return line(self.text(row, "candidate"))
+        added = tuple(name for name in result.trial.edits if name not in result.trial.base)
+        return line(("+ ", Style.FAINT), trials.title(added, known))
 
     def result(self, row: int, interval: bool = False) -> Line:
         """Words the speed-up or, if there is none, what the candidate is doing or came to."""
+        if trial := self.trial(row):
+            return _result_of_trial(trial, interval)
         entry = self.entry(row)
         figures = {name: self.value(row, name) for name in _INTERVAL}
         if figures["speedup"] is None or self.value(row, "status") == Status.WRONG:
@@ -96,6 +116,15 @@ class CandidateRows(ViewRows):
         return [("best", Style.GOOD)] if is_best else []
 
 
+def _result_of_trial(result: PatchResult, interval: bool) -> Line:
+    gain = result.speedup
+    if gain is None:
+        phase = result.error if result.status is Status.RUNNING else None
+        return cell_text.status(CellState(result.status, phase or ""))
+    figures = dict(zip(_INTERVAL, (gain.value, gain.low, gain.high), strict=True))
+    return cell_text.speedup(figures | {"verdict": gain.verdict.value}, interval)
+
+
 class TuningTab(ViewTab):
     """The answer so far, the budget that is left, and why each candidate won or lost."""
 
@@ -109,6 +138,9 @@ class TuningTab(ViewTab):
 
     def loaded(self, rows: ViewRows) -> None:
         self.table.heading = "Candidates, best first"
+        if self.standings and self.standings.edits:
+            self.table.heading = "The best, and then all in the order tried"
+            self.table.marks = [("+", "Timed on top of other edits. Its speed-up is over those.")]
 
     @property
     def standings(self) -> Standings | None:
@@ -117,7 +149,14 @@ class TuningTab(ViewTab):
     @property
     def cell(self) -> Cell | None:
         rows, row = self.rows, self.table.row
-        return rows.entry(row).cell if isinstance(rows, CandidateRows) and row is not None else None
+        if not isinstance(rows, CandidateRows) or row is None or rows.trial(row):
+            return None
+        return rows.entry(row).cell
+
+    @property
+    def trial(self) -> PatchResult | None:
+        rows, row = self.rows, self.table.row
+        return rows.trial(row) if isinstance(rows, CandidateRows) and row is not None else None
 
     def preface(self, width: int) -> list[Line]:
         if not (self.rows and (standings := self.standings)):
@@ -135,8 +174,6 @@ class TuningTab(ViewTab):
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         assert isinstance(rows, CandidateRows)
-        plan = rows.entry(row).cell.plan
-        changed = units.assignments(plan.changed_params)
         facts: list[Fact] = [
             ("", rows.result(row, interval=True) if rows.value(row, "speedup") else []),
             (
@@ -144,8 +181,13 @@ class TuningTab(ViewTab):
                 rows.text(row, "first_speedup") if rows.value(row, "repeats") else "",
             ),
             ("peak memory", rows.text(row, "peak_bytes")),
-            ("run as", f"-b {plan.backend}" + (f" with {changed}" if changed else "")),
         ]
+        if trial := rows.trial(row):
+            facts.append(("trial", str(trial.number)))
+        else:
+            plan = rows.entry(row).cell.plan
+            changed = units.assignments(plan.changed_params)
+            facts.append(("run as", f"-b {plan.backend}" + (f" with {changed}" if changed else "")))
         return lambda width: [
             *wrap([(rows.text(row, "candidate"), Style.STRONG)], width),
             *paragraphs(rows.text(row, "reason"), width),

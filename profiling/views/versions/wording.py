@@ -15,7 +15,7 @@ _MOST_FILES_NAMED = 3
 
 def headline(result: VersionsResult) -> str:
     verdict, speed = check_sentence(result), _speed_sentence(result)
-    if result.outcome is Outcome.PASSED and speed:
+    if speed and (result.outcome is Outcome.PASSED or not result.versions.is_checked):
         return f"{speed} {verdict}"
     sentences = [verdict, speed]
     if result.training and result.outcome is not Outcome.FAILED and not speed:
@@ -25,6 +25,8 @@ def headline(result: VersionsResult) -> str:
 
 def check_sentence(result: VersionsResult) -> str:
     training = result.training
+    if not result.versions.is_checked:
+        return "This trial is only timed, and not checked."
     if result.outcome is None:
         return "Comparing the two versions step by step."
     if training is None or training.outcome is Outcome.SKIPPED:
@@ -79,9 +81,15 @@ def details(result: VersionsResult) -> list[str]:
         return found
     if training.outcome is Outcome.FAILED and place(training):
         found.insert(0, f"It first shows {place(training)}.")
-    if training.outcome is Outcome.PASSED:
+    return [*found, *coverage(result)]
+
+
+def coverage(result: VersionsResult) -> list[str]:
+    """What a pass covers, and what was changed so that the versions could be compared."""
+    training, found = result.training, []
+    if training and training.outcome is Outcome.PASSED:
         found.append(_sentence(training.reason))
-    if training.method:
+    if training and training.method:
         found.append(_sentence(training.method))
     return found
 
@@ -101,6 +109,8 @@ def advice(result: VersionsResult) -> str | None:
         return f"Read {cell.title}'s log, make it run, and compare again."
     if result.is_cancelled:
         return "Compare again, and let it finish."
+    if not result.versions.is_checked:
+        return "Take the tuning's own patch, for which the edits that pay are checked together."
     if result.outcome is Outcome.SKIPPED:
         return "Do not take the edit as safe: remove that cause, and compare again."
     if result.gain is None:

@@ -1,0 +1,62 @@
+"""The report of a script's tuning."""
+
+from compiletui.profiling.records.tuning import TuningStage
+from compiletui.profiling.views.runs import diffs
+from tests.report.page import Page
+from tests.tuning import staged_edits
+from tests.tuning.staged_edits import WORKERS, StagedEdits
+from tests.versions.staging import FAILED, PASSED
+
+IN_ORDER = (
+    "2.50x faster: 100.0 ms to 40.0 ms, with 2 edits.",
+    "1. More workers",
+    "2.00x faster by itself",
+    "DataLoader(images, num_workers=4)",
+    "2. A fused optimizer",
+    "SGD(weights, fused=True)",
+    "-o faster.patch",
+    "git apply faster.patch",
+    "Vectorize augment",
+    PASSED.reason,
+    "over the other edits",
+)
+
+
+def test_it_begins_with_the_patch_and_the_users_code_stays_text(export):
+    path = staged_edits.won().run.folder.path
+    page, markdown = Page(export(path, "report.html")), export(path, "report.md").read_text()
+    for text in (page.text, markdown):
+        places = [text.index(words) for words in IN_ORDER]
+        assert places == sorted(places)
+        assert "</div><img src=x>" in text
+    assert "img" not in page.tags
+    assert "It is a test of <workers:4>." in page.text
+    assert "````diff\n@@ train.py @@\n pass\n-optimizer" in markdown
+    assert "Comparing train.py" in Page(export(path, "trial.html", "-p", "trial=1")).text
+
+
+def test_a_patch_that_is_not_verified_is_never_green(export):
+    run = StagedEdits(TuningStage.OUT_OF_TIME).add((WORKERS,), (100, 50)).run
+    page = Page(export(run.folder.path, "report.html"))
+    assert "It is NOT verified" in page.text
+    assert f"tune --resume {run.plan.id}` to check it" in page.text
+    assert not any("good" in value for name, value in page.attributes if name == "class")
+
+
+def test_with_no_patch_it_says_why(export):
+    run = StagedEdits().add((WORKERS,), (100, 50), check=FAILED).run
+    text = export(run.folder.path, "report.md").read_text()
+    assert "**There is no patch: what was faster did not pass its check.**" in text
+    assert FAILED.reason in text
+    assert "git apply" not in text
+
+
+def test_a_diff_is_read_by_file_whatever_its_lines_look_like():
+    diff = (
+        "--- a/my net.py\t\n+++ b/my net.py\t\n@@ -1,6 +1,5 @@\n a\r\n b\r\n--- a/c\r\n d\r\n e\r\n"
+        "--- a/z.py\n+++ b/z.py\n@@ -1 +1 @@\n-x\n\\ No newline at end of file\n+\ty\x1b\n"
+    )
+    assert [(each.file, each.lines) for each in diffs.stretches(diff)] == [
+        ("my net.py", [(" ", "b"), ("-", "-- a/c"), (" ", "d")]),
+        ("z.py", [("-", "x"), ("+", "    y ")]),
+    ]
