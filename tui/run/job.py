@@ -10,8 +10,8 @@ from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.job import job_overview
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.runs.job import JobOverview, expectation, instruction
+from compiletui.tui.results.lines import NamesLines, place_in
 from compiletui.tui.results.watcher import OpenCell, RunWatcher
-from compiletui.tui.run.lines import NamesLines, place_in
 from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab

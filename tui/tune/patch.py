@@ -15,8 +15,8 @@ from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views.runs.handover import Handover, ShownEdit
 from compiletui.tui.common.requests import StartTuning
+from compiletui.tui.results.lines import NamesLines
 from compiletui.tui.results.watcher import RunWatcher
-from compiletui.tui.run.lines import NamesLines
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.file_name import ask_file_name
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
