@@ -3,6 +3,7 @@
 import libcst as cst
 
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+_WIDTH = 88
 
 
 def argument(call: cst.Call, name: str, position: int | None = None) -> cst.Arg | None:
@@ -41,6 +42,8 @@ def with_argument(call: cst.Call, name: str, code: str, position: int | None = N
         else last.whitespace_after_arg
     )
     between = _before_last(call)
+    if not isinstance(between, cst.ParenthesizedWhitespace):
+        between = _new_line_if_long(call, f", {name}={code}") or between
     if isinstance(between, cst.ParenthesizedWhitespace):
         # A comment after the last argument stays beside it.
         trailing = cst.TrailingWhitespace()
@@ -55,6 +58,29 @@ def with_argument(call: cst.Call, name: str, code: str, position: int | None = N
     else:
         new = new.with_changes(whitespace_after_arg=ending)
     return call.with_changes(args=[*others, last, new])
+
+
+def with_keyword(call: cst.Call, name: str, code: str, position: int | None = None) -> cst.Call:
+    """As `with_argument`, but it also overrides what a `**kwargs` may hold."""
+    unpacked = [each for each in call.args if each.star == "**"]
+    if not unpacked or argument(call, name, position):
+        return with_argument(call, name, code, position)
+    last = unpacked[-1]
+    old = last.value
+    items = old.elements if isinstance(old, cst.Dict) else [cst.StarredDictElement(old)]
+    item = cst.DictElement(cst.SimpleString(f'"{name}"'), cst.parse_expression(code))
+    merged = last.with_changes(value=cst.Dict([*items, item]))
+    return call.with_changes(args=[merged if each is last else each for each in call.args])
+
+
+def _new_line_if_long(call: cst.Call, added: str) -> cst.ParenthesizedWhitespace | None:
+    """The line break among its arguments, if it has one and its last line would grow too long."""
+    gaps = [call.whitespace_before_args]
+    commas = (each.comma for each in call.args[:-1])
+    gaps += [comma.whitespace_after for comma in commas if isinstance(comma, cst.Comma)]
+    breaks = [gap for gap in gaps if isinstance(gap, cst.ParenthesizedWhitespace)]
+    lines = cst.Module([]).code_for_node(call).splitlines()
+    return breaks[-1] if breaks and max(map(len, lines[-2:])) + len(added) > _WIDTH else None
 
 
 def _before_last(call: cst.Call) -> cst.BaseParenthesizableWhitespace:

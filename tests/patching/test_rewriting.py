@@ -147,6 +147,7 @@ def test_a_file_that_has_changed_or_is_installed_is_not_edited(job, tmp_path):
         ("f(\n    a,  # why\n)", "f(\n    a,  # why\n    b=2,\n)"),
         ("f(a,\n  c=3)", "f(a,\n  c=3,\n  b=2)"),
         ("f(\n    a, c=3\n)", "f(\n    a, c=3, b=2\n)"),
+        (f"f(\n    a, c={'c' * 80})", f"f(\n    a, c={'c' * 80},\n    b=2)"),
     ],
 )
 def test_an_argument_is_set_in_the_calls_own_layout(old, new):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 from collections import deque
 from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
@@ -37,7 +38,7 @@ def any_on_device(objects: Iterable[Any]) -> bool:
 
 def _parts(value: Any) -> Iterable[object]:
     kind = type(value)
-    if issubclass(kind, torch.Tensor | ModuleType | FunctionType | type):
+    if issubclass(kind, torch.Tensor | ModuleType | FunctionType | type | logging.Logger):
         return ()
     if issubclass(kind, dict):
         return dict.values(value)

@@ -1,0 +1,1 @@
+"""Edits to how batches are loaded and reach the GPU."""

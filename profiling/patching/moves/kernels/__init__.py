@@ -1,0 +1,1 @@
+"""Edits that let torch choose faster kernels for the same mathematics."""

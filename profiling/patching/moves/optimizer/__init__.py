@@ -1,0 +1,1 @@
+"""Edits to how the weights are updated."""

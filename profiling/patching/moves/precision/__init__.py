@@ -1,0 +1,1 @@
+"""Edits that round more coarsely, as far as `--allow` says."""
