@@ -85,6 +85,7 @@ def test_a_flags_default_is_changed_and_the_script_still_runs_with_no_workers(tm
         ("pass", "DataLoader(data, 2)", "DataLoader(data, 2, num_workers=2)"),
         ("pass", "DataLoader(data, 2, False, None, None, 0)", "None, None, 2)"),
         ("WORKERS = 0", "DataLoader(data, 2, num_workers=WORKERS)", "+WORKERS = 2"),
+        ("WORKERS = 0", "DataLoader(data, 2, num_workers=int(WORKERS))", "+WORKERS = 2"),
         ("ZERO = 0", "DataLoader(data, 2, num_workers=ZERO)", "num_workers=2)"),
         ("more = {'num_workers': 0}", "DataLoader(data, 2, **more)", "{'num_workers': 2}"),
         ("more = {'batch_size': 2}", "DataLoader(data, **more)", '**{**more, "num_workers": 2}'),

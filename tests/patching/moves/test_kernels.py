@@ -59,6 +59,16 @@ def test_images_become_channels_last_and_the_saved_state_does_not(tmp_path, styl
     assert all(each.is_contiguous() for each in (*after["model"].parameters(), *state))
 
 
+def test_a_view_of_an_output_that_is_taken_only_now_and_then_still_works(tmp_path):
+    parts = {
+        "model": "nn.Conv2d(3, 2, 3)",
+        "forward": "(maps := model(x)).mean((1, 2, 3))[:, None]",
+        "after": "if step == 5: maps.view(4, -1)",
+    }
+    job = job_of(tmp_path, CONVNET | parts, operators=CONVOLVES)
+    assert "maps.reshape(4, -1)" in apply_and_compare(job, tmp_path, "channels-last")[0]
+
+
 def test_channels_last_is_refused_where_a_view_is_written_to(tmp_path):
     top = CONVNET["top"].replace("x = self.conv(x).relu()", "x = self.conv(x); x.view(-1)[0] = 0")
     job = job_of(tmp_path, CONVNET | {"top": top}, operators=CONVOLVES)

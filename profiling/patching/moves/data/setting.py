@@ -58,6 +58,8 @@ def origins(
         yield WrittenNumber(file, value, name)
     elif hops > _MOST_HOPS:
         return
+    elif isinstance(value, cst.Call) and file.code(value.func) == "int" and value.args:
+        yield from origins(job, file, value.args[0].value, name, hops + 1)
     elif isinstance(value, cst.Attribute | cst.Subscript):
         yield from named(job, own_code.last_name(value), hops)
     elif isinstance(value, cst.Name):

@@ -68,22 +68,25 @@ def _images(call: OwnCall) -> Iterator[cst.BaseExpression]:
 
 
 def _is_image(value: SeenValue | None) -> bool:
-    return value is not None and value.kind == ValueKind.TENSOR and len(value.shape) == 4
+    """With one pixel, both layouts are the same."""
+    if value is None or value.kind != ValueKind.TENSOR:
+        return False
+    return len(value.shape) == 4 and value.shape[2:] != (1, 1)
 
 
 def _views(job: ScriptJob) -> list[tuple[UserFile, cst.Call]]:
-    """Those that the new layout could break: of images, and on a module's branches not taken."""
+    """Those that the new layout could break: of images, also on a branch that was not taken."""
     ran = {call.node: call for call in job.calls()}
     found = []
     for file, view in own_code.calls_of(job, "view", "view_as"):
         if view in ran:
-            receiver = ran[view].seen.receiver
-            if receiver and _is_image(receiver) and receiver.shape[2:] != (1, 1):
+            if _is_image(ran[view].seen.receiver):
                 found.append((file, view))
             continue
         function = file.nearest(cst.FunctionDef, view)
         is_forward = function is not None and function.name.value == "forward"
-        if is_forward and job.variables(file, view):
+        variables = job.variables(file, view)
+        if (is_forward and variables) or _is_image(variables.get(own_code.chain(view)[0])):
             found.append((file, view))
     return [(file, view) for file, view in found if not _views_as_dtype(file, view)]
 

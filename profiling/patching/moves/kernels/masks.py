@@ -37,7 +37,7 @@ class _UnknownError(Exception):
 def causal_test(job: ScriptJob, file: UserFile, mask: cst.BaseExpression) -> str | None:
     """The code for `is_causal`. It is None unless the mask can only be the causal one, or None."""
     try:
-        found = _Reader(job).all_values(file, mask)
+        found = _MaskReader(job).all_values(file, mask)
     except _UnknownError:
         return None
     masks = [bands for bands in found if bands]
@@ -52,7 +52,7 @@ def _is_causal(bands: Bands) -> bool:
     return bands == (False, False, True) if type(bands[0]) is bool else bands == _CAUSAL
 
 
-class _Reader:
+class _MaskReader:
     def __init__(self, job: ScriptJob) -> None:
         self._job, self._depth = job, 0
 
