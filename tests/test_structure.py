@@ -119,3 +119,9 @@ def test_every_link_in_the_docs_leads_to_a_file_and_a_heading():
             if not text or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert not broken
+
+
+def test_every_optional_stage_can_say_what_its_failure_costs():
+    text = "".join((ROOT / path).read_text() for path in source_files("*.py"))
+    for code in set(re.findall(r'optional\("([\w-]+)"', text)):
+        assert f'\n    "{code}": ' in (ROOT / "profiling/capture/process/assignment.py").read_text()

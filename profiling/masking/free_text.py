@@ -38,9 +38,11 @@ def _fields_to_mask(kind: type) -> list[str]:
     return [name for name, hint in hints.items() if _has_free_text(hint)]
 
 
-def _has_free_text(hint: Any) -> bool:
+def _has_free_text(hint: Any, outer: tuple[type, ...] = ()) -> bool:
+    """`outer` has the records around it, since a record may hold others of its own kind."""
     if hint == FreeText:
         return True
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return bool(_fields_to_mask(hint))
-    return any(map(_has_free_text, typing.get_args(hint)))
+        fields = () if hint in outer else typing.get_type_hints(hint, include_extras=True).values()
+        return any(_has_free_text(each, (*outer, hint)) for each in fields)
+    return any(_has_free_text(each, outer) for each in typing.get_args(hint))

@@ -21,6 +21,7 @@ _CONSEQUENCES = {
     "no-profile": "profiling failed",
     "no-compile-facts": "the compiler's facts could not be read",
     "no-limits": "the device's limits could not be measured",
+    "no-samples": "its Python could not be sampled",
     "no-labels": "kernels could not be labelled with their source",
 }
 """For each part of a measurement that may fail, its warning's code and what is then missing."""

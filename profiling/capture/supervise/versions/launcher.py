@@ -154,7 +154,9 @@ class VersionsLauncher:
             AFTER: Check(check.outcome, reason, max(errors, default=None), tensors=check.tensors),
         }
         for name, each in checks.items():
-            self._cells.folder(self._launches.cell(name)).check.write(each)
+            folder = self._cells.folder(self._launches.cell(name))
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.check.write(each)
 
     def _save_timing(self, timings: list[Timing]) -> None:
         (timing,) = timings
