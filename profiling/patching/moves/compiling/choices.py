@@ -85,7 +85,9 @@ def _edits(job: ScriptJob) -> Iterator[Edit]:
             yield _edit(job, "blocks", file, node, blocks)
     if path.run and len(path.run.written) > 1:
         yield _edit(job, "model-and-loss", file, node, path.compiled())
-    yield _edit(job, "model", file, node, replace(path, run=None).compiled())
+        yield _edit(job, "model", file, node, replace(path, run=None).compiled())
+    else:
+        yield _edit(job, "model", file, node, path.compiled())
     if can_tune and path.can_be_replayed:
         yield _edit(job, _REPLAYED, file, node, path.compiled(_REPLAYED), _REPLAYED)
     if can_tune:

@@ -225,6 +225,6 @@ def _needed(value: FollowedValue) -> CannotEditError:
     for each in file.around(node):
         if getattr(file.parent(each), "test", None) is each:
             return CannotEditError(f"the branch at {where} needs the value")
-    if holders.is_formatted(file, node):
+    if any(m.matches(each, m.Call(m.Name("print"))) for each in file.around(node)):
         return CannotEditError(f"the value is printed in every step, at {where}")
     return CannotEditError(f"the use of the value at {where} cannot be followed")
