@@ -17,13 +17,13 @@ from compiletui.profiling.patching.loop import (
     calls_module,
     find_step,
 )
+from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.compiling import switches
 from compiletui.profiling.patching.moves.compiling.blocks import compiling_blocks
 from compiletui.profiling.patching.moves.compiling.forward import ForwardRun, find_run
 from compiletui.profiling.patching.moves.compiling.writing import compile_arguments, compile_calls
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
-from compiletui.profiling.records.labels import SourceLocation
 
 _REPLAYED, _AUTOTUNED = "reduce-overhead", "max-autotune-no-cudagraphs"
 _DROPOUT = re.compile(r"native_dropout|fused_dropout|bernoulli")
@@ -177,7 +177,7 @@ def _edit(
     return Edit(
         f"compile:{name}",
         *_DESCRIPTIONS[name],
-        SourceLocation(file=str(file.path), line=file.line(node)),
+        own_code.location(file, node),
         rewrite,
         answers=("compile", "host-bound") if mode == _REPLAYED else ("compile",),
         is_worth_a_guess=True,

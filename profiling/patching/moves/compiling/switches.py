@@ -11,11 +11,10 @@ from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves.compiling.writing import HAS_GPU
+from compiletui.profiling.patching.moves.trainers import training_arguments
 from compiletui.profiling.patching.names import files_with, mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import ValueKind
-
-_TRAINING_ARGUMENTS = re.compile(r"transformers\..*TrainingArguments|trl\..*Config")
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,23 @@ def flag(job: ScriptJob) -> CompileSwitch | None:
 
 
 def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
-    for file in files_with(job, "transformers", "trl"):
-        for call in file.find(cst.Call):
-            is_one = any(map(_TRAINING_ARGUMENTS.fullmatch, file.imported_names(call.func)))
-            if is_one and not calls.unpacks(call):
-                return _with_torch_compile(job, file, call)
-    return None
+    settings = training_arguments(job)
+    if settings is None:
+        return None
+
+    def rewrite(rewriter: SourceRewriter) -> None:
+        settings.set(rewriter, "torch_compile", f"{HAS_GPU} > 0" if job.gpu else "True")
+        if job.compiler != "inductor":
+            settings.set(rewriter, "torch_compile_backend", f'"{job.compiler}"')
+        if job.gpu:
+            rewriter.need_import(settings.file, settings.call, "torch")
+            # Unless it is told not to, the Trainer turns TF32 on whenever it compiles.
+            has_tf32 = job.facts.settings["tf32"] or rewriter.has("tf32")
+            if not has_tf32 and settings.given("tf32") is None:
+                settings.set(rewriter, "tf32", "False")
+
+    words = settings.in_words("torch_compile", "True")
+    return CompileSwitch(settings.file, settings.call, rewrite, words)
 
 
 def own_mode(job: ScriptJob, mode: str) -> CompileSwitch | None:
@@ -117,26 +127,3 @@ def _on_by_default(file: UserFile, option: cst.Call) -> Callable[[SourceRewriter
         rewriter.replace(file, option, changed)
 
     return rewrite
-
-
-def _with_torch_compile(job: ScriptJob, file: UserFile, call: cst.Call) -> CompileSwitch:
-    def rewrite(rewriter: SourceRewriter) -> None:
-        added = {"torch_compile": "True"}
-        if job.compiler != "inductor":
-            added["torch_compile_backend"] = f'"{job.compiler}"'
-        if job.gpu:
-            rewriter.need_import(file, call, "torch")
-            added["torch_compile"] = f"{HAS_GPU} > 0"
-            # Unless it is told not to, the Trainer turns TF32 on whenever it compiles.
-            has_tf32 = job.facts.settings["tf32"] or rewriter.has("tf32")
-            if not has_tf32 and not calls.argument(call, "tf32"):
-                added["tf32"] = "False"
-
-        def changed(old: cst.Call) -> cst.Call:
-            for name, code in added.items():
-                old = calls.with_argument(old, name, code)
-            return old
-
-        rewriter.replace(file, call, changed)
-
-    return CompileSwitch(file, call, rewrite)

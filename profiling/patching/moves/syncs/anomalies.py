@@ -9,6 +9,7 @@ from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.edit import Edit, Refusal
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements
@@ -25,7 +26,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     places = [(file, call) for file, call in places if _is_on(job, file, call)]
     if not places:
         return
-    location, answers = sites.location(*places[0]), ("host-sync",)
+    location, answers = own_code.location(*places[0]), ("host-sync",)
     handler = mention(job, r"except\b.*\bRuntimeError\b")
     if handler:
         reason = f"{handler} may catch the error that it raises for a NaN"

@@ -8,6 +8,7 @@ from compiletui.profiling.patching.edit import Edit, Refusal
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.loop import LibraryLoopError, WrittenStep, find_step
+from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
@@ -23,7 +24,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
         yield Refusal(_NAME, _TITLE, str(error), answers=_ANSWERS)
         return
     collections = sites.calls_in_every_step(job, r"gc\.collect")
-    location = sites.location(*(collections[0] if collections else (file, start)))
+    location = own_code.location(*(collections[0] if collections else (file, start)))
     place = mention(job, r"\bgc\.(disable|freeze|get_objects)\(")
     if place:
         reason = f"{place} already manages the collector, or lists its objects"

@@ -12,6 +12,7 @@ from compiletui.profiling.patching.edit import Edit, Refusal
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import holders, sites
 from compiletui.profiling.patching.moves.syncs.lists import KeptList, kept_list
 from compiletui.profiling.patching.moves.syncs.readings import GpuReading, readings
@@ -33,11 +34,11 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
         try:
             changes.add(reading)
         except CannotEditError as error:
-            location = sites.location(reading.file, reading.node)
+            location = own_code.location(reading.file, reading.node)
             refusals.append(Refusal(_NAME, _TITLE, str(error), location, _ANSWERS))
     first = next(iter([*changes.kept, *changes.delayed]), None)
     if first:
-        location = sites.location(first.file, first.node)
+        location = own_code.location(first.file, first.node)
         yield Edit(_NAME, _TITLE, _REASON, location, changes.rewrite, _ANSWERS)
     else:
         yield from refusals[:1]

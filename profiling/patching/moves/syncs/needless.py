@@ -6,6 +6,7 @@ import libcst as cst
 
 from compiletui.profiling.patching.edit import Edit, Refusal
 from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
@@ -47,7 +48,7 @@ def removal(places: list[sites.Place]) -> Callable[[SourceRewriter], None]:
 def _offer(
     name: str, title: str, reason: str, places: list[sites.Place], obstacle: str | None
 ) -> Edit | Refusal:
-    location, answers = sites.location(*places[0]), ("host-sync",)
+    location, answers = own_code.location(*places[0]), ("host-sync",)
     if obstacle:
         return Refusal(name, title, obstacle, location, answers)
     return Edit(name, title, reason, location, removal(places), answers, is_worth_a_guess=True)

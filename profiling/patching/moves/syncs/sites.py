@@ -8,13 +8,8 @@ import libcst as cst
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.rewriter import SourceRewriter
-from compiletui.profiling.records.labels import SourceLocation
 
 Place = tuple[UserFile, cst.Call]
-
-
-def location(file: UserFile, node: cst.CSTNode) -> SourceLocation:
-    return SourceLocation(file=str(file.path), line=file.line(node))
 
 
 def is_in_every_step(job: ScriptJob, file: UserFile, node: cst.CSTNode) -> bool:

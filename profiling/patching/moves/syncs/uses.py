@@ -69,7 +69,7 @@ class UseFollower:
         elif isinstance(user, cst.Element) and m.matches(_up(file, user, 2), m.Return(m.Tuple())):
             self._return(value, cst.ensure_type(file.parent(user), cst.Tuple).elements.index(user))
         else:
-            raise _needed(value)
+            raise _needed(self._job, value)
 
     def _read(self, value: FollowedValue) -> None:
         if is_in_every_step(self._job, value.file, value.node):
@@ -77,7 +77,7 @@ class UseFollower:
         elif not holders.is_formatted(value.file, value.node) or value.kind != "float":
             field = value.file.nearest(cst.FormattedStringExpression, value.node)
             if field and field.equal:
-                raise _needed(value)
+                raise _needed(self._job, value)
             self.conversions.append(value)
 
     def _read_shared(self, value: FollowedValue) -> None:
@@ -93,7 +93,7 @@ class UseFollower:
         elif m.matches(value.node, m.Attribute(m.Name("self"))):
             self._attribute(value, cst.ensure_type(value.node, cst.Attribute).attr.value)
         else:
-            raise _needed(value)
+            raise _needed(self._job, value)
 
     def _variable(self, value: FollowedValue, name: str) -> None:
         file = value.file
@@ -109,7 +109,7 @@ class UseFollower:
     def _attribute(self, value: FollowedValue, name: str, is_method: bool = False) -> None:
         owner = value.file.nearest(cst.ClassDef, value.node)
         if owner is None or (value.meter and value.kind != "float"):
-            raise _needed(value)
+            raise _needed(self._job, value)
         if not self._is_new((owner, name)):
             return
         holders.require_no_dump(self._job, value.file, owner)
@@ -142,7 +142,7 @@ class UseFollower:
                 return
         found = holders.parameter(self._job, value.file, call, argument)
         if found is None or value.meter or not isinstance(call.func, cst.Attribute):
-            raise _needed(value)
+            raise _needed(self._job, value)
         file, parameter = found
         meter = value.file, call.func.value
         self._variable(FollowedValue(file, parameter, value.kind, meter), parameter.value)
@@ -154,7 +154,7 @@ class UseFollower:
         assert function is not None
         name = function.name.value
         if len(file.find(cst.Return, function)) > 1:
-            raise _needed(value)
+            raise _needed(self._job, value)
         if value.meter and position is None:
             is_property = m.matches(function, m.FunctionDef(decorators=[m.Decorator()]))
             self._attribute(value, name, is_method=not is_property)
@@ -168,7 +168,7 @@ class UseFollower:
                 continue
             names = m.Tuple([m.ZeroOrMore(m.Element(m.Name()))])
             if not m.matches(user, m.Assign([m.AssignTarget(names)])):
-                raise _needed(value.at(call, caller))
+                raise _needed(self._job, value.at(call, caller))
             self._seen.add(user)
             self._store(value.at(caller.find(cst.Element, user)[position].value, caller))
 
@@ -197,7 +197,7 @@ class UseFollower:
     def _require_number(self, value: FollowedValue) -> None:
         is_the_meters = value.meter and re.fullmatch(r"self\.\w+", value.file.code(value.node))
         if not is_the_meters and not is_number(self._job, value.file, value.node):
-            raise _needed(value)
+            raise _needed(self._job, value)
 
     def _is_new(self, holder: object) -> bool:
         is_new = holder not in self._seen
@@ -219,12 +219,13 @@ def _is_stored(file: UserFile, node: cst.CSTNode) -> bool:
     return isinstance(user, cst.AssignTarget) or getattr(user, "target", None) is node
 
 
-def _needed(value: FollowedValue) -> CannotEditError:
+def _needed(job: ScriptJob, value: FollowedValue) -> CannotEditError:
     file, node = value.file, value.node
     where = file.where(node)
     for each in file.around(node):
         if getattr(file.parent(each), "test", None) is each:
             return CannotEditError(f"the branch at {where} needs the value")
-    if any(m.matches(each, m.Call(m.Name("print"))) for each in file.around(node)):
+    is_printed = any(m.matches(each, m.Call(m.Name("print"))) for each in file.around(node))
+    if is_printed and is_in_every_step(job, file, node):
         return CannotEditError(f"the value is printed in every step, at {where}")
     return CannotEditError(f"the use of the value at {where} cannot be followed")
