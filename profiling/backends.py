@@ -17,10 +17,13 @@ DYNAMO_OPTIONS = ("dynamic", "fullgraph")
 """Arguments of `torch.compile` itself."""
 SCOPE_OPTIONS = ("scope", "skip", "optimizer")
 """The options that say what to compile."""
+GRAPH = "graph"
+WHOLE_STEP = "step"
+"""The option that replays a workload's step as a CUDA graph, and its one value."""
 SETTING_PREFIXES = ("dynamo.", "functorch.")
 """The options that are settings of torch. Any other option goes to the compiler behind Dynamo."""
 
-_COMMON_OPTIONS = (*DYNAMO_OPTIONS, *SCOPE_OPTIONS)
+_COMMON_OPTIONS = (*DYNAMO_OPTIONS, *SCOPE_OPTIONS, GRAPH)
 _REPEATABLE = ("scope", "skip")
 _SEPARATOR = "|"
 """Joins the values of an option that is given several times."""
@@ -236,7 +239,18 @@ class BackendSpec:
 
     @property
     def cuda_graphs(self) -> bool:
+        """Whether its compiler makes CUDA graphs of the regions that it compiles."""
         return bool(self.options.get("triton.cudagraphs", self.backend.cuda_graphs))
+
+    @property
+    def captures_step(self) -> bool:
+        """Whether the whole step is captured as a CUDA graph, around any compiled code."""
+        return GRAPH in self.options
+
+    @property
+    def can_capture_step(self) -> bool:
+        """One CUDA graph cannot be captured inside another."""
+        return self.name == EAGER or (self.backend.dynamo is not None and not self.cuda_graphs)
 
     @property
     def autotunes(self) -> bool:
@@ -268,8 +282,18 @@ class BackendSpec:
     def _check(self) -> None:
         if self.options and self.name == AS_WRITTEN:
             raise UsageError(f"{AS_WRITTEN} keeps the code's own settings, so takes no options")
-        if self.options and not self.backend.dynamo:
-            raise UsageError(f"{self.name} does not go through torch.compile, so takes no options")
+        if self.options.keys() - {GRAPH} and not self.backend.dynamo:
+            but = f" but {GRAPH}={WHOLE_STEP}" if self.name == EAGER else ""
+            raise UsageError(
+                f"{self.name} does not go through torch.compile, so takes no options{but}"
+            )
+        if self.captures_step and self.options[GRAPH] != WHOLE_STEP:
+            raise UsageError(f"{GRAPH} takes {WHOLE_STEP}, not {spell(self.options[GRAPH])!r}")
+        if self.captures_step and not self.can_capture_step:
+            raise UsageError(
+                f"{GRAPH}={WHOLE_STEP} is for eager, or for a backend of torch.compile that makes "
+                "no CUDA graphs of its own, such as inductor"
+            )
         if not self.backend.takes_options and self.compiler_options:
             raise unknown_name(f"{self.name} option", min(self.compiler_options), _COMMON_OPTIONS)
         if ScopeName.WHOLE in self.scopes and len(self.scopes) > 1:

@@ -60,7 +60,7 @@ class Candidate:
             backend=str(self.backend),
             params={**eager.params, **self.params},
             baseline={name: own[name] for name in self.params},
-            named=self.backend.name != EAGER,
+            named=self.backend != BackendSpec(EAGER),
         )
 
     @cached_property

@@ -120,6 +120,7 @@ UNIVERSAL = {
             "autocast", "off", "Run forward under torch.autocast", ("off", "bfloat16", "float16")
         ),
         Parameter("channels_last", False, "Lay out 4-D weights and inputs as NHWC"),
+        Parameter("cudnn_benchmark", False, "Let cuDNN time its convolution algorithms"),
         Parameter("threads", 0, "CPU threads for operators; 0 keeps PyTorch's choice", minimum=0),
         Parameter(
             "optimizer",

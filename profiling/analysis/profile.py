@@ -165,6 +165,11 @@ class Profile(ABC):
         return self.plan is not None and self.plan.backend == EAGER
 
     @property
+    def is_uncompiled(self) -> bool:
+        """Whether it is eager, perhaps replayed as a CUDA graph."""
+        return self.backend is not None and self.backend.name == EAGER
+
+    @property
     def shared_gpu(self) -> bool:
         return any(warning.code == "gpu-shared" for warning in self.state.warnings)
 
@@ -225,11 +230,11 @@ class Profile(ABC):
             raise UsageError(f"{self.title} has no labels of modules and lines; its log says why")
         labels = operand_copies.assign_to_library_calls(labels, self.generated_code)
         labels = with_mix_order_sites(labels, self.generated_code)
-        no_provenance = not self.is_eager and not labels.sites
+        no_provenance = not self.is_uncompiled and not labels.sites
         step = read_units(self._labelled_trace, labels, inside_functions=no_provenance)
         if no_provenance:
             step = by_order(step, eager.attribution.labelled)
-        elif not self.is_eager:
+        elif not self.is_uncompiled:
             step = reassign_matmuls(step, eager.attribution.labelled)
         step = operand_copies.mark_weight_writers(step, self.generated_code)
         return label_transfer.transfer_labels(step, trace, self._alignments, self.input_copies)

@@ -30,7 +30,7 @@ def change_to(best: Profile, compiled: StepModel, own: Evidence, model: StepMode
     factor = target_us / max(replace(compiled, loading=Loading()).work_us, 1.0)
     return StepChange(
         CODE,
-        f"compile with {best.backend}",
+        f"{'run' if best.is_uncompiled else 'compile'} with {best.backend}",
         f"Apart from any wait for data, it measured {gain:.2f}x, and its results are right.",
         lambda step: replace(compiled.stretched(factor), loading=step.loading),
         own.location_of(model.kernels),

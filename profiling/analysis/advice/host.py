@@ -12,6 +12,7 @@ from compiletui.profiling.analysis.advice.model import StepModel
 from compiletui.profiling.analysis.advice.replay import LaunchGraph
 from compiletui.profiling.analysis.findings import slow_python
 from compiletui.profiling.analysis.findings.finding import Evidence
+from compiletui.profiling.analysis.findings.host import whole_step_graph
 from compiletui.profiling.analysis.step import syncs
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host
@@ -97,7 +98,7 @@ def cuda_graph(evidence: Evidence, model: StepModel) -> Iterator[StepChange]:
         replayed,
         evidence.location_of(graph.kernels),
         needs=("host-sync",),
-        candidate=Candidate(BackendSpec("reduce-overhead")),
+        candidate=whole_step_graph(evidence) or Candidate(BackendSpec("reduce-overhead")),
     )
 
 

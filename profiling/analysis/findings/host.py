@@ -15,7 +15,7 @@ from compiletui.profiling.analysis.step import syncs
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host, idle, traced_step
 from compiletui.profiling.analysis.timeline.host import Task
-from compiletui.profiling.backends import BackendSpec
+from compiletui.profiling.backends import GRAPH, WHOLE_STEP, BackendSpec
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.model import Trace
@@ -46,14 +46,22 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
     launches = host.launches(trace)
     message = _host_bound_message(evidence, trace, waiting)
     spec = evidence.profile.backend
-    has_graphs = host.replayed_share(trace) > 0.5 or (spec and spec.cuda_graphs)
+    has_graphs = host.replayed_share(trace) > 0.5 or (
+        spec and (spec.cuda_graphs or spec.captures_step)
+    )
     if trace.steps["by_server"].any() and not has_graphs:
         advice = "Let the server use CUDA graphs at this batch size, or batch more requests."
         yield Finding("host-bound", message, waiting, advice)
         return
-    # A CUDA graph takes the place of compiled code, and leaves the Python around it as it is.
+    whole_step = whole_step_graph(evidence)
+    can_replay = not has_graphs and launches >= _FEWEST_TO_REPLAY
+    if whole_step and can_replay and syncs.in_operators(trace).empty:
+        advice = "Replay the whole step as one CUDA graph, or use a larger batch."
+        yield Finding("host-bound", message, waiting, advice, candidate=whole_step)
+        return
+    # The compiler's CUDA graph takes the place of compiled code, and leaves the Python around it.
     replaced_us = host.compiled_code_us(trace) or waiting
-    if has_graphs or launches < _FEWEST_TO_REPLAY or replaced_us < WORTH_SAYING * waiting:
+    if not can_replay or replaced_us < WORTH_SAYING * waiting:
         advice = "Give each step more work, such as a larger batch, or compile more of it at once."
         yield Finding("host-bound", message, waiting, advice)
         return
@@ -62,6 +70,14 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
         candidate = evidence.with_option("triton.cudagraphs", True) or candidate
     advice = 'Replay it as a CUDA graph, with mode="reduce-overhead", or use a larger batch.'
     yield Finding("host-bound", message, min(waiting, replaced_us), advice, candidate=candidate)
+
+
+def whole_step_graph(evidence: Evidence) -> Candidate | None:
+    """This cell's backend with `graph=step`, if it is a workload's and can take that."""
+    plan, spec = evidence.profile.plan, evidence.profile.backend
+    if plan is None or plan.in_script or spec is None or not spec.can_capture_step:
+        return None
+    return Candidate(spec.with_option(GRAPH, WHOLE_STEP))
 
 
 def _traced_wait_us(trace: Trace) -> tuple[float, float]:

@@ -44,7 +44,7 @@ def peak_of(profile: Profile) -> SidePeak:
     replays = not on_cpu and bool(cuda_graphs.replayed(profile.trace).any())
     if replays and timed and timed > peak.total:
         peak = replace(peak, sizes=peak.sizes | {GRAPH_POOLS: timed - peak.total})
-    has_provenance = profile.is_eager or bool(labels.sites)
+    has_provenance = profile.is_uncompiled or bool(labels.sites)
     return SidePeak(peak, timed, replays_graphs=replays, has_provenance=has_provenance)
 
 

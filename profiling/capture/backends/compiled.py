@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from compiletui.profiling.capture.backends.step_graph import GraphedStep
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.profiling.capture.scopes.variant import EAGER, Variant
@@ -25,9 +26,12 @@ class Compiled:
     variant: Variant = EAGER
     """It must be active whenever `function`, its backward pass or the optimizer runs."""
     cuda_graphs: bool = False
+    captures_step: bool = False
 
     def step(self, subject: BuiltWorkload) -> Step:
         """The workload's step on this backend."""
         cuda_graphs = self.cuda_graphs and subject.device.type == "cuda"
         function = subject.function if self.function is None else self.function
+        if self.captures_step:
+            return GraphedStep(subject, function, self.variant)
         return Step(subject, function, cuda_graphs, self.variant)

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -53,8 +54,10 @@ def apply(choice: BackendSpec, subject: BuiltWorkload) -> Compiled:
     if subject.mode is not Mode.INFERENCE and (choice.backend.inference_only or choice.freezes):
         raise UnavailableError(f"{choice} has no autograd", "it needs -p mode=inference")
     if choice.backend.dynamo or choice.name == AS_WRITTEN:
-        return dynamo.apply(choice, subject)
-    return _WITHOUT_DYNAMO[choice.name](subject)
+        compiled = dynamo.apply(choice, subject)
+    else:
+        compiled = _WITHOUT_DYNAMO[choice.name](subject)
+    return replace(compiled, captures_step=choice.captures_step)
 
 
 def has_foreign_memory(choice: BackendSpec) -> bool:
@@ -73,6 +76,8 @@ def _obstacle(choice: BackendSpec, device_type: str) -> UnavailableError | None:
     backend = choice.backend
     if backend.gpu_only and device_type != "cuda":
         return UnavailableError(f"{backend.name} needs a GPU")
+    if choice.captures_step and device_type != "cuda":
+        return UnavailableError("graph=step makes a CUDA graph, so it needs a GPU")
     if missing := missing_packages(choice):
         if device_type == "cuda":
             missing = [onnx.GPU_BUILD if pip == "onnxruntime" else pip for pip in missing]

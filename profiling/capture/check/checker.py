@@ -5,6 +5,7 @@ tensor is compared (`judge`). A tensor that differs fails only when nothing else
 rounding (`rounding`), not other random numbers (`randomness`), not a tied token (`generation`).
 """
 
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -154,6 +155,10 @@ class _Checker:
         last = len(self._subject.calls) - 1
         for index in sorted({n * last // (_MOST_INPUTS - 1) for n in range(_MOST_INPUTS)}):
             yield f" on input {index}" if index else "", replace(self._observer, index=index)
+        if self._observer.backend.copies_inputs:
+            steady = frozenset(self._subject.inputs.keys() - self._mutated)
+            scaled = functools.partial(perturb.with_new_inputs, self._subject, self._observer.state)
+            yield " on new inputs", replace(self._observer, steady=steady).under(scaled)
         if self._subject.mode is not Mode.INFERENCE:
             steady = frozenset(self._subject.trained.keys() - self._mutated)
             yield " after a parameter update", replace(self._observer, updated=True, steady=steady)

@@ -20,6 +20,14 @@ def update(subject: BuiltWorkload, state: State) -> None:
         chunk += noise.sign() * (0.1 * chunk.abs() + 0.001)
 
 
+@contextlib.contextmanager
+def with_new_inputs(subject: BuiltWorkload, state: State, *_: object) -> Iterator[None]:
+    """Scales the floating-point inputs, which keeps masks, ranges and symmetries valid."""
+    for chunk, _noise in _with_noise(subject.inputs.values(), state, SEED):
+        chunk *= 0.9
+    yield
+
+
 def updated_weights(subject: BuiltWorkload) -> dict[str, Tensor]:
     """Those that are trained. In inference, also parameters that need no gradient to be loaded."""
     infers = subject.mode is Mode.INFERENCE

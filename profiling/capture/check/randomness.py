@@ -20,6 +20,7 @@ from compiletui.profiling.capture.check.observer import Observation, Observer
 from compiletui.profiling.capture.check.rounding import SensitivityTest, has_suspects, trials
 from compiletui.profiling.capture.check.sketch import Sketch
 from compiletui.profiling.capture.hooks import rebuild
+from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import SEED
 from compiletui.profiling.records.measurements import (
     TensorCheck,
@@ -222,11 +223,11 @@ def _classes(modules: list[nn.Module]) -> str:
 
 
 @contextlib.contextmanager
-def _rebuilt(modules: list[nn.Module], *_: object) -> Iterator[None]:
+def _rebuilt(modules: list[nn.Module], step: Step, _: object) -> Iterator[None]:
     """Restoring the state puts the modules back in training mode."""
     for module in modules:
         module.training = False
-    with rebuild.with_eager_random_numbers():
+    with rebuild.with_eager_random_numbers(), step.rebuilt():
         yield
 
 

@@ -49,7 +49,7 @@ class Side:
 
     @property
     def is_eager(self) -> bool:
-        return self.backend.name == EAGER
+        return self.backend == BackendSpec(EAGER)
 
     @property
     def is_wrong(self) -> bool:
@@ -57,7 +57,12 @@ class Side:
 
     @property
     def changes_optimizer(self) -> bool:
-        return self.backend.compiles_optimizer or "optimizer" in self.candidate.params
+        backend = self.backend
+        return (
+            backend.compiles_optimizer
+            or backend.captures_step
+            or "optimizer" in self.candidate.params
+        )
 
     def save_check(self, check: Check) -> None:
         if self.folder:

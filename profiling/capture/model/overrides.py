@@ -18,12 +18,12 @@ from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
-from compiletui.profiling.capture.scopes.variant import StepCountersOnDevice, Variant
+from compiletui.profiling.capture.scopes.variant import StepCountersOnDevice, Variant, assigned
 from compiletui.workloads.parameters import Value
 
 
 class Overrides:
-    """Applies a cell's changed parameters: `optimizer`, `matmul`, `autocast`, `channels_last`."""
+    """Applies a cell's changed parameters to its backend's side."""
 
     def __init__(self, params: Mapping[str, Value]) -> None:
         self.params = params
@@ -56,6 +56,8 @@ class Overrides:
         changes = list(variant.changes)
         if "matmul" in self.params:
             changes.append(functools.partial(precision.tf32_matmul_set, True))
+        if self.params.get("cudnn_benchmark"):
+            changes.append(functools.partial(assigned, torch.backends.cudnn, "benchmark", True))
         can_fuse = (optimizer for optimizer in optimizers if "fused" in optimizer.defaults)
         for optimizer in can_fuse if "optimizer" in self.params else ():
             changes += [functools.partial(_fused, optimizer), StepCountersOnDevice(optimizer)]

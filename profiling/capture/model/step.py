@@ -21,6 +21,9 @@ from compiletui.workloads.parameters import Mode
 class Step:
     """One side's step: forward through `function` and, in training, backward and the optimizer."""
 
+    copies_inputs = False
+    """Whether it runs on copies of the inputs, and so might miss new ones."""
+
     def __init__(
         self,
         subject: BuiltWorkload,
@@ -47,6 +50,14 @@ class Step:
         step = copy.copy(self)
         step.variant = variant
         return step
+
+    def uncaptured(self) -> "Step":
+        """The same step, with Python launching each kernel."""
+        return self
+
+    def rebuilt(self) -> contextlib.AbstractContextManager[None]:
+        """Inside it, a captured step is captured anew, and so follows changes to the code."""
+        return contextlib.nullcontext()
 
     def run(self, count: int, first: int = 0) -> None:
         """`count` whole steps back to back, cycling through the inputs from number `first`."""

@@ -143,6 +143,8 @@ def build(builder: Builder, params: Mapping[str, Value], device: torch.device) -
     options = with_defaults(ours)
     if "matmul" in ours:
         torch.set_float32_matmul_precision(str(ours["matmul"]))
+    if options["cudnn_benchmark"]:
+        torch.backends.cudnn.benchmark = True
     if threads := options["threads"]:
         torch.set_num_threads(int(str(threads)))
     seed(SEED)

@@ -122,4 +122,5 @@ class CellQueue:
 
 
 def _graph_factor(cell: CellPlan) -> int:
-    return _WITH_CUDA_GRAPHS if BackendSpec.parse(cell.backend).cuda_graphs else 1
+    choice = BackendSpec.parse(cell.backend)
+    return _WITH_CUDA_GRAPHS if choice.cuda_graphs or choice.captures_step else 1

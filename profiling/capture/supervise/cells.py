@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from compiletui.errors import InputError
-from compiletui.profiling.backends import AS_WRITTEN, EAGER
+from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Outcome
@@ -40,7 +40,9 @@ class RunCells:
     @property
     def has_answer(self) -> bool:
         """Whether a compiled cell has worked."""
-        compiled = (cell for cell in self.plan.cells if cell.backend != EAGER)
+        compiled = (
+            cell for cell in self.plan.cells if BackendSpec.parse(cell.backend).name != EAGER
+        )
         return any(self.state(cell).status is Status.OK for cell in compiled)
 
     def unfinished(self) -> list[CellPlan]:

@@ -123,7 +123,8 @@ def _caption(profile: Profile) -> str:
         parts.append(f"breaks even after {counted(steps, 'step')}")
     elif wall_time.speedup_of(profile) and profile.version != BEFORE:
         parts.append("no measurable gain to repay it")
-    if profile.has_trace and profile.backend and profile.backend.cuda_graphs:
+    spec = profile.backend
+    if profile.has_trace and spec and (spec.cuda_graphs or spec.captures_step):
         share = host.replayed_share(profile.trace)
         parts.append(f"CUDA graphs hold {share:.0%} of the kernels")
     return "; ".join(parts)

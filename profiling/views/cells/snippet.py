@@ -24,7 +24,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import unknown_answer
-from compiletui.profiling.views.cells import scope_lines
+from compiletui.profiling.views.cells import graph_lines, scope_lines
 from compiletui.profiling.views.cells.scope_lines import code, compile_call
 from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.table import Column, Kind, View
@@ -181,7 +181,11 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
     variables = compilation.variables
     model = scope_lines.variable("", variables)
     optimizers = [name for name in variables.optimizers if scope_lines.is_reference(name)]
-    optimizer = _optimizer(params, choice.compiles_optimizer, optimizers)
+    optimizer = _optimizer(params, choice, optimizers)
+    if choice.captures_step:
+        if plan.in_script:
+            return "# graph=step is for a workload, so there are no lines for a script.\n"
+        optimizer += graph_lines.learning_rate(params)
     if choice.backend.dynamo:
         imports, arguments = _compile_arguments(choice, compilation.added_options)
         imports = [*imports, *scope_lines.imports(scope)]
@@ -215,11 +219,14 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
         if entry == "step":
             opening.append("# `step` stands for your own code that calls the model.")
         mode = "model.eval()" if params["mode"] == Mode.INFERENCE else "model.train()"
-        step = _step(entry if scope.modules else "compiled", params, device_type)
-        paragraphs = [
-            [*opening, *notes, *_setup(params), mode, *compiling, *optimizer],
-            ["# In each step.", *(_mark(params) if marks_steps else ()), *step],
-        ]
+        called = entry if scope.modules else "compiled"
+        once = [*opening, *notes, *_setup(params), mode, *compiling, *optimizer]
+        step = [*(_mark(params) if marks_steps else ()), *_step(called, params, device_type)]
+        if choice.captures_step:
+            imports = [*imports, *graph_lines.IMPORTS]
+            once += graph_lines.definitions(called, params, device_type, compilation.has_loss)
+            step = [graph_lines.EACH_STEP]
+        paragraphs = [once, ["# In each step.", *step]]
     if imports := _imports(imports, variables):
         paragraphs.insert(0, imports)
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
@@ -272,6 +279,8 @@ def _setup(params: Mapping[str, Value]) -> list[str]:
     lines = []
     if params["matmul"] != UNIVERSAL["matmul"].default:
         lines.append(f"torch.set_float32_matmul_precision({code(params['matmul'])})")
+    if params["cudnn_benchmark"]:
+        lines.append("torch.backends.cudnn.benchmark = True")
     if params["threads"]:
         lines.append(f"torch.set_num_threads({params['threads']})")
     conversions = {}
@@ -291,7 +300,7 @@ def _own_compiles(choice: BackendSpec, compilation: Compilation) -> list[str]:
     return [f"# {verb} the code's own compile calls: {places}."] if places else []
 
 
-def _optimizer(params: Mapping[str, Value], is_compiled: bool, own: list[str]) -> list[str]:
+def _optimizer(params: Mapping[str, Value], choice: BackendSpec, own: list[str]) -> list[str]:
     """The line that makes the optimizer, where the cell did more than use a plain one.
 
     `own` are the script's names for its optimizers.
@@ -299,9 +308,12 @@ def _optimizer(params: Mapping[str, Value], is_compiled: bool, own: list[str]) -
     name, _, fused = str(params["optimizer"]).partition("-")
     if own:
         return _fused_again(own) if fused else []
-    if params["mode"] != Mode.TRAIN or name not in _OPTIMIZERS or not (fused or is_compiled):
+    is_changed = fused or choice.compiles_optimizer or choice.captures_step
+    if params["mode"] != Mode.TRAIN or name not in _OPTIMIZERS or not is_changed:
         return []
     arguments = "model.parameters(), fused=True" if fused else "model.parameters()"
+    if choice.captures_step and name != "sgd":
+        arguments += ", capturable=True"
     # A second optimizer would silently lose the first one's scheduler and loaded state.
     kept = "your arguments, except foreach" if fused else "your arguments"
     return [

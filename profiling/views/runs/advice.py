@@ -30,7 +30,7 @@ def advice(run: RunProfiles, cell: Cell) -> View:
     profile, plan = run.profile(cell), run.advice(cell)
     rows = [_row(row, plan) for row in plan.rows]
     caption = _caption(plan)
-    has_compiled = any(not run.profile(other).is_eager for other in run.same_work(cell))
+    has_compiled = any(not run.profile(other).is_uncompiled for other in run.same_work(cell))
     if not has_compiled:
         caption += ". Compiling was not measured"
     return View.of("advice", COLUMNS, rows, caption, wall_time.notices(profile))

@@ -29,6 +29,10 @@ from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.scratch import choosing
 
+_NO_STEP_TO_CAPTURE = (
+    "graph=step needs the whole step as one function, and a script's step is part of its own loop; "
+    "use reduce-overhead, or give the model to `compiletui run`"
+)
 _NOT_FOR_A_SCRIPT = (
     "it traces one fixed input with no guards, which is unsafe on a script's changing batches; "
     "give the model to `compiletui run` instead"
@@ -61,7 +65,9 @@ class CommandLauncher:
         if self._plan.script.needs_overlay:
             self._take_an_overlay()
         for cell in cells.unfinished():
-            if not _works_on_a_script(cell.backend):
+            if BackendSpec.parse(cell.backend).captures_step:
+                cells.finish(cell, Status.UNAVAILABLE, _NO_STEP_TO_CAPTURE)
+            elif not _works_on_a_script(cell.backend):
                 cells.finish(cell, Status.UNAVAILABLE, _NOT_FOR_A_SCRIPT)
 
     def start(self) -> None:

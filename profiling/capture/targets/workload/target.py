@@ -239,10 +239,17 @@ class WorkloadTarget(Target):
     def profiling(self, profile: ProfiledSteps, is_retake: bool) -> Iterator[None]:
         """On the CPU the profiler's own allocations can move tensors to fresh pages, whose faults
         then count as operators' time. So a retake gets a heap with room to spare."""
-        if not isinstance(profile, LabelledSteps):
+        side, step = self._running, self._steps[self._running]
+        if isinstance(profile, LabelledSteps):
+            # A replay hides the code that launched each kernel.
+            self._steps[side] = step.uncaptured()
+        else:
             self.monitor.wait_for_clock()
-        with memory.padded_heap() if is_retake else contextlib.nullcontext(), profile:
-            yield
+        try:
+            with memory.padded_heap() if is_retake else contextlib.nullcontext(), profile:
+                yield
+        finally:
+            self._steps[side] = step
 
     @property
     def _profiled_inputs(self) -> int:

@@ -27,6 +27,10 @@ def bisect(suspect: Suspect, request: BisectRequest) -> BisectResult:
     if fault.symptom is None:
         return BisectResult(Bisection(None, compiles=trials.count))
     result = Bisection(fault.symptom, fault.raised is not None, fault.phase)
+    if choice.captures_step:
+        limit = "A replay cannot be narrowed. To look into a compiler, run it without graph=step."
+        result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
+        return BisectResult(result, no_reproducer="the whole step is one CUDA graph")
     if not (choice.backend.dynamo or choice.name == AS_WRITTEN):
         limit = f"{choice.name} does not go through torch.compile, so it cannot be narrowed."
         result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
