@@ -60,6 +60,17 @@ def convnext(device: torch.device) -> Any:
         return model.to(device), (torch.randn(batch, 3, size, size), torch.randint(1000, (batch,)))
 
 
+def swin(device: torch.device) -> Any:
+    import timm
+
+    on_gpu = device.type == "cuda"
+    smaller = {} if on_gpu else {"depths": (2, 2), "num_heads": (1, 2), "embed_dim": 16}
+    batch, size = (32, 224) if on_gpu else (2, 56)
+    network = timm.create_model("swin_tiny_patch4_window7_224", img_size=size, **smaller)
+    images, labels = torch.randn(batch, 3, size, size), torch.randint(1000, (batch,))
+    return Classifier(network).to(device), (images.to(device), labels.to(device))
+
+
 def resnet18(device: torch.device) -> Any:
     import torchvision
 

@@ -2,12 +2,13 @@
 
     python benchmarks/tune_quality.py [--device cuda:0] [--warm] [CASE[=BUDGET]...]
 
-The cases are llama, convnext, resnet18 and script, each with a budget of 300 s unless one is given.
+The cases are llama, swin, convnext, resnet18 and script, with a budget of 300 s by default.
 Each tuning starts from an empty cache, unless --warm is given. The winners' code and their rivals
 are then timed as plain scripts. It needs the device to itself, and transformers and timm. On the
 CPU the models are smaller and run in float32. The targets:
 
 - llama: 0.96 of the speed-up of the layers and the loss compiled, with fused AdamW;
+- swin: 0.85 of the speed-up of reduce-overhead with fused AdamW, and with `swin=90`, 1.5x;
 - convnext and resnet18: 0.97 of the best of torch.compile's three modes;
 - script: train.py tuned as a command is no slower than with its own `--compile default`, within
   the 2% by which processes differ;
@@ -28,7 +29,7 @@ from plain_scripts import WAIT_FOR_TURN, PlainScript, step_times_us
 import compiletui
 
 HERE = Path(__file__).parent
-CASES = ("llama", "convnext", "resnet18", "script")
+CASES = ("llama", "swin", "swin=90", "convnext", "resnet18", "script")
 MODES = ("default", "reduce-overhead", "max-autotune")
 SMALL = ("--dim", "64", "--layers", "2", "--vocab", "256", "--batch", "2", "--seq", "32")
 SCRIPT_RUNS = 3
@@ -49,10 +50,10 @@ optimizer = torch.optim.AdamW(model.parameters(), 1e-6) if {trains} else None
 def block(steps):
     began = time.perf_counter()
     for _ in range(steps):
-        if optimizer:
+        if {finishes_step}:
             optimizer.zero_grad()
 {each_step}
-        if optimizer:
+        if {finishes_step}:
             output.backward()
             optimizer.step()
     if device.type == "cuda":
@@ -81,6 +82,14 @@ for layer in model.llama.model.layers:
 model.llama.loss_function = torch.compile(model.llama.loss_function)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 {TRAINING_STEP}"""
+BEST_SWIN = f"""
+optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
+model = torch.compile(model, mode="reduce-overhead")
+{TRAINING_STEP}"""
+BY_HAND = {"llama": (BEST_LLAMA, 0.96), "swin": (BEST_SWIN, 0.85)}
+"""Each recipe, and the share of its speed-up that a tuning must reach."""
+SHORT_BUDGET_S, SHORT_SPEEDUP = 90, 1.5
+"""Swin's target in a budget that is too short for a compile."""
 
 
 def tune(case: str, device: str, budget: float) -> Any:
@@ -107,8 +116,8 @@ def plain_scripts(case: str, device: str, code: str) -> list[PlainScript]:
     """The winner's code and its rivals."""
     if case == "script":
         return _training_scripts(device, code) * SCRIPT_RUNS
-    if case == "llama":
-        codes = {"pasted": code, "eager": TRAINING_STEP, "by hand": BEST_LLAMA}
+    if case in BY_HAND:
+        codes = {"pasted": code, "eager": TRAINING_STEP, "by hand": BY_HAND[case][0]}
         queues = dict.fromkeys(codes, LARGE)
     else:
         step = INFERENCE_STEP if case == "resnet18" else TRAINING_STEP
@@ -125,12 +134,12 @@ def judge(case: str, winner: Any, times_us: dict[str, list[float]]) -> list[bool
     def us(name: str) -> float:
         return float(np.median(times_us[f"{case}, {name}"]))
 
-    if case == "llama":
+    if case in BY_HAND:
         by_hand = us("eager") / us("by hand")
         title, ratio, least = (
             f"{winner.speedup:.2f}x over {by_hand:.2f}x",
             winner.speedup / by_hand,
-            0.96,
+            BY_HAND[case][1],
         )
     elif case == "script":
         title, ratio, least = (
@@ -159,6 +168,8 @@ def _around(case: str, device: str, code: str) -> str:
         device=device,
         case=case,
         trains=case != "resnet18",
+        # A graph of the whole step holds its backward pass and its optimizer too.
+        finishes_step=case != "resnet18" and "graphed_step" not in each_step,
         once=once,
         each_step=textwrap.indent(each_step, " " * 8),
         wait_for_turn=WAIT_FOR_TURN,
@@ -208,15 +219,20 @@ def main() -> None:
     options = parser.parse_args()
     if options.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    winners, scripts = {}, []
+    winners, scripts, met = {}, [], []
     with tempfile.TemporaryDirectory() as scratch:
         for case, _, budget in (each.partition("=") for each in options.cases):
+            budget_s, folder = float(budget or 300), f"{scratch}/{case}{budget}"
             caches = ("COMPILETUI_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-            os.environ |= {name: f"{scratch}/{case}/{name}" for name in caches if not options.warm}
-            winners[case] = tune(case, options.device, float(budget or 300))
-            scripts += plain_scripts(case, options.device, winners[case].code)
+            os.environ |= {name: f"{folder}/{name}" for name in caches if not options.warm}
+            winner = tune(case, options.device, budget_s)
+            if case == "swin" and budget_s <= SHORT_BUDGET_S:
+                met.append(_is_met(f"swin in {budget_s:g} s", winner.speedup, SHORT_SPEEDUP))
+            else:
+                winners[case] = winner
+                scripts += plain_scripts(case, options.device, winner.code)
         times_us = step_times_us(scripts)
-    met = [is_met for case, winner in winners.items() for is_met in judge(case, winner, times_us)]
+    met += [is_met for case, winner in winners.items() for is_met in judge(case, winner, times_us)]
     sys.exit(not all(met))
 
 

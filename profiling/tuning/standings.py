@@ -137,6 +137,7 @@ class Standings:
             ),
             recompiles=sum(event.kind is EventKind.RECOMPILE for event in events),
             failed_with_dynamic_shapes=cell.state.failed_with_dynamic_shapes,
+            idle_share=trial.idle_share,
             preparing_s=trial.preparing_s,
             measuring_s=trial.measuring_s,
         )

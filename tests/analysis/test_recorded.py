@@ -45,7 +45,7 @@ def findings(case, code):
 @pytest.mark.parametrize(
     ("code", "triggers", "spares", "trial"),
     [
-        ("host-bound", "resnet", "pointwise", "reduce-overhead"),
+        ("host-bound", "resnet", "pointwise", "inductor+graph=step"),
         ("host-sync", "host-sync", "host-sync fixed", None),
         ("graph-break", "graph-break", "graph-break fixed", None),
         ("recompile", "recompile", "recompile fixed", None),

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.runs import RunSource
@@ -147,3 +148,20 @@ def test_a_stranger_on_the_gpu_is_reported(on_gpu, runs):
         stranger.communicate(b"\n")
     warnings = RunSource(run).view("summary", Selection()).warnings
     assert "gpu-shared" in [warning.code for warning in warnings]
+
+
+def test_a_whole_step_is_replayed_with_and_without_a_compiler(on_gpu):
+    params = {"mode": "train", "layers": 2, "autocast": "bfloat16", "optimizer": "adamw"}
+    backends = ["eager+graph=step", "inductor+graph=step"]
+    run = on_gpu("gpt", backends=backends, params=params)
+    for backend in backends:
+        cell = cell_of(run, backend)
+        assert (cell.state.status, cell.check.outcome) == ("ok", "passed"), cell.log()
+        assert host.replayed_share(CellProfile(cell).trace) > 0.9
+        assert not frame_of(run, "layers", backend).empty
+
+
+def test_a_step_that_waits_for_the_gpu_cannot_be_one_graph(on_gpu):
+    cell = cell_of(on_gpu("host-sync", backends=["eager+graph=step"]), "eager+graph=step")
+    assert cell.state.status == "failed"
+    assert "cannot be one CUDA graph" in cell.state.error

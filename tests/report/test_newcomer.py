@@ -56,7 +56,8 @@ def view(run, name, backend="inductor"):
 
 def as_script(run, ranks=1):
     script = RecordedScript(("python", "train.py", "--lr", "3"), step="one iteration", ranks=ranks)
-    run.folder.plan.write(replace(run.plan, script=script))
+    cells = tuple(replace(cell, in_script=True) for cell in run.plan.cells)
+    run.folder.plan.write(replace(run.plan, script=script, cells=cells))
 
 
 def wait_for_data(run, workers=4, cores=2, waits_us=(0, 0, 0, 320_000), is_mean=True):
@@ -253,12 +254,12 @@ def test_unverified_results_are_said_with_their_reason_at_the_headline(export):
 
 def test_advice_comes_with_its_code_and_a_whole_command(export, resnet):
     (finding,) = frame_of(resnet, "findings", "inductor").query("code == 'host-bound'").itertuples()
-    assert 'torch.compile(model, mode="reduce-overhead")' in finding.try_code
+    assert "graph.replay()" in finding.try_code
     for name in ("report.html", "report.md"):
         path = export(resnet.folder.path, name, "-b", "inductor")
         text = Page(path).text
-        assert text.index('mode="reduce-overhead")') < text.index("The code that was measured")
-        assert "compiletui run resnet18 -b reduce-overhead -p " in text
+        assert text.index("graph.replay()") < text.index("The code that was measured")
+        assert "compiletui run resnet18 -b inductor+graph=step -p " in text
 
 
 def test_a_scripts_advice_is_measured_by_recording_it_again(export):

@@ -11,7 +11,7 @@ from compiletui.profiling.tuning.search.schedule import End, Final
 from compiletui.workloads.parameters import with_defaults
 
 EAGER_US = 100_000
-WORKLOAD_PARAMS = frozenset({"optimizer", "channels_last", "matmul", "autocast"})
+WORKLOAD_PARAMS = frozenset({"optimizer", "channels_last", "cudnn_benchmark", "matmul", "autocast"})
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,20 @@ def stack(layers, block="Layer", parts=("Attention", "Mlp", "Norm", "Linear")):
         classes[f"layers.{n}"] = block
         classes |= {f"layers.{n}.{part.lower()}": part for part in parts}
     return classes | {"head": "Linear"}
+
+
+def staged_widths(depths=(2, 2, 6, 2), parts=17):
+    """Like Swin-T: each stage has its own width, and all but the last have two kinds of window."""
+    classes, kinds = {"": "Net", "stem": "Conv2d", "stages": "Sequential", "head": "Linear"}, {}
+    for stage, depth in enumerate(depths):
+        classes |= {f"stages.{stage}": "Stage", f"stages.{stage}.blocks": "Sequential"}
+        classes |= {f"stages.{stage}.merge{n}": f"Merge{n}" for n in range(6)}
+        for number in range(depth):
+            block = f"stages.{stage}.blocks.{number}"
+            classes |= {block: "Block"} | {f"{block}.part{n}": f"Part{n}" for n in range(parts)}
+            is_shifted = number % 2 == 1 and stage < len(depths) - 1
+            kinds.setdefault((stage, is_shifted), []).append(block)
+    return {"classes": classes, "block_kinds": tuple(map(tuple, kinds.values()))}
 
 
 def job(classes=None, mode="train", **more):

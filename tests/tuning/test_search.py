@@ -21,16 +21,22 @@ from compiletui.profiling.tuning.search.recipe import (
     AUTOTUNE,
     CHANNELS_LAST,
     COMPILED_OPTIMIZER,
+    COMPILER,
     CUDA_GRAPHS,
+    CUDNN_BENCHMARK,
+    EAGER_RANDOM,
     FUSED_OPTIMIZER,
     MATMUL,
     SCOPE,
     SKIP,
+    STEP_GRAPH,
     Recipe,
 )
-from tests.tuning.simulation import Simulation, Truth, job, measured, stack
+from tests.tuning.simulation import Simulation, Truth, job, measured, stack, staged_widths
 
 GIB = 2**30
+PLANNED_FUSING = Move({FUSED_OPTIMIZER: "adamw-fused"}, 0.05, "it is planned", is_planned=True)
+PLANNED_GRAPH = Move({STEP_GRAPH: "step"}, 0.8, "it is planned", is_planned=True)
 
 
 def recipe(backend, params=None):
@@ -41,7 +47,7 @@ def world(compiled, eager=None):
     """`compiled` gives the truth about candidates that have a compiler."""
 
     def truth(candidate):
-        if str(candidate.backend) != "eager":
+        if candidate[COMPILER] != "eager":
             return compiled(candidate)
         return (eager if candidate == BASELINE else None) or Truth(1.0, 0)
 
@@ -57,20 +63,113 @@ def large_transformer(candidate):
 
 @pytest.mark.parametrize("side_by_side", [1, 2, 4])
 @pytest.mark.parametrize("slowness", [1, 1.4])
+@pytest.mark.parametrize("plan", [(), (PLANNED_FUSING,)])
 def test_a_large_transformer_reaches_its_best_recipe_within_the_default_budget(
-    side_by_side, slowness
+    side_by_side, slowness, plan
 ):
     def truth(candidate):
+        if candidate[COMPILER] == "eager":
+            return Truth(1.04 if candidate[FUSED_OPTIMIZER] else 1, 0, facts={"hints": plan})
         found = large_transformer(candidate)
         return Truth(found.speedup, found.compile_s * slowness)
 
     classes = stack(22, parts=[f"Part{n}" for n in range(13)])
     tuned = job(classes, optimizer="adamw", side_by_side=side_by_side)
-    search = Simulation(tuned, world(truth), building_s=12 * slowness, measuring_s=16).run(300, 25)
+    search = Simulation(tuned, truth, building_s=12 * slowness, measuring_s=16).run(300, 25)
     winner = search.ranking.winner
     assert winner.candidate.title == "blocks and loss, fused AdamW"
     assert winner.repeats
     assert "whole model" not in search.waves[1], "a slow compile must not delay the first answer"
+
+
+def windowed_transformer(compile_s=123, can_capture=True):
+    """Swin-T as it was measured: 101 ms, 17.9 ms as one graph, and 12.9 ms compiled in 123 s.
+
+    Its other figures are invented. Checking Inductor's own random numbers compiles it twice.
+    """
+
+    def truth(candidate):
+        is_compiled = candidate[COMPILER] != "eager"
+        seconds = compile_s * (1 if candidate[EAGER_RANDOM] else 2) if is_compiled else 0
+        if candidate[STEP_GRAPH] and not can_capture:
+            return Truth(compile_s=seconds, status=Status.FAILED)
+        gpu_ms = (12.9 if is_compiled else 17.9) + (0 if candidate[FUSED_OPTIMIZER] else 1)
+        gpu_ms += 0.5 if is_compiled and candidate[SCOPE] else 0
+        host_ms = (55 if is_compiled else 98) + (0 if candidate[FUSED_OPTIMIZER] else 3)
+        wall_ms = gpu_ms if candidate[STEP_GRAPH] or candidate[CUDA_GRAPHS] else host_ms
+        facts = {"idle_share": 1 - gpu_ms / wall_ms}
+        if candidate == BASELINE:
+            facts["hints"] = (PLANNED_GRAPH, PLANNED_FUSING)
+        return Truth(101 / wall_ms, seconds, facts=facts)
+
+    return truth
+
+
+def tune_windowed(budget_s, side_by_side=4, **world):
+    tuned = job(**staged_widths(), optimizer="adamw", draws=True, side_by_side=side_by_side)
+    search = Simulation(tuned, windowed_transformer(**world), building_s=5, measuring_s=10)
+    return search.run(budget_s, start_s=25)
+
+
+@pytest.mark.parametrize("side_by_side", [1, 2, 4])
+@pytest.mark.parametrize("compile_s", [60, 123, 160])
+def test_a_cpu_bound_model_that_is_slow_to_compile_gets_one_compile_with_the_cheap_winners(
+    side_by_side, compile_s
+):
+    search = tune_windowed(300, side_by_side, compile_s=compile_s)
+    assert search.waves[1][0] == "eager, one CUDA graph, fused AdamW"
+    assert search.ranking.winner.speedup.value >= 0.85 * 101 / 12.9
+    first_compile = next(r for c, r in search.results.items() if c[COMPILER] != "eager")
+    assert first_compile is search.ranking.winner
+
+
+@pytest.mark.parametrize(("budget_s", "compile_s", "compiles"), [(90, 123, 0), (300, 10**6, 1)])
+def test_with_no_time_to_compile_the_answer_is_one_graph_that_was_timed_again(
+    budget_s, compile_s, compiles
+):
+    search = tune_windowed(budget_s, compile_s=compile_s)
+    winner = search.ranking.winner
+    assert winner.candidate.title == "eager, one CUDA graph, fused AdamW"
+    assert winner.repeats
+    assert sum(candidate[COMPILER] != "eager" for candidate in search.results) == compiles
+    assert not search.is_complete
+
+
+def test_a_step_that_cannot_be_captured_gets_the_compilers_graphs():
+    search = tune_windowed(300, can_capture=False)
+    assert search.ranking.winner.speedup.value == pytest.approx(101 / 12.9)
+    assert not any(c[STEP_GRAPH] for c in search.results if c[COMPILER] != "eager")
+
+
+def test_blocks_of_several_widths_are_expected_to_compile_almost_as_slowly_as_the_whole():
+    costs = schedule.Costs(job(**staged_widths()), [])
+    assert costs.compile_s(recipe("inductor")) == pytest.approx(123, rel=0.1)
+    assert costs.compile_s(recipe("inductor+scope=blocks")) > 123 / 2
+
+
+def test_a_change_that_lost_while_the_host_set_the_pace_is_tried_again_under_a_graph():
+    def truth(candidate):
+        if candidate[COMPILER] != "eager":
+            return Truth(0.5)
+        if not candidate[STEP_GRAPH]:
+            return Truth(1.0, 0, facts={"idle_share": 0.7})
+        gains = [1.3 for name in (CHANNELS_LAST, CUDNN_BENCHMARK) if candidate[name]]
+        return Truth(3 * math.prod(gains), 0, facts={"idle_share": 0.0})
+
+    search = Simulation(job(stack(2, parts=["Conv2d"]), side_by_side=1), truth).run(900)
+    assert "eager, channels_last" in search.tried
+    assert search.ranking.winner.speedup.value == pytest.approx(3 * 1.3 * 1.3)
+
+
+def test_a_compile_that_breaks_only_in_the_graph_is_tried_without_before_any_part_is_left_out():
+    def truth(candidate):
+        if candidate[COMPILER] == "eager":
+            return Truth(2 if candidate[STEP_GRAPH] else 1, 0, facts={"hints": (PLANNED_GRAPH,)})
+        return Truth(status=Status.WRONG) if candidate[STEP_GRAPH] else Truth(3)
+
+    search = Simulation(job(side_by_side=1), truth).run(900)
+    assert search.ranking.winner.speedup.value == pytest.approx(3)
+    assert not any(candidate[SKIP] for candidate in search.results)
 
 
 @pytest.mark.parametrize(("steps", "expected_s"), [(None, 20), (1000, 40)])
@@ -90,7 +189,7 @@ def test_blocks_that_share_no_graph_took_about_as_long_to_compile_as_the_whole_m
         result = Result(blocks, first, compiled_paths=paths, recompiles=recompiles)
         return schedule.Costs(job(), [result]).compile_s(recipe("inductor"))
 
-    assert whole_s(recompiles=0) > 100
+    assert whole_s(recompiles=0) > 1.5 * 60
     assert whole_s(recompiles=7) == pytest.approx(60, rel=0.05)
 
 

@@ -13,13 +13,15 @@ from pathlib import Path
 import pytest
 
 import compiletui
-from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
+from compiletui.profiling.records.tuning import Goal, Tuning
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.tuning import evidence, opening, starting
 from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.profiling.tuning.search import moves, schedule
+from compiletui.profiling.tuning.search.recipe import STEP_GRAPH
 from compiletui.profiling.tuning.tuner import Tuner
-from tests.support import cell_of, until, write_file
+from tests.support import cell_of, recorded, until, write_file
 
 MODELS = Path(__file__).with_name("models.py")
 QUICK = {"compiler": "aot_eager", "timing_s": 0.15}
@@ -148,6 +150,16 @@ def test_a_fused_optimizer_is_measured_against_the_users_own_and_can_be_explaine
     delta = compiletui.open(run.folder.path).view("delta", **chosen)
     assert "_fused_adamw_" in str(delta["after_names"].tolist())
     assert "_fused_adamw_" not in str(delta["before_names"].tolist())
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("gpt-train", 1), ("resnet18", 7)])
+def test_eagers_profile_gives_the_kinds_of_block_and_a_plan(name, kinds):
+    """Of ResNet-18's eight blocks, only the first two are alike."""
+    profiles = RunProfiles(ProfileCache(recorded(name)))
+    subject = evidence.subject_of(profiles, Tuning(300, 0.0, Goal()))
+    assert len(subject.block_kinds) == kinds
+    hints = evidence.diagnose(profiles, profiles.cells[0], subject).hints
+    assert {STEP_GRAPH: "step"} in [hint.change for hint in hints if hint.is_planned]
 
 
 def test_a_workload_that_fails_ends_the_tuning_with_its_error(tune):

@@ -33,6 +33,10 @@ class TuningSubject:
     """The name of its optimizer's class in lower case, such as `adamw`, if that is not fused."""
     classes: dict[str, str] = field(default_factory=dict)
     """Each module's class, by its path."""
+    block_kinds: tuple[tuple[str, ...], ...] = ()
+    """The paths of its repeated blocks, grouped by the shapes that they compute with."""
+    draws: bool = False
+    """Whether its step draws random numbers, as dropout does."""
     side_by_side: int = 1
     """How many candidates a wave may hold. For a workload, the cores and the memory limit it."""
 
@@ -51,6 +55,8 @@ class Move:
     why: str
     has_evidence: bool = False
     """Whether eager's findings suggest it too."""
+    is_planned: bool = False
+    """Whether it is a row of eager's plan, and so is worth making together with the others."""
 
     def hoped_for(self, score: float) -> float:
         """The score that a candidate would have after this change, if its gain came true."""
@@ -103,6 +109,8 @@ class Result:
     failed_with_dynamic_shapes: bool = False
     hints: tuple[Move, ...] = ()
     """What the findings in its profile suggest."""
+    idle_share: float | None = None
+    """The share of its step in which the GPU has nothing to do."""
     preparing_s: float = 0.0
     measuring_s: float = 0.0
 

@@ -21,6 +21,10 @@ It need not be high: a ConvNeXt that was 22% idle took from 30 to 36 ms in diffe
 """
 
 
+def waits_for_host(result: Result) -> bool:
+    return result.idle_share is not None and result.idle_share > _WAITS_FOR_HOST
+
+
 def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
     """Eager's result comes first. `idle_shares` has the GPU's idle share of each one's step."""
     eager_idle = idle_shares[0] if results else None

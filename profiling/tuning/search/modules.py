@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.tuning.search.facts import Result
+from compiletui.profiling.tuning.search.facts import Result, TuningSubject
 
 _CONTAINERS = ("ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "Sequential")
 _STANDARD_LAYER = re.compile(
@@ -27,6 +27,26 @@ def blocks(classes: Mapping[str, str]) -> list[str]:
         for path, name in classes.items()
         if path in parents and siblings[path.rpartition(".")[0], name] > 1
     ]
+
+
+def innermost_blocks(classes: Mapping[str, str]) -> list[str]:
+    """Leaves out the stages that hold numbered blocks themselves."""
+    found = [path for path in blocks(classes) if classes[path] not in _CONTAINERS]
+    numbered = [path for path in found if path.rpartition(".")[2].isdigit()] or found
+    return [p for p in numbered if not any(q != p and is_inside(q, p) for q in numbered)]
+
+
+def block_kinds(subject: TuningSubject) -> Sequence[Sequence[str]]:
+    """Blocks of one kind share a compiled graph. Without a profile, all count as one kind."""
+    found = innermost_blocks(subject.classes)
+    return subject.block_kinds or ([found] if found else [])
+
+
+def count_inside(classes: Mapping[str, str], outer: Iterable[str]) -> int:
+    """How many modules with code of their own lie inside any of these."""
+    roots = list(outer)
+    own = (path for path, name in classes.items() if name not in _CONTAINERS)
+    return sum(any(is_inside(path, root) for root in roots) for path in own)
 
 
 def convolves(classes: Mapping[str, str]) -> bool:

@@ -6,7 +6,7 @@ guess with the time that it measured.
 
 from collections.abc import Iterator
 
-from compiletui.profiling.backends import CATALOGUE, ScopeName
+from compiletui.profiling.backends import CATALOGUE, WHOLE_STEP, ScopeName
 from compiletui.profiling.tuning.search import modules
 from compiletui.profiling.tuning.search.facts import Move, TuningSubject
 from compiletui.profiling.tuning.search.recipe import (
@@ -16,9 +16,12 @@ from compiletui.profiling.tuning.search.recipe import (
     COMPILED_OPTIMIZER,
     COMPILER,
     CUDA_GRAPHS,
+    CUDNN_BENCHMARK,
+    EAGER_RANDOM,
     FUSED_OPTIMIZER,
     MATMUL,
     SCOPE,
+    STEP_GRAPH,
     Change,
     Recipe,
 )
@@ -37,11 +40,23 @@ def of_scope(subject: TuningSubject) -> list[Move]:
     has_loss = subject.trains and subject.has_loss
     blocks = Move({SCOPE: ScopeName.BLOCKS.value}, 0.003 if has_loss else 0.1, why)
     with_loss = Move({SCOPE: ScopeName.BLOCKS_AND_LOSS.value}, 0.1, why)
-    return [with_loss, blocks, whole] if has_loss else [blocks, whole]
+    of_blocks = [with_loss, blocks] if has_loss else [blocks]
+    kinds = modules.block_kinds(subject)
+    if sum(map(len, kinds)) >= 2 * len(kinds):
+        return [*of_blocks, whole]
+    # Most blocks need a graph of their own, so they compile about as slowly as the whole model.
+    why = "the model repeats a block, though in several shapes"
+    return [whole, *(Move(move.change, move.gain / 10, why) for move in of_blocks)]
 
 
-def of_parameters(subject: TuningSubject) -> Iterator[Move]:
-    """These need no compiler."""
+def without_compiler(subject: TuningSubject, base: Recipe) -> Iterator[Move]:
+    """These need no compiler, and go with one too."""
+    if subject.on_gpu and not subject.is_script:
+        yield Move({STEP_GRAPH: WHOLE_STEP}, 0.025, "one CUDA graph removes all launch overhead")
+    # cuDNN keeps its first choice for each shape, layout and type, and eager has made that one.
+    has_own_convolutions = base[CHANNELS_LAST] or base[AUTOCAST]
+    if subject.on_gpu and modules.convolves(subject.classes) and has_own_convolutions:
+        yield Move({CUDNN_BENCHMARK: True}, 0.02, "cuDNN may find faster algorithms by timing them")
     if subject.optimizer in _HAS_FUSED and "optimizer" in subject.changeable:
         gain = 0.005 if subject.optimizer == "sgd" else 0.04
         yield Move(
@@ -61,6 +76,12 @@ def of_parameters(subject: TuningSubject) -> Iterator[Move]:
         if is_float32 and not (dtype == "float16" and skips_float16):
             gain = 0.3 if subject.on_gpu else 0.05
             yield Move({AUTOCAST: dtype}, gain, f"--allow permits {dtype}")
+
+
+def to_compile(subject: TuningSubject) -> Change:
+    """To check Inductor's own random numbers takes a second compile, so eager's come first."""
+    draws = subject.draws and subject.compiler == "inductor"
+    return {COMPILER: subject.compiler, EAGER_RANDOM: draws or None}
 
 
 def faster_optimizer(subject: TuningSubject) -> Change:
@@ -83,7 +104,9 @@ def of_compiler(subject: TuningSubject, base: Recipe, recompiles: int = 0) -> It
             yield Move({"dynamic": False}, 0.05, why)
     if subject.compiler != "inductor":
         return
-    if subject.on_gpu:
+    if base[EAGER_RANDOM]:
+        yield Move({EAGER_RANDOM: None}, 0.03, "Inductor can fuse random numbers of its own")
+    if subject.on_gpu and not base[STEP_GRAPH]:
         why = "CUDA graphs remove launch overhead"
         yield Move({CUDA_GRAPHS: True}, 0.02, why)
         yield Move({CUDA_GRAPHS: True, SCOPE: None}, 0.03, why)
@@ -97,8 +120,9 @@ def of_compiler(subject: TuningSubject, base: Recipe, recompiles: int = 0) -> It
 
 
 def to_save_memory(subject: TuningSubject, base: Recipe) -> Iterator[Move]:
-    if base[CUDA_GRAPHS]:
-        yield Move({CUDA_GRAPHS: None}, 0.2, "CUDA graphs keep a memory pool of their own")
+    for graphs in (CUDA_GRAPHS, STEP_GRAPH):
+        if base[graphs]:
+            yield Move({graphs: None}, 0.2, "CUDA graphs keep a memory pool of their own")
     if subject.trains:
         # The smaller share follows only if the larger one has not been enough.
         share = 0.2 if base[_RECOMPUTE] else 0.5

@@ -1,24 +1,25 @@
 """What to try next, from what has been measured so far.
 
-The search climbs from the best compiled candidate, one change at a time. On a transformer's
-training it might go like this:
+The search climbs from the best candidate without a compiler, and from the best with one, a change
+at a time. On a CPU-bound workload's training it might go like this:
 
-1. Eager's profile shows a repeated block and a slow optimizer. So the blocks and the loss are
-   compiled, with and without a fused optimizer.
-2. Fusing wins, and that candidate becomes the base. The whole model is tried with it, and loses.
-3. CUDA graphs and autotuning are tried on the base. If both win, they are tried together.
+1. Eager's plan has a CUDA graph of the whole step and a fused optimizer. They need no compiler, so
+   they are tried at once, and give the first answer.
+2. That candidate is compiled. Meanwhile channels_last is tried on it uncompiled, and wins.
+3. The compiled candidate becomes the base, and gets channels_last too. Then come other scopes, and
+   autotuning.
 
-A change that has lost once is not tried again, and nothing is built on a loser.
+Nothing is built on a loser. A change that has lost is tried again only on another bottleneck.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.backends import AS_WRITTEN, EAGER, WHOLE_STEP, BackendSpec, ScopeName
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import FREEZING
-from compiletui.profiling.tuning.search import modules, moves
+from compiletui.profiling.tuning.search import host_speed, modules, moves
 from compiletui.profiling.tuning.search.facts import Move, Proposal, Result, TuningSubject
 from compiletui.profiling.tuning.search.ranking import BASELINE, LUCK, Ranking
 from compiletui.profiling.tuning.search.recipe import (
@@ -31,6 +32,7 @@ from compiletui.profiling.tuning.search.recipe import (
     MATMUL,
     SCOPE,
     SKIP,
+    STEP_GRAPH,
     Change,
     Recipe,
     Setting,
@@ -43,8 +45,9 @@ _OPTIMIZERS = frozenset[Setting]({FUSED_OPTIMIZER, COMPILED_OPTIMIZER})
 """An optimizer is either fused or compiled."""
 _SCOPE_OR_DYNAMIC = frozenset[Setting]({SCOPE, "dynamic"})
 """A recompile in one scope is no reason to set `dynamic` in another."""
+_GRAPHS = frozenset[Setting]({CUDA_GRAPHS, STEP_GRAPH})
 _FIRST = 1.0
-"""The gain of a proposal that goes before any other."""
+"""The gain of a proposal that goes before any move."""
 
 
 def propose(subject: TuningSubject, results: Sequence[Result]) -> list[Proposal]:
@@ -64,7 +67,7 @@ def all_at_once(proposals: Sequence[Proposal]) -> Proposal | None:
     changes: list[Change] = []
     for own in (p.candidate.change_from(parent) for p in proposals if p.parent == parent):
         taken = {COMPILER, AUTOTUNE, SKIP}.union(*changes)
-        for alternatives in (_OPTIMIZERS, _SCOPE_OR_DYNAMIC):
+        for alternatives in (_OPTIMIZERS, _SCOPE_OR_DYNAMIC, _GRAPHS):
             if not taken.isdisjoint(alternatives):
                 taken |= alternatives
         if taken.isdisjoint(own):
@@ -86,18 +89,26 @@ class _Search:
         fitting = [result for result in checked if ranking.fits(result)]
         self._base = ranking.best_of(fitting) or min(checked, key=_peak, default=None)
         self._leader = ranking.winner or ranking.baseline
+        self._uncompiled = [result for result in results if result.candidate[COMPILER] == EAGER]
+        captured = ranking.find(BASELINE.changed({STEP_GRAPH: WHOLE_STEP}))
+        self._can_capture = captured is None or captured.speedup is not None
+        self._eager_hints = list(self._hints(ranking.baseline))
         self._fastest = max(checked, key=ranking.score, default=None)
         self._need_static = [r.candidate for r in self._compiled if r.failed_with_dynamic_shapes]
 
     def proposals(self) -> list[Proposal]:
         if self._ranking.baseline is None or self._ranking.baseline.status is not Status.OK:
             return []
+        plan = self._plan()
+        start = plan.candidate if plan else self._best_uncompiled()
         found = [
+            *([plan] if plan else []),
             *self._with_static_shapes(),
+            *self._without_step_graph(),
             *self._repairs(),
-            *(self._from_base(self._base) if self._base else self._to_start()),
+            *(self._from_base(self._base) if self._base else self._to_start(start)),
             *self._from_findings(),
-            *self._without_our_compiler(),
+            *self._without_our_compiler(start),
         ]
         best: dict[Recipe, Proposal] = {}
         for proposal in sorted(found, key=lambda each: -each.gain):
@@ -105,28 +116,46 @@ class _Search:
                 best.setdefault(proposal.candidate, proposal)
         return list(best.values())
 
-    def _to_start(self) -> Iterator[Proposal]:
+    def _plan(self) -> Proposal | None:
+        """All of eager's plan that needs no compiler. If that is broken, its graph alone."""
+        planned = BASELINE
+        for move in self._eager_hints:
+            changed = planned.changed(move.change)
+            needs_compiler = changed.backend.options.keys() - {STEP_GRAPH}
+            if move.is_planned and not needs_compiler and self._is_allowed(changed):
+                planned = changed
+        tried = self._ranking.find(planned)
+        if tried and tried.speedup is None:
+            planned = BASELINE.changed({STEP_GRAPH: planned[STEP_GRAPH]})
+        if self._ranking.find(planned):
+            return None
+        return Proposal(planned, "eager's plan advises it", 4 * _FIRST, BASELINE)
+
+    def _best_uncompiled(self) -> Recipe:
+        winner = Ranking(self._uncompiled, self._subject.goal).winner
+        return winner.candidate if winner else BASELINE
+
+    def _to_start(self, start: Recipe) -> Iterator[Proposal]:
         """Nothing compiled works yet, so the next scope is tried, with the likeliest changes."""
-        plain = BASELINE.changed({COMPILER: self._subject.compiler})
-        scopes = [
-            m
-            for m in moves.of_scope(self._subject)
-            if not self._ranking.find(plain.changed(m.change))
-        ]
+        tried = {result.candidate[SCOPE] for result in self._compiled}
+        scopes = [move for move in moves.of_scope(self._subject) if move.change[SCOPE] not in tried]
         if not scopes:
             return
-        first = plain.changed(scopes[0].change)
-        yield Proposal(first, scopes[0].why, _FIRST)
+        first = start.changed({**moves.to_compile(self._subject), **scopes[0].change})
+        if any(move.is_planned and CUDA_GRAPHS in move.change for move in self._eager_hints):
+            first = first.changed({CUDA_GRAPHS: True})
+        yield Proposal(first, scopes[0].why, _FIRST, start)
         # If a scope has failed, changes to the next would probably fail with it.
         if not self._compiled:
             of_compiler = self._with_evidence(moves.of_compiler(self._subject, first))
             evident = [move for move in of_compiler if move.has_evidence]
             for move in (
                 *scopes[1:],
-                *self._with_evidence(moves.of_parameters(self._subject)),
+                *self._with_evidence(moves.without_compiler(self._subject, first)),
                 *evident,
             ):
-                yield self._apply(move, first)
+                if self._is_new(move, start):
+                    yield self._apply(move, first)
 
     def _from_base(self, base: Result) -> Iterator[Proposal]:
         subject, candidate = self._subject, base.candidate
@@ -135,9 +164,11 @@ class _Search:
             m for m in moves.of_scope(subject) if (m.change[SCOPE], candidate[SKIP]) not in tried
         ]
         usual = [
-            *moves.of_parameters(subject),
+            *moves.without_compiler(subject, candidate),
             *moves.of_compiler(subject, candidate, base.recompiles),
         ]
+        if candidate[CUDA_GRAPHS] and not host_speed.waits_for_host(base):
+            usual = [move for move in usual if STEP_GRAPH not in move.change]
         others = [m for m in self._with_evidence(usual) if not self._leads_to_a_loser(m, base)]
         best = self._ranking.score(self._leader) if self._leader else 1.0
         is_hopeless = self._ranking.fits(base) and self._ranking.score(base) < _HOPELESS * best
@@ -166,9 +197,11 @@ class _Search:
     def _combination(self, base: Result) -> Iterator[Proposal]:
         """The base, with every change that won when it was made to another candidate."""
         won = []
-        for result in self._compiled:
+        for result in (*self._uncompiled, *self._compiled):
             parent = self._ranking.find(result.parent)
-            if parent is None or parent not in self._compiled or result.unchecked:
+            if parent is None or result.unchecked:
+                continue
+            if parent.candidate[COMPILER] != result.candidate[COMPILER]:
                 continue
             before, after = self._ranking.merit(parent), self._ranking.merit(result)
             if not (before and after and self._ranking.fits(result)):
@@ -191,15 +224,15 @@ class _Search:
         for result in self._compiled:
             if result.speedup is None:
                 continue
-            for move in result.hints:
+            for move in self._hints(result):
                 potential = move.hoped_for(self._ranking.score(result))
                 could_lead = result is self._base or potential > best
                 if could_lead and self._is_new(move, result.candidate):
                     gain = max(1 - best / potential, 0.001)
                     yield self._apply(Move(move.change, gain, move.why), result.candidate)
 
-    def _without_our_compiler(self) -> Iterator[Proposal]:
-        """Other backends, and changed parameters on eager or on the code's own compile calls."""
+    def _without_our_compiler(self, start: Recipe) -> Iterator[Proposal]:
+        """Other backends, and changes to eager or to the code's own compile calls."""
         if self._subject.compiles_itself:
             yield Proposal(
                 Recipe(BackendSpec(AS_WRITTEN)), moves.AS_WRITTEN_WHY, _FIRST / 2, BASELINE
@@ -207,10 +240,29 @@ class _Search:
         for move in moves.other_backends(self._subject):
             yield self._apply(move, BASELINE)
         leader = self._leader
-        if self._compiled and leader and leader not in self._compiled:
-            for move in self._with_evidence(moves.of_parameters(self._subject)):
-                if self._is_new(move, leader.candidate):
-                    yield self._apply(move, leader.candidate)
+        if leader is None or leader in self._compiled:
+            return
+        parent = start if leader in self._uncompiled else leader.candidate
+        for move in self._with_evidence(moves.without_compiler(self._subject, parent)):
+            if self._is_new(move, parent):
+                yield self._apply(move, parent)
+
+    def _without_step_graph(self) -> Iterator[Proposal]:
+        """The capture may be all that was at fault, and the compiled code is in the cache."""
+        for result in self._broken():
+            if result.candidate[STEP_GRAPH]:
+                why = f"{result.candidate.title} is broken, and its CUDA graph may be the cause"
+                yield self._apply(Move({STEP_GRAPH: None}, 3 * _FIRST, why), result.candidate)
+
+    def _broken(self) -> list[Result]:
+        """The compiled candidates that are wrong or fail, in scopes where none works."""
+        working = {result.candidate[SCOPE] for result in self._compiled if result.speedup}
+        return [
+            result
+            for result in self._compiled
+            if result.status in (Status.WRONG, Status.FAILED) and not result.candidate[SKIP]
+            if result.candidate[SCOPE] not in working and _reached_the_compiler(result)
+        ]
 
     def _with_static_shapes(self) -> Iterator[Proposal]:
         """Once for each scope that failed with dynamic shapes."""
@@ -229,13 +281,7 @@ class _Search:
             if result.speedup and result.unchecked is None and not result.candidate[SKIP]
             for path in result.compiled_paths or ("",)
         ]
-        working = {result.candidate[SCOPE] for result in self._compiled if result.speedup}
-        broken = [
-            result
-            for result in self._compiled
-            if result.status in (Status.WRONG, Status.FAILED) and not result.candidate[SKIP]
-            if result.candidate[SCOPE] not in working and _reached_the_compiler(result)
-        ]
+        broken = [result for result in self._broken() if not result.candidate[STEP_GRAPH]]
         # Once a skip has cured one scope, the other scopes are tried with it.
         if not broken or (self._base and self._base.candidate[SKIP]):
             return
@@ -251,11 +297,20 @@ class _Search:
             gain = (0.05 if self._base else 2 * _FIRST) / (place + 1)
             yield self._apply(Move({SKIP: skip}, gain, why), culprit.candidate)
 
+    def _hints(self, result: Result | None) -> Iterator[Move]:
+        """If the whole step cannot be captured, the compiler's CUDA graphs take its place."""
+        for hint in result.hints if result else ():
+            if hint.change.get(STEP_GRAPH) and not self._can_capture:
+                yield replace(hint, change={CUDA_GRAPHS: True})
+            else:
+                yield hint
+
     def _with_evidence(self, usual: Iterable[Move]) -> Iterator[Move]:
         """Where eager's findings suggest one of these moves, it takes their reason and stake."""
-        hints = self._ranking.baseline.hints if self._ranking.baseline else ()
         for move in usual:
-            same = (hint for hint in hints if hint.change.items() <= move.change.items())
+            same = (
+                hint for hint in self._eager_hints if hint.change.items() <= move.change.items()
+            )
             hint = None if move.change.get(AUTOTUNE) else next(same, None)
             if hint is None:
                 yield move
@@ -267,12 +322,14 @@ class _Search:
     def _is_new(self, move: Move, candidate: Recipe) -> bool:
         """Whether this change has yet to be made to a working candidate of the same kind."""
         change = candidate.changed(move.change).change_from(candidate)
-        return not any(
-            result.candidate.change_from(parent.candidate) == change
-            for result in self._results
-            if (parent := self._ranking.find(result.parent)) and parent.speedup
-            if _is_alike(parent.candidate, candidate, change)
-        )
+        own = self._ranking.find(candidate)
+        for result in self._results:
+            parent = self._ranking.find(result.parent)
+            if not (own and parent and parent.speedup and _is_alike(parent, own, change)):
+                continue
+            if result.candidate.change_from(parent.candidate) == change:
+                return False
+        return True
 
     def _apply(self, move: Move, parent: Recipe) -> Proposal:
         candidate = parent.changed(move.change)
@@ -305,6 +362,9 @@ class _Search:
             return False
         if all(candidate[name] for name in _OPTIMIZERS):
             return False
+        can_capture = self._can_capture and candidate.backend.can_capture_step
+        if candidate[STEP_GRAPH] and not can_capture:
+            return False
         if candidate.params and candidate[COMPILER] in self._subject.other_backends:
             # A graph that was traced or exported once would not follow changes to the model.
             return candidate.params.keys() == {MATMUL.name}
@@ -313,17 +373,21 @@ class _Search:
         return candidate.params.keys() <= self._subject.changeable
 
 
-def _is_alike(one: Recipe, other: Recipe, change: Change) -> bool:
+def _is_alike(one: Result, other: Result, change: Change) -> bool:
     """Whether a change's effect on one says what it would do to the other.
 
-    CUDA graphs and dynamic shapes act on each compiled region, so they depend on the scope.
+    Faster kernels gain nothing while the GPU waits for the host, and fewer launches gain nothing
+    while it does not. CUDA graphs and dynamic shapes act on each compiled region, so they also
+    depend on the scope.
     """
-    depends_on_scope = bool({CUDA_GRAPHS, "dynamic"} & change.keys())
-    return one[COMPILER] == other[COMPILER] and (one[SCOPE] == other[SCOPE] or not depends_on_scope)
+    if host_speed.waits_for_host(one) != host_speed.waits_for_host(other):
+        return False
+    settings = [COMPILER, SCOPE] if {CUDA_GRAPHS, "dynamic"} & change.keys() else [COMPILER]
+    return all(one.candidate[name] == other.candidate[name] for name in settings)
 
 
 def _could_rescue(move: Move) -> bool:
-    return bool(move.change.get(CUDA_GRAPHS)) and not move.change.get(AUTOTUNE)
+    return any(move.change.get(name) for name in _GRAPHS) and not move.change.get(AUTOTUNE)
 
 
 def _reached_the_compiler(result: Result) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
+from compiletui.profiling.backends import AS_WRITTEN, EAGER, GRAPH, BackendSpec, ScopeName
 from compiletui.profiling.candidate import Candidate
 from compiletui.workloads.parameters import Value, spell
 
@@ -23,10 +23,13 @@ COMPILER = "compiler"
 SCOPE = "scope"
 SKIP = "skip"
 CUDA_GRAPHS = "cuda graphs"
+STEP_GRAPH = GRAPH
+EAGER_RANDOM = "fallback_random"
 AUTOTUNE = "autotune"
 COMPILED_OPTIMIZER = "optimizer"
 FUSED_OPTIMIZER = ParameterSetting("optimizer")
 CHANNELS_LAST = ParameterSetting("channels_last")
+CUDNN_BENCHMARK = ParameterSetting("cudnn_benchmark")
 MATMUL = ParameterSetting("matmul")
 AUTOCAST = ParameterSetting("autocast")
 
@@ -43,6 +46,7 @@ _MODES = {
 _IN_BACKEND_NAME = (COMPILER, CUDA_GRAPHS, AUTOTUNE)
 _COMPLEXITY: dict[Setting, float] = {
     SCOPE: 0.5,
+    STEP_GRAPH: 1.25,
     COMPILED_OPTIMIZER: 1.5,
     AUTOTUNE: 2,
     MATMUL: 2,
@@ -61,6 +65,9 @@ _SCOPE_TITLES: dict[str, str] = {
 }
 _TITLES: dict[Setting, str] = {
     CUDA_GRAPHS: "CUDA graphs",
+    STEP_GRAPH: "one CUDA graph",
+    EAGER_RANDOM: "eager's random numbers",
+    CUDNN_BENCHMARK: "cudnn.benchmark",
     AUTOTUNE: "autotuned",
     COMPILED_OPTIMIZER: "compiled optimizer",
     CHANNELS_LAST: "channels_last",
@@ -95,7 +102,10 @@ class Recipe(Candidate):
         return _in_order(settings)
 
     def changed(self, change: Change) -> "Recipe":
+        """Either kind of CUDA graph takes the place of the other."""
         settings = _in_order({**self.settings, **change})
+        if settings.get(CUDA_GRAPHS) and settings.get(STEP_GRAPH):
+            del settings[CUDA_GRAPHS if change.get(STEP_GRAPH) else STEP_GRAPH]
         compiler = str(settings[COMPILER])
         if compiler == "inductor":
             compiler = _MODES[bool(settings.get(CUDA_GRAPHS)), bool(settings.get(AUTOTUNE))]

@@ -19,14 +19,24 @@ from compiletui.profiling.tuning.search.ranking import BASELINE, Ranking
 from compiletui.profiling.tuning.search.recipe import (
     AUTOTUNE,
     COMPILER,
+    CUDNN_BENCHMARK,
+    EAGER_RANDOM,
     FUSED_OPTIMIZER,
     SCOPE,
+    STEP_GRAPH,
     Recipe,
 )
 
 _COMPILE_S = 10.0
 _COMPILE_S_PER_MODULE = 0.2
-"""The guess for a training step's compile time, until one has been measured."""
+_KERNELS_S_PER_MODULE = 0.4
+"""The guess for a training step's compile time, until one has been measured.
+
+Every module is traced, but those that are alike share their kernels. This fits Swin-T, whose blocks
+nearly all differ and which took 123 s. A quicker host has taken half of the guess for other models.
+"""
+_OUTSIDE_THE_GRAPHS = frozenset({FUSED_OPTIMIZER, STEP_GRAPH, CUDNN_BENCHMARK})
+"""The settings that leave the compiled code as it is."""
 _AUTOTUNING = 3
 """How many times as long an autotuned compile is expected to take."""
 _CACHED = 0.5
@@ -80,16 +90,20 @@ def next_action(
     if ranking.memory_is_unknown:
         return End(is_complete=True)
     search_s = left_s - min(costs.final_s(ranking.finalists[:2]), _FAIR_SHARE * budget_s)
+    has_answer = ranking.winner not in (None, ranking.baseline)
     # A candidate may have been cut short by an earlier budget, and deserve another try.
     settled = [r for r in results if not _deserves_longer(r, _limit_s(ranking, search_s))]
     wanted = [p for p in proposals.propose(subject, settled) if _could_pay(p, ranking, costs)]
-    # With nothing compiled yet there is no answer to protect, and the guesses may be too high.
-    is_first = not any(result.speedup for result in results if result is not ranking.baseline)
+    # While there is no answer to protect, a compile may start: the guesses may be too high.
+    is_first = not (has_answer or costs.has_measured_a_compile)
     possible = [
         proposal
         for proposal in wanted
         if costs.wave_s([proposal]) <= search_s or (is_first and search_s > costs.least_s)
     ]
+    if possible and _is_long(possible[0], costs, search_s):
+        # It might leave no time for the changes that need no new compile.
+        possible.sort(key=lambda proposal: costs.same_code(proposal.candidate) is None)
     if possible:
         return _wave(subject, possible, ranking, costs, search_s)
     finalists = ranking.finalists
@@ -109,7 +123,9 @@ class Costs:
         self._building_s = eager.preparing_s if eager else 0.0
         measuring = [result.measuring_s for result in results if result.status.measured]
         self._measuring_s = statistics.median(measuring) if measuring else 0.0
-        self._compiled = [r for r in results if r.status.measured and r.first.compile_s]
+        with_compiler = [r for r in results if r.candidate[COMPILER] != EAGER]
+        self._compiled = [r for r in with_compiler if r.status.measured and r.first.compile_s]
+        self._timed_out = [r for r in with_compiler if r.status is Status.TIMEOUT]
 
     @property
     def has_measured_a_compile(self) -> bool:
@@ -124,14 +140,14 @@ class Costs:
         """That of the most similar candidate so far, scaled by the guesses for the two.
 
         Of several, the slowest counts, since the others may have found their graphs in the cache.
-        A fused optimizer changes no graph, so it will find them there.
+        Until one is measured, a compile that timed out shows by how much the guesses are too low.
         """
         if candidate[COMPILER] == EAGER or not self._compiled:
-            return self._guess_s(candidate)
-        uses_cache = not self._subject.goal.steps
-        for result in self._compiled:
-            if uses_cache and candidate.change_from(result.candidate).keys() == {FUSED_OPTIMIZER}:
-                return _CACHED * (result.first.compile_s or 0.0)
+            overruns = (r.preparing_s / self._guess_s(r.candidate) for r in self._timed_out)
+            return self._guess_s(candidate) * max([1.0, *overruns])
+        cached = self.same_code(candidate)
+        if cached:
+            return _CACHED * (cached.first.compile_s or 0.0)
         nearest = min(
             self._compiled,
             key=lambda result: (
@@ -142,11 +158,23 @@ class Costs:
         scale = self._guess_s(candidate) / self._guess_s(nearest.candidate)
         return (nearest.first.compile_s or 0.0) * scale
 
+    def same_code(self, candidate: Recipe) -> Result | None:
+        """An earlier candidate whose graphs it will find in the cache."""
+        if self._subject.goal.steps:
+            return None
+        for result in self._compiled:
+            changed = candidate.change_from(result.candidate).keys()
+            if changed and changed <= _OUTSIDE_THE_GRAPHS:
+                return result
+        return None
+
     def preparing_s(self, candidate: Recipe) -> float:
-        return self._building_s + self.compile_s(candidate)
+        """To check Inductor's own random numbers, the step is compiled a second time."""
+        is_redrawn = self._subject.draws and not candidate[EAGER_RANDOM]
+        return self._building_s + self.compile_s(candidate) * (2 if is_redrawn else 1)
 
     def wave_s(self, wave: Sequence[Proposal]) -> float:
-        compiles_s = [self.compile_s(proposal.candidate) for proposal in wave]
+        compiles_s = [self.preparing_s(each.candidate) - self._building_s for each in wave]
         compiling_s = sum(compiles_s) if self._subject.is_script else max(compiles_s)
         return self._building_s + compiling_s + len(wave) * self._measuring_s
 
@@ -165,24 +193,29 @@ class Costs:
     def _guess_s(self, candidate: Recipe) -> float:
         if candidate[COMPILER] == EAGER:
             return 0.0
-        count = self._modules_in_blocks if candidate[SCOPE] else len(self._subject.classes)
-        seconds = (_COMPILE_S + _COMPILE_S_PER_MODULE * count) * (
-            1 if self._subject.trains else 0.5
-        )
+        total, in_blocks, in_distinct_blocks = self._module_counts
+        traced, distinct = total, total - in_blocks + in_distinct_blocks
+        if candidate[SCOPE] and in_blocks:
+            traced = distinct = in_distinct_blocks
+        seconds = _COMPILE_S + _COMPILE_S_PER_MODULE * traced + _KERNELS_S_PER_MODULE * distinct
+        if not self._subject.trains:
+            seconds /= 2
         return seconds * (_AUTOTUNING if candidate[AUTOTUNE] else 1)
 
     @cached_property
-    def _modules_in_blocks(self) -> int:
-        """How many are traced. Blocks share one graph, and each recompile traces one more block."""
-        classes = self._subject.classes
-        blocks, graphs = modules.blocks(classes), 1
-        if scoped := next((result for result in self._compiled if result.candidate[SCOPE]), None):
+    def _module_counts(self) -> tuple[int, int, int]:
+        """In the model, in its blocks, and in one block for each graph that the blocks need."""
+        classes, kinds = self._subject.classes, modules.block_kinds(self._subject)
+        blocks, distinct = [path for kind in kinds for path in kind], [kind[0] for kind in kinds]
+        scoped = next((result for result in self._compiled if result.candidate[SCOPE]), None)
+        if scoped:
             blocks = [path for path in scoped.compiled_paths if path in classes] or blocks
-            graphs += scoped.recompiles
-        if not blocks:
-            return len(classes)
-        traced = blocks[:graphs]
-        return sum(any(modules.is_inside(path, block) for block in traced) for path in classes)
+            distinct = blocks[: 1 + scoped.recompiles]
+        return (
+            modules.count_inside(classes, [""]),
+            modules.count_inside(classes, blocks),
+            modules.count_inside(classes, distinct),
+        )
 
 
 def _wave(
@@ -202,6 +235,9 @@ def _wave(
         others.insert(0, combined)
     if _runs_alone(first):
         others = []
+    # Compiles slow each other, so a long first one shares the cores with no other.
+    if _is_long(first, costs, search_s) and not (subject.is_script or costs.has_measured_a_compile):
+        others = [proposal for proposal in others if proposal.candidate[COMPILER] == EAGER]
     # A script's only launch is filled whatever the guesses say: the likeliest go first.
     is_only_launch = subject.is_script and is_last and not costs.has_measured_a_compile
     for proposal in others:
@@ -209,7 +245,8 @@ def _wave(
         is_likely = proposal.gain >= NOISE_FLOOR or proposal is combined or first.gain < NOISE_FLOOR
         is_new = all(proposal.candidate != other.candidate for other in wave)
         # A change can be judged only beside the candidate that it was made to.
-        has_parent = ranking.find(proposal.parent) or proposal.parent == first.candidate
+        is_in_wave = any(proposal.parent == other.candidate for other in wave)
+        has_parent = ranking.find(proposal.parent) or is_in_wave
         if fits and is_likely and is_new and has_parent and not _runs_alone(proposal):
             wave += [proposal][: subject.side_by_side - len(wave)]
     expected_s = max(costs.preparing_s(proposal.candidate) for proposal in wave)
@@ -217,7 +254,9 @@ def _wave(
     if len(wave) == len(possible):
         # Nothing else is waiting its turn, so these get most of the time.
         needed_s = max(needed_s, _MAX_COMPILE_SHARE * search_s)
-    limits = (min(needed_s, search_s), _MAX_COMPILE_SHARE * search_s)
+    # A compile is paused while another cell is timed, so the wave's timings come on top of it.
+    room_s = search_s - (costs.wave_s(wave) - expected_s)
+    limits = (min(needed_s, max(room_s, expected_s), search_s), _MAX_COMPILE_SHARE * search_s)
     return Wave(tuple(wave), *(_limit_s(ranking, search_s, s, costs.least_s) for s in limits))
 
 
@@ -246,6 +285,10 @@ def _could_pay(proposal: Proposal, ranking: Ranking, costs: Costs) -> bool:
     if total_s is None or not any(result.first.compile_s for result in ranking.results):
         return True
     return costs.compile_s(proposal.candidate) < total_s
+
+
+def _is_long(proposal: Proposal, costs: Costs, search_s: float) -> bool:
+    return costs.compile_s(proposal.candidate) > _FAIR_SHARE * search_s
 
 
 def _runs_alone(proposal: Proposal) -> bool:

@@ -36,9 +36,7 @@ _TENSOR_RATES = (
     "for group in optimizer.param_groups:  # a scheduler reaches the graph only through a tensor",
     '    group["lr"] = torch.tensor(group["lr"], device=group["params"][0].device)',
 )
-_FIXED_RATE = (
-    "# The graph keeps lr for good. A scheduler needs fused=True, and lr on the GPU."
-)
+_FIXED_RATE = "# The graph keeps lr for good. A scheduler needs fused=True, and lr on the GPU."
 
 
 def learning_rate(params: Mapping[str, Value]) -> list[str]:

@@ -26,6 +26,11 @@ class Graph(TorchDispatchMode):
         self.operators.append((func, *tree_map_only(torch.Tensor, _alias, (args, kwargs, result))))
         return result
 
+    @classmethod
+    def ignore_compile_internals(cls):
+        """Otherwise Dynamo would run nothing compiled during a capture."""
+        return True
+
     def pool(self):
         return None
 

@@ -111,9 +111,9 @@ async def test_advice_is_run_as_a_new_cell_and_shows_what_it_gained(
     async with using("last") as user:
         await user.sees("2 ok")
         await user.press("enter")
-        await user.sees("host-bound", "t tries reduce-overhead", "t try it")
+        await user.sees("host-bound", "t tries inductor+graph=step", "t try it")
         await user.press("t")
-        await user.sees(f"Tried reduce-overhead: {gained}")
+        await user.sees(f"Tried inductor+graph=step: {gained}")
         await user.press("escape")
         await user.sees("3 ok", f"{eager_us / 400:.2f}x faster")
 
