@@ -73,7 +73,7 @@ class GraphedStep(Step):
             changes.append(functools.partial(_capturable, subject.optimizer))
             changes.append(StepCountersOnDevice(subject.optimizer))
         super().__init__(subject, function, variant=replace(variant, changes=changes))
-        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream()
         self._feeds: dict[int, _Feed] = {}
         """By the id of each call. Copies of this step share it."""
         self._is_rebuilt = False

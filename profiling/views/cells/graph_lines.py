@@ -10,7 +10,7 @@ EACH_STEP = "output = graphed_step(*inputs)  # the next step overwrites it, so c
 
 _GRAPHED_STEP = '''\
 graphs, warm_ups = {}, collections.Counter()
-stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()  # on the current GPU
 def graphed_step(*inputs):
     """One `whole_step`. From the third batch of a shape on, it is a replay and runs no Python."""
     key = tuple((x.shape, x.dtype) if torch.is_tensor(x) else x for x in inputs)

@@ -63,11 +63,12 @@ def install(monkeypatch):
     """Returns a list that gets every graph that is made."""
     graphs = []
 
-    def new_graph():
-        graphs.append(Graph())
-        return graphs[-1]
+    class ListedGraph(Graph):
+        def __init__(self):
+            super().__init__()
+            graphs.append(self)
 
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", new_graph)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", ListedGraph)
     monkeypatch.setattr(torch.cuda, "graph", capturing)
     monkeypatch.setattr(torch.cuda, "stream", lambda _: contextlib.nullcontext())
     for name in ("graph_pool_handle", "synchronize"):
