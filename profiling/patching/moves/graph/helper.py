@@ -53,12 +53,13 @@ class GraphedStep:
         self.watch(state)
         self.kept = list(itertools.chain(*self.containers.values()))  # The graph may read these.
         self.key = self.describe(inputs, state)
-        tensors = self.tensors + self.flatten(inputs)
+        tensors = [t for t in self.tensors if t.is_cuda or t.requires_grad or t.dim() == 0]
+        tensors += self.flatten(inputs)
         self.is_on_gpu = bool(tensors) and all(tensor.is_cuda for tensor in tensors)
         if self.is_on_gpu:
             self.stream = self.stream or torch.cuda.Stream(tensors[0].device)
             with torch.cuda.stream(self.stream):  # Autograd must accumulate on this stream.
-                weights = [tensor for tensor in self.tensors if tensor.requires_grad]
+                weights = [t for t in self.tensors if t.requires_grad and torch.is_grad_enabled()]
                 self.edges = list(map(torch.autograd.graph.get_gradient_edge, weights))
 
     def watch(self, value):

@@ -48,7 +48,7 @@ def _paths_in_step(cut: GraphCut, code: RunningCode, node: ast.expr, value: Seen
             return [name + path.removeprefix(root) for name in names]
     elif _is_same_variable(cut, code, root):
         return [path]
-    elif value.kind in (ValueKind.MODULE, ValueKind.OPTIMIZER):
+    elif value.kind in (ValueKind.MODULE, ValueKind.OPTIMIZER) and not _is_in_constructor(code):
         raise CannotEditError(f"{code.where(node)} reads `{path}`, which the step cannot name")
     _refuse_if_changed(code, node)
     return []
@@ -70,6 +70,13 @@ def _names_of(cut: GraphCut, owner: SeenValue) -> list[str]:
 def _is_local(code: RunningCode, name: str) -> bool:
     parameters = (node.arg for node, _ in code.nodes() if isinstance(node, ast.arg))
     return name in code.made_here or name in parameters
+
+
+def _is_in_constructor(function: RunningCode) -> bool:
+    """A function that is defined there reads the parts of the module that is being made."""
+    nodes = ast.walk(tree_of(function.file))
+    constructors = (n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == "__init__")
+    return any(function.root in ast.walk(each) for each in constructors)
 
 
 def _is_in_plain_object(code: RunningCode, node: ast.expr) -> bool:
