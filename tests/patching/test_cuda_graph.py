@@ -277,6 +277,35 @@ def test_a_patched_script_trains_as_it_did_on_a_gpu(tmp_path, name):
     assert replay.call_count == replays
 
 
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+@pytest.mark.parametrize("others", [("autocast:float16", "fused-optimizer"), ("compile:model",)])
+def test_it_takes_in_what_other_edits_have_made_of_the_step(tmp_path, others):
+    path = scripts.write(tmp_path, START + METHOD)
+    expected, job = scripts.run(path), scripts.job_of(path, gpu=scripts.GPU, allow=("float16",))
+    scripts.apply(job, "cuda-graph", *others)
+    with mock.patch.object(torch.cuda, "device_count", return_value=0):
+        found, replays = run_graphed(path, path.read_bytes())
+    assert_same(found, expected)
+    assert replays == JOBS["method"][1]
+
+
+def test_inference_keeps_each_batchs_own_result(tmp_path):
+    rest = """
+model.eval()
+with torch.inference_mode():
+    for x, _ in batches:
+        scores = model(x)
+        log.append(scores)
+        step_ended()
+"""
+    path = scripts.write(tmp_path, START + rest)
+    expected = scripts.run(path)
+    (content,) = Patch.of([offer(path, trains=False)]).contents.values()
+    found, replays = run_graphed(path, content)
+    assert_same(found, expected)
+    assert replays == 5
+
+
 def test_a_branch_that_was_not_watched_runs_eagerly(tmp_path):
     path = scripts.write(tmp_path, START + BY_HAND)
     expected, content = scripts.run(path, arguments=["--rnn"]), patch(path)
