@@ -226,7 +226,9 @@ def test_replays_of_the_scripts_own_cuda_graph_are_its_steps(record_warm, projec
             graph.replay()
         """,
     )
-    run = record_warm("python graphed.py")
+    run = record_warm("python graphed.py", backends=("dynamo-eager", "aot_eager+graph=step"))
+    status, error = outcomes(run)["aot_eager+graph=step"]
+    assert (status, "part of its own loop" in error) == ("unavailable", True)
     status, error = outcomes(run)["dynamo-eager"]
     assert (status, "CUDA graph" in error) == ("unavailable", True)
     assert outcomes(run)["eager"] == ("ok", None)
