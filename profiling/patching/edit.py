@@ -27,6 +27,8 @@ class Edit:
     """Whether to try it even if the plan has no such row, since no profile can foresee its gain."""
     needs: tuple[str, ...] = ()
     """The names of the edits that must go with it, if the script is offered those."""
+    comes_after: tuple[str, ...] = ()
+    """The names of likelier cures for the same trouble, which are tried without it first."""
     backend: BackendSpec | None = None
     """What it compiles with, from which its compile time is estimated."""
     changes_draws: bool = False

@@ -180,6 +180,21 @@ def test_leaving_an_edit_out_takes_what_needs_it_along_and_checks_the_rest():
     assert not rest & {"metrics", "graph"}
 
 
+def test_an_edit_that_comes_after_another_is_not_tried_if_that_one_cures_the_trouble():
+    job = Job(offered=(OFFERED[0], replace(OFFERED[1], comes_after=("workers",))))
+    assert job.tune(1000) == {"workers"}
+    assert [result.trial.edits for result in job.results] == [("workers",), ("workers",)]
+
+
+def test_a_last_try_that_adds_nothing_does_not_replace_the_checked_patch():
+    idle = OfferedEdit("idle", "idle", is_worth_a_guess=True)
+    job = Job(offered=(OFFERED[0],))
+    job.tune(1000)
+    job.offered += (idle,)
+    assert job.tune(40) == {"workers"}
+    assert (job.results[-1].trial.edits, job.results[-1].has_passed) == (("workers", "idle"), True)
+
+
 def test_an_edit_in_words_is_measured_but_never_in_the_patch():
     flagged = (replace(OFFERED[0], in_words="Pass --workers 10."), *OFFERED[2:6])
     job = Job(offered=flagged)

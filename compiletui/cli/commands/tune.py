@@ -194,10 +194,7 @@ class _Commentator:
         if known is None:
             return
         for result in known.results:
-            title, trial = (
-                trials.title(result.trial.tries or result.trial.edits, known),
-                result.trial,
-            )
+            title, trial = trials.candidate(result, known), result.trial
             line = f"{'checking' if trial.is_checked else 'trying'} {title}, because {trial.why}"
             if trial.finished:
                 line = f"{title}: {trials.outcome(result, standings)}"

@@ -27,6 +27,7 @@ class OfferedEdit:
     in_words: FreeText | None = None
     diff: str = ""
     """Of this edit alone, with secrets masked."""
+    comes_after: tuple[str, ...] = ()
 
     @property
     def move(self) -> str:

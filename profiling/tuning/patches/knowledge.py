@@ -7,9 +7,11 @@ from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.patches.search import ExpectedGain, PatchSearch
 from compiletui.profiling.records.tuning import Goal, Tuning
 from compiletui.profiling.runs.run import Run
-from compiletui.profiling.speedup import NOISE_FLOOR, Verdict
+from compiletui.profiling.speedup import WIDE, Verdict
 from compiletui.profiling.tuning.patches.results import PatchResult
 
+_TOO_GOOD_TO_DROP = 1 + 2 * WIDE
+"""An edit that measured this much is kept, even if the machine was too noisy to be sure."""
 Edits = tuple[str, ...]
 """Names, each after those that it needs."""
 
@@ -65,7 +67,7 @@ class EditKnowledge:
             # A failed check leaves the timing out, and the other edits still deserve their chance.
             if result.gains(self.goal) or result.is_rejected:
                 edits = self.with_edits(edits, self.without(tries, self.banned))
-            elif merit and len(tries) == 1 and merit.value < 1 + NOISE_FLOOR:
+            elif merit and len(tries) == 1 and merit.value < _TOO_GOOD_TO_DROP:
                 edits = self.without(edits, tries)
         return edits
 
@@ -79,13 +81,17 @@ class EditKnowledge:
     def answer(self) -> PatchResult | None:
         """The patch to hand over: the latest that passed and gained, unless another is faster.
 
+        One with edits that were never timed by themselves must be faster to take another's place.
+
         A speed-up over a CPU-bound script moves with the host's speed, so faster means both a
         higher speed-up and a shorter step.
         """
         best = None
         for result in self.results:
             is_sound = result.has_passed and result.gains(self.goal) and self._can_be_kept(result)
-            if is_sound and not (best and self._is_faster(best, result)):
+            if not is_sound or (best and self._is_faster(best, result)):
+                continue
+            if best is None or not result.trial.tries or self._is_faster(result, best):
                 best = result
         return best
 

@@ -22,6 +22,8 @@ from compiletui.profiling.tuning.patches.results import PatchResult
 
 _MOVED = 1.2
 """A step that has become this much faster has another bottleneck, so losers get another try."""
+_HUNG = 6
+"""A trial that takes this many times its estimate has hung, unless it tries a compiler."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,10 @@ class PatchPolicy:
             return NextTrial(check, left_s) if check else None
         experiments = list(self._experiments())
         for trial in experiments:
-            checking_s = self._cost_s(self._as_check(trial))
-            if self._cost_s(trial) + checking_s <= left_s:
-                return NextTrial(trial, left_s - checking_s)
+            cost_s, limit_s = self._cost_s(trial), left_s - self._cost_s(self._as_check(trial))
+            compiles = any(self._known.offered[name].backend for name in trial.tries)
+            if cost_s <= limit_s:
+                return NextTrial(trial, limit_s if compiles else min(limit_s, _HUNG * cost_s))
         if self._running and check is None:
             return None
         return self._last(experiments, check, left_s)
@@ -106,6 +109,9 @@ class PatchPolicy:
         """The most promising first."""
         known = self._known
         wanted = [edit for edit in self._wanted() if self._deserves_a_try(edit)]
+        pending = {name for trial in self._running for name in trial.tries}
+        pending |= {edit.name for edit in wanted if not self._trials_of(edit.name)}
+        wanted = [edit for edit in wanted if pending.isdisjoint(edit.comes_after)]
         cheap = [edit for edit in wanted if not (edit.backend or edit.in_words)]
         firsts = {edit.move: edit for edit in reversed(cheap)}
         fresh = [e for e in cheap if firsts[e.move] is e and not self._trials_of(e.name)]

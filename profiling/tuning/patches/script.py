@@ -143,6 +143,7 @@ class TunedScript:
                     compiling.compile_s(Recipe(edit.backend)) if edit.backend else 0.0,
                     edit.in_words,
                     "" if edit.in_words else diff,
+                    edit.comes_after,
                 )
             )
         refused = (RefusedEdit(**vars(refusal)) for refusal in offers.refusals)

@@ -1,6 +1,6 @@
 """The rows of the tuning view for the trials of a script's edits."""
 
-from compiletui.nouns import capitalized
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
@@ -19,7 +19,7 @@ def row(result: PatchResult, standings: Standings) -> dict[str, object]:
     backends = filter(None, (known.offered[name].backend for name in trial.edits))
     found: dict[str, object] = {
         "winner": is_winner,
-        "candidate": title(trial.edits, known),
+        "candidate": candidate(result, known),
         "backend": next(backends, AS_WRITTEN),
         "params": {"trial": result.number},
         "status": result.status.value,
@@ -39,6 +39,13 @@ def row(result: PatchResult, standings: Standings) -> dict[str, object]:
         found |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
         found["eager_wall_us"] = result.walls_us[0]
     return found
+
+
+def candidate(result: PatchResult, known: EditKnowledge) -> str:
+    """Such as `14 workers`, or `a fused optimizer, on top of 2 edits`."""
+    trial = result.trial
+    added = title(tuple(name for name in trial.edits if name not in trial.base), known)
+    return f"{added}, on top of {counted(len(trial.base), 'edit')}" if trial.base else added
 
 
 def title(edits: Edits, known: EditKnowledge) -> str:
@@ -61,8 +68,7 @@ def outcome(result: PatchResult, standings: Standings) -> str:
         Verdict.NOISE: f"within noise, at {gain.value:.2f}x",
     }[gain.verdict]
     if trial.base:
-        added = tuple(name for name in trial.edits if name not in trial.base)
-        measured = f"with {title(added, known)} it is {measured}"
+        measured += f", against {title(trial.base, known)}"
     if not result.fits(known.goal):
         memory = size(result.peak_bytes) if result.peak_bytes else "an unknown amount"
         return f"{measured}, but it needs {memory} of memory, against --max-memory"

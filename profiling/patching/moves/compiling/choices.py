@@ -182,6 +182,7 @@ def _edit(
         answers=("compile", "host-bound") if mode == _REPLAYED else ("compile",),
         is_worth_a_guess=True,
         needs=("no-data-parallel", "attention"),  # Each takes away a graph break.
+        comes_after=("cuda-graph",) if mode == _REPLAYED else (),
         backend=backend,
         changes_draws=_model_draws(job),
     )

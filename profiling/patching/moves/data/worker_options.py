@@ -17,7 +17,10 @@ from compiletui.profiling.patching.moves.data.loader import (
 from compiletui.profiling.patching.rewriter import SourceRewriter
 
 _ANSWERS = ("data-wait",)
+_WORKERS = ("workers",)
 _PREFETCH = 4
+_SHORT_EPOCH = 200
+"""With more batches than this, an epoch's start is too rare to be timed."""
 
 
 def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
@@ -28,7 +31,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     if not loader.number("num_workers"):
         if not job.wanted_workers or workers.why_no_more(loader):
             return
-        needs = ("workers",)
+        needs = _WORKERS
     is_made_anew = loader.file.nearest(cst.For, loader.call) is not None
     if not loader.number("persistent_workers") and not is_made_anew:
         yield _persistent(loader, needs)
@@ -48,7 +51,16 @@ def _persistent(loader: WrittenLoader, needs: tuple[str, ...]) -> Edit | Refusal
 
     reason = "The workers stay between epochs, and so need not start again for each."
     return Edit(
-        name, title, reason, loader.location, rewrite, _ANSWERS, needs=needs, changes_draws=True
+        name,
+        title,
+        reason,
+        loader.location,
+        rewrite,
+        _ANSWERS,
+        is_worth_a_guess=0 < loader.number("length") <= _SHORT_EPOCH,
+        needs=needs,
+        comes_after=_WORKERS,
+        changes_draws=True,
     )
 
 
@@ -70,7 +82,9 @@ def _prefetch(loader: WrittenLoader, needs: tuple[str, ...]) -> Edit | Refusal:
         loader.set(rewriter, "prefetch_factor", code)
 
     reason = "A longer queue covers the batches that are slow to load."
-    return Edit(name, title, reason, loader.location, rewrite, _ANSWERS, needs=needs)
+    return Edit(
+        name, title, reason, loader.location, rewrite, _ANSWERS, needs=needs, comes_after=_WORKERS
+    )
 
 
 def _why_not_persistent(loader: WrittenLoader) -> str | None:
