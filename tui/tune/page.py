@@ -11,6 +11,7 @@ from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import TuneRequest, parse_budget
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
+from compiletui.profiling.views.runs.handover import is_won_by_a_backend
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import OpenSources, StartTuning
 from compiletui.tui.common.session import Session
@@ -100,9 +101,10 @@ class TuningPage(Page):
 
     def _has_code(self) -> bool:
         """Where edits were searched, the script as it stands is nothing to paste."""
-        if self.tab is self.patch:
-            return bool(self.patch.handover and self.patch.handover.is_beaten)
-        return bool(self.standings and self.standings.winner)
+        standings = self.standings
+        if standings and standings.edits:
+            return is_won_by_a_backend(standings)
+        return bool(standings and standings.winner)
 
     @action(
         "enter",

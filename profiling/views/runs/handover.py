@@ -32,6 +32,14 @@ class ShownEdit:
         return f"{max(self.speedup.value, 1 / self.speedup.value):.2f}x {self.speedup.verdict}"
 
 
+def is_won_by_a_backend(standings: Standings) -> bool:
+    """Whether the answer is a way to compile that no edit writes, and so is code to paste."""
+    winner = standings.winner
+    if winner is None or standings.patch:
+        return False
+    return winner.cell.plan.backend not in (EAGER, AS_WRITTEN)
+
+
 class Handover:
     """The patch with its edits or, if there is none, the reason."""
 
@@ -39,6 +47,7 @@ class Handover:
         known = standings.edits
         self.standings = standings
         self.result: PatchResult | None = (known.answer or known.unverified) if known else None
+        self.is_beaten = is_won_by_a_backend(standings)
         self.candidates: View = tuning.of_standings(standings)
 
     @property
@@ -53,14 +62,6 @@ class Handover:
         if self.result is None:
             return ""
         return "good" if self.result.has_passed else "warn"
-
-    @property
-    def is_beaten(self) -> bool:
-        """Whether the answer is a way to compile that no edit writes."""
-        winner = self.standings.winner
-        if winner is None or self.standings.patch:
-            return False
-        return winner.cell.plan.backend not in (EAGER, AS_WRITTEN)
 
     @cached_property
     def edits(self) -> list[ShownEdit]:
