@@ -71,7 +71,9 @@ def patch_part(handover: Handover) -> PatchPart:
     verdict = versions.part_of(compared)
     if result.has_passed:
         part.figures, part.curves = verdict.figures, verdict.curves
-        part.check = [wording.check_sentence(compared), *wording.coverage(compared)]
+        part.check = wording.coverage(compared)
+        if compared.versions.allow:
+            part.check.insert(0, wording.check_sentence(compared))
     return part
 
 

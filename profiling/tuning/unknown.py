@@ -33,6 +33,8 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     ranking, stage = standings.ranking, standings.stage
     if ranking.winner is None or ranking.winner is not ranking.baseline or standings.patch:
         return None
+    if not stage.has_ended and standings.edits and standings.edits.leader:
+        return UnknownAnswer("some edits are faster, but have not been checked yet")
     if not stage.has_ended:
         return UnknownAnswer("the tuning is still going, and nothing has beaten eager so far")
     if stage is TuningStage.FAILED:

@@ -9,10 +9,10 @@ from tests.versions.staging import FAILED, PASSED
 
 IN_ORDER = (
     "2.50x faster: 100.0 ms to 40.0 ms, with 2 edits.",
-    "1. More workers",
+    "More workers",
     "2.00x faster by itself",
     "DataLoader(images, num_workers=4)",
-    "2. A fused optimizer",
+    "A fused optimizer",
     "SGD(weights, fused=True)",
     "-o faster.patch",
     "git apply faster.patch",
@@ -49,6 +49,13 @@ def test_with_no_patch_it_says_why(export):
     assert "**There is no patch: what was faster did not pass its check.**" in text
     assert FAILED.reason in text
     assert "git apply" not in text
+
+
+def test_a_backend_that_beats_the_patch_comes_first(export):
+    run = StagedEdits(compiled_ms=25).add((WORKERS,), (100, 50), check=PASSED).run
+    for name in ("report.html", "report.md"):
+        text = export(run.folder.path, name).read_text()
+        assert text.index("4.00x eager") < text.index("with 1 edit")
 
 
 def test_a_diff_is_read_by_file_whatever_its_lines_look_like():

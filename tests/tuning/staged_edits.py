@@ -45,11 +45,14 @@ def diff_of(*edits):
 class StagedEdits:
     """Hold a flock on `run.folder.tuning_lock` to make it live."""
 
-    def __init__(self, stage=TuningStage.COMPLETE):
-        self.run = staged_job.planned()
+    def __init__(self, stage=TuningStage.COMPLETE, compiled_ms=None):
+        """With `compiled_ms`, a backend has been measured too."""
+        self.run = staged_job.planned(*(["inductor"] if compiled_ms else []))
         staged_job.put(self.run, "eager")
-        baseline = Trial(self.run.plan.cells[0].id, "it is the baseline")
-        tuning = Tuning(300, time.time() - 100, trials=(baseline,), stage=stage)
+        if compiled_ms:
+            staged_job.put(self.run, "inductor", wall_us=1000 * compiled_ms)
+        cells = tuple(Trial(cell.id, "it is a test") for cell in self.run.plan.cells)
+        tuning = Tuning(300, time.time() - 100, trials=cells, stage=stage)
         self.run.folder.tuning.write(replace(tuning, finished=time.time()))
         file = str(Path.cwd() / "train.py")
         offered = tuple(

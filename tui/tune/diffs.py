@@ -1,7 +1,7 @@
 """A diff in colour."""
 
 from compiletui.profiling.views.runs import diffs
-from compiletui.tui.toolkit.drawing.spans import Line, dedented, line, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, line, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 
 _STYLES = {diffs.ADDED: Style.GOOD, diffs.REMOVED: Style.BAD, diffs.KEPT: Style.FAINT}
@@ -16,7 +16,7 @@ def drawn(diff: str, width: int) -> list[Line]:
             [("  …", Style.FAINT) if stretch.file == file else (stretch.file, Style.ACCENT)]
         )
         file = stretch.file
-        codes = dedented([[(code, _STYLES[sign])] for sign, code in stretch.lines])
-        for (sign, _), code in zip(stretch.lines, codes, strict=True):
-            lines += [line((f"{sign} ", _STYLES[sign]), *row) for row in wrap(code, width - 2, 8)]
+        for sign, code in stretch.lines:
+            rows = wrap([(code, _STYLES[sign])], width - 2, hang=8)
+            lines += [line((f"{sign} ", _STYLES[sign]), *row) for row in rows]
     return lines

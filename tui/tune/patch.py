@@ -124,7 +124,7 @@ class PatchTab(Tab, NamesLines):
                 return export_patch(self.watcher.source, path, force)
 
             def show_result(notes: list[str]) -> None:
-                text = "\n\n".join([f"Wrote {path}.", *notes])
+                text = "\n\n".join([f"Wrote {path}.", *notes, "y copies that command."])
                 command = shlex.join(["git", "apply", str(path)])
                 self.app.show(TextDialog("Exported", partial(paragraphs, text), copies=command))
 
@@ -212,8 +212,9 @@ def _rows(edits: list[ShownEdit]) -> ListRows[ShownEdit]:
     fields = [
         field("where", "The line that it is about.", places, 2),
         field("edit", "What it changes.", titles, 0),
-        field("by itself", about_gain, gains, 1),
     ]
+    if any(text for text, _ in gains):
+        fields.append(field("by itself", about_gain, gains, 1))
     return ListRows(edits, fields, lambda e: e.offered.name, lambda e: e.offered.title)
 
 

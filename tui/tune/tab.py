@@ -44,11 +44,12 @@ class CandidateRows(ViewRows):
         eager_us = view.frame["eager_wall_us"].dropna()
         # Each candidate times eager itself. Where those times agree, eager's own row says enough.
         eager_differs = len(eager_us) > 0 and not cell_text.agree(eager_us.min(), eager_us.max())
+        has_trials = bool(standings.edits and standings.edits.results)
         layout = TableLayout(
             (
                 "candidate",
                 "check",
-                *(["eager_wall_us"] if eager_differs else []),
+                *(["eager_wall_us"] if eager_differs or has_trials else []),
                 *_FIGURES,
                 "winner",
                 "total_s",
@@ -57,11 +58,12 @@ class CandidateRows(ViewRows):
             ),
             optional=("total_s", "compile_s", "peak_bytes", "bar"),
             name="candidate",
-            bar="speedup",
-            titles={"winner": ""},
+            bar=None if has_trials else "speedup",
+            titles={"winner": "", "eager_wall_us": "before" if has_trials else "eager"},
             painters={
                 "candidate": lambda _, row, width: self._name(row),
                 "check": lambda _, row, width: self._check(row),
+                "eager_wall_us": lambda _, row, width: self._before(row),
                 "speedup": lambda _, row, width: self.result(row),
                 "winner": lambda _, row, width: self._best(row),
             },
@@ -87,6 +89,8 @@ class CandidateRows(ViewRows):
     def _name(self, row: int) -> Line:
         """A trial on top of other edits is named by what it adds, as the gain is theirs."""
         result, known = self.trial(row), self.standings.edits
+        if result and result.trial.is_checked:
+            return line(("patch: ", Style.FAINT), self.text(row, "candidate"))
         if not (result and known and result.trial.base):
             return line(self.text(row, "candidate"))
         added = tuple(name for name in result.trial.edits if name not in result.trial.base)
@@ -106,6 +110,12 @@ class CandidateRows(ViewRows):
             return [("baseline", Style.FAINT)]
         verdict = Speedup(*figures.values()).verdict.value
         return cell_text.speedup(figures | {"verdict": verdict}, interval)
+
+    def _before(self, row: int) -> Line:
+        trial, micros = self.trial(row), self.value(row, "eager_wall_us")
+        if trial and trial.walls_us:
+            micros = trial.walls_us[0]
+        return self.painted(micros, "eager_wall_us")
 
     def _check(self, row: int) -> Line:
         outcome = self.text(row, "check")
@@ -140,7 +150,10 @@ class TuningTab(ViewTab):
         self.table.heading = "Candidates, best first"
         if self.standings and self.standings.edits:
             self.table.heading = "The best, and then all in the order tried"
-            self.table.marks = [("+", "Timed on top of other edits. Its speed-up is over those.")]
+            self.table.marks = [
+                ("+", "Timed on top of other edits. Its speed-up is over those."),
+                ("patch:", "Checked as a whole, and timed against the untouched script."),
+            ]
 
     @property
     def standings(self) -> Standings | None:

@@ -1,6 +1,7 @@
 """A unified diff as its reader wants it: each file's changed lines, among their neighbours."""
 
 import re
+import textwrap
 from dataclasses import dataclass
 
 from compiletui.profiling.views.units import printable
@@ -21,7 +22,7 @@ class DiffStretch:
 
 
 def stretches(diff: str) -> list[DiffStretch]:
-    """Each change keeps one unchanged line on either side."""
+    """Each change keeps one unchanged line on either side. Shared indentation is left out."""
     _, *parts = _FILE_HEAD.split(diff)
     found = []
     for file, hunks in zip(parts[::2], parts[1::2], strict=True):
@@ -39,4 +40,9 @@ def _around_changes(hunk: str) -> list[list[tuple[str, str]]]:
             groups.append([])
         else:
             groups[-1].append((text[0], printable(text[1:].rstrip().expandtabs(4))))
-    return [group for group in groups if group]
+    return [_dedented(group) for group in groups if group]
+
+
+def _dedented(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    codes = textwrap.dedent("\n".join(code for _, code in lines)).split("\n")
+    return [(sign, code) for (sign, _), code in zip(lines, codes, strict=True)]

@@ -37,8 +37,7 @@ async def test_it_opens_on_the_patch_which_exports_copies_and_leads_to_its_lines
         await user.sees("To apply it", "git apply")
         assert script.read_text() == staged_edits.SOURCE
         await user.press("enter a G")
-        assert "+ a fused optimizer" in user.cursor
-        assert "1.25x faster" in user.cursor
+        assert " ".join(user.cursor.split()) == "▸+ a fused optimizer 50.0 ms 40.0 ms 1.25x faster"
         await user.press("enter")
         await user.sees("Compare train.py", "1.25x faster: 50.0 ms to 40.0 ms", "not checked")
     subprocess.run(["git", "apply", "faster.patch"], check=True)
@@ -86,8 +85,10 @@ async def test_the_trials_fill_in_live_and_give_way_to_the_patch():
         fcntl.flock(lock, fcntl.LOCK_EX)
         async with using("last") as user:
             await user.sees("Searching", "baseline")
+            staged.add((WORKERS,), (100, 50))
+            await user.sees("2.00x faster", "have not been checked yet")
             staged.add((WORKERS, FUSED), (100, 40), check=PASSED)
-            await user.sees("Best so far: a patch", "more workers, a fused")
+            await user.sees("Best so far: a patch", "patch: more workers")
             staged.change(stage=TuningStage.COMPLETE)
             fcntl.flock(lock, fcntl.LOCK_UN)
             await user.sees(HEADLINE, "e export", "space leave out")
@@ -106,6 +107,15 @@ async def test_with_no_patch_it_says_why_and_what_is_left_to_do():
         await user.press("a")
         await user.sees("WRONG")
         assert "2.00x" not in user.text
+
+
+async def test_a_backend_that_beats_the_patch_comes_first():
+    StagedEdits(compiled_ms=25).add((WORKERS,), (100, 50), check=PASSED)
+    async with using("last") as user:
+        await user.sees("2.00x faster: 100.0 ms to 50.0 ms")
+        assert "4.00x eager" in user.lines[2]
+        await user.press("u")
+        await user.sees("in your own code")
 
 
 async def test_a_script_may_be_allowed_a_lower_precision(monkeypatch):
