@@ -5,6 +5,8 @@ from enum import StrEnum
 from functools import cached_property
 
 from compiletui.profiling.masking.free_text import FreeText
+from compiletui.profiling.records.compile_time.caches import CacheMiss
+from compiletui.profiling.records.compile_time.work import RepeatedCode
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.workloads.parameters import Value
 
@@ -134,6 +136,8 @@ class Compilation:
     """`cold` if the kernel cache started empty, or `shared` if earlier runs may have filled it."""
     cached_graphs: int = 0
     """How many graphs were loaded from PyTorch's caches, which makes `compile_s` a warm one."""
+    cache_misses: tuple[CacheMiss, ...] = ()
+    repeated_code: tuple[RepeatedCode, ...] = ()
     alone: bool = True
     """False when other cells compiled at the same time, which lengthens `compile_s`."""
     tf32_matmul: bool | None = None

@@ -17,6 +17,7 @@ from compiletui.nouns import counted
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import graph_cache, listeners
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
+from compiletui.profiling.records.compile_time.work import CompilePhase
 
 _LOGGERS = (
     "torch._dynamo.symbolic_convert.__graph_breaks",
@@ -65,6 +66,7 @@ class CompileLog(logging.Handler):
         super().__init__(logging.DEBUG)
         self._logged: dict[tuple[EventKind, str | None, int | None, str], CompileEvent] = {}
         self._ignored: set[int] = set()
+        self.is_ignoring = False
         self._unsaved: list[CompileEvent] = []
         """The skips and partitions since Inductor's last graph, which a cache hit would not log."""
         self._built: set[str | None] = set()
@@ -157,7 +159,11 @@ class CompileLog(logging.Handler):
     def ignoring(self) -> Iterator[None]:
         """Leaves out compiles that we cause, as when the check's weights take another branch."""
         logged, first = dict(self._logged), self.compiles()
-        yield
+        was_ignoring, self.is_ignoring = self.is_ignoring, True
+        try:
+            yield
+        finally:
+            self.is_ignoring = was_ignoring
         self._logged = logged
         self._ignored.update(range(first, self.compiles()))
 
@@ -222,20 +228,20 @@ class CompileLog(logging.Handler):
         hits = (row for row in rows if str(row.compile_id) in self._loaded)
         whole = (row for row in hits if not row.inductor_cumulative_compile_time_us)
         loading = sum(row.aot_autograd_cumulative_compile_time_us or 0 for row in whole) / 1e6
-        parts = {
-            "tracing (Dynamo)": dynamo - autograd,
-            "loading cached graphs": loading,
-            "AOTAutograd and the backend": autograd + backward - inductor - loading,
-            "lowering and code generation (Inductor)": inductor - kernels - tuning,
-            "building kernels": kernels,
-            "autotuning": tuning + seconds("runtime_triton_autotune"),
-            "recording CUDA graphs": seconds("runtime_cudagraphify"),
+        parts: dict[str, float] = {
+            CompilePhase.TRACING: dynamo - autograd,
+            CompilePhase.LOADING: loading,
+            CompilePhase.AUTOGRAD: autograd + backward - inductor - loading,
+            CompilePhase.LOWERING: inductor - kernels - tuning,
+            CompilePhase.KERNELS: kernels,
+            CompilePhase.AUTOTUNING: tuning + seconds("runtime_triton_autotune"),
+            CompilePhase.CUDA_GRAPHS: seconds("runtime_cudagraphify"),
         }
         parts = {name: value for name, value in parts.items() if value > _NO_TIME_S}
         counted = sum(parts.values())
         if counted > total_s:
             return {name: value * total_s / counted for name, value in parts.items()}
-        return parts | {"first run and the rest": total_s - counted}
+        return parts | {CompilePhase.REST: total_s - counted}
 
 
 def failed_with_dynamic_shapes() -> bool:
