@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -61,10 +62,15 @@ def test_record_bisect_and_export_in_a_container(job, project, monkeypatch):
 def test_each_launch_of_a_tuning_starts_from_the_users_state(job):
     request = TuneRequest(command=tuple(TRAIN), compiler="dynamo-eager", timing_s=0.05)
     run = tuning.start(request)
-    until(lambda: run.output().count("start at") >= 2)
+
+    def starts():
+        logs = [run.folder.output, *run.folder.trials.glob("*/cells/*/log.txt")]
+        return re.findall(r"start at \d+", "".join(log.read_text() for log in logs if log.exists()))
+
+    until(lambda: len(starts()) >= 3)
     run.cancel()
     until(lambda: not run.live)
-    assert {line for line in run.output().splitlines() if "start at" in line} == {"start at 4"}
+    assert set(starts()) == {"start at 4"}
     assert snapshot(Path.cwd()) == job
     codes = [each["code"] for each in compiletui.open(run.folder.path).view().attrs["warnings"]]
     assert "writes-discarded" in codes

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+import subprocess
 import sys
 import time
 import uuid
@@ -38,9 +39,11 @@ def tune(runner, monkeypatch):
     monkeypatch.setattr(opening, "Runner", lambda _: contextlib.nullcontext(runner))
     runner.probe()
 
-    def tune(request, meanwhile=lambda _: None):
+    def tune(request, meanwhile=lambda _: None, in_place=False):
         with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
-            session = opening.open_session(starting.TunerOrder(request, time.time()), stack)
+            session = opening.open_session(
+                starting.TunerOrder(request, time.time(), in_place), stack
+            )
             searching = pool.submit(Tuner(session).run)
             meanwhile(session.run)
             searching.result()
@@ -170,8 +173,11 @@ def test_a_workload_that_fails_ends_the_tuning_with_its_error(tune):
 
 
 @pytest.mark.usefixtures("warm")
-def test_a_command_is_tuned_with_its_secret_kept_out_of_the_run(command, tmp_path, monkeypatch):
+def test_a_command_ends_on_a_patch_and_its_secrets_stay_out_of_the_run(
+    command, tmp_path, monkeypatch
+):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.chdir(tmp_path)
     script = write_file(
         tmp_path / "train.py",
         """
@@ -181,30 +187,40 @@ def test_a_command_is_tuned_with_its_secret_kept_out_of_the_run(command, tmp_pat
         class Net(nn.Linear):
             def forward(self, x):
                 if not torch.compiler.is_compiling():
-                    time.sleep(0.02)
+                    time.sleep(0.03)
                 return super().forward(x).sum()
 
         model = Net(8, 8)
         optimizer = torch.optim.SGD(model.parameters(), 0.01, fused=True)
+        API_KEY = "swordfish-swordfish"
         while True:
             model(torch.randn(4, 8)).backward()
             optimizer.step()
             optimizer.zero_grad()
         """,
     )
-    words = (sys.executable, str(script), "--token", "hunter2-secret")
-    run = starting.start(TuneRequest(command=words, **QUICK))
+    written, words = script.read_text(), (sys.executable, "train.py", "--token", "hunter2-secret")
+    run = starting.start(TuneRequest(command=words, budget_s=3000, **QUICK))
     # As after a dropped connection, this follows the tuning that is still going on.
     code, out, error = command("tune", "--resume", "last")
     assert code == 0, error
-    assert out.startswith("Best: aot_eager, ")
-    assert "timed again in a fresh process" in out
-    figures = re.findall(r"\] aot_eager: [\d.]+x( so far)?$", error, re.MULTILINE)
-    assert figures in ([""], [" so far", ""])
-    assert 'model.compile(backend="aot_eager")' in out
+    assert out.startswith("Best: a patch. "), out
+    assert "Trains the same over 30 steps" in " ".join(out.split())
+    assert '+@torch.compile(backend="aot_eager")' in out
     assert run.folder.tuning_log.read_text() == ""
-    saved = (path.read_bytes() for path in run.folder.path.rglob("*") if path.is_file())
-    assert not any(b"hunter2-secret" in content for content in saved)
+    assert script.read_text() == written
+    for path in (path for path in run.folder.path.rglob("*") if path.is_file()):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        assert not re.search(b"hunter2-secret|swordfish", content), path
+
+    results = compiletui.open(run.folder.path)
+    assert results.view("patch")["name"].tolist() == ["compile:model"]
+    assert results.view("versions")["check"].tolist() == ["passed"]
+    assert command("export", "last", "-o", "faster.patch")[0] == 0
+    subprocess.run(["git", "apply", "faster.patch"], check=True)
+    assert "@torch.compile" in script.read_text()
+    code, _, error = command("export", "last", "-o", "again.patch")
+    assert (code, "have changed" in error) == (2, True)
 
 
 @pytest.mark.usefixtures("warm")
@@ -231,7 +247,8 @@ def test_a_wave_of_a_scripts_candidates_shares_one_launch(tune, tmp_path, monkey
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(schedule, "next_action", two_waves)
-    run = tune(TuneRequest(command=(sys.executable, str(script)), budget_s=900, **QUICK))
+    request = TuneRequest(command=(sys.executable, str(script)), budget_s=900, **QUICK)
+    run = tune(request, in_place=True)  # With no scratch layer no edit is tried, only backends.
     _, *candidates = run.cells()
     assert len(candidates) == len(waves[1].proposals) > 1
     assert run.output().count("launched") == 2
