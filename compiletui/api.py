@@ -22,7 +22,7 @@ from compiletui.profiling.sources.opening import Source, open_run, open_source
 from compiletui.profiling.sources.pairs import RunPair, TracePair, pair_of
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
-from compiletui.profiling.tuning.request import TuneRequest, goal_of, with_training
+from compiletui.profiling.tuning.request import TuneRequest, goal_of, parse_edits, with_training
 from compiletui.profiling.views import registry
 from compiletui.profiling.views.table import View
 from compiletui.profiling.views.versions.answer import versions
@@ -235,7 +235,7 @@ def tune(
     python: _Name | None = None,
     out: _Name | None = None,
     resume: _Name | None = None,
-    without: str | Iterable[str] = (),
+    without: str | Iterable[str] | None = None,
     in_place: bool = False,
     trust: bool = False,
 ) -> Results:
@@ -263,7 +263,7 @@ def tune(
         python=os.fspath(python) if python else None,
         out=os.fspath(out) if out else None,
         resume=os.fspath(resume) if resume else None,
-        without=(without,) if isinstance(without, str) else tuple(without),
+        without=parse_edits([without] if isinstance(without, str) else without),
     )
     with consent.given(trust), protection.in_place(in_place):
         started = tuning.start(request)

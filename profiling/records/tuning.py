@@ -69,6 +69,8 @@ class Tuning:
     """The parameters that the workload interprets itself, which the search leaves alone."""
     left_out: tuple[str, ...] = ()
     """The names of the edits that the user wants in no patch."""
+    only_checks: bool = False
+    """Whether this budget is only for checking the patch without those."""
     trials: tuple[Trial, ...] = ()
     finals: int = 0
     """How many times finalists were timed again. Each time is a run inside `finals/`."""

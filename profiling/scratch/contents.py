@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from compiletui.profiling.records.scratch import Discarded, LayerKind
 
+_CACHE = re.compile(r"/(__pycache__|torchinductor_[^/]+)/")
+"""Python and Inductor write there by themselves, whatever their cache folders are set to."""
 _MOST_NAMED = 3
 _ONLY_READS = {"ldconfig", "ldconfig.real"}
 """Triton and ctypes run this statically linked program, to list the system's libraries."""
@@ -24,7 +27,7 @@ class _Change:
 def summarize(layer: Path, kind: LayerKind, directory: Path, given: Set[Path]) -> Discarded:
     """Paths in the working folder `directory` are named relative to it."""
     found = _in_shadows(layer) if kind is LayerKind.LIBRARY else _in_overlays(layer)
-    changes = [c for c in found if c.path not in given and "__pycache__" not in c.path.parts]
+    changes = [c for c in found if c.path not in given and not _CACHE.search(str(c.path))]
     changes.sort(key=lambda c: (not c.path.is_relative_to(directory), -(c.size or 0), c.path))
     written = [change for change in changes if change.size is not None]
     removed = [change for change in changes if change.size is None]

@@ -56,13 +56,11 @@ def open_session(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSessio
 def _new_or_resumed(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSession:
     request = order.request
     budget_s = request.budget_s or DEFAULT_BUDGET_S
-    tuning = Tuning(
-        budget_s, order.started, request.goal, request.compiler, left_out=request.without
-    )
+    tuning = Tuning(budget_s, order.started, request.goal, request.compiler)
     if request.resume:
         # Consent was asked for before the tuner started.
         with consent.given(True):
-            return _resumed(Run(Path(request.resume)), tuning, stack)
+            return _resumed(Run(Path(request.resume)), tuning, request.without, stack)
     out = Path(request.out) if request.out else None
     # The compile times that are compared must not depend on what the cache happens to hold.
     cold = request.goal.steps is not None
@@ -115,16 +113,20 @@ def _create(plan: Plan, request: TuneRequest, out: Path | None) -> Run:
     return store.create(plan, out)
 
 
-def _resumed(run: Run, new: Tuning, stack: contextlib.ExitStack) -> TuningSession:
+def _resumed(
+    run: Run, new: Tuning, without: tuple[str, ...] | None, stack: contextlib.ExitStack
+) -> TuningSession:
     tuning = replace(
         run.folder.tuning.read() or new,
         budget_s=new.budget_s,
         started=new.started,
-        left_out=new.left_out,
+        only_checks=without is not None,
         stage=TuningStage.SEARCHING,
         error=None,
         finished=None,
     )
+    if without is not None:
+        tuning = replace(tuning, left_out=without)
     if run.plan.script:
         command = recording.invocation_to_run_again(run)
         return TuningSession(run, tuning, command=command)

@@ -34,8 +34,11 @@ class TuneRequest:
     python: str | None = None
     out: str | None = None
     resume: str | None = None
-    without: tuple[str, ...] = ()
-    """On resuming: the edits to leave out of the patch, in place of any left out before."""
+    without: tuple[str, ...] | None = None
+    """On resuming: the edits to leave out of the patch, in place of any left out before.
+
+    If it is given, the rest is checked and nothing new is tried.
+    """
     compiler: str = "inductor"
     """No flag sets this or the next. They let tests avoid long compiles and long timings."""
     timing_s: float | None = None
@@ -54,7 +57,7 @@ class TuneRequest:
                     "--resume goes on with the saved choices, so takes only --budget and --without"
                 )
             return
-        if self.without:
+        if self.without is not None:
             raise UsageError(
                 "--without leaves an edit out of a tuning's patch, so it needs --resume"
             )
@@ -103,6 +106,13 @@ class TuneRequest:
                 "--allow freezing is for a workload: a few steps cannot show that a script never "
                 "loads weights again. Time it with `record -b inductor+freezing=true`"
             )
+
+
+def parse_edits(texts: Iterable[str] | None) -> tuple[str, ...] | None:
+    """The names after `--without`. An empty text takes every edit back."""
+    if texts is None:
+        return None
+    return tuple(name for text in texts if text.strip() for name in split_values(text))
 
 
 def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: str | int | None) -> Goal:

@@ -40,8 +40,8 @@ def start(request: TuneRequest) -> Run:
     request.check()
     if request.resume is not None:
         run = _to_resume(request.resume)
-        without = _edits_named(request.without, run)
-        if run.folder.is_being_tuned() and without:
+        without = request.without and _edits_named(request.without, run)
+        if run.folder.is_being_tuned() and without is not None:
             raise UsageError("the tuning is still going; wait for it, or stop it")
         if run.folder.is_being_tuned():
             return run

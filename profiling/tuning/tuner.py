@@ -91,6 +91,8 @@ class Tuner:
 
     def _needs_backends(self) -> bool:
         """A backend needs no place in the source, and can skip a part that compiles wrongly."""
+        if self._tuning.only_checks:
+            return False
         standings = Standings(self._run)
         baseline, known = standings.ranking.baseline, standings.edits
         fits = baseline is not None and standings.ranking.fits(baseline)

@@ -57,7 +57,7 @@ class Job:
     def plan(self, edits):
         parts = self.parts(edits)
         code = max(parts, key=parts.get)
-        return (ExpectedGain(code, code, 2.0),)
+        return (ExpectedGain(code, f"end {code}", 2.0),)
 
     def known(self, left_out=()):
         search = PatchSearch(self.offered, plan=self.plan(()))
@@ -90,7 +90,7 @@ class Job:
         costs, since, running = TrialCosts(12, 3, 0.1, 4), self.now, []
         while True:
             known = self.known(left_out)
-            policy = PatchPolicy(known, costs, since)
+            policy = PatchPolicy(known, costs, since, only_checks=bool(left_out))
             wanted = len(running) < self.lanes and policy.next_trial(since + budget_s - self.now)
             if wanted:
                 number, trial = len(self.results), replace(wanted.trial, started=self.now)
@@ -111,7 +111,7 @@ def test_it_follows_the_bottleneck_and_drops_what_adds_nothing():
     assert job.tune(2000) == {"workers", "metrics", "graph", "layout", "compile:b"}
     assert job.is_complete
     first = job.results[0].trial
-    assert (first.tries, first.why) == (("workers", "prefetch"), "the plan has data-wait")
+    assert (first.tries, first.why) == (("workers", "prefetch"), "the plan says to end data-wait")
     assert not any("fused" in result.trial.edits for result in job.results)
     assert job.known().answer.speedup.value == pytest.approx(280 / (60 * 0.8 * 0.7))
 
@@ -175,7 +175,9 @@ def test_few_steps_do_not_repay_a_compile_and_a_memory_limit_is_kept():
 def test_leaving_an_edit_out_takes_what_needs_it_along_and_checks_the_rest():
     job = Job()
     job.tune(2000)
+    before = len(job.results)
     rest = job.tune(300, left_out=("metrics",))
+    assert [result.has_passed for result in job.results[before:]] == [True]
     assert "workers" in rest
     assert not rest & {"metrics", "graph"}
 

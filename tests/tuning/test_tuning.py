@@ -172,7 +172,6 @@ def test_a_workload_that_fails_ends_the_tuning_with_its_error(tune):
     assert "the checkpoint is missing" in warning["message"]
 
 
-@pytest.mark.usefixtures("warm")
 def test_a_command_ends_on_a_patch_and_its_secrets_stay_out_of_the_run(
     command, tmp_path, monkeypatch
 ):

@@ -199,7 +199,6 @@ class TuningPage(Page):
             request = TuneRequest(
                 resume=str(self.watcher.source.path),
                 budget_s=parse_budget(text),
-                without=standings.tuning.left_out if standings else (),
             )
             self.app.request(StartTuning(request, in_place=True))
 

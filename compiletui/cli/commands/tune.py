@@ -84,7 +84,7 @@ def tune(
     format_name: options.Format = "table",
 ) -> None:
     """Make a job faster: a checked patch for a script, or the code to paste for a workload."""
-    from compiletui.profiling.runs.request import parse_assignments, split_values
+    from compiletui.profiling.runs.request import parse_assignments
     from compiletui.profiling.runs.starting import follow
     from compiletui.profiling.tuning import request, starting
     from compiletui.profiling.tuning.standings import Standings
@@ -102,7 +102,7 @@ def tune(
         python=python,
         out=str(out) if out else None,
         resume=resume,
-        without=tuple(name for text in without or () for name in split_values(text)),
+        without=request.parse_edits(without),
     )
     with options.permitting(trust, in_place):
         run = starting.start(asked)

@@ -11,12 +11,13 @@ from compiletui.errors import UsageError
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.advice.replay import LaunchGraph
 from compiletui.profiling.analysis.findings import data_loading
-from compiletui.profiling.analysis.findings.finding import Evidence
+from compiletui.profiling.analysis.findings.finding import WORTH_SAYING, Evidence
 from compiletui.profiling.analysis.step import python_lines
 from compiletui.profiling.analysis.step.breakdown import step_kernels_ns
 from compiletui.profiling.records.host.samples import HostActivity, PythonSamples
 from compiletui.profiling.trace.kinds import Array
 
+_SHORTEST_STEP_US = 1.0
 _HALVINGS = 10
 
 
@@ -68,7 +69,7 @@ class StepModel:
 
     @property
     def wall_us(self) -> float:
-        return max(self.work_us, self.loading.pace_us(self.work_us))
+        return max(self.work_us, self.loading.pace_us(self.work_us), _SHORTEST_STEP_US)
 
     def scaled(self, dispatch: float | Array = 1.0, kernels: float | Array = 1.0) -> Self:
         dispatch_us, kernel_us = self.dispatch_us * dispatch, self.kernel_us * kernels
@@ -118,7 +119,10 @@ def _as_profiled(evidence: Evidence) -> StepModel:
         return StepModel(graph, graph.kernels, kernel_us, dispatch_us, plain_us, graph.waits)
     kernel_us = step_kernels_ns(profile) / 1000 / trace.step_count
     step_us = wall_time.wall_us(profile) or 0.0
-    between_us = max(step_us - evidence.data_wait_us - python_us - kernel_us.sum(), 0.0)
+    work_us = max(step_us - evidence.data_wait_us, 0.0)
+    # Few samples can miss short operators altogether, which then seem to take no time.
+    python_us = min(python_us, work_us - min(kernel_us.sum(), WORTH_SAYING * work_us))
+    between_us = max(work_us - python_us - kernel_us.sum(), 0.0)
     rows, never = np.arange(len(kernel_us)), np.array([False])
     return StepModel(None, rows, kernel_us, np.array([between_us]), np.array([python_us]), never)
 

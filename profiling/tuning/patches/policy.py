@@ -37,7 +37,10 @@ class NextTrial:
 class PatchPolicy:
     """`since` is when this budget began. What an earlier one cut short is tried again."""
 
-    def __init__(self, known: EditKnowledge, costs: TrialCosts, since: float) -> None:
+    def __init__(
+        self, known: EditKnowledge, costs: TrialCosts, since: float, only_checks: bool = False
+    ) -> None:
+        self._only_checks = only_checks
         self._known, self._costs, self._leader = known, costs, known.leader
         self._results = [
             result
@@ -107,6 +110,8 @@ class PatchPolicy:
 
     def _experiments(self) -> Iterator[PatchTrial]:
         """The most promising first."""
+        if self._only_checks:
+            return
         known = self._known
         wanted = [edit for edit in self._wanted() if self._deserves_a_try(edit)]
         pending = {name for trial in self._running for name in trial.tries}
@@ -171,8 +176,9 @@ class PatchPolicy:
 
     def _adding(self, edits: list[OfferedEdit]) -> PatchTrial:
         tries: Edits = tuple(edit.name for edit in edits)
-        codes = [row.code for row in self._known.plan if any(row.code in e.answers for e in edits)]
-        why = f"the plan has {' and '.join(codes)}" if codes else "no profile can foresee its gain"
+        codes = {code for edit in edits for code in edit.answers}
+        actions = " and to ".join(row.action for row in self._known.plan if row.code in codes)
+        why = f"the plan says to {actions}" if actions else "no profile can foresee its gain"
         return PatchTrial(self._known.with_edits(self._leader, tries), self._leader, tries, why=why)
 
     def _as_check(self, trial: PatchTrial) -> PatchTrial:

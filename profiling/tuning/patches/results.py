@@ -30,6 +30,8 @@ class PatchResult:
     walls_us: tuple[float, float] | None = None
     compiles_s: tuple[float, float] = (0.0, 0.0)
     peak_bytes: int | None = None
+    allowed: tuple[str, ...] = ()
+    """The lower precisions for which its check was widened."""
 
     @classmethod
     def read(cls, tuning: Run, number: int, trial: PatchTrial) -> Self:
@@ -47,6 +49,7 @@ class PatchResult:
                 walls_us=found.walls_us,
                 compiles_s=(_compile_s(found.before), _compile_s(found.after)),
                 peak_bytes=found.peaks_bytes[1],
+                allowed=found.versions.allow,
             )
         except InputError as problem:
             return cls(number, trial, Status.FAILED, str(problem))

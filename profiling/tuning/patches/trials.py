@@ -102,7 +102,8 @@ class _Trials:
     def _policy(self) -> PatchPolicy:
         known = knowledge_of(self._run, self._tuned.tuning)
         assert known is not None
-        return PatchPolicy(known, self._tuned.costs, self._tuned.tuning.started)
+        tuning = self._tuned.tuning
+        return PatchPolicy(known, self._tuned.costs, tuning.started, tuning.only_checks)
 
     def _collect(self) -> bool:
         ended = [number for number, run in self._running.items() if not run.live]

@@ -5,8 +5,10 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.patches.search import OfferedEdit
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
 from compiletui.profiling.tuning.patches.results import PatchResult
@@ -61,7 +63,8 @@ def headline(result: PatchResult) -> str:
     if check is None or not result.has_passed:
         return f"{gain}, with {edits}. It is NOT verified: {_why_unverified(result)}"
     same = "Trains the same" if check.trains else "Gives the same results"
-    return f"{gain}, with {edits}. {same} over {counted(check.steps, 'step')}"
+    within = f", with {' and '.join(result.allowed)} allowed" if result.allowed else ""
+    return f"{gain}, with {edits}. {same} over {counted(check.steps, 'step')}{within}"
 
 
 def _why_unverified(result: PatchResult) -> str:
@@ -96,6 +99,9 @@ def warnings(known: EditKnowledge) -> list[Notice]:
     if result := known.unverified:
         message = f"this patch is not known to train the same: {_why_unverified(result)}"
         found.append(Notice("unverified-patch", message))
+    for result in known.results:
+        if rejection := _why_rejected(result, known):
+            found.append(Notice("rejected-edit", rejection))
     for edit in known.search.offered:
         alone = known.own_trial(edit.name)
         if edit.in_words and alone and alone.speedup and alone.gains(known.goal):
@@ -112,6 +118,19 @@ def warnings(known: EditKnowledge) -> list[Notice]:
         )
         found.append(Notice("unwritten-edit", message))
     return found
+
+
+def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
+    """If this trial has shown one edit to be at fault."""
+    names = known.suspects(result) if result.is_rejected else result.trial.tries
+    if len(names) != 1 or not (result.is_rejected or result.status is Status.FAILED):
+        return None
+    cause = f"with it, {result.error}"
+    if result.check and result.check.outcome is Outcome.FAILED:
+        cause = f"from step {result.check.first_step}, {result.check.reason}"
+    elif result.check and not result.has_passed:
+        cause = f"it could not be checked: {result.check.reason}"
+    return f"{names[0]} is left out: {cause}"
 
 
 def _at(place: str) -> str:

@@ -74,8 +74,8 @@ async def test_an_edit_is_left_out_with_its_alternatives_and_taken_back(monkeypa
         await user.until(lambda: len(started) == 3)
     assert started == [
         TuneRequest(resume=path, without=("workers",)),
-        TuneRequest(resume=path, budget_s=300, without=(WORKERS, "workers:2")),
-        TuneRequest(resume=path),
+        TuneRequest(resume=path, budget_s=300),
+        TuneRequest(resume=path, without=()),
     ]
 
 
