@@ -5,6 +5,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from compiletui.profiling.masking.free_text import FreeText
+from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compile_time.caches import CacheMiss
 from compiletui.profiling.records.compile_time.work import RepeatedCode
 from compiletui.profiling.records.labels import SourceLocation
@@ -23,6 +24,18 @@ class EventKind(StrEnum):
 
 
 @dataclass(frozen=True)
+class StackFrame:
+    """A line of a function. The user's files have whole paths; a library's begin at its name."""
+
+    file: str
+    line: int
+    function: str
+    """With its class, as in `Net.forward`."""
+    own: bool = False
+    """Whether the file is the user's own, and so can be edited."""
+
+
+@dataclass(frozen=True)
 class CompileEvent:
     """One compiled graph, graph break, recompile or skip, with its reason and source line."""
 
@@ -36,6 +49,27 @@ class CompileEvent:
     nodes: int | None = None
     gave_up: bool = False
     """Whether Dynamo runs this frame eagerly from now on, as it does at the recompile limit."""
+    cause: CompileCause | None = None
+    """Every break and recompile has one."""
+    stack: tuple[StackFrame, ...] = ()
+    """From the user's outermost call down to where it happened, which may be inside torch."""
+    hint: FreeText = ""
+    """PyTorch's own advice."""
+    changed: FreeText = ""
+    """What a recompile's guard tests, as the compiled function names it, such as `self.calls`."""
+    uncompiled: tuple[StackFrame, ...] = ()
+    """The functions that run in eager because of this event, each at the line where it stopped."""
+    hidden: bool = False
+    """Whether Dynamo will meet it only once another break is mended. It costs nothing yet."""
+
+    @property
+    def hit_limit(self) -> bool:
+        return self.kind is EventKind.RECOMPILE and self.gave_up
+
+    @property
+    def own_frame(self) -> StackFrame | None:
+        """The last line of the user's own on the way to it."""
+        return next((frame for frame in reversed(self.stack) if frame.own), None)
 
     @property
     def location(self) -> SourceLocation:

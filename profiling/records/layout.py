@@ -16,6 +16,7 @@ from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernels, TritonKernels
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, ProfilerTotals, Timing
+from compiletui.profiling.records.migrations.compile_causes import with_causes
 from compiletui.profiling.records.migrations.own_command import with_own_command
 from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
 from compiletui.profiling.records.patches.code import CodeFacts
@@ -54,7 +55,7 @@ class CellFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state = RecordFile(path / "state.json", CellState)
-        self.compilation = RecordFile(path / "compile.json", Compilation)
+        self.compilation = RecordFile(path / "compile.json", Compilation, with_causes)
         self.check = RecordFile(path / "check.json", Check, with_tensor_roles)
         self.bisection = RecordFile(path / "bisection.json", Bisection)
         self.timing = RecordFile(path / "timing.json", Timing)

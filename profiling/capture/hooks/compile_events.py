@@ -16,25 +16,19 @@ import torch
 from compiletui.nouns import counted
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import graph_cache, listeners
+from compiletui.profiling.capture.hooks.breaks import reading
+from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.compile_time.work import CompilePhase
 
 _LOGGERS = (
-    "torch._dynamo.symbolic_convert.__graph_breaks",
     "torch._dynamo.convert_frame",
     "torch._inductor.cudagraph_utils.__cudagraphs",
 )
-_BREAK = re.compile(r"in user code at (.+?):(\d+)\n(?:Graph Break Reason|Reason): (.*)", re.DOTALL)
 _SKIP = re.compile(
     r"(?:skipping|disabling) cudagraphs? (?:for \w+ )?(?:due to )?(.*)", re.DOTALL | re.IGNORECASE
 )
-_LIMIT = re.compile(
-    r"hit config\.\w+ \((\d+)\)\s+function: '.*?' \((.+?):(\d+)\)\s+last reason: (.*)"
-)
-_PREAMBLE = re.compile(
-    r"Encountered graph break|Failed to handle graph break|torch\.compile cannot properly resume"
-    r"|torch\.compile will skip|The graph break above|\*\*\*"
-)
+_LIMIT = re.compile(r"hit config\.\w+ \((\d+)\)")
 _PARTITION_REASONS = {
     "cpu ops": "an operator that runs on the CPU",
     "DeviceCopy ops": "a copy between devices",
@@ -44,19 +38,9 @@ _PARTITION_REASONS = {
     "CUDAGraph-unsafe custom ops": "an operator that is not safe in a CUDA graph",
     "dynamic shape ops": "a dynamic shape",
 }
+_UNEXPLAINED = CompileEvent(EventKind.RECOMPILE, "a guard failed", cause=CompileCause.OTHER)
 _NO_TIME_S = 1e-7
 """Torch counts microseconds, so a smaller difference is only rounding."""
-_GUARD_ORDER = (
-    "GLOBAL_STATE changed",
-    "dispatch key set mismatch",
-    "dtype mismatch",
-    "requires_grad mismatch",
-    "rank mismatch",
-    "size mismatch",
-    "stride mismatch",
-)
-"""The order in which Dynamo tests a tensor. It reports only the first test that fails."""
-_GUARD_LINE = re.compile(r"# (\S+\.py):(\d+) in ")
 
 
 class CompileLog(logging.Handler):
@@ -72,15 +56,13 @@ class CompileLog(logging.Handler):
         self._built: set[str | None] = set()
         self._loaded: set[str | None] = set()
         """The regions for which Inductor has compiled a graph, and has taken one from its cache."""
-        self._causes: dict[str | None, str] = {}
+        self._causes: dict[str | None, CompileEvent] = {}
         """Why each region was compiled again."""
         for name in _LOGGERS:
             logging.getLogger(name).addHandler(self)
-        for module in ("symbolic_convert", "convert_frame"):
-            logger = logging.getLogger(f"torch._dynamo.{module}.__graph_breaks")
-            if quiet and not logger.isEnabledFor(logging.DEBUG):
-                logger.propagate = False
-            logger.setLevel(logging.DEBUG)
+        if not quiet:
+            for module in ("symbolic_convert", "convert_frame"):
+                logging.getLogger(f"torch._dynamo.{module}.__graph_breaks").setLevel(logging.DEBUG)
         with contextlib.suppress(AttributeError, ImportError):
             from torch._dynamo import utils
 
@@ -98,12 +80,21 @@ class CompileLog(logging.Handler):
             from torch._dynamo import convert_frame
 
             name = "get_and_maybe_log_recompilation_reasons"
-            listeners.on_result(convert_frame, name, self._on_failed_guards)
+            listeners.on_call(convert_frame, name, self._on_failed_guards)
+        with contextlib.suppress(AttributeError, ImportError):
+            from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
-    def _on_failed_guards(self, failures: list[str]) -> None:
-        """Dynamo blames the version that ran last, although an older one may come nearer."""
+            listeners.before(InstructionTranslatorBase, "log_graph_break", self._on_break)
+
+    def _on_break(self, _: Any, code_options: Any, reason: str, exc: Any) -> None:
+        if not exc.logged:
+            self._add(reading.break_event(reason, exc, _region()))
+
+    def _on_failed_guards(
+        self, failures: list[str], _: Any, frame: Any, *__: Any, **___: Any
+    ) -> None:
         if failures:
-            self._causes[_region()] = max(failures, key=_guards_passed)
+            self._causes[_region()] = reading.recompile_event(failures, frame.f_code, _region())
 
     def _on_new_graph(self, compiled: Any, *_: Any, **__: Any) -> None:
         self._built.add(region := _region())
@@ -133,12 +124,7 @@ class CompileLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if found := _BREAK.search(message):
-            file, line = sources.innermost_line(message) or (found[1], int(found[2]))
-            if sources.is_model_code(found[1]):
-                file, line = found[1], int(found[2])
-            event = CompileEvent(EventKind.BREAK, _headline(found[3]), file, line, _region())
-        elif found := _SKIP.search(message):
+        if found := _SKIP.search(message):
             reason = (
                 re.split(r"\.? ?Found from|\n", found[1])[0]
                 .strip()
@@ -148,9 +134,9 @@ class CompileLog(logging.Handler):
             if where := sources.innermost_line(message):
                 event = replace(event, file=where[0], line=where[1])
         elif found := _LIMIT.search(message):
-            guard = _guard(self._causes.get(_region()) or found[4])
-            reason = f"hit the recompile limit of {found[1]}; new cases run eager: {guard}"
-            event = CompileEvent(EventKind.RECOMPILE, reason, found[2], int(found[3]), gave_up=True)
+            event = self._causes.get(_region(), _UNEXPLAINED)
+            reason = f"hit the recompile limit of {found[1]}; new cases run eager: {event.reason}"
+            event = replace(event, reason=reason, region=None, gave_up=True)
         else:
             return
         self._add(event)
@@ -261,7 +247,7 @@ def _metrics() -> list[Any]:
     return utils.get_compilation_metrics()
 
 
-def _frame_events(row: Any, causes: dict[str | None, str]) -> Iterator[CompileEvent]:
+def _frame_events(row: Any, causes: dict[str | None, CompileEvent]) -> Iterator[CompileEvent]:
     region = str(row.compile_id)
     function = re.sub(r"torch_dynamo_resume_in_(.+?)_at_(\d+)", r"\1, from line \2", row.co_name)
     file, line = row.co_filename, row.co_firstlineno
@@ -275,10 +261,7 @@ def _frame_events(row: Any, causes: dict[str | None, str]) -> Iterator[CompileEv
             EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count
         )
     if row.has_guarded_code and not region.endswith("/0"):
-        guard = causes.get(region) or row.recompile_reason or "a guard failed"
-        if (found := _GUARD_LINE.search(guard)) and file and file.endswith(found[1]):
-            line = int(found[2])
-        yield CompileEvent(EventKind.RECOMPILE, _guard(guard), file, line, region, seconds)
+        yield replace(causes.get(region, _UNEXPLAINED), region=region, seconds=seconds)
 
 
 def _partition_event(scheduler: Any, nodes: list[Any]) -> CompileEvent | None:
@@ -292,22 +275,6 @@ def _partition_event(scheduler: Any, nodes: list[Any]) -> CompileEvent | None:
             reason = _PARTITION_REASONS.get(reason, reason)
             return CompileEvent(EventKind.PARTITION, reason, file, line, _region())
     return None
-
-
-def _guards_passed(failure: str) -> int:
-    """How far a version's guards got. One that is about no tensor counts as the last."""
-    places = (place for place, words in enumerate(_GUARD_ORDER) if words in failure)
-    return next(places, len(_GUARD_ORDER))
-
-
-def _guard(failure: str) -> str:
-    text = re.split(r"  #|\n|\. Guard failed", re.sub(r"^\d+/\d+: ", "", failure))[0]
-    return re.sub(r"\._(?:modules|parameters|buffers)\['([^']+)'\]", r".\1", text).strip()
-
-
-def _headline(reason: str) -> str:
-    lines = (line.strip() for line in reason.splitlines())
-    return next((line for line in lines if line and not _PREAMBLE.match(line)), "unknown")
 
 
 def _region() -> str | None:

@@ -29,13 +29,14 @@ def after(owner: type, name: str, listener: Callable[..., None]) -> None:
     setattr(owner, name, wrapper)
 
 
-def on_result(owner: object, name: str, listener: Callable[[Any], None]) -> None:
+def on_call(owner: object, name: str, listener: Callable[..., None]) -> None:
+    """The listener gets the result, and after it the call's arguments."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        softly(listener, [result], {})
+        softly(listener, [result, *args], kwargs)
         return result
 
     setattr(owner, name, wrapper)

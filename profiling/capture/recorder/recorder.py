@@ -20,7 +20,7 @@ from compiletui.profiling.capture.recorder.module_paths import ModulePaths
 from compiletui.profiling.capture.recorder.profiler import WARM_UP_STEPS, ProfiledSteps
 from compiletui.profiling.masking import MASK, signs
 from compiletui.profiling.masking.code import masked_generated_code
-from compiletui.profiling.records.compilation import Compilation, CompileEvent
+from compiletui.profiling.records.compilation import Compilation, CompileEvent, StackFrame
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.layout import CellFolder
 
@@ -33,8 +33,16 @@ def _as_saved(event: CompileEvent) -> CompileEvent:
     def hide(found: re.Match[str]) -> str:
         return found[0] if signs.is_plain_name(found[1][1:-1]) else repr(MASK)
 
-    file = event.file and sources.public_name(event.file)
-    return replace(event, file=file, reason=_COMPARED_TEXT.sub(hide, event.reason))
+    def named(frames: tuple[StackFrame, ...]) -> tuple[StackFrame, ...]:
+        return tuple(replace(frame, file=sources.public_name(frame.file)) for frame in frames)
+
+    return replace(
+        event,
+        file=event.file and sources.public_name(event.file),
+        reason=_COMPARED_TEXT.sub(hide, event.reason),
+        stack=named(event.stack),
+        uncompiled=named(event.uncompiled),
+    )
 
 
 class LabelledSteps(ProfiledSteps):
@@ -166,7 +174,9 @@ class Recorder:
             folder.triton.write(listings.of_kernels(found))
 
     def _texts(self, labelled_files: set[str]) -> Texts:
-        files = labelled_files | {event.file for event in self.compile_log.events() if event.file}
+        events = self.compile_log.events()
+        files = labelled_files | {event.file for event in events if event.file}
+        files |= {event.own_frame.file for event in events if event.own_frame}
         graphs = self._provenance.graphs.values()
         code = {graph.name: masked_generated_code(graph.code) for graph in graphs}
         return Texts(self._sources.texts(sorted(files)), code)

@@ -1,0 +1,51 @@
+"""The stack from the user's code down to where Dynamo stopped. Checked on torch 2.11 to 2.14."""
+
+import inspect
+import itertools
+import re
+import traceback
+from collections.abc import Iterable
+
+from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.hooks.breaks import syntax
+from compiletui.profiling.records.compilation import StackFrame
+
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)_at_\d+")
+_PLUMBING = ("_wrapped_call_impl", "_call_impl")
+
+Line = tuple[str, int, str]
+"""A file, a line and Python's name for the function."""
+
+
+def stack_to(traced: Iterable[Line]) -> tuple[StackFrame, ...]:
+    """The calls that are running now, and below them those that Dynamo is only tracing."""
+    lines: list[Line] = []
+    for file, line, name in (*_running(), *traced):
+        # The rest of a function after a break is a function of its own, which the start calls.
+        caller = (lines[-1][0], _plain(lines[-1][2])) if lines else None
+        if _RESUMED.fullmatch(name) and caller == (file, _plain(name)):
+            lines.pop()
+        if name not in _PLUMBING:
+            lines.append((file, line, name))
+    return tuple(frame_at(*each) for each in lines)
+
+
+def frame_at(file: str, line: int, name: str) -> StackFrame:
+    is_own = sources.is_model_code(file) and not sources.is_installed(file)
+    function = _plain(name)
+    if not function.startswith("<"):
+        function = syntax.function_name(file, line) or function
+    return StackFrame(file, line, function, is_own)
+
+
+def _running() -> list[Line]:
+    """The model's code on this thread's stack, without the launchers above the user's own."""
+    frames = reversed(list(traceback.walk_stack(inspect.currentframe())))
+    lines = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
+    lines = [each for each in lines if each[1] and sources.is_model_code(each[0])]
+    from_own = itertools.dropwhile(lambda each: sources.is_installed(each[0]), lines)
+    return list(from_own) or lines
+
+
+def _plain(name: str) -> str:
+    return _RESUMED.sub(r"\1", name)
