@@ -87,7 +87,7 @@ class Job:
         )
 
     def tune(self, budget_s, left_out=()):
-        costs, since, running = TrialCosts(12, 3, 0.1, 4), self.now, []
+        costs, since, running = TrialCosts(12, 3, 0.1, 6), self.now, []
         while True:
             known = self.known(left_out)
             policy = PatchPolicy(known, costs, since, only_checks=bool(left_out))
@@ -124,7 +124,7 @@ def test_trials_side_by_side_come_to_the_same_patch_sooner():
 
 def test_every_budget_that_holds_one_check_ends_on_a_checked_gain():
     for lanes in (1, 3):
-        for budget_s in range(50, 600, 10):
+        for budget_s in range(40, 600, 10):
             job = Job(lanes=lanes)
             assert "workers" in job.tune(budget_s), (lanes, budget_s)
             assert job.known().answer.has_passed
@@ -193,7 +193,7 @@ def test_a_last_try_that_adds_nothing_does_not_replace_the_checked_patch():
     job = Job(offered=(OFFERED[0],))
     job.tune(1000)
     job.offered += (idle,)
-    assert job.tune(40) == {"workers"}
+    assert job.tune(30) == {"workers"}
     assert (job.results[-1].trial.edits, job.results[-1].has_passed) == (("workers", "idle"), True)
 
 

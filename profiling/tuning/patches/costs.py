@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiletui.profiling.records.patches.search import PatchTrial
-from compiletui.profiling.records.versions.request import USUAL_STEPS
+from compiletui.profiling.records.versions.request import ROOM_FOR_ALL, USUAL_STEPS
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
 
 _CACHED = 0.4
 """The share of a compile that is left once its graphs are in the cache."""
-_CHECK_LAUNCHES = 5
-"""Both versions, and three controls. Later checks find all but the edited one's on disk."""
+_CONTROLS = 3
+"""They follow the two versions. Later checks find all but the edited one's on disk."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class TrialCosts:
     measuring_s: float
     step_s: float
     launches_at_once: int = 1
-    """Within one trial."""
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
         compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]
@@ -43,12 +42,16 @@ class TrialCosts:
         return statistics.median(ratios) if ratios else 1.0
 
     def _guess_s(self, trial: PatchTrial, earlier: Sequence[PatchResult]) -> float:
-        seconds = math.ceil(2 / self.launches_at_once) * self.start_s + 2 * self.measuring_s
+        room = self.launches_at_once
+        starting_s, checking_s = math.ceil(2 / room) * self.start_s, 0.0
         if trial.is_checked:
-            launches = 1 if any(result.check for result in earlier) else _CHECK_LAUNCHES
-            rounds = math.ceil(launches / self.launches_at_once)
-            seconds += rounds * (self.start_s + USUAL_STEPS * self.step_s)
-        return seconds
+            if room >= ROOM_FOR_ALL:
+                starting_s, room = 0.0, room - 2
+            rounds = 1
+            if not any(result.check for result in earlier):
+                rounds = math.ceil(2 / room) + math.ceil(_CONTROLS / room)
+            checking_s = rounds * (self.start_s + USUAL_STEPS * self.step_s)
+        return starting_s + checking_s + 2 * self.measuring_s
 
 
 def _compile_s(edits: Edits, known: EditKnowledge) -> float:

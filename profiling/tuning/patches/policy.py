@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 
 from compiletui.profiling.records.patches.search import OfferedEdit, PatchTrial
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
@@ -149,8 +150,8 @@ class PatchPolicy:
         return sorted(edits, key=lambda edit: -self._planned_gain(edit))
 
     def _deserves_a_try(self, edit: OfferedEdit) -> bool:
-        """One that lost by itself is tried again whenever the step has become much faster."""
-        tried = self._trials_of(edit.name, alone=True)
+        """One that lost is tried again whenever the step has become much faster."""
+        tried = [r for r in self._trials_of(edit.name) if len(r.trial.tries) == 1 or _is_noise(r)]
         if not tried:
             return True
         goal, last = self._known.goal, tried[-1]
@@ -189,3 +190,8 @@ class PatchPolicy:
 
     def _cost_s(self, trial: PatchTrial) -> float:
         return self._costs.of(trial, self._known)
+
+
+def _is_noise(result: PatchResult) -> bool:
+    """Edits that change nothing together are taken to change nothing alone."""
+    return result.speedup is not None and result.speedup.verdict is Verdict.NOISE

@@ -31,8 +31,6 @@ _CORES_FOR_A_LAUNCH = 2
 _OVER_ITS_PEAK = 1.25
 """The allocator keeps more than the tensors take."""
 _CUDA_CONTEXT_BYTES = 2**30
-_LAUNCHES_FOR_A_TRIAL = 4
-"""Trials run side by side only if each can have this many, and so start all of its own at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,19 +86,13 @@ class TunedScript:
         return max(min(limits), 1)
 
     @property
-    def trials_at_once(self) -> int:
-        """With a number of steps, compile times are compared, and must not disturb each other."""
-        at_once = self.launches_at_once // _LAUNCHES_FOR_A_TRIAL
-        return 1 if self.tuning.goal.steps else max(at_once, 1)
-
-    @property
     def costs(self) -> TrialCosts:
         spent = self.profiles.cells[0].state.spent or self.own.state.spent
         return TrialCosts(
             max(spent.preparing_s, 1.0) if spent else 1.0,
             spent.measuring_s / 2 if spent else 1.0,
             (wall_time.wall_us(self.own) or 0.0) / 1e6,
-            self.launches_at_once // self.trials_at_once,
+            self.launches_at_once,
         )
 
     def offers(self) -> Offers:

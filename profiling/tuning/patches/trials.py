@@ -29,6 +29,10 @@ from compiletui.profiling.tuning.patches.policy import NextTrial, PatchPolicy
 from compiletui.profiling.tuning.patches.script import TunedScript
 
 _POLL_S = 0.1
+_MOST_TRIALS = 3
+"""More at once would only guess further ahead of the evidence."""
+_LAUNCHES_OF_A_CHECK = 6
+"""Two to be timed, the edited version's trajectory and three controls."""
 
 
 def search(
@@ -78,7 +82,7 @@ class _Trials:
         has_news = True
         while not must_stop():
             has_news |= self._collect()
-            if has_news and len(self._running) < self._tuned.trials_at_once:
+            if has_news and self._has_room:
                 wanted = self._policy().next_trial(deadline - time.time())
                 if wanted:
                     self._start(wanted)
@@ -98,6 +102,17 @@ class _Trials:
             self._note(number, finished=time.time())
         self._running = {}
         shutil.rmtree(self._shared, ignore_errors=True)
+
+    @property
+    def _free_launches(self) -> int:
+        taken = sum(run.settings.jobs for run in self._running.values())
+        return self._tuned.launches_at_once - taken
+
+    @property
+    def _has_room(self) -> bool:
+        """With a number of steps, compile times are compared, and must not disturb each other."""
+        most = 1 if self._tuned.tuning.goal.steps else _MOST_TRIALS
+        return not self._running or (len(self._running) < most and self._free_launches >= 2)
 
     def _policy(self) -> PatchPolicy:
         known = knowledge_of(self._run, self._tuned.tuning)
@@ -161,7 +176,7 @@ class _Trials:
             is_checked=trial.is_checked,
         )
         timing_s = plan.settings.timing_s * (2 if trial.is_checked else 1)
-        jobs = self._tuned.costs.launches_at_once
+        jobs = min(self._free_launches, _LAUNCHES_OF_A_CHECK if trial.is_checked else 2)
         settings = replace(plan.settings, jobs=jobs, timing_s=timing_s, watches_code=False)
         cells = comparing.version_cells(plan.cells[0].workload)
         return replace(plan, cells=cells, settings=settings, versions=compared)

@@ -28,14 +28,17 @@ from compiletui.profiling.records.measurements import Check, Outcome, SideLayout
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.records.versions.request import AFTER, BEFORE, ComparedVersions
+from compiletui.profiling.records.versions.request import (
+    AFTER,
+    BEFORE,
+    ROOM_FOR_ALL,
+    ComparedVersions,
+)
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 from compiletui.profiling.training import attempts
 from compiletui.profiling.training.attempts import Waiting
 
-_ROOM_FOR_ALL = 4
-"""With room for this many launches, those to be timed get ready during the check."""
 _VERSIONS = ("python", "torch", "triton", "cuda", "cudnn")
 
 
@@ -112,7 +115,7 @@ class VersionsLauncher:
         jobs, wanted = plan.settings.jobs, plan.versions
         timer = VersionTimer(self._launches, plan.settings, self._floor, self._save_timing)
         with contextlib.closing(timer):
-            if len(self._loops) == 2 and jobs >= _ROOM_FOR_ALL:
+            if len(self._loops) == 2 and jobs >= ROOM_FOR_ALL:
                 timer.start_early(self._loops)
                 jobs -= 2
             check = TrainingCheck(Outcome.SKIPPED, "it was only timed")

@@ -36,7 +36,9 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
             yield Refusal(name, title, str(error), answers=_ANSWERS)
             continue
         reason = f"Matrices are multiplied in {dtype}. The weights stay in float32."
-        yield Edit(name, title, reason, location, rewrite, _ANSWERS, in_words=words)
+        yield Edit(
+            name, title, reason, location, rewrite, _ANSWERS, is_worth_a_guess=True, in_words=words
+        )
 
 
 def _is_all_float32(job: ScriptJob) -> bool:

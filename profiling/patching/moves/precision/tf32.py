@@ -31,7 +31,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     def rewrite(rewriter: SourceRewriter) -> None:
         switches.turn_on(rewriter, job, "cuda.matmul.allow_tf32")
 
-    yield Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS)
+    yield Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, is_worth_a_guess=True)
 
 
 def is_ampere_or_later(job: ScriptJob) -> bool:
@@ -57,4 +57,6 @@ def _for_trainer(settings: LibrarySettings) -> Edit:
 
     location = own_code.location(settings.file, settings.call)
     words = settings.in_words("tf32", "True")
-    return Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, in_words=words)
+    return Edit(
+        _NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, is_worth_a_guess=True, in_words=words
+    )
