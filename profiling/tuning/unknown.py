@@ -46,6 +46,9 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     if edits and edits.leader and not standings.is_complete:
         reason = "some edits were faster, but there was no time to check them"
         return UnknownAnswer(reason, _needed_budget_s(standings, late))
+    if edits and not standings.is_complete and any(r.is_inconclusive for r in edits.results):
+        reason = "the machine was too noisy to tell whether some edits are faster"
+        return UnknownAnswer(reason, math.ceil(standings.tuning.budget_s))
     if stage is TuningStage.COMPLETE and not late:
         return None if measured else UnknownAnswer("no candidate could be measured")
     if stage is TuningStage.STOPPED:

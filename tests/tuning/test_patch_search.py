@@ -38,6 +38,7 @@ class Job:
     crashes: tuple = ()
     repeats_itself: bool = True
     lanes: int = 1
+    noise: float = 1.04
     goal: Goal = field(default_factory=Goal)
     offered: tuple = OFFERED
     results: list = field(default_factory=list)
@@ -78,7 +79,7 @@ class Job:
                 )
         sides = trial.base, trial.edits
         before, after = (1000 * max(self.parts(edits).values()) for edits in sides)
-        gain = Speedup(*(before / after * end for end in (1, 0.96, 1.04)))
+        gain = Speedup(*(before / after * end for end in (1, 1 / self.noise, self.noise)))
         compiles = tuple(60.0 * any(name.startswith("compile") for name in each) for each in sides)
         trial = replace(trial, plan=self.plan(trial.edits))
         peak = 3 if "graph" in trial.edits else 1
@@ -195,6 +196,14 @@ def test_a_last_try_that_adds_nothing_does_not_replace_the_checked_patch():
     job.offered += (idle,)
     assert job.tune(30) == {"workers"}
     assert (job.results[-1].trial.edits, job.results[-1].has_passed) == (("workers", "idle"), True)
+
+
+def test_a_noisy_machine_leaves_the_answer_open_and_resuming_times_those_edits_again():
+    job = Job(loader_ms=120, noise=1.3)
+    assert job.tune(2000) is None
+    assert not job.is_complete
+    job.noise = 1.04
+    assert {"workers", "graph"} <= job.tune(2000)
 
 
 def test_an_edit_in_words_is_measured_but_never_in_the_patch():

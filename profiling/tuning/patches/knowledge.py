@@ -7,11 +7,9 @@ from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.patches.search import ExpectedGain, PatchSearch
 from compiletui.profiling.records.tuning import Goal, Tuning
 from compiletui.profiling.runs.run import Run
-from compiletui.profiling.speedup import WIDE, Verdict
-from compiletui.profiling.tuning.patches.results import PatchResult
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.tuning.patches.results import CLEAR_GAIN, PatchResult
 
-_TOO_GOOD_TO_DROP = 1 + 2 * WIDE
-"""An edit that measured this much is kept, even if the machine was too noisy to be sure."""
 Edits = tuple[str, ...]
 """Names, each after those that it needs."""
 
@@ -67,7 +65,7 @@ class EditKnowledge:
             # A failed check leaves the timing out, and the other edits still deserve their chance.
             if result.gains(self.goal) or result.is_rejected:
                 edits = self.with_edits(edits, self.without(tries, self.banned))
-            elif merit and len(tries) == 1 and merit.value < _TOO_GOOD_TO_DROP:
+            elif merit and len(tries) == 1 and merit.value < CLEAR_GAIN:
                 edits = self.without(edits, tries)
         return edits
 

@@ -36,7 +36,7 @@ class NextTrial:
 
 
 class PatchPolicy:
-    """`since` is when this budget began. What an earlier one cut short is tried again."""
+    """`since` is when this budget began. What an earlier one left open is tried again."""
 
     def __init__(
         self, known: EditKnowledge, costs: TrialCosts, since: float, only_checks: bool = False
@@ -46,7 +46,7 @@ class PatchPolicy:
         self._results = [
             result
             for result in known.results
-            if not (result.was_cut_short and result.trial.started < since)
+            if result.trial.started >= since or not (result.was_cut_short or result.is_inconclusive)
         ]
         self._running = [r.trial for r in self._results if r.status is Status.RUNNING]
 
@@ -54,7 +54,8 @@ class PatchPolicy:
     def has_more_to_try(self) -> bool:
         """Whether it would do more if it had the time."""
         was_cut_short = any(result.was_cut_short for result in self._results)
-        return was_cut_short or any(self._experiments()) or self._check() is not None
+        is_unsure = not self._leader and any(result.is_inconclusive for result in self._results)
+        return was_cut_short or is_unsure or any(self._experiments()) or self._check() is not None
 
     def next_trial(self, left_s: float) -> NextTrial | None:
         """None if nothing should start before a running trial has ended."""

@@ -12,7 +12,10 @@ from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
-from compiletui.profiling.speedup import Speedup, Verdict
+from compiletui.profiling.speedup import WIDE, Speedup, Verdict
+
+CLEAR_GAIN = 1 + 2 * WIDE
+"""A speed-up that no noise is allowed to explain away."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,12 @@ class PatchResult:
     @property
     def was_cut_short(self) -> bool:
         return self.status in (Status.CANCELLED, Status.TIMEOUT) and not self.is_rejected
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether the machine was so noisy that a clear gain may have gone unseen."""
+        gain = self.speedup
+        return gain is not None and gain.verdict is Verdict.NOISE and gain.high >= CLEAR_GAIN
 
     def merit(self, goal: Goal) -> Speedup | None:
         """Its speed-up or, given a number of steps, the ratio of the times with compiling."""

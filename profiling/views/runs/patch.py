@@ -84,6 +84,8 @@ def why_none(standings: Standings) -> str:
         return "none has been checked yet"
     if not known.search.offered:
         return "no edit that compiletui can write applies to this script"
+    if not standings.is_complete and any(result.is_inconclusive for result in known.results):
+        return "the machine was too noisy to tell whether some edits are faster"
     if any(result.was_cut_short for result in known.results) or not standings.is_complete:
         return "the tuning ended before any had gained and been checked"
     if not known.results:

@@ -65,7 +65,7 @@ def outcome(result: PatchResult, standings: Standings) -> str:
     measured = {
         Verdict.FASTER: f"{gain.value:.2f}x faster",
         Verdict.SLOWER: f"{1 / gain.value:.2f}x slower",
-        Verdict.NOISE: f"within noise, at {gain.value:.2f}x",
+        Verdict.NOISE: f"within noise, from {gain.low:.2f}x to {gain.high:.2f}x",
     }[gain.verdict]
     if trial.base:
         measured += f", against {title(trial.base, known)}"
