@@ -253,9 +253,14 @@ class BackendSpec:
         return self.name == EAGER or (self.backend.dynamo is not None and not self.cuda_graphs)
 
     @property
+    def autotuning_options(self) -> list[str]:
+        """The options that turn some autotuning on."""
+        options = self.compiler_options.items()
+        return [option for option, value in options if "tun" in option and value]
+
+    @property
     def autotunes(self) -> bool:
-        tuning = (value for option, value in self.compiler_options.items() if "tun" in option)
-        return self.backend.autotunes or any(tuning)
+        return self.backend.autotunes or bool(self.autotuning_options)
 
     def with_option(self, option: str, value: Value) -> "BackendSpec":
         return replace(self, options={**self.options, option: value})

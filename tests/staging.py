@@ -8,9 +8,16 @@ from pathlib import Path
 
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Device, Environment
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.measurements import Check, Outcome, Samples, Timing
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, with_cells
-from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.records.state import (
+    CellState,
+    CompiledFunction,
+    CompileProgress,
+    Recompiling,
+    Status,
+)
 from compiletui.profiling.runs import store
 
 DATA = Path(__file__).parent / "trace" / "data"
@@ -59,6 +66,13 @@ def put(run, backend, status, wall_us=None, *, trace=None, log="", eager_us=EAGE
         if trace:
             shutil.copy(TRACES / f"resnet18.{trace}.json.gz", folder.trace)
         folder.state.write(CellState(status, started=time.time(), **state))
+
+
+def keep_recompiling(cell):
+    """The cell is at its third compile of `Net.forward`."""
+    function = CompiledFunction("Net.forward", SourceLocation("", "/work/train.py", 31), "0/2")
+    again = Recompiling(function, 3, "self.calls == 2")
+    cell.folder.compile_progress.write(CompileProgress(function, time.time(), 0.0, again))
 
 
 def finished(name="staged", inductor_us=500, **options):

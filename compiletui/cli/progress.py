@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiletui.errors import InputError
@@ -14,6 +15,39 @@ if TYPE_CHECKING:
 from compiletui.cli.output import say
 
 _SHOW_AFTER_S = 0.3
+_FIRST_NEWS_S = 5.0
+_LONGEST_SILENCE_S = 60.0
+
+
+class CompileNews:
+    """Picks what to print about cells that compile, so that a short compile prints nothing.
+
+    A cell's work is named after 5 s of compiling, then whenever that time has doubled, and at
+    least once a minute. A function that keeps recompiling is named at once, and only once.
+    """
+
+    def __init__(self) -> None:
+        self._due_s: dict[Path, float] = {}
+        self._warned: set[object] = set()
+
+    def of(self, cell: "Cell") -> list[str]:
+        from compiletui.profiling.views.runs import compile_progress
+
+        progress = cell.compile_progress()
+        if progress is None:
+            return []
+        news, folder, now = [], cell.folder.path, time.time()
+        again = progress.recompiling
+        if again:
+            subject = folder, again.function.name, again.function.location
+            if subject not in self._warned:
+                self._warned.add(subject)
+                news.append(compile_progress.recompile_warning(again))
+        work, total_s = compile_progress.current_work(progress, now), progress.total_s(now)
+        if work and total_s >= self._due_s.get(folder, _FIRST_NEWS_S):
+            self._due_s[folder] = total_s + min(total_s, _LONGEST_SILENCE_S)
+            news.append(work)
+        return news
 
 
 def figures_so_far(cell: "Cell") -> dict[str, str]:

@@ -22,7 +22,7 @@ from compiletui.profiling.records.migrations.tensor_roles import with_tensor_rol
 from compiletui.profiling.records.patches.code import CodeFacts
 from compiletui.profiling.records.patches.search import PatchSearch
 from compiletui.profiling.records.plan import Plan
-from compiletui.profiling.records.state import CellState
+from compiletui.profiling.records.state import CellState, CompileProgress
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.records.versions.training import TrainingCheck
 
@@ -56,6 +56,7 @@ class CellFolder:
         self.path = path
         self.state = RecordFile(path / "state.json", CellState)
         self.compilation = RecordFile(path / "compile.json", Compilation, with_causes)
+        self.compile_progress = RecordFile(path / "compiling.json", CompileProgress)
         self.check = RecordFile(path / "check.json", Check, with_tensor_roles)
         self.bisection = RecordFile(path / "bisection.json", Bisection)
         self.timing = RecordFile(path / "timing.json", Timing)

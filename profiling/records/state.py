@@ -54,6 +54,45 @@ class TimeSpent:
 
 
 @dataclass(frozen=True)
+class CompiledFunction:
+    """A function that is being compiled. After a graph break, its line is where it resumes."""
+
+    name: str
+    location: SourceLocation
+    region: str
+    """Dynamo's compile id: `2/1` is the second graph of the third function."""
+    is_backward: bool = False
+
+
+@dataclass(frozen=True)
+class Recompiling:
+    """A function that is compiled more often than a sound one would be."""
+
+    function: CompiledFunction
+    compiles: int
+    cause: FreeText | None = None
+    """The guard that made it recompile the time before."""
+
+
+@dataclass(frozen=True)
+class CompileProgress:
+    """What a cell's compiler is working on. It is rewritten as each graph begins and ends."""
+
+    current: CompiledFunction | None = None
+    started: float = 0.0
+    """When `current` began, in seconds since the epoch."""
+    earlier_s: float = 0.0
+    """The time of the graphs before it."""
+    recompiling: Recompiling | None = None
+    """The latest such function."""
+
+    def total_s(self, now: float) -> float:
+        if self.current is None:
+            return self.earlier_s
+        return self.earlier_s + max(now - self.started, 0.0)
+
+
+@dataclass(frozen=True)
 class CellState:
     """A cell's status, error and warnings, rewritten each time it enters a new phase."""
 

@@ -1,5 +1,6 @@
 """Reading a run folder, whether it is finished or still being written."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -16,7 +17,7 @@ from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Check, Timing
 from compiletui.profiling.records.plan import FORMAT, CellKey, CellPlan, Plan, Settings, work_title
-from compiletui.profiling.records.state import CellState, Status
+from compiletui.profiling.records.state import CellState, CompileProgress, Status
 
 _DISK_FULL_BELOW_BYTES = 2**20
 
@@ -40,6 +41,15 @@ class Cell:
     @cached_property
     def timing(self) -> Timing | None:
         return self.folder.timing.read()
+
+    def compile_progress(self) -> CompileProgress | None:
+        """It is read each time. A cell that has ended, or waits for others, has none."""
+        if self.state.status is not Status.RUNNING or self.state.phase == "waiting":
+            return None
+        try:
+            return self.folder.compile_progress.read()
+        except InputError:
+            return None
 
     @property
     def profiled(self) -> bool:
@@ -122,6 +132,15 @@ class Run:
         # Check the lock before the states: a runner writes its last state before it unlocks.
         live = self.live
         return [self._cell(plan, live) for plan in self.plan.cells]
+
+    def cells_of_trials(self) -> list[Cell]:
+        """Of a tuned script: the cells in which its edits are being tried now."""
+        search, cells = self.folder.patches.read(), []
+        for number, trial in enumerate(search.trials if search else ()):
+            if not trial.finished:
+                with contextlib.suppress(InputError):  # Its run may not be planned yet.
+                    cells += Run(self.folder.trial(number).path).cells()
+        return cells
 
     def cancel(self) -> None:
         """Asks the runner to stop. Finished cells stay."""

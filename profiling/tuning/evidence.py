@@ -136,7 +136,8 @@ def _idle_share(profile: CellProfile) -> float | None:
 def _change(finding: Finding | StepChange, candidate: Recipe, subject: TuningSubject) -> Change:
     if finding.code == "slow-optimizer":
         return moves.faster_optimizer(subject)
-    if finding.candidate is None:
+    # A shorter compile promises no quicker step, and the search tries scopes and modes anyway.
+    if finding.candidate is None or finding.code == "slow-compile":
         return {}
     params = {**candidate.params, **finding.candidate.params}
     suggested = Recipe.of(replace(finding.candidate, params=params))

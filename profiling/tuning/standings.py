@@ -71,6 +71,10 @@ class Standings:
         return knowledge_of(self.run, self.tuning)
 
     @cached_property
+    def trial_cells(self) -> list[Cell]:
+        return self.run.cells_of_trials()
+
+    @cached_property
     def patch(self) -> PatchResult | None:
         """The checked patch, unless the backend in `winner` is faster still."""
         answer, best = self.edits.answer if self.edits else None, self.ranking.winner

@@ -88,6 +88,7 @@ def test_moved_lines_are_followed_without_compiling_again(measure, tmp_path, bac
     run, second = measure("    # A new comment.\n" + moved, backend)
     graphs = [event.kind for event in first.compilation.events].count("graph")
     assert (first.compilation.cached_graphs, second.compilation.cached_graphs) == (0, graphs)
+    assert first.compilation.cache_misses == second.compilation.cache_misses == ()
     assert places(first) == places(second) == in_both_passes(up="widens", down="narrows")
     lines = RunSource(run).cell_view("lines", second, "eager").frame.set_index("line")
     for comment in ("widens", "narrows"):
@@ -108,9 +109,13 @@ def test_the_same_graph_from_other_lines_or_modules_is_compiled_again(measure):
     # Without a profile, there are no lines to save with the graph.
     measure(one_line, profile=False)
     assert places(measure(one_line)[1]) == in_both_passes(up="both", down="both")
-    assert places(measure(MODEL)[1]) == in_both_passes(up="widens", down="narrows")
+    _, split = measure(MODEL)
+    assert places(split) == in_both_passes(up="widens", down="narrows")
+    assert split.compilation.cache_misses
     renamed = measure(MODEL.replace("self.up", "self.wide"))[1]
     assert places(renamed) == in_both_passes(wide="widens", down="narrows")
+    _, cold = measure(MODEL, profile=False, cold=True)
+    assert (cold.compilation.cached_graphs, cold.compilation.cache_misses) == (0, ())
 
 
 def test_an_edit_to_a_custom_operators_backward_is_not_hidden_by_the_cache(measure):

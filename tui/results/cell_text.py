@@ -5,12 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.views import units
+from compiletui.profiling.views.runs import compile_progress
 from compiletui.profiling.views.runs.summary import COLUMNS
 from compiletui.tui.toolkit.drawing.facts import Fact, flowed
 from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs, wrap
@@ -63,6 +64,21 @@ def status(state: CellState) -> Line:
     since = state.phase_started or state.started
     elapsed = f" {max(0, time.time() - since):.0f} s" if since else ""
     return [(f"{state.phase or 'starting'}{elapsed}", Style.ACCENT)]
+
+
+def compiling(cell: Cell, width: int) -> list[Line]:
+    """Says what a running cell is compiling, and warns of a function that keeps recompiling."""
+    progress = cell.compile_progress()
+    if progress is None:
+        return []
+    lines: list[Line] = []
+    work = compile_progress.current_work(progress, time.time())
+    if work:
+        lines += wrap(line(capitalized(work)), width, 2)
+    if progress.recompiling:
+        warning = compile_progress.recompile_warning(progress.recompiling)
+        lines += wrap([(f"! {warning}", Style.WARN)], width, 2)
+    return lines
 
 
 def has_result(cell: Cell, figures: Mapping[str, Any]) -> bool:
@@ -163,7 +179,7 @@ def description(cell: Cell, figures: Mapping[str, Any], against: str, width: int
     first = failure(cell, width)
     if not state.status.finished:
         total = f"   {time.time() - state.started:.0f} s in all" if state.started else ""
-        first = [line(*status(state), (total, Style.FAINT))]
+        first = [line(*status(state), (total, Style.FAINT)), *compiling(cell, width)]
     said = speedup(figures) if cell.plan.backend != against else []
     head = [line(*said, (f" against {against}, 95% interval", Style.FAINT))] if said else []
     warned = [

@@ -12,6 +12,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.traces import ranks
 from compiletui.tui.common.log import LogPane
+from compiletui.tui.results import cell_text
 from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.watcher import OpenCell, RunWatcher
 from compiletui.tui.run.grid import GridTab
@@ -67,6 +68,8 @@ class ScriptGridTab(GridTab):
         running = [state for state in running if state.phase != "waiting"]
         if running:
             lines.append(_stages(running[-1].phase or _STAGES[0]))
+        for cell in snapshot.cells:
+            lines += cell_text.compiling(cell, width - 2)
         return [line(" ", *row) for row in lines]
 
 

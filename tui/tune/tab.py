@@ -183,7 +183,11 @@ class TuningTab(ViewTab):
             progress.append((f"  {spent_s:.0f} of {budget_s:g} s  ", Style.FAINT))
         if spent_s is not None and not standings.stage.has_ended:
             progress += gauge(spent_s / budget_s, max(width - width_of(progress), 0))
-        return [*paragraphs(self.rows.view.caption, width, Style.STRONG), progress]
+        lines = [*paragraphs(self.rows.view.caption, width, Style.STRONG), progress]
+        if not standings.stage.has_ended:
+            for cell in (*(entry.cell for entry in standings.entries), *standings.trial_cells):
+                lines += cell_text.compiling(cell, width)
+        return lines
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         assert isinstance(rows, CandidateRows)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from compiletui.cli import options
+from compiletui.cli import options, progress
 from compiletui.cli.output import Exit, complain, interruption, print_view, say
 from compiletui.errors import CompiletuiError
 from compiletui.nouns import counted
@@ -156,6 +156,7 @@ class _VersionsNarrator:
     def __init__(self, run: "Run", in_place: bool) -> None:
         self._run, self._began = run, time.monotonic()
         self._said: set[str] = set()
+        self._compiling = progress.CompileNews()
         plan = run.plan
         assert plan.versions is not None
         writes = "go to your files" if in_place else "are thrown away"
@@ -171,6 +172,8 @@ class _VersionsNarrator:
         for cell in cells:
             if cell.state.phase not in ("", "waiting"):
                 self._say_once(f"{cell.plan.version}: {cell.state.phase}")
+            for news in self._compiling.of(cell):
+                self._say_once(f"{cell.plan.version}: {news}")
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

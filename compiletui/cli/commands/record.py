@@ -136,6 +136,7 @@ class _Narrator:
 
         self._run, self._output = run, OutputFollower(run.folder.output)
         self._said: set[str] = set()
+        self._compiling = progress.CompileNews()
 
     def __call__(self, cells: "list[Cell]") -> None:
         print(self._output.read_new(), end="", file=sys.stderr, flush=True)
@@ -148,8 +149,8 @@ class _Narrator:
         for cell in running[-1:]:
             self._say_once(f"{cell.plan.backend}: {cell.state.phase}")
         for cell in cells:
-            for figure in progress.figures_so_far(cell).values():
-                self._say_once(f"{cell.plan.backend}: {figure}")
+            for news in (*self._compiling.of(cell), *progress.figures_so_far(cell).values()):
+                self._say_once(f"{cell.plan.backend}: {news}")
             if cell.state.status.finished:
                 ending = filter(None, (cell.plan.backend, cell.state.status, cell.state.error))
                 self._say_once(": ".join(ending))

@@ -135,6 +135,7 @@ class _Reporter:
         self._said: dict[str, set[str]] = {}
         self._ended: set[str] = set()
         self._has_read_traces = False
+        self._compiling = progress.CompileNews()
 
     def __call__(self, cells: "list[Cell]") -> None:
         for cell in cells:
@@ -160,6 +161,8 @@ class _Reporter:
         if state.status.finished:
             self._ended.add(cell.plan.id)
             known["end"] = ": ".join(filter(None, (state.status, state.error)))
-        if news := [text for name, text in known.items() if name not in said]:
+        news = [text for name, text in known.items() if name not in said]
+        news += self._compiling.of(cell)
+        if news:
             say(f"[{len(self._ended)}/{total}] {cell.title}: {'; '.join(news)}")
         said.update(known)

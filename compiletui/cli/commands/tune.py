@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from compiletui.cli import completing, options
+from compiletui.cli import completing, options, progress
 from compiletui.cli.output import Exit, complain, interruption, print_data, print_view, say
 from compiletui.errors import CompiletuiError, UsageError
 
@@ -156,8 +156,21 @@ class _Commentator:
         self._said: set[str] = set()
         self._seen: object = None
         self._run = run
+        self._compiling = progress.CompileNews()
 
     def __call__(self, cells: "list[Cell]") -> None:
+        self._tell_of_results(cells)
+        self._tell_of_compiling(cells)
+
+    def _tell_of_compiling(self, cells: "list[Cell]") -> None:
+        from compiletui.profiling.tuning.standings import Standings
+
+        for cell in (*cells, *self._run.cells_of_trials()):
+            for news in self._compiling.of(cell):
+                line = f"{cell.plan.version or cell.plan.backend}: {news}"
+                self._say_once(line, line, Standings(self._run))
+
+    def _tell_of_results(self, cells: "list[Cell]") -> None:
         from compiletui.profiling.analysis.text import duration
         from compiletui.profiling.tuning.standings import Standings
 

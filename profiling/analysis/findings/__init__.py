@@ -16,6 +16,7 @@ from compiletui.profiling.analysis.findings import (
     scope,
     slow_python,
 )
+from compiletui.profiling.analysis.findings.compile_time import cache_miss, slow_compile
 from compiletui.profiling.analysis.findings.finding import Evidence, Finding
 from compiletui.profiling.analysis.findings.slower import calls, edits, fusions
 from compiletui.profiling.analysis.timeline import traced_step
@@ -49,13 +50,14 @@ _RULES = (
 
 
 def find(evidence: Evidence) -> list[Finding]:
-    """The most time at stake first, and noise last. Stakes overlap, so they do not add up."""
+    """The most time at stake first, then compile time, and noise last. Stakes do not add up."""
     found = [_within_step(finding, evidence) for rule in _RULES for finding in rule(evidence)]
     found.sort(key=_most_at_stake)
     if data_loading.sets_the_pace(evidence):
         found = [data_loading.held_back(finding) for finding in found]
     found = sorted([*data_loading.data_wait(evidence), *found], key=_most_at_stake)
-    return [*found, *noise.noisy(evidence)]
+    of_compiling = [*slow_compile.slow_compile(evidence), *cache_miss.cache_miss(evidence)]
+    return [*found, *of_compiling, *noise.noisy(evidence)]
 
 
 def _most_at_stake(finding: Finding) -> float:

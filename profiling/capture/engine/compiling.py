@@ -1,5 +1,7 @@
 """Running a side until the compiler has nothing left to do, and saving what that took."""
 
+from dataclasses import replace
+
 from compiletui.profiling.capture.backends import dynamo
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.engine import checking
@@ -22,6 +24,7 @@ def compile_side(target: Target, side: Side) -> Steps[list[ReplayableCall]]:
     """
     target.enter("compiling")
     yield from target.begin_turn(side)
+    target.recorder.save_progress_in(None if side.is_eager else side.folder)
     was_finite = target.is_live and checking.weights_are_finite(target)
     target.switch(side)
     with target.keeping_calls() as unchecked:
@@ -98,6 +101,9 @@ def save(target: Target, side: Side) -> None:
     if compiled.dynamo:
         with target.optional("no-compile-facts"):
             compilation = target.recorder.with_compile_events(compilation)
+            if target.history and not target.settings.cold:
+                misses = target.history.misses(target.recorder.cache_log.lookups)
+                compilation = replace(compilation, cache_misses=misses)
     for notice in (*compiled.warnings, *compiled.variant.notices, *dynamo.baseline_notices()):
         target.warn(notice)
     if compiled.cuda_graphs and not on_gpu:

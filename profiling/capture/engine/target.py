@@ -15,6 +15,7 @@ from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.sampling import Sampler
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import RanStep, Steps
+from compiletui.profiling.capture.recorder.compile_history import CompileHistory
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
 from compiletui.profiling.records.compilation import BypassedCompile, Variables
@@ -48,6 +49,8 @@ class Target(ABC):
     monitor: nvml.Monitor
     settings: Settings
     cache: Path
+    history: CompileHistory | None = None
+    """What earlier runs compiled, if its results are saved."""
     eager: Side
     """The baseline. It has a folder if its cell is to be filled beside another side's."""
     sides: list[Side]

@@ -29,6 +29,7 @@ from torch import fx
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import graph_nodes, listeners
 
+MAY_CHANGE_INDUCTOR = "may change what Inductor does"
 _ATTACHED = "compiletui_attachments"
 _CHANGES_THE_COMPILER = re.compile(r"\b_inductor\b(?!\.config\b| import config\b(?!,))|\b_decomp\b")
 """Lowerings, decompositions and patches are in no cache key, and may be switched on at any time."""
@@ -136,8 +137,8 @@ def _key(module: fx.GraphModule) -> str:
     numbers, code = _current_numbers(), _own_code()
     for file, text in code.items():
         if _CHANGES_THE_COMPILER.search(text):
-            raise LookupError(f"{file} may change what Inductor does")
-    parts: list[object] = [_installation(), sorted(_expected)]
+            raise LookupError(f"{file} {MAY_CHANGE_INDUCTOR}")
+    parts: list[object] = [installation(), sorted(_expected)]
     if any(map(_TRACED_AFTER_DYNAMO.search, code.values())):
         parts.append(sorted(code.items()))
     if torch._inductor.config.triton.cudagraphs:
@@ -163,7 +164,7 @@ _text_when_first_seen = functools.cache(sources.read_text)
 
 
 @functools.cache
-def _installation() -> list[object]:
+def installation() -> list[object]:
     """Our hooks, which decide what is attached, and when any package was last installed."""
     hooks = [*sorted(Path(__file__).parent.glob("*.py")), Path(sources.__file__)]
     folders = filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()])

@@ -1,5 +1,6 @@
 """Gathering compile events, provenance, a profile and labels from whatever code runs."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -10,6 +11,9 @@ from torch import Tensor, nn
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import listeners
 from compiletui.profiling.capture.hooks.compile_events import CompileLog
+from compiletui.profiling.capture.hooks.compile_time.cache_lookups import LookupLog
+from compiletui.profiling.capture.hooks.compile_time.progress import ProgressLog
+from compiletui.profiling.capture.hooks.compile_time.repeats import RepeatLog
 from compiletui.profiling.capture.hooks.kernels.triton import AutotuneLog
 from compiletui.profiling.capture.hooks.provenance import ProvenanceLog
 from compiletui.profiling.capture.recorder import listings
@@ -23,23 +27,28 @@ from compiletui.profiling.masking.code import masked_generated_code
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, StackFrame
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.layout import CellFolder
+from compiletui.profiling.records.state import CompileProgress
 
 _COMPARED_TEXT = re.compile(r"""(?<=[=!]= )b?('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)""")
 
 
-def _as_saved(event: CompileEvent) -> CompileEvent:
+def _without_compared_text(guard: str) -> str:
     """A guard quotes the text that it expects. Only a plain word, as in `== 'train'`, is kept."""
 
     def hide(found: re.Match[str]) -> str:
         return found[0] if signs.is_plain_name(found[1][1:-1]) else repr(MASK)
 
+    return _COMPARED_TEXT.sub(hide, guard)
+
+
+def _as_saved(event: CompileEvent) -> CompileEvent:
     def named(frames: tuple[StackFrame, ...]) -> tuple[StackFrame, ...]:
         return tuple(replace(frame, file=sources.public_name(frame.file)) for frame in frames)
 
     return replace(
         event,
         file=event.file and sources.public_name(event.file),
-        reason=_COMPARED_TEXT.sub(hide, event.reason),
+        reason=_without_compared_text(event.reason),
         stack=named(event.stack),
         uncompiled=named(event.uncompiled),
     )
@@ -110,6 +119,9 @@ class Recorder:
     def __init__(self, quiet: bool = False) -> None:
         """`quiet` keeps the details of graph breaks out of the process's own output."""
         self.compile_log = CompileLog(quiet)
+        self._progress = ProgressLog(self.compile_log)
+        self._repeats = RepeatLog(self.compile_log)
+        self.cache_log = LookupLog(self.compile_log, self._progress)
         self._provenance = ProvenanceLog()
         self._autotuning = AutotuneLog()
         self._sources = sources.SourceFiles()
@@ -119,9 +131,25 @@ class Recorder:
         self._provenance.listen()
         listeners.softly(self._autotuning.listen, (), {})
 
+    def save_progress_in(self, folder: CellFolder | None) -> None:
+        """From now on, that folder says what is being compiled. Only a compile writes to it."""
+
+        def save(progress: CompileProgress) -> None:
+            again = progress.recompiling
+            if again and again.cause:
+                again = replace(again, cause=_without_compared_text(again.cause))
+            if folder:
+                with contextlib.suppress(OSError):
+                    folder.compile_progress.write(replace(progress, recompiling=again))
+
+        self._progress.listener = save
+
     def start_again(self) -> None:
         """Forgets all that was compiled. Call it after Dynamo is reset, which reuses its names."""
         self.compile_log.forget()
+        self._progress.forget()
+        self._repeats.forget()
+        self.cache_log.lookups.clear()
         self._provenance.graphs.clear()
         self._provenance.captured.clear()
 
@@ -156,6 +184,7 @@ class Recorder:
             events=events,
             graph_nodes=sum(event.nodes or 0 for event in events),
             cached_graphs=self.compile_log.cached_graphs(),
+            repeated_code=self._repeats.repeated_code(),
             phases_s=self.compile_log.phases(compilation.compile_s or 0.0),
         )
 

@@ -29,6 +29,7 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
     """Its times go to the supervisor, which pairs them up."""
     (side,) = yield from target.prepare(target.sides)
     yield from target.begin_turn(side)
+    target.recorder.save_progress_in(side.folder)
     side.compile_s, _ = yield from compiling.settle(target, side)
     match = Match(target, side, fills_eager=False)
     assert isinstance(match.sampler, Alternation)

@@ -67,6 +67,8 @@ async def test_the_grid_fills_in_and_a_finished_cell_opens_meanwhile():
     with staging.going(run):
         async with using("last") as user:
             await user.sees("compiling 9", "queued", "x cancel")
+            staging.keep_recompiling(run.cells()[1])
+            await user.sees("Compiling Net.forward (train.py:31), graph 0/2", "keeps recompiling")
             staging.put(run, "inductor", Status.RUNNING, 500, phase="labelling")
             await user.sees("2.00x faster", "labelling", "check passed")
             staging.put(run, "inductor", Status.OK, 500, trace="inductor")

@@ -68,6 +68,8 @@ async def test_the_page_follows_the_stage_and_the_output_and_asks_before_running
     with staging.going(run):
         async with using("last") as user:
             await user.sees("$ python train.py --lr 0.1", "starting › compiling")  # noqa: RUF001
+            staging.keep_recompiling(run.cells()[1])
+            await user.sees("Compiling Net.forward (train.py:31), graph 0/2", "keeps recompiling")
             run.folder.output.write_text("\x1b[32mloading\x1b[0m\n 10%|#\r 90%|#########\r")
             await user.sees("loading", "90%|#########")
             assert "10%" not in user.text

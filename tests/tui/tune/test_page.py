@@ -43,6 +43,8 @@ async def test_it_fills_in_live_and_can_be_stopped_and_resumed(monkeypatch):
         fcntl.flock(lock, fcntl.LOCK_EX)
         async with using("last") as user:
             await user.sees("Searching", "of 300 s", "compiling", "x stop and keep the best")
+            staging.keep_recompiling(tuning.run.cells()[1])
+            await user.sees("Compiling Net.forward (train.py:31), graph 0/2", "keeps recompiling")
             tuning.add("inductor+scope=blocks", 1.5)
             await user.sees("Best so far: ", "1.50x faster")
             await user.press("x enter")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.capture.engine.target import ProfileLength, ProfilerInUseError, Target
 from compiletui.profiling.capture.failures import UnavailableError
 from compiletui.profiling.capture.hooks import inductor, live, switching
+from compiletui.profiling.capture.recorder.compile_history import CompileHistory
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
 from compiletui.profiling.capture.scopes import variant
@@ -93,6 +95,7 @@ class ScriptTarget(Target):
                 self.sides.append(Side(candidate, ordered.cell, self._folder(ordered.cell)))
         self._report_step(compiles_itself, order.sides[0].backend or default)
         self.recorder = Recorder(quiet=True)
+        self.history = CompileHistory(self.cache, str(Path(sys.argv[0]).absolute()), launch.run)
         compiles = self.recorder.compile_log.compiles
         keeper = CallKeeper(self.device, lambda: watcher.roots)
         self.steps = LiveSteps(self.device, ranks, keeper, compiles, lambda: watcher.profilers)

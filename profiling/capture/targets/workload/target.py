@@ -28,6 +28,7 @@ from compiletui.profiling.capture.model.warmup import StartingState
 from compiletui.profiling.capture.process import pauses
 from compiletui.profiling.capture.process.locks import LockMode
 from compiletui.profiling.capture.recorder import profiler
+from compiletui.profiling.capture.recorder.compile_history import CompileHistory
 from compiletui.profiling.capture.recorder.known_tensors import (
     HeldMemory,
     OwnerReference,
@@ -36,7 +37,7 @@ from compiletui.profiling.capture.recorder.known_tensors import (
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
 from compiletui.profiling.capture.targets.workload.sampler import BlockSampler, TimedWorkload
-from compiletui.profiling.records.layout import CellFolder
+from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Check, Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan, Settings
@@ -101,6 +102,8 @@ class WorkloadTarget(Target):
         self._running = self.eager
         self._owners: list[OwnerReference] | None = None
         self.recorder = Recorder()
+        if folder:
+            self.history = CompileHistory(cache, cell.workload, RunFolder(folder.path.parents[1]))
         # A compiled function that only built the model is no part of the step.
         switching.forget_own_compiles()
         # Even in eager, torch traces `torch.cond` and `flex_attention` with Dynamo.

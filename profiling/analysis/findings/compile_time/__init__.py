@@ -1,0 +1,1 @@
+"""Findings about the time that compiling takes. They have nothing at stake in a step."""
