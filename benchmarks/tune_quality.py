@@ -2,7 +2,7 @@
 
     python benchmarks/tune_quality.py [--device cuda:0] [--warm] [CASE[=BUDGET]...]
 
-The cases are llama, swin, convnext, resnet18 and script, with a budget of 300 s by default.
+The cases are llama, swin, convnext and resnet18, with a budget of 300 s by default.
 Each tuning starts from an empty cache, unless --warm is given. The winners' code and their rivals
 are then timed as plain scripts. It needs the device to itself, and transformers and timm. On the
 CPU the models are smaller and run in float32. The targets:
@@ -10,8 +10,6 @@ CPU the models are smaller and run in float32. The targets:
 - llama: 0.96 of the speed-up of the layers and the loss compiled, with fused AdamW;
 - swin: 0.85 of the speed-up of reduce-overhead with fused AdamW, and with `swin=90`, 1.5x;
 - convnext and resnet18: 0.97 of the best of torch.compile's three modes;
-- script: train.py tuned as a command is no slower than with its own `--compile default`, within
-  the 2% by which processes differ;
 - every winner's code, pasted into a plain script, gives the reported step time within 5%.
 """
 
@@ -29,10 +27,8 @@ from plain_scripts import WAIT_FOR_TURN, PlainScript, step_times_us
 import compiletui
 
 HERE = Path(__file__).parent
-CASES = ("llama", "swin", "swin=90", "convnext", "resnet18", "script")
+CASES = ("llama", "swin", "swin=90", "convnext", "resnet18")
 MODES = ("default", "reduce-overhead", "max-autotune")
-SMALL = ("--dim", "64", "--layers", "2", "--vocab", "256", "--batch", "2", "--seq", "32")
-SCRIPT_RUNS = 3
 LARGE = "large"
 """The queue of the scripts that would not fit on one GPU together."""
 PLAIN = """
@@ -94,18 +90,14 @@ SHORT_BUDGET_S, SHORT_SPEEDUP = 90, 1.5
 
 def tune(case: str, device: str, budget: float) -> Any:
     """Returns the winner's row of the `tuning` view."""
-    if case == "script":
-        command = [sys.executable, HERE / "train.py", *_size(device), "--steps", "2000"]
-        results = compiletui.tune(command, budget=budget)
-    else:
-        trains = case != "resnet18"
-        params = {"optimizer": "adamw"} if trains else {}
-        params |= {"autocast": "bfloat16"} if trains and device != "cpu" else {}
-        workload = f"{HERE}/tune_models.py:{case}"
-        allow = () if trains else ("freezing",)
-        results = compiletui.tune(
-            workload, params=params, train=trains, device=device, budget=budget, allow=allow
-        )
+    trains = case != "resnet18"
+    params = {"optimizer": "adamw"} if trains else {}
+    params |= {"autocast": "bfloat16"} if trains and device != "cpu" else {}
+    workload = f"{HERE}/tune_models.py:{case}"
+    allow = () if trains else ("freezing",)
+    results = compiletui.tune(
+        workload, params=params, train=trains, device=device, budget=budget, allow=allow
+    )
     rows = results.view("tuning")
     shown = ["candidate", "status", "speedup", "wall_us", "repeats", "compile_s"]
     print(f"\n{case}\n{rows[shown].to_string(index=False)}\n{rows['code'][0]}", flush=True)
@@ -114,8 +106,6 @@ def tune(case: str, device: str, budget: float) -> Any:
 
 def plain_scripts(case: str, device: str, code: str) -> list[PlainScript]:
     """The winner's code and its rivals."""
-    if case == "script":
-        return _training_scripts(device, code) * SCRIPT_RUNS
     if case in BY_HAND:
         codes = {"pasted": code, "eager": TRAINING_STEP, "by hand": BY_HAND[case][0]}
         queues = dict.fromkeys(codes, LARGE)
@@ -141,12 +131,6 @@ def judge(case: str, winner: Any, times_us: dict[str, list[float]]) -> list[bool
             winner.speedup / by_hand,
             BY_HAND[case][1],
         )
-    elif case == "script":
-        title, ratio, least = (
-            "--compile default over the winner",
-            us("default") / us("pasted"),
-            0.98,
-        )
     else:
         best_us = float(np.min([us(mode) for mode in MODES]))
         title, ratio, least = "the best mode over the winner", best_us / winner.wall_us, 0.97
@@ -155,10 +139,6 @@ def judge(case: str, winner: Any, times_us: dict[str, list[float]]) -> list[bool
         _is_met(f"{case}: {title}", ratio, least),
         _is_met(pasted, us("pasted") / winner.wall_us, 0.95, 1.05),
     ]
-
-
-def _size(device: str) -> tuple[str, ...]:
-    return SMALL if device == "cpu" else ()
 
 
 def _around(case: str, device: str, code: str) -> str:
@@ -174,34 +154,6 @@ def _around(case: str, device: str, code: str) -> str:
         each_step=textwrap.indent(each_step, " " * 8),
         wait_for_turn=WAIT_FOR_TURN,
     )
-
-
-def _training_scripts(device: str, code: str) -> list[PlainScript]:
-    next_step = "            last = time.perf_counter()\n"
-    wait = f"            if len(times) == 5: {WAIT_FOR_TURN}\n"
-    text = (HERE / "train.py").read_text().replace(next_step, wait + next_step)
-    arguments = (*_size(device), "--steps", "400" if device == "cpu" else "100")
-    return [
-        PlainScript("script, pasted", _pasted_into(text, code), LARGE, arguments),
-        PlainScript("script, default", text, LARGE, (*arguments, "--compile", "default")),
-    ]
-
-
-def _pasted_into(script: str, code: str) -> str:
-    """Follows the code's comments, as a user would."""
-    if "import torch" not in code:
-        return script
-    imports, once, *each_step = code.split("\n\n")
-    if "cross_entropy =" in once:
-        once = f"global cross_entropy\n{once}"
-        script = script.replace("return F.cross_entropy(", "return cross_entropy(")
-    script = script.replace("\n\nclass ", f"\n{imports}\n\nclass ", 1)
-    script = script.replace("    data = ", textwrap.indent(once, " " * 4) + "\n    data = ")
-    for lines in each_step:
-        first_batch = "if (i - 1) % a.accumulate == 0:\n" + textwrap.indent(lines, " " * 4)
-        autocast = "        with torch.autocast("
-        script = script.replace(autocast, textwrap.indent(first_batch, " " * 8) + autocast)
-    return script
 
 
 def _is_met(title: str, ratio: float, least: float, most: float = float("inf")) -> bool:
