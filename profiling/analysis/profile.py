@@ -30,6 +30,7 @@ from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKer
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, Timing
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.patches.cures import TriedCures
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.trace.kinds import Array
@@ -85,6 +86,10 @@ class Profile(ABC):
 
     @property
     def padded_batches(self) -> PaddedBatches | None:
+        return None
+
+    @property
+    def cures(self) -> TriedCures | None:
         return None
 
     @property

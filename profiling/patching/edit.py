@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.labels import SourceLocation
 
 
@@ -38,6 +39,8 @@ class Edit:
     in_words: str | None = None
     """If set, it is only measured, and the user is given this sentence in place of a diff. That is
     for a rewrite that shows the gain but is no fit patch, as when the command sets the flag."""
+    cures: tuple[CompileEvent, ...] = ()
+    """The graph breaks and recompiles that it is meant to take away."""
 
 
 @dataclass(frozen=True)

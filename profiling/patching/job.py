@@ -7,6 +7,7 @@ from pathlib import Path
 import libcst as cst
 
 from compiletui.profiling.patching.files import CannotEditError, UserFile
+from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.records.patches.code import CodeFacts, SeenCall, SeenValue
 
@@ -42,6 +43,8 @@ class ScriptJob:
     """Whether the timed steps' batches differed in size."""
     wanted_workers: int | None = None
     """How many the plan asks for."""
+    compile_events: tuple[CompileEvent, ...] = ()
+    """What the compiler reported of it, at the lines of the untouched files."""
     _files: dict[str, UserFile] = field(default_factory=dict)
 
     def file(self, path: str) -> UserFile:

@@ -35,9 +35,9 @@ class Offers:
         return Patch.of([edit for name, edit in self.edits.items() if name in names])
 
 
-def offers_for(job: ScriptJob) -> Offers:
+def offers_for(job: ScriptJob, package: ModuleType = moves) -> Offers:
     offers = Offers()
-    for found in pkgutil.walk_packages(moves.__path__, f"{moves.__name__}."):
+    for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         move = importlib.import_module(found.name)
         if hasattr(move, "propose"):
             _ask(move, job, offers)

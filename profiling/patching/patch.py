@@ -39,6 +39,19 @@ class Patch:
     def files(self) -> tuple[FileEdit, ...]:
         return tuple(FileEdit(file.path.resolve(), new) for file, new in self.contents.items())
 
+    def original_lines(self, path: str | None, line: int) -> range:
+        """What a line of an edited file stands for. One that was only added stands for none."""
+        for file, new in self.contents.items():
+            if str(file.path) != path:
+                continue
+            matcher = difflib.SequenceMatcher(None, _lines(file.content), _lines(new), False)
+            for change, old_start, old_end, start, end in matcher.get_opcodes():
+                if start < line <= end and change == "equal":
+                    return range(line + old_start - start, line + old_start - start + 1)
+                if start < line <= end:
+                    return range(old_start + 1, old_end + 1)
+        return range(line, line + 1)
+
     def folder(self, directory: Path) -> Path:
         """Where it is to be applied: in `directory`, unless a file lies outside that."""
         paths = [directory.resolve(), *(file.path.resolve().parent for file in self.contents)]

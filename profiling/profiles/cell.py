@@ -13,6 +13,7 @@ from compiletui.profiling.records.jobs.bisection import Bisection
 from compiletui.profiling.records.jobs.kernels import InspectedKernel, TritonKernel
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.measurements import Check, DevicePeaks, Timing
+from compiletui.profiling.records.patches.cures import TriedCures
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.trace.damage import INCOMPLETE
@@ -49,6 +50,11 @@ class CellProfile(Profile):
     @property
     def check(self) -> Check | None:
         return self.cell.check
+
+    @property
+    def cures(self) -> TriedCures | None:
+        """It is read each time, since it is added after the cell has finished."""
+        return self.cell.folder.cures.read()
 
     @property
     def bisection(self) -> Bisection | None:

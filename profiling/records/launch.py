@@ -66,12 +66,14 @@ class JobVersion:
 
 @dataclass(frozen=True)
 class VersionsOrder:
-    """What the supervisor of two versions is told besides those. Only a tuning sets any of it."""
+    """What the supervisor of two versions is told besides those. Only a trial sets any of it."""
 
     submission: Submission = field(default_factory=Submission)
     shared: str | None = None
     """A folder that the tuning's trials share, for the first version's trajectories and a lock."""
     draws_differ: bool = False
+    watches_compiler: bool = False
+    """Whether each version's compile events during the check are saved in its cell."""
 
     @property
     def is_a_trial(self) -> bool:

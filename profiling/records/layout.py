@@ -20,6 +20,7 @@ from compiletui.profiling.records.migrations.compile_causes import with_causes
 from compiletui.profiling.records.migrations.own_command import with_own_command
 from compiletui.profiling.records.migrations.tensor_roles import with_tensor_roles
 from compiletui.profiling.records.patches.code import CodeFacts
+from compiletui.profiling.records.patches.cures import TriedCures
 from compiletui.profiling.records.patches.search import PatchSearch
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState, CompileProgress
@@ -57,6 +58,7 @@ class CellFolder:
         self.state = RecordFile(path / "state.json", CellState)
         self.compilation = RecordFile(path / "compile.json", Compilation, with_causes)
         self.compile_progress = RecordFile(path / "compiling.json", CompileProgress)
+        self.cures = RecordFile(path / "cures.json", TriedCures)
         self.check = RecordFile(path / "check.json", Check, with_tensor_roles)
         self.bisection = RecordFile(path / "bisection.json", Bisection)
         self.timing = RecordFile(path / "timing.json", Timing)
@@ -111,6 +113,7 @@ class RunFolder:
         self.tuning = RecordFile(path / "tuning.json", Tuning)
         self.patches = RecordFile(path / "patches.json", PatchSearch)
         self.trials = path / "trials"
+        self.cure_trials = path / ".cure-trials"
         self.tuning_log = path / "tuner.txt"
         self.tuning_lock = path / ".tuning-lock"
         """The tuner holds a lock on this file, also while no runner has any cell to work on."""

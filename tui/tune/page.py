@@ -12,6 +12,7 @@ from compiletui.profiling.tuning.request import TuneRequest, parse_budget
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
 from compiletui.profiling.views.runs.handover import is_won_by_a_backend
+from compiletui.tui.common import diffs
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import OpenSources, StartTuning
 from compiletui.tui.common.session import Session
@@ -26,7 +27,6 @@ from compiletui.tui.toolkit.dialogs.prompt import Prompt
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.page import Page
 from compiletui.tui.toolkit.tab import PageWarning, Tab
-from compiletui.tui.tune import diffs
 from compiletui.tui.tune.patch import PatchTab
 from compiletui.tui.tune.tab import TuningTab
 

@@ -14,6 +14,7 @@ from compiletui.profiling.sources.patch import ENDINGS, export_patch
 from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views.runs.handover import Handover, ShownEdit
+from compiletui.tui.common import diffs
 from compiletui.tui.common.requests import StartTuning
 from compiletui.tui.results.lines import NamesLines
 from compiletui.tui.results.watcher import RunWatcher
@@ -30,7 +31,6 @@ from compiletui.tui.toolkit.tab import Tab
 from compiletui.tui.toolkit.widgets.canvas import Banner
 from compiletui.tui.toolkit.widgets.document import Document
 from compiletui.tui.toolkit.widgets.table import Table
-from compiletui.tui.tune import diffs
 
 _NO_PATCH = "There is no patch."
 _TONES = {"good": Style.GOOD, "warn": Style.WARN, "": Style.PLAIN}

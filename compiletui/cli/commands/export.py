@@ -34,7 +34,7 @@ def export(
     in_place: options.InPlace = False,
     trust: options.Trust = False,
 ) -> None:
-    """Write a tuning's patch, a Chrome trace, a report for a colleague, or a reproducer."""
+    """Write a patch, a Chrome trace, a report for a colleague, or a reproducer."""
     from compiletui.profiling.report import writing
     from compiletui.profiling.sources import patch
     from compiletui.profiling.trace.export.serving import scp_line

@@ -1,6 +1,7 @@
 """`compiletui record`"""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,7 @@ from compiletui.cli.output import (
     terminal_width,
 )
 from compiletui.errors import CompiletuiError
+from compiletui.interrupts import sigterm_as_ctrl_c
 from compiletui.nouns import counted
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 SETTINGS = {"allow_interspersed_args": False}
 """Everything from the command's first word on is the command's, even without `--`."""
+_CURE_LIMIT_S = 300.0
 _WIDTH = 100
 
 
@@ -66,6 +69,16 @@ def record(
         Option("--timeout", metavar="SECONDS", help="The limit of each backend; by default 1800."),
     ] = None,
     cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
+    cure_limit: Annotated[
+        float,
+        Option(
+            "--cure-limit",
+            metavar="SECONDS",
+            min=1,
+            help="How long cures for graph breaks and recompiles may be tried.",
+        ),
+    ] = _CURE_LIMIT_S,
+    no_cures: Annotated[bool, Option("--no-cures", help="Try no cures.")] = False,
     in_place: options.InPlace = False,
     trust: options.Trust = False,
     format_name: options.Format = "table",
@@ -87,6 +100,8 @@ def record(
     except KeyboardInterrupt:
         cancelled = True
         narrator(run.cells())
+    if not (cancelled or no_cures or in_place):
+        _try_cures(run, cure_limit)
 
     from compiletui.profiling.profiles.selection import Selection
     from compiletui.profiling.sources.runs import RunSource
@@ -99,10 +114,47 @@ def record(
         raise typer.Exit(Exit.INTERRUPTED)
     if any(cell.state.status.measured for cell in run.cells()):
         _print_job(source, format_name)
+    _say_cures(run)
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
     if error:
         complain(str(error))
         raise typer.Exit(Exit.FAILED)
+
+
+def _try_cures(run: "Run", limit_s: float) -> None:
+    """The recording is whole by now, so nothing that happens here makes the command fail."""
+    from compiletui.profiling.tuning.cures.cells import may_have_cures
+
+    try:
+        for cell in filter(partial(may_have_cures, run), run.cells()):
+            from compiletui.profiling.tuning.cures import script, trying
+
+            offers = script.cures_for(run, cell)
+            if not offers.edits:
+                continue
+            say(
+                f"compiletui: trying cures for the graph breaks and recompiles, for at most "
+                f"{limit_s:g} s; ctrl+c keeps the recording, and --no-cures leaves this out"
+            )
+            with sigterm_as_ctrl_c():
+                trying.try_cures(run, cell, offers, progress.stages(), limit_s)
+    except KeyboardInterrupt:
+        say("compiletui: no more cures are tried")
+    except CompiletuiError as error:
+        say(f"compiletui: no more cures are tried: {error}")
+
+
+def _say_cures(run: "Run") -> None:
+    from compiletui.profiling.views.cells import cures
+
+    for cell in run.cells():
+        tried = cell.folder.cures.read()
+        if tried and cell.compilation:
+            say(f"{cures.headline(tried)}:")
+            for sentence in cures.sentences(tried, cell.compilation):
+                say(f"  {sentence}")
+        if tried and tried.passed:
+            say(f"`compiletui export {run.plan.id} -o cures.patch` writes those that passed")
 
 
 def _print_job(source: "RunSource", format_name: str) -> None:

@@ -1,6 +1,7 @@
 """A process that records its trajectory, so that it can be compared with another version's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -9,9 +10,12 @@ from compiletui.profiling.capture.engine.ranks import is_in_a_job
 from compiletui.profiling.capture.inject.attached import AttachedProcess
 from compiletui.profiling.capture.targets.script.trajectory.observing import TrajectoryHooks
 from compiletui.profiling.capture.targets.script.trajectory.recording import TrajectoryRecorder
+from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.launch import LaunchFolder
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.trajectory import TrajectoryOrder
+
+_Events = Callable[[], tuple[CompileEvent, ...]]
 
 
 class ComparingProcess(AttachedProcess):
@@ -20,6 +24,8 @@ class ComparingProcess(AttachedProcess):
     def __init__(self, launch: LaunchFolder, order: TrajectoryOrder) -> None:
         super().__init__(launch)
         self._recorder = TrajectoryRecorder(order)
+        self._watches_compiler = order.watches_compiler
+        self._compile_events: _Events | None = None
 
     def install(self) -> None:
         TrajectoryHooks(self._recorder, self._pass_on).install()
@@ -35,6 +41,8 @@ class ComparingProcess(AttachedProcess):
             return
         try:
             self._report_rank()
+            if self._watches_compiler and self._compile_events is None:
+                self._compile_events = _watch_compiler()
             event()
             self._reporter.steps = self._recorder.steps
             if self._recorder.is_complete and self._save(has_ended=False):
@@ -55,7 +63,10 @@ class ComparingProcess(AttachedProcess):
         rank = self._reporter.report.rank or 0
         if not self._claims(rank):
             return False
-        self._launch.trajectory(rank).write(self._recorder.trajectory(has_ended))
+        trajectory = self._recorder.trajectory(has_ended)
+        if self._compile_events:
+            trajectory = replace(trajectory, compile_events=self._compile_events())
+        self._launch.trajectory(rank).write(trajectory)
         self._reporter.update(rank=rank)
         return True
 
@@ -72,3 +83,12 @@ class ComparingProcess(AttachedProcess):
         if not self._left and report.phase and report.status is Status.RUNNING:
             self._save(has_ended=True)
         super()._at_exit()
+
+
+def _watch_compiler() -> _Events:
+    # These import the compiler, which takes seconds and reads the environment.
+    from compiletui.profiling.capture.hooks.compile_events import CompileLog
+    from compiletui.profiling.capture.recorder.recorder import as_saved
+
+    log = CompileLog(quiet=True)
+    return lambda: tuple(map(as_saved, log.events()))

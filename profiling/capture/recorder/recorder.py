@@ -41,7 +41,7 @@ def _without_compared_text(guard: str) -> str:
     return _COMPARED_TEXT.sub(hide, guard)
 
 
-def _as_saved(event: CompileEvent) -> CompileEvent:
+def as_saved(event: CompileEvent) -> CompileEvent:
     def named(frames: tuple[StackFrame, ...]) -> tuple[StackFrame, ...]:
         return tuple(replace(frame, file=sources.public_name(frame.file)) for frame in frames)
 
@@ -178,7 +178,7 @@ class Recorder:
 
     def with_compile_events(self, compilation: Compilation) -> Compilation:
         """Adds the graphs, breaks and recompiles so far, and the phases of its `compile_s`."""
-        events = tuple(_as_saved(event) for event in self.compile_log.events())
+        events = tuple(as_saved(event) for event in self.compile_log.events())
         return replace(
             compilation,
             events=events,

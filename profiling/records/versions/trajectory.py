@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.labels import SourceLocation
 
 BUCKETS = 128
@@ -47,6 +48,7 @@ class TrajectoryOrder:
     """By the weight's name."""
     resets_weights: bool = False
     """Whether each update is undone once it has been seen, so that errors cannot add up."""
+    watches_compiler: bool = False
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ class Trajectory:
     """Such as `LayerNorm's eps`, with the values that it has."""
     safeguards: dict[str, bool] = field(default_factory=dict)
     """Its schedulers and its clipping, each with whether it had any effect in these steps."""
+    compile_events: tuple[CompileEvent, ...] = ()
+    """If its order watches the compiler."""
 
 
 @dataclass(frozen=True)

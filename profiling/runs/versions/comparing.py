@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from compiletui.errors import UsageError
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.launch import JobVersion, VersionsOrder
+from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, RecordedScript
 from compiletui.profiling.records.versions.request import (
     AFTER,
@@ -133,6 +135,19 @@ def start(request: CompareRequest) -> Run:
     run = store.create(make_plan(request, changes), request.out)
     with recording.locked(run) as lock:
         recording.start_supervisor(run, "compare", [*versions, VersionsOrder()], lock)
+    return run
+
+
+def start_trial(
+    folder: RunFolder, plan: Plan, versions: list[JobVersion], order: VersionsOrder
+) -> Run:
+    """Starts a comparison whose run lies inside another run."""
+    shutil.rmtree(folder.path, ignore_errors=True)  # Whoever began it before may have been killed.
+    folder.path.mkdir(parents=True)
+    folder.plan.write(plan)
+    run = Run(folder.path)
+    with recording.locked(run) as lock:
+        recording.start_supervisor(run, "compare", [*versions, order], lock)
     return run
 
 

@@ -23,6 +23,7 @@ from compiletui.profiling.records.patches.search import (
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.tuning import evidence
+from compiletui.profiling.tuning.cures.tuned import with_cures_of_compiling
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.search.recipe import Recipe
 from compiletui.profiling.tuning.search.schedule import Costs
@@ -113,8 +114,9 @@ class TunedScript:
             operators=frozenset(map(str, eager.trace.host["name"].unique())),
             shapes_vary=bool(batch and batch.error),
             wanted_workers=self.advice.workers,
+            compile_events=self.own.compilation.events if self.own.compilation else (),
         )
-        return offers_for(job)
+        return with_cures_of_compiling(offers_for(job), job, self.profiles.run)
 
     def new_search(self, offers: Offers) -> PatchSearch:
         compiling = Costs(evidence.subject_of(self.profiles, self.tuning), [])

@@ -20,7 +20,6 @@ from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning
 from compiletui.profiling.records.versions.request import ComparedVersions, GivenFile
-from compiletui.profiling.runs import recording
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.versions import comparing
 from compiletui.profiling.tuning.patches import script
@@ -127,10 +126,21 @@ class _Trials:
             self._note(number, finished=time.time())
             try:
                 self._note(number, plan=script.plan_of_the_edited(RunProfiles(ProfileCache(run))))
+                if any(self._offers.edits[name].backend for name in self._edits_of(number)):
+                    self._offer_cures()
             except Exception:
                 # A plan only guides the search, which can go on with the last one.
                 traceback.print_exc()
         return bool(ended)
+
+    def _edits_of(self, number: int) -> Edits:
+        return self._search().trials[number].edits
+
+    def _offer_cures(self) -> None:
+        """Only a trial that compiles shows the graph breaks of a script that does not."""
+        self._offers = self._tuned.offers()
+        offered = self._tuned.new_search(self._offers).offered
+        self._run.folder.patches.write(replace(self._search(), offered=offered))
 
     def _start(self, wanted: NextTrial) -> None:
         search, directory = self._search(), self._tuned.directory
@@ -150,17 +160,11 @@ class _Trials:
     def _submit(
         self, number: int, trial: PatchTrial, versions: list[JobVersion], limit_s: float
     ) -> Run:
-        folder = self._run.folder.trial(number)
-        shutil.rmtree(folder.path, ignore_errors=True)  # A tuner may have been killed here.
-        folder.path.mkdir(parents=True)
-        folder.plan.write(self._plan(trial, versions))
+        folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
         limits = Limits(time.time() + limit_s, limit_s, limit_s)
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
         order = VersionsOrder(Submission(limits), str(self._shared), draws_differ)
-        run = Run(folder.path)
-        with recording.locked(run) as lock:
-            recording.start_supervisor(run, "compare", [*versions, order], lock)
-        return run
+        return comparing.start_trial(folder, plan, versions, order)
 
     def _plan(self, trial: PatchTrial, versions: list[JobVersion]) -> Plan:
         plan, allow = self._run.plan, self._tuned.tuning.goal.allow

@@ -11,6 +11,7 @@ from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.patches.cures import TriedCures
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
@@ -32,6 +33,8 @@ COLUMNS = (
     Column("compile_s", Kind.SECONDS, "frame", "The same, also on a recompile's row.", brief=False),
     Column("where", Kind.TEXT, "where", "The file's name and the line."),
     Column("description", Kind.TEXT, "what", "A graph's function, or the reason for the event."),
+    Column("cure", Kind.TEXT, "cure", "An edit that took it away, and passed the check."),
+    Column("cure_diff", Kind.TEXT, "diff", "That edit, with secrets masked.", brief=False),
     Column("reason", Kind.TEXT, "reason", "The same, but a recompile's bare guard.", brief=False),
     Column("file", Kind.TEXT, "file", "The file.", brief=False),
     Column("line", Kind.COUNT, "line", "The line's number.", brief=False),
@@ -48,6 +51,7 @@ def events(profile: Profile) -> View:
     """Breaks come first, the costliest on top."""
     compilation, costs = _compilation(profile), break_costs.costs_us(profile)
     times_s = _times_s(compilation)
+    cures = (profile.cures or TriedCures()).by_event(compilation.events)
     rows: list[dict[str, object]] = [
         {
             "kind": event.kind.value,
@@ -56,6 +60,8 @@ def events(profile: Profile) -> View:
             "compile_s": event.seconds,
             "where": file_and_line(event.location),
             "description": _description(event),
+            "cure": cures[event].title if event in cures else None,
+            "cure_diff": cures[event].diff if event in cures else None,
             "reason": event.reason,
             "file": event.file,
             "line": event.line,

@@ -17,6 +17,7 @@ from compiletui.tui.toolkit.jobs import in_thread
 
 T = TypeVar("T")
 Progress = Callable[[float], None]
+Relay = Callable[[str], None]
 
 
 class WorkAbandoned(CompiletuiError):
@@ -102,3 +103,22 @@ class ProgressDialog(Dialog, Generic[T]):
     @action("enter q", "close", "Close this box", when=lambda box: box.cause)
     def leave(self) -> None:
         self.close()
+
+
+class TrialsDialog(ProgressDialog[T]):
+    """Waits for a job, and shows the trial that it is at."""
+
+    def __init__(self, heading: str, work: Callable[[Relay], T], then: Callable[[T], None]) -> None:
+        def relaying(progress: Progress) -> T:
+            def relay(doing: str) -> None:
+                progress(0.0)  # It raises once the user has given up, which ends the job.
+                self._doing = doing
+
+            return work(relay)
+
+        super().__init__(heading, relaying, then)
+        self._doing = ""
+
+    def content(self, width: int, most: int) -> list[Line]:
+        doing = [] if self.cause else paragraphs(self._doing, width)
+        return [*super().content(width, most), *doing][:most]

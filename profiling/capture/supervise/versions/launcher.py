@@ -22,6 +22,7 @@ from compiletui.profiling.capture.supervise.versions.timer import VersionTimer
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
+from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.launch import FoundStep, JobVersion, TurnOrder, VersionsOrder
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
@@ -128,14 +129,23 @@ class VersionsLauncher:
     def _check(self, wanted: ComparedVersions, at_once: int) -> Waiting[TrainingCheck]:
         trajectories = Trajectories(self._launches, at_once, self._shared)
 
+        def watching(order: TrajectoryOrder) -> TrajectoryOrder:
+            return replace(order, watches_compiler=self._order.watches_compiler)
+
+        def expect(name: str, order: TrajectoryOrder) -> None:
+            trajectories.expect(name, watching(order))
+
         def record(name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
-            found = yield from trajectories.record(name, order)
+            found = yield from trajectories.record(name, watching(order))
+            if self._order.watches_compiler and not order.nudge:
+                compilation = Compilation(0.0, dynamo=True, events=found[0].compile_events)
+                folder = self._cells.folder(self._launches.cell(name))
+                folder.path.mkdir(parents=True, exist_ok=True)
+                folder.compilation.write(compilation)
             self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
             return found
 
-        hints = attempts.Hints(
-            trajectories.expect, self._order.is_a_trial, self._order.draws_differ
-        )
+        hints = attempts.Hints(expect, self._order.is_a_trial, self._order.draws_differ)
         with contextlib.closing(trajectories):
             return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))
 

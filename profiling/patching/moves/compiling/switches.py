@@ -29,7 +29,7 @@ class CompileSwitch:
 
 def flag(job: ScriptJob) -> CompileSwitch | None:
     """The variable or option that decides whether a compile call runs."""
-    for file, call in _compile_calls(job):
+    for file, call in compile_calls(job):
         choice = file.nearest(cst.If, call)
         if not choice or choice.body not in file.around(call):
             continue
@@ -61,7 +61,7 @@ def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
 
 def own_mode(job: ScriptJob, mode: str) -> CompileSwitch | None:
     """Gives a mode to the script's compile calls, unless it has chosen for itself."""
-    found = list(_compile_calls(job))
+    found = list(compile_calls(job))
     for _, call in found:
         chosen = (calls.argument(call, name) for name in ("mode", "options", "backend"))
         if calls.unpacks(call) or any(chosen):
@@ -74,7 +74,7 @@ def own_mode(job: ScriptJob, mode: str) -> CompileSwitch | None:
     return CompileSwitch(*found[0], rewrite) if found else None
 
 
-def _compile_calls(job: ScriptJob) -> Iterator[tuple[UserFile, cst.Call]]:
+def compile_calls(job: ScriptJob) -> Iterator[tuple[UserFile, cst.Call]]:
     for file in files_with(job, "compile("):
         for call in file.find(cst.Call):
             if "torch.compile" in file.imported_names(call.func):

@@ -1,0 +1,1 @@
+"""Trying the cures for a recorded script's graph breaks and recompiles."""
