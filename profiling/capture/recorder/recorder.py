@@ -134,7 +134,7 @@ class Recorder:
     def save_progress_in(self, folder: CellFolder | None) -> None:
         """From now on, that folder says what is being compiled. Only a compile writes to it."""
 
-        def save(progress: CompileProgress) -> None:
+        def write(progress: CompileProgress) -> None:
             again = progress.recompiling
             if again and again.cause:
                 again = replace(again, cause=_without_compared_text(again.cause))
@@ -142,7 +142,7 @@ class Recorder:
                 with contextlib.suppress(OSError):
                     folder.compile_progress.write(replace(progress, recompiling=again))
 
-        self._progress.listener = save
+        self._progress.listener = write
 
     def start_again(self) -> None:
         """Forgets all that was compiled. Call it after Dynamo is reset, which reuses its names."""
