@@ -34,6 +34,25 @@ class StackFrame:
     own: bool = False
     """Whether the file is the user's own, and so can be edited."""
 
+    @property
+    def location(self) -> SourceLocation:
+        return SourceLocation("", self.file, self.line)
+
+
+@dataclass(frozen=True)
+class UncompiledCode:
+    """A function that Dynamo gave up on, or the rest of one."""
+
+    file: str
+    function: str
+    first_line: int
+    last_line: int
+    is_whole: bool = True
+
+    def holds(self, location: SourceLocation) -> bool:
+        is_in_file = location.file == self.file
+        return is_in_file and self.first_line <= (location.line or 0) <= self.last_line
+
 
 @dataclass(frozen=True)
 class CompileEvent:
@@ -57,8 +76,10 @@ class CompileEvent:
     """PyTorch's own advice."""
     changed: FreeText = ""
     """What a recompile's guard tests, as the compiled function names it, such as `self.calls`."""
-    uncompiled: tuple[StackFrame, ...] = ()
-    """The functions that run in eager because of this event, each at the line where it stopped."""
+    limit: int | None = None
+    """The recompile limit, if this event hit it."""
+    uncompiled: tuple[UncompiledCode, ...] = ()
+    """What runs in eager because of this event. Past the limit, that is only for new cases."""
     hidden: bool = False
     """Whether Dynamo will meet it only once another break is mended. It costs nothing yet."""
 

@@ -270,7 +270,8 @@ def _figures(comparison: Comparison, names: tuple[str, str]) -> list[KeyFigure]:
         note = f"repaid after {counted(steps, 'step')}" if steps else ""
         found.append(KeyFigure("compiling", units.seconds(compilation.compile_s), note))
         if compilation.dynamo:
-            breaks, again = (len(profile.events(k)) for k in (EventKind.BREAK, EventKind.RECOMPILE))
+            kinds = [event.kind for event in compilation.events if not event.hidden]
+            breaks, again = kinds.count(EventKind.BREAK), kinds.count(EventKind.RECOMPILE)
             found.append(KeyFigure("graph breaks", str(breaks), counted(again, "recompile")))
     if (timing := profile.timing) and timing.backend.peak_bytes:
         theirs = timing.eager.peak_bytes if compared else None

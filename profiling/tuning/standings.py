@@ -139,7 +139,7 @@ class Standings:
                 for group in (scope.modules if scope else ())
                 for path in group.paths
             ),
-            recompiles=sum(event.kind is EventKind.RECOMPILE for event in events),
+            recompiles=sum(e.kind is EventKind.RECOMPILE and not e.hidden for e in events),
             failed_with_dynamic_shapes=cell.state.failed_with_dynamic_shapes,
             idle_share=trial.idle_share,
             preparing_s=trial.preparing_s,

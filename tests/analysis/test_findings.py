@@ -7,7 +7,9 @@ import gzip
 
 import pytest
 
-from compiletui.profiling.analysis.findings.compiler import RECOMPILE_ADVICE, guard_kind
+from compiletui.profiling.analysis.findings.wording import recompiles
+from compiletui.profiling.records.causes.messages import recompile_cause
+from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from tests import staging
@@ -143,7 +145,8 @@ def test_changing_sizes_come_with_a_cell_to_try(found):
     ],
 )
 def test_the_advice_on_a_recompile_fits_the_guard_that_failed(guard, words):
-    assert words in RECOMPILE_ADVICE[guard_kind(guard)]
+    event = CompileEvent(EventKind.RECOMPILE, guard, cause=recompile_cause(guard))
+    assert words in recompiles.advice(event)
 
 
 def test_an_erratic_backend_is_noisy(sweep, file):

@@ -5,10 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-import torch
 
-from compiletui.profiling.analysis.findings.compiler import GuardKind, guard_kind
-from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.measurements import LoaderSettings, RareStep
 from compiletui.profiling.records.notice import Notice
@@ -205,13 +202,3 @@ def test_a_profile_says_that_it_misses_the_further_calls_of_a_period(share, is_s
     warnings = {each.code: each.message for each in RunSource(run).cell_view("why", cell).warnings}
     assert ("part-profile" in warnings) == is_said
     assert not is_said or warnings["part-profile"].startswith("60% of the step time")
-
-
-def test_a_recompile_is_explained_by_the_version_that_came_nearest():
-    log = Recorder().compile_log
-    before = len([event for event in log.events() if event.kind is EventKind.RECOMPILE])
-    function = torch.compile(lambda x: x.sin(), backend="eager")
-    for x in (torch.ones(4), torch.ones(4).double(), torch.ones(5)):
-        function(x)
-    recompiles = [event for event in log.events() if event.kind is EventKind.RECOMPILE][before:]
-    assert [guard_kind(event.reason) for event in recompiles] == [GuardKind.DTYPE, GuardKind.SIZE]

@@ -32,4 +32,6 @@ def event_changes(comparison: Comparison, kind: EventKind) -> EventChanges:
             if old := next((old for old in gone if is_same(old, event)), None):
                 gone.remove(old)
                 new.remove(event)
+    # A hidden event costs nothing, and earlier releases did not look for any.
+    new, gone = ([event for event in events if not event.hidden] for events in (new, gone))
     return EventChanges(new, gone)

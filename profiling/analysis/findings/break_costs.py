@@ -25,7 +25,7 @@ _Line = tuple[str | None, int | None]
 
 def costs_us(profile: Profile) -> dict[CompileEvent, float]:
     """Host time per step, scaled to a step with no profiler. Empty without Inductor's graphs."""
-    breaks = profile.events(EventKind.BREAK)
+    breaks = [event for event in profile.events(EventKind.BREAK) if not event.hidden]
     if not (breaks and profile.has_attribution):
         return {}
     side, wall_us = profile.attribution, wall_time.wall_us(profile)

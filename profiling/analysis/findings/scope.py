@@ -15,6 +15,7 @@ from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import AS_WRITTEN, BackendSpec, ScopeName
 from compiletui.profiling.candidate import Candidate
+from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import (
     BypassedCompile,
     CompileEvent,
@@ -142,18 +143,35 @@ def is_in_scope(evidence: Evidence, unit: Unit) -> bool:
     """Whether the backend was asked to compile the module that this work belongs to."""
     compilation = evidence.profile.compilation
     scope = compilation.scope if compilation else None
+    module = unit.keys[0].location.module
+    if scope and _holds(scope.skipped, module):
+        return False
+    if event_behind(evidence.profile, unit):
+        return True
     if compilation is None or scope is None:
         # What `as-written` leaves uncompiled, its author has left so.
         return not _is_as_written(evidence.profile)
-    module = unit.keys[0].location.module
     if scope.modules and not module:
         # The code around the model has this empty path too: a loader, a loss, a sampler. The
         # model's own lines can run outside a graph only in a file where Dynamo stopped.
         stops = (e for e in compilation.events if e.kind is EventKind.BREAK or e.gave_up)
         if unit.keys[0].location.file not in {event.file for event in stops}:
             return False
-    covered = _holds(scope.modules, module) if scope.modules else True
-    return covered and not _holds(scope.skipped, module)
+    return not scope.modules or _holds(scope.modules, module)
+
+
+def event_behind(profile: Profile, unit: Unit) -> CompileEvent | None:
+    """The break or recompile limit that keeps this work's line out of the graphs."""
+    location = unit.keys[0].location
+    events = profile.compilation.events if profile.compilation else ()
+    for event in events:
+        if any(code.holds(location) for code in event.uncompiled):
+            return event
+    for event in profile.events(EventKind.BREAK):
+        is_at_line = event.file and (event.file, event.line) == (location.file, location.line)
+        if is_at_line and not event.hidden and event.cause is not CompileCause.DISABLED:
+            return event
+    return None
 
 
 def _is_as_written(profile: Profile) -> bool:
@@ -214,6 +232,9 @@ def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
         )
     has_said_so = any(notice.code == "no-fuser" for notice in profile.state.warnings)
     if spec.backend.fuses and not has_said_so and _launches_eagers_kernels(profile):
+        if any(event.hit_limit for event in compilation.events):
+            what = f"past the recompile limit, {spec.name} launched exactly eager's kernels"
+            return what, "Fix the recompiles."
         return (
             f"{spec.name} launched exactly the kernels that eager does, so it fused nothing",
             "Either the step has nothing to fuse, or the backend lacks its code generator or fell "

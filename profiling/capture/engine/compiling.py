@@ -112,11 +112,12 @@ def save(target: Target, side: Side) -> None:
 
 
 def _timed_step(target: Target, index: int) -> Steps[tuple[float, bool]]:
-    """Its seconds, apart from pauses for other cells' timing, and whether it compiled."""
-    began = pauses.working_s()
+    """Its seconds, apart from pauses and the search for hidden breaks, and whether it compiled."""
+    breaks = target.recorder.compile_log.breaks
+    began = pauses.working_s() - breaks.searched_s
     step = yield from target.step(index)
     target.synchronize()
-    return pauses.working_s() - began, step.compiles
+    return pauses.working_s() - breaks.searched_s - began, step.compiles
 
 
 def _graph_count(target: Target) -> int:

@@ -7,17 +7,14 @@ metrics alone will not do: they name no line for a break, and miss skips that ha
 import contextlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
-
-import torch
 
 from compiletui.nouns import counted
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import graph_cache, listeners
-from compiletui.profiling.capture.hooks.breaks import reading
-from compiletui.profiling.records.causes.cause import CompileCause
+from compiletui.profiling.capture.hooks.breaks.log import BreakLog, current_region
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.compile_time.work import CompilePhase
 
@@ -38,7 +35,6 @@ _PARTITION_REASONS = {
     "CUDAGraph-unsafe custom ops": "an operator that is not safe in a CUDA graph",
     "dynamic shape ops": "a dynamic shape",
 }
-_UNEXPLAINED = CompileEvent(EventKind.RECOMPILE, "a guard failed", cause=CompileCause.OTHER)
 _NO_TIME_S = 1e-7
 """Torch counts microseconds, so a smaller difference is only rounding."""
 
@@ -46,7 +42,7 @@ _NO_TIME_S = 1e-7
 class CompileLog(logging.Handler):
     """Collects the compiler's events, from the moment it is made."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool, clock: Callable[[], float]) -> None:
         super().__init__(logging.DEBUG)
         self._logged: dict[tuple[EventKind, str | None, int | None, str], CompileEvent] = {}
         self._ignored: set[int] = set()
@@ -56,8 +52,7 @@ class CompileLog(logging.Handler):
         self._built: set[str | None] = set()
         self._loaded: set[str | None] = set()
         """The regions for which Inductor has compiled a graph, and has taken one from its cache."""
-        self._causes: dict[str | None, CompileEvent] = {}
-        """Why each region was compiled again."""
+        self.breaks = BreakLog(clock, lambda: self.is_ignoring)
         for name in _LOGGERS:
             logging.getLogger(name).addHandler(self)
         if not quiet:
@@ -76,43 +71,22 @@ class CompileLog(logging.Handler):
 
             graph_cache.on_load("events", self._on_cached_graph)
             listeners.after(CompiledFxGraph, "__init__", self._on_new_graph)
-        with contextlib.suppress(AttributeError, ImportError):
-            from torch._dynamo import convert_frame
-
-            name = "get_and_maybe_log_recompilation_reasons"
-            listeners.on_call(convert_frame, name, self._on_failed_guards)
-        with contextlib.suppress(AttributeError, ImportError):
-            from torch._dynamo.symbolic_convert import InstructionTranslatorBase
-
-            listeners.before(InstructionTranslatorBase, "log_graph_break", self._on_break)
-
-    def _on_break(self, _: Any, code_options: Any, reason: str, exc: Any) -> None:
-        if not exc.logged:
-            self._add(reading.break_event(reason, exc, _region()))
-
-    def _on_failed_guards(
-        self, failures: list[str], _: Any, frame: Any, *__: Any, **___: Any
-    ) -> None:
-        if failures:
-            self._causes[_region()] = reading.recompile_event(failures, frame.f_code, _region())
 
     def _on_new_graph(self, compiled: Any, *_: Any, **__: Any) -> None:
-        self._built.add(region := _region())
+        self._built.add(region := current_region())
         own = [(e.kind, e.reason, (e.file, e.line)) for e in self._unsaved if e.region == region]
         self._unsaved.clear()
         graph_cache.attach(compiled, "events", own)
 
     def _on_cached_graph(self, _: Any, events: list[Any]) -> None:
-        self._loaded.add(region := _region())
+        self._loaded.add(region := current_region())
         for kind, reason, (file, line) in events:
             self._add(CompileEvent(kind, reason, file, line, region))
 
     def _add(self, event: CompileEvent) -> None:
         if event.kind in (EventKind.SKIP, EventKind.PARTITION):
             self._unsaved.append(event)
-        # One break is met again by each frame between it and the top, and by each recompile.
-        reason = "" if event.kind is EventKind.BREAK else event.reason
-        self._logged.setdefault((event.kind, event.file, event.line, reason), event)
+        self._logged.setdefault((event.kind, event.file, event.line, event.reason), event)
 
     def _on_partitions(self, scheduler: Any, partitions: list[Any], signatures: list[Any]) -> None:
         """Inductor logs this only at DEBUG, and then without most operators' lines."""
@@ -130,16 +104,12 @@ class CompileLog(logging.Handler):
                 .strip()
                 .removeprefix("disabling cudagraphs due to ")
             )
-            event = CompileEvent(EventKind.SKIP, reason, region=_region())
+            event = CompileEvent(EventKind.SKIP, reason, region=current_region())
             if where := sources.innermost_line(message):
                 event = replace(event, file=where[0], line=where[1])
+            self._add(event)
         elif found := _LIMIT.search(message):
-            event = self._causes.get(_region(), _UNEXPLAINED)
-            reason = f"hit the recompile limit of {found[1]}; new cases run eager: {event.reason}"
-            event = replace(event, reason=reason, region=None, gave_up=True)
-        else:
-            return
-        self._add(event)
+            self.breaks.note_limit(int(found[1]))
 
     @contextlib.contextmanager
     def ignoring(self) -> Iterator[None]:
@@ -156,8 +126,9 @@ class CompileLog(logging.Handler):
     def forget(self) -> None:
         """Leaves out every compile so far."""
         self._ignored.update(range(self.compiles()))
-        for found in (self._logged, self._unsaved, self._built, self._loaded, self._causes):
+        for found in (self._logged, self._unsaved, self._built, self._loaded):
             found.clear()
+        self.breaks.forget()
 
     def _rows(self) -> list[Any]:
         rows = enumerate(_metrics())
@@ -174,14 +145,13 @@ class CompileLog(logging.Handler):
     def events(self) -> list[CompileEvent]:
         """The graphs, breaks, recompiles and skipped CUDA graphs, with absolute file paths."""
         frames = [row for row in self._rows() if row.co_name]
-        abandoned = {str(row.compile_id) for row in frames if not row.has_guarded_code}
-        logged = [
-            replace(event, gave_up=event.region in abandoned)
-            if event.kind is EventKind.BREAK
-            else event
-            for event in self._logged.values()
+        graphs = [_graph_event(row) for row in frames if row.graph_op_count]
+        recompiled = [
+            (str(row.compile_id), _seconds(row))
+            for row in frames
+            if row.has_guarded_code and not str(row.compile_id).endswith("/0")
         ]
-        return [*(event for row in frames for event in _frame_events(row, self._causes)), *logged]
+        return [*graphs, *self.breaks.events(recompiled), *self._logged.values()]
 
     def cached_graphs(self) -> int:
         """How many of Dynamo's graphs came from the cache, with their backward if they have one."""
@@ -247,21 +217,26 @@ def _metrics() -> list[Any]:
     return utils.get_compilation_metrics()
 
 
-def _frame_events(row: Any, causes: dict[str | None, CompileEvent]) -> Iterator[CompileEvent]:
-    region = str(row.compile_id)
+def _graph_event(row: Any) -> CompileEvent:
     function = re.sub(r"torch_dynamo_resume_in_(.+?)_at_(\d+)", r"\1, from line \2", row.co_name)
     file, line = row.co_filename, row.co_firstlineno
     if not sources.is_model_code(file):
         file, line = None, None
-    seconds = (row.dynamo_cumulative_compile_time_us or 0) / 1e6
-    if row.graph_op_count:
-        operators, guards = row.graph_op_count, row.guard_count or 0
-        reason = f"{function}: {counted(operators, 'operator')}, {counted(guards, 'guard')}"
-        yield CompileEvent(
-            EventKind.GRAPH, reason, file, line, region, seconds, row.graph_node_count
-        )
-    if row.has_guarded_code and not region.endswith("/0"):
-        yield replace(causes.get(region, _UNEXPLAINED), region=region, seconds=seconds)
+    operators, guards = row.graph_op_count, row.guard_count or 0
+    reason = f"{function}: {counted(operators, 'operator')}, {counted(guards, 'guard')}"
+    return CompileEvent(
+        EventKind.GRAPH,
+        reason,
+        file,
+        line,
+        str(row.compile_id),
+        _seconds(row),
+        row.graph_node_count,
+    )
+
+
+def _seconds(row: Any) -> float:
+    return float(row.dynamo_cumulative_compile_time_us or 0) / 1e6
 
 
 def _partition_event(scheduler: Any, nodes: list[Any]) -> CompileEvent | None:
@@ -273,13 +248,5 @@ def _partition_event(scheduler: Any, nodes: list[Any]) -> CompileEvent | None:
             stack = origin.meta.get("stack_trace") or ""
             file, line = sources.innermost_line(stack) or (None, None)
             reason = _PARTITION_REASONS.get(reason, reason)
-            return CompileEvent(EventKind.PARTITION, reason, file, line, _region())
+            return CompileEvent(EventKind.PARTITION, reason, file, line, current_region())
     return None
-
-
-def _region() -> str | None:
-    try:
-        compile_id = torch._guards.CompileContext.current_compile_id()
-    except AttributeError:
-        return None
-    return str(compile_id) if compile_id else None

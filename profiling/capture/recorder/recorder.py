@@ -16,6 +16,7 @@ from compiletui.profiling.capture.hooks.compile_time.progress import ProgressLog
 from compiletui.profiling.capture.hooks.compile_time.repeats import RepeatLog
 from compiletui.profiling.capture.hooks.kernels.triton import AutotuneLog
 from compiletui.profiling.capture.hooks.provenance import ProvenanceLog
+from compiletui.profiling.capture.process import pauses
 from compiletui.profiling.capture.recorder import listings
 from compiletui.profiling.capture.recorder.known_tensors import HeldMemory
 from compiletui.profiling.capture.recorder.labeller import Labeller
@@ -24,7 +25,7 @@ from compiletui.profiling.capture.recorder.module_paths import ModulePaths
 from compiletui.profiling.capture.recorder.profiler import WARM_UP_STEPS, ProfiledSteps
 from compiletui.profiling.masking import MASK, signs
 from compiletui.profiling.masking.code import masked_generated_code
-from compiletui.profiling.records.compilation import Compilation, CompileEvent, StackFrame
+from compiletui.profiling.records.compilation import Compilation, CompileEvent
 from compiletui.profiling.records.labels import Labels, Texts
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.state import CompileProgress
@@ -42,15 +43,13 @@ def _without_compared_text(guard: str) -> str:
 
 
 def as_saved(event: CompileEvent) -> CompileEvent:
-    def named(frames: tuple[StackFrame, ...]) -> tuple[StackFrame, ...]:
-        return tuple(replace(frame, file=sources.public_name(frame.file)) for frame in frames)
-
+    named = sources.public_name
     return replace(
         event,
-        file=event.file and sources.public_name(event.file),
+        file=event.file and named(event.file),
         reason=_without_compared_text(event.reason),
-        stack=named(event.stack),
-        uncompiled=named(event.uncompiled),
+        stack=tuple(replace(each, file=named(each.file)) for each in event.stack),
+        uncompiled=tuple(replace(each, file=named(each.file)) for each in event.uncompiled),
     )
 
 
@@ -118,7 +117,7 @@ class Recorder:
 
     def __init__(self, quiet: bool = False) -> None:
         """`quiet` keeps the details of graph breaks out of the process's own output."""
-        self.compile_log = CompileLog(quiet)
+        self.compile_log = CompileLog(quiet, pauses.working_s)
         self._progress = ProgressLog(self.compile_log)
         self._repeats = RepeatLog(self.compile_log)
         self.cache_log = LookupLog(self.compile_log, self._progress)

@@ -20,7 +20,7 @@ class CompileCause(StrEnum):
     DISABLED = "disabled"
     """A call of a function under `torch.compiler.disable`."""
     EXPLICIT = "explicit"
-    """A call of `graph_break()`, as in each of torch's optimizers."""
+    """A call of `graph_break()`, or a break that torch's optimizers make on purpose."""
     SPARSE = "sparse"
     RECURRENT = "recurrent"
 

@@ -58,6 +58,9 @@ def recompile_cause(guard: str) -> CompileCause:
 
 def guard_subject(guard: str) -> str:
     """The expression that a guard tests, such as `self.calls`, or "" if no variable holds it."""
+    newly_set = re.match(r"not ___dict_contains\('(\w+)', (.+)\.__dict__\)", guard)
+    if newly_set:
+        return f"{newly_set[2]}.{newly_set[1]}"
     for pattern in _SUBJECT_PATTERNS:
         found = re.search(pattern, guard)
         if found and "___stack" not in found[1]:

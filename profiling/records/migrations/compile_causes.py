@@ -1,5 +1,6 @@
 """Gives an older run's graph breaks and recompiles their causes, which it kept only as text."""
 
+import re
 from dataclasses import replace
 
 from compiletui.profiling.records.causes import messages
@@ -20,5 +21,6 @@ def _with_cause(event: CompileEvent) -> CompileEvent:
     if event.kind is EventKind.RECOMPILE:
         guard = event.reason.rpartition(_AT_LIMIT)[2]
         cause, changed = messages.recompile_cause(guard), messages.guard_subject(guard)
-        return replace(event, cause=cause, changed=changed)
+        limit = re.match(r"hit the recompile limit of (\d+)", event.reason)
+        return replace(event, cause=cause, changed=changed, limit=int(limit[1]) if limit else None)
     return event

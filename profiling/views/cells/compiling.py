@@ -4,8 +4,8 @@ from compiletui.errors import UsageError
 from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.findings import break_costs
-from compiletui.profiling.analysis.findings.compiler import recompile_cause
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING
+from compiletui.profiling.analysis.findings.wording import breaks, recompiles
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.timeline import host
@@ -38,6 +38,10 @@ COLUMNS = (
     Column("reason", Kind.TEXT, "reason", "The same, but a recompile's bare guard.", brief=False),
     Column("file", Kind.TEXT, "file", "The file.", brief=False),
     Column("line", Kind.COUNT, "line", "The line's number.", brief=False),
+    Column("cause", Kind.TEXT, "cause", "The kind of break or recompile.", brief=False),
+    Column("hidden", Kind.FLAG, "hidden", "Whether it will be met only later.", brief=False),
+    Column("stack", Kind.TEXT, "stack", "The calls from your code down to it.", brief=False),
+    Column("hint", Kind.TEXT, "hint", "PyTorch's own advice.", brief=False),
     Column("region", Kind.TEXT, "region", "Dynamo's id, as in the trace.", brief=False),
 )
 PHASE_COLUMNS = (
@@ -65,10 +69,14 @@ def events(profile: Profile) -> View:
             "reason": event.reason,
             "file": event.file,
             "line": event.line,
+            "cause": event.cause.value if event.cause else None,
+            "hidden": event.hidden,
+            "stack": _stack(event),
+            "hint": event.hint or None,
             "region": event.region,
         }
         for event in sorted(
-            compilation.events, key=lambda e: (_ORDER.index(e.kind), -costs.get(e, 0))
+            compilation.events, key=lambda e: (_ORDER.index(e.kind), e.hidden, -costs.get(e, 0))
         )
     ]
     caption = _caption(profile) + _beyond_rows(compilation.compile_s, sum(times_s.values()))
@@ -76,7 +84,19 @@ def events(profile: Profile) -> View:
 
 
 def _description(event: CompileEvent) -> str:
-    return recompile_cause(event) if event.kind is EventKind.RECOMPILE else event.reason
+    text = recompiles.cause(event) if event.kind is EventKind.RECOMPILE else event.reason
+    if event.hidden:
+        return f"hidden for now: {text}"
+    if event.hit_limit:
+        return f"{text}; {recompiles.limit(event)}"
+    if event.uncompiled:
+        return f"{text.rstrip('.')}; {breaks.runs_uncompiled(event.uncompiled)}"
+    return text
+
+
+def _stack(event: CompileEvent) -> str | None:
+    calls = (f"{frame.function} ({file_and_line(frame.location)})" for frame in event.stack)
+    return " > ".join(calls) or None
 
 
 def _times_s(compilation: Compilation) -> dict[CompileEvent, float]:

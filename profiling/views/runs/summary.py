@@ -266,7 +266,7 @@ def _compiled(profile: Profile) -> dict[str, object]:
     compilation = profile.compilation
     if compilation is None:
         return {}
-    kinds = [event.kind for event in compilation.events]
+    kinds = [event.kind for event in compilation.events if not event.hidden]
     return {
         "compile_s": compilation.compile_s,
         "first_call_s": compilation.first_call_s,

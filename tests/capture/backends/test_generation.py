@@ -59,8 +59,8 @@ def test_breaks_inside_generate_become_one_piece_of_advice():
 def test_the_model_inside_generate_compiles_without_breaks(cache, tmp_path):
     pytest.importorskip("transformers")
     file, log = write_file(tmp_path / "chat.py", GENERATE), Recorder().compile_log
-    before = len(log.events())
+    log.forget()
     compile_and_check(str(file), "dynamo-eager+scope=model", cache=cache)
-    kinds = [event.kind for event in log.events()[before:]]
+    kinds = [event.kind for event in log.events()]
     assert EventKind.GRAPH in kinds
     assert EventKind.BREAK not in kinds

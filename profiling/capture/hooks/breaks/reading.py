@@ -1,13 +1,21 @@
 """Makes events of Dynamo's exceptions and failed guards. Checked on torch 2.11 to 2.14."""
 
 import re
+from types import CodeType
 from typing import Any
+
+import torch
 
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks.breaks import stacks, syntax
 from compiletui.profiling.records.causes import messages
 from compiletui.profiling.records.causes.cause import CompileCause
-from compiletui.profiling.records.compilation import CompileEvent, EventKind, StackFrame
+from compiletui.profiling.records.compilation import (
+    CompileEvent,
+    EventKind,
+    StackFrame,
+    UncompiledCode,
+)
 
 _PREAMBLE = re.compile(
     r"Encountered graph break|Failed to handle graph break|torch\.compile cannot properly resume"
@@ -15,6 +23,8 @@ _PREAMBLE = re.compile(
 )
 _HINT = re.compile(r"^  Hint: (.*(?:\n    .*)*)", re.MULTILINE)
 _EMPTY_HINT = re.compile(r"(report|file) an issue|graph break is fundamental", re.IGNORECASE)
+_SCHEDULERS_WRAPPER = re.compile(r"Avoid calling the function `\w+\.step`")
+"""A scheduler wraps its optimizer's step. Dynamo skips the wrapper, and loses nothing."""
 _GUARD_HINT = re.compile(r"\(HINT: (.*)\)|(Guard failed on a parameter.*)")
 _GUARD_FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
 _GUARD_ORDER = (
@@ -31,8 +41,8 @@ _GUARD_ORDER = (
 
 def break_event(message: str, error: Any, region: str | None) -> CompileEvent:
     """The event lies at the innermost line of the model's code."""
-    traced = [(each.filename, each.lineno, each.name) for each in error.real_stack or ()]
-    stack = stacks.stack_to(traced)
+    traced = getattr(error, "real_stack", None) or torch._guards.TracingContext.extract_stack()
+    stack = stacks.stack_to((each.filename, each.lineno or 0, each.name) for each in traced)
     file, line = _innermost_line(stack)
     # A message goes on to say what followed from the break, such as that its loop is given up.
     first = message.partition("\n\n*** ")[0]
@@ -49,12 +59,51 @@ def break_event(message: str, error: Any, region: str | None) -> CompileEvent:
     )
 
 
-def recompile_event(failures: list[str], code: Any, region: str | None) -> CompileEvent:
+def left_uncompiled(message: str, tracer: Any) -> tuple[UncompiledCode, ...]:
+    """In a loop Dynamo gives up the whole function, and in a `try` block the rest of it."""
+    root = tracer.output.root_tx
+    if message.startswith("Failed to handle graph break"):
+        return (stacks.uncompiled(root.f_code),)
+    if message.startswith("Encountered graph break that we cannot resume"):
+        return (stacks.uncompiled(root.f_code, root.current_speculation.lineno),)
+    return ()
+
+
+def is_captured_by_setting(error: Exception) -> bool:
+    cause = messages.break_cause(_headline(str(error)))
+    return cause in (CompileCause.SCALAR_READ, CompileCause.OUTPUT_SHAPE)
+
+
+def is_raised_by_program(error: Exception) -> bool:
+    return getattr(error, "gb_type", None) == "Observed exception"
+
+
+def nearest(failures: list[str]) -> str:
     """Dynamo blames the version that ran last, although an older one may come nearer."""
-    failure = max(failures, key=_guards_passed)
-    guard = _guard(failure)
+    return max(failures, key=_guards_passed)
+
+
+def version_of(failure: str, versions: Any) -> Any:
+    """2.14 has a list of a function's compiled versions, and 2.11 a chain."""
+    if not isinstance(versions, list):
+        versions = [versions]
+        while versions[-1].next is not None:
+            versions.append(versions[-1].next)
+    return next(each for each in versions if failure.startswith(f"{each.compile_id}: "))
+
+
+def start_of(code: CodeType) -> stacks.Line:
+    return code.co_filename, code.co_firstlineno, code.co_name
+
+
+def recompile_event(failure: str, code: CodeType, region: str | None) -> CompileEvent:
+    """The event lies where the guarded value was first used, or else at the function's start."""
     traced = [(file, int(line), name) for file, line, name in _GUARD_FRAME.findall(failure)]
-    stack = stacks.stack_to(traced or [(code.co_filename, code.co_firstlineno, code.co_name)])
+    return guard_event(failure, traced or [start_of(code)], region)
+
+
+def guard_event(failure: str, traced: list[stacks.Line], region: str | None) -> CompileEvent:
+    guard, stack = _guard(failure), stacks.stack_to(traced)
     file, line = _innermost_line(stack)
     hint = _GUARD_HINT.search(failure)
     cause = messages.recompile_cause(guard)
@@ -79,7 +128,9 @@ def _break_cause(message: str, stack: tuple[StackFrame, ...]) -> CompileCause:
     if cause is CompileCause.OTHER:
         explanation = re.search(r"Explanation: (.*)", message)
         cause = messages.break_cause(explanation[1] if explanation else "")
-    if any(each.file.endswith("/copy.py") and each.function == "deepcopy" for each in stack):
+    if _SCHEDULERS_WRAPPER.search(message) and stack[-1].file.endswith("/external_utils.py"):
+        return CompileCause.EXPLICIT
+    if any(each.file.endswith("/copy.py") for each in stack):
         return CompileCause.DEEPCOPY
     if stack and cause in (CompileCause.BRANCH, CompileCause.SCALAR_READ):
         return syntax.condition_cause(stack[-1].file, stack[-1].line) or cause

@@ -5,10 +5,11 @@ import itertools
 import re
 import traceback
 from collections.abc import Iterable
+from types import CodeType
 
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks.breaks import syntax
-from compiletui.profiling.records.compilation import StackFrame
+from compiletui.profiling.records.compilation import StackFrame, UncompiledCode
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)_at_\d+")
 _PLUMBING = ("_wrapped_call_impl", "_call_impl")
@@ -27,10 +28,19 @@ def stack_to(traced: Iterable[Line]) -> tuple[StackFrame, ...]:
             lines.pop()
         if name not in _PLUMBING:
             lines.append((file, line, name))
-    return tuple(frame_at(*each) for each in lines)
+    return tuple(_frame_at(*each) for each in lines)
 
 
-def frame_at(file: str, line: int, name: str) -> StackFrame:
+def uncompiled(code: CodeType, from_line: int | None = None) -> UncompiledCode:
+    """All of this code, or its lines from one on."""
+    file, first = code.co_filename, from_line or code.co_firstlineno
+    last = max((line or first for _, _, line in code.co_lines()), default=first)
+    is_whole = from_line is None and not _RESUMED.fullmatch(code.co_name)
+    function = _frame_at(file, first, code.co_name).function
+    return UncompiledCode(file, function, first, last, is_whole)
+
+
+def _frame_at(file: str, line: int, name: str) -> StackFrame:
     is_own = sources.is_model_code(file) and not sources.is_installed(file)
     function = _plain(name)
     if not function.startswith("<"):

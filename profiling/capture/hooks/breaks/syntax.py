@@ -10,7 +10,8 @@ from compiletui.profiling.records.causes.cause import CompileCause
 def function_name(file: str, line: int) -> str:
     """Such as `Net.forward`, or "" at the top level of a file."""
     named = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-    return ".".join(node.name for node in _statements_around(file, line) if isinstance(node, named))
+    names = [node.name for node in _statements_around(file, line) if isinstance(node, named)]
+    return ".".join(names[-2:])
 
 
 def condition_cause(file: str, line: int) -> CompileCause | None:
