@@ -24,12 +24,11 @@ _DRAIN_S = 1.0
 
 @dataclass(frozen=True)
 class PlainScript:
-    """A script's source and arguments. Scripts of one `queue` run one after another."""
+    """A script's source. Scripts of one `queue` run one after another."""
 
     name: str
     text: str
     queue: str
-    arguments: tuple[str, ...] = ()
 
 
 def step_times_us(scripts: Sequence[PlainScript]) -> dict[str, list[float]]:
@@ -59,7 +58,7 @@ class _Timer:
             with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
                 file.write(script.text)
                 file.flush()
-                output = self._output_of([sys.executable, "-u", file.name, *script.arguments])
+                output = self._output_of([sys.executable, "-u", file.name])
             found = re.search(r"median step (\S+) ms", output)
             step_us = float(found[1]) * 1000 if found else float("nan")
             self.times_us[script.name].append(step_us)
