@@ -50,7 +50,25 @@ def is_model_code(filename: str) -> bool:
 
 @functools.cache
 def is_installed(filename: str) -> bool:
-    return _INSTALLED.match(filename) is not None
+    """In a `site-packages`, or in any folder that pip has installed it to, as with `--target`."""
+    if _INSTALLED.match(filename):
+        return True
+    path = Path(filename)
+    folders = path.parents if path.is_absolute() else ()
+    return any(path.relative_to(each).parts[0] in _installed_in(each) for each in folders)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """The files and folders there that a package's list of files names."""
+    if str(folder) not in sys.path:
+        return frozenset()
+    lines = (line for record in folder.glob("*.dist-info/RECORD") for line in _lines_of(record))
+    return frozenset(re.split("[/,]", line)[0] for line in lines)
+
+
+def _lines_of(path: Path) -> list[str]:
+    return read_text(str(path)).splitlines()
 
 
 @functools.cache

@@ -1,7 +1,10 @@
 """All that a move may know about the script that it edits."""
 
+import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import libcst as cst
@@ -10,6 +13,8 @@ from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.environment import Device
 from compiletui.profiling.records.patches.code import CodeFacts, SeenCall, SeenValue
+
+_MOST_OTHER_BYTES = 300_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,28 @@ class ScriptJob:
         if path not in self._files:
             self._files[path] = UserFile(Path(path), self.facts.files[path])
         return self._files[path]
+
+    @cached_property
+    def searched_files(self) -> list[str]:
+        """Those in which moves look for what would make an edit wrong.
+
+        They are all that took part in the step or made its objects. In a large project the
+        others are too many to parse, so only the nearest to the script are added.
+        """
+        facts = self.facts
+        involved = {facts.script, *facts.lines, *(function.file for function in facts.functions)}
+        involved |= {site.file for made in facts.made for site in made.sites}
+        classes = (name for made in facts.made for name in made.value.classes)
+        modules = {f"/{name.rpartition('.')[0].replace('.', '/')}.py" for name in classes}
+        found = [path for path in facts.files if path in involved or path.endswith(tuple(modules))]
+        folder, room = Path(facts.script or ".").parent, _MOST_OTHER_BYTES
+        others = sorted(set(facts.files) - set(found))
+        for path in sorted(others, key=lambda path: os.path.relpath(path, folder).count("/")):
+            with contextlib.suppress(OSError):
+                room -= Path(path).stat().st_size
+            if room >= 0:
+                found.append(path)
+        return sorted(found)
 
     def calls(self) -> Iterator[OwnCall]:
         """Those that are written as calls, in the order in which they first ran."""

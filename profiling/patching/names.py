@@ -10,7 +10,7 @@ from compiletui.profiling.patching.job import ScriptJob
 
 def mention(job: ScriptJob, pattern: str) -> str | None:
     """The first place, such as `train.py:12`, that matches. Code that never ran counts too."""
-    for path in sorted(job.facts.files):
+    for path in job.searched_files:
         for number, line in enumerate(_text(path).split("\n"), 1):
             if re.search(pattern, line.partition("#")[0]):
                 return f"{Path(path).name}:{number}"
@@ -19,7 +19,7 @@ def mention(job: ScriptJob, pattern: str) -> str | None:
 
 def files_with(job: ScriptJob, *words: str) -> Iterator[UserFile]:
     """Parsing is slow, and most files have none of the words."""
-    for path in sorted(job.facts.files):
+    for path in job.searched_files:
         text = _text(path)
         if any(word in text for word in words):
             yield job.file(path)

@@ -1,6 +1,7 @@
 """The facts of a script, and edits that keep its style and apply with git."""
 
 import subprocess
+from dataclasses import replace
 
 import libcst as cst
 import pytest
@@ -153,3 +154,23 @@ def test_a_file_that_has_changed_or_is_installed_is_not_edited(job, tmp_path):
 def test_an_argument_is_set_in_the_calls_own_layout(old, new):
     changed = calls.with_argument(cst.parse_expression(old), "b", "2", position=1)
     assert cst.Module([]).code_for_node(changed) == new
+
+
+def test_a_package_that_pip_put_beside_the_script_is_not_the_users_own(tmp_path, monkeypatch):
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored-1.0.dist-info/RECORD").write_text("vendored.py,sha256=x,1\n")
+    scripts.write(tmp_path, "def double(x): return 2 * x", name="vendored.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    script = "import vendored\nfor _ in range(5):\n    vendored.double(1)\n    step_ended()"
+    job = scripts.job_of(scripts.write(tmp_path, script))
+    assert list(job.facts.files) == [job.facts.script]
+
+
+def test_in_a_large_project_only_the_nearest_other_files_are_searched(job, tmp_path):
+    (tmp_path / "far").mkdir()
+    others = [tmp_path / "far/a.py", tmp_path / "near.py"]
+    for path in others:
+        path.write_text("#" * 200_000)
+    files = job.facts.files | dict.fromkeys(map(str, others), "")
+    large = replace(job, facts=replace(job.facts, files=files))
+    assert large.searched_files == [str(others[1]), job.facts.script]

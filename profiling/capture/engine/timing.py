@@ -34,7 +34,10 @@ class Match:
 
     def refine(self, reserve: int | None) -> Steps[None]:
         """Samples on while the interval is wide. `reserve` steps must be left for what follows."""
-        yield from self.sampler.refine(self._target.settings.timing_s, reserve, self._after_round)
+        settings = self._target.settings
+        # A script's tuning only plans from its baseline. Each trial times the script again.
+        budget_s = settings.timing_s / 3 if settings.watches_code else settings.timing_s
+        yield from self.sampler.refine(budget_s, reserve, self._after_round)
         self.save()
 
     def conclude(self) -> None:

@@ -17,7 +17,7 @@ NOT_LITERAL = object()
 
 def nodes(job: ScriptJob, *words: str) -> Iterator[tuple[UserFile, cst.CSTNode]]:
     """Those of each file that has one of the words. The other files are not parsed."""
-    for path in sorted(job.facts.files):
+    for path in job.searched_files:
         text = b""
         with contextlib.suppress(OSError):
             text = Path(path).read_bytes()

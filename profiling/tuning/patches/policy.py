@@ -118,7 +118,7 @@ class PatchPolicy:
         wanted = [edit for edit in self._wanted() if self._deserves_a_try(edit)]
         pending = {name for trial in self._running for name in trial.tries}
         pending |= {edit.name for edit in wanted if not self._trials_of(edit.name)}
-        wanted = [edit for edit in wanted if pending.isdisjoint(edit.comes_after)]
+        wanted = [edit for edit in wanted if self._is_due(edit, pending)]
         cheap = [edit for edit in wanted if not (edit.backend or edit.in_words)]
         firsts = {edit.move: edit for edit in reversed(cheap)}
         fresh = [e for e in cheap if firsts[e.move] is e and not self._trials_of(e.name)]
@@ -149,6 +149,11 @@ class PatchPolicy:
         edits = [edit for edit in edits if edit in guesses or self._planned_gain(edit)]
         edits = [edit for edit in edits if edit.move not in busy_moves]
         return sorted(edits, key=lambda edit: -self._planned_gain(edit))
+
+    def _is_due(self, edit: OfferedEdit, pending: set[str]) -> bool:
+        """One that only refines a cure is of no use if that cure has lost."""
+        refined = set(edit.comes_after) & set(edit.needs)
+        return pending.isdisjoint(edit.comes_after) and refined <= set(self._leader)
 
     def _deserves_a_try(self, edit: OfferedEdit) -> bool:
         """One that lost is tried again whenever the step has become much faster."""

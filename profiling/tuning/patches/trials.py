@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from multiprocessing.pool import ThreadPool
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
@@ -50,7 +51,9 @@ def search(
                 "edits are tried on the scratch layer, which --in-place turns off"
             )
         tuned = TunedScript.of(profiles, tuning)
-        offers = tuned.offers()
+        offers = _unless_stopped(tuned.offers, must_stop)
+        if offers is None:
+            return False
         if tuning.goal.max_memory_bytes and not tuned.peak_bytes:
             raise CompiletuiError("the script's memory could not be measured")
     except CompiletuiError as error:
@@ -63,6 +66,17 @@ def search(
     run.folder.patches.write(replace(saved, obstacle=None))
     with contextlib.closing(_Trials(tuned, offers, command)) as trials:
         return trials.run(deadline, must_stop)
+
+
+def _unless_stopped(write: Callable[[], Offers], must_stop: Callable[[], bool]) -> Offers | None:
+    """Parsing a large project can take long, and must not make a tuning overrun its budget."""
+    with ThreadPool(1) as pool:
+        offers = pool.apply_async(write)
+        while not offers.ready():
+            if must_stop():
+                return None
+            offers.wait(_POLL_S)
+        return offers.get()
 
 
 class _Trials:

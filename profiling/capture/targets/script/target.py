@@ -80,7 +80,9 @@ class ScriptTarget(Target):
     ) -> None:
         self.launch, self.ranks = launch, ranks
         self._order, self._watcher, self.reporter = order, watcher, reporter
-        self.settings = Settings(cold=order.cold, timing_s=order.timing_s)
+        self.settings = Settings(
+            cold=order.cold, timing_s=order.timing_s, watches_code=order.watches_code
+        )
         self.cache, self.device = Path(order.cache), _device_of(watcher)
         compiles_itself = ranks.any(bool(switching.own_compiles() or self.bypassed_compiles))
         default = AS_WRITTEN if compiles_itself else DEFAULT[0]

@@ -94,7 +94,7 @@ def _is_same_variable(cut: GraphCut, function: RunningCode, name: str) -> bool:
 
 
 def _refuse_if_changed(code: RunningCode, read: ast.expr) -> None:
-    for path in code.job.facts.files:
+    for path in code.job.searched_files:
         if last_name(read).encode() not in Path(path).read_bytes():
             continue
         file = code.job.file(path)
