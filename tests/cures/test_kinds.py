@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import textwrap
+import time
 from dataclasses import replace
 
 import pytest
@@ -54,7 +55,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def log():
-    return CompileLog(quiet=True)
+    return CompileLog(quiet=True, clock=time.monotonic)
 
 
 @pytest.fixture

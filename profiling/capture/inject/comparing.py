@@ -1,5 +1,6 @@
 """A process that records its trajectory, so that it can be compared with another version's."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -90,5 +91,5 @@ def _watch_compiler() -> _Events:
     from compiletui.profiling.capture.hooks.compile_events import CompileLog
     from compiletui.profiling.capture.recorder.recorder import as_saved
 
-    log = CompileLog(quiet=True)
+    log = CompileLog(quiet=True, clock=time.monotonic)
     return lambda: tuple(map(as_saved, log.events()))
