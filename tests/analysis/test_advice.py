@@ -90,6 +90,10 @@ def test_nothing_is_promised_before_the_loader_keeps_up(job):
     assert (graph.change.code, graph.expected_us) == ("host-bound", pytest.approx(2_000, rel=0.02))
 
 
+def test_a_loader_that_is_quicker_than_a_handover_gets_no_workers(job):
+    assert plan_of(job(one_step(100, 20, 49), 6_000, workers=0, wait_us=1_000)) == []
+
+
 def test_with_no_more_cores_the_loaders_hottest_function_is_named(job):
     profile = job(one_step(100, 20, 49), 20_000, workers=16, wait_us=15_000)
 

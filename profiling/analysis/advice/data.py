@@ -15,6 +15,9 @@ from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.records.host.samples import HostActivity
 from compiletui.profiling.records.labels import SourceLocation
 
+_HANDOVER_US = 1500.0
+"""What it costs a step to take its batch from another process."""
+
 
 def workers_for(loading: Loading, step_us: float) -> int | None:
     """How many keep up with that step, within the cores. None if it has as many."""
@@ -27,11 +30,16 @@ def more_workers(evidence: Evidence, loading: Loading, workers: int | None) -> I
     timing = evidence.profile.timing
     if timing is None or timing.loader is None or workers is None:
         return
+
+    def with_workers(step: StepModel) -> StepModel:
+        rest_us = step.rest_us + (0.0 if loading.workers else _HANDOVER_US)
+        return replace(step, loading=replace(step.loading, workers=workers), rest_us=rest_us)
+
     yield StepChange(
         "data-wait",
         f"give the DataLoader {counted(workers, 'worker')}",
         f"Loading takes {duration(loading.busy_us)} for each step, {_on(loading)}.",
-        lambda step: replace(step, loading=replace(step.loading, workers=workers)),
+        with_workers,
         SourceLocation("", timing.loader.file, timing.loader.line),
     )
 

@@ -59,6 +59,8 @@ def outcome(result: PatchResult, standings: Standings) -> str:
         return result.error or "starting"
     if check and check.outcome is Outcome.FAILED:
         return f"it trains differently: from step {check.first_step}, {check.reason}"
+    if result.was_cut_short:
+        return result.error or "cancelled"
     if result.speedup is None:
         return f"{result.status}: {result.error or 'it has no timing'}"
     gain = result.speedup
