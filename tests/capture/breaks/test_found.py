@@ -56,7 +56,7 @@ class Net(nn.Module):
             x = block(x)
         self.stats["norm"] = x.norm().item()
         logger.debug("norm %s", self.stats["norm"])
-        self.total += torch.rand(()) + random.random()
+        self.total += torch.rand(())
         return x[x > 0].sum()
 
 
@@ -78,13 +78,20 @@ def test_the_breaks_and_the_counter_behind_a_break_in_a_loop_are_listed(found, d
     assert recompiles.cause(counter).startswith("the attribute `self.calls` changed")
 
 
+class RandomNet(Net):
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return super().forward(x) * random.random()
+
+
 def test_looking_ahead_changes_neither_the_job_nor_what_dynamo_counts(log, monkeypatch):
     def run():
         torch.compiler.reset()
         torch._dynamo.utils.counters.clear()
         torch.manual_seed(0)
         random.seed(0)
-        net, before = Net(), log.compiles()
+        net, before = RandomNet(), log.compiles()
         outputs = [compiled(net)(torch.ones(size)).item() for size in (4, 5)]
         counters = {name: dict(each) for name, each in torch._dynamo.utils.counters.items() if each}
         return outputs, net.calls, net.total.item(), log.compiles() - before, counters
@@ -224,10 +231,12 @@ def test_a_scheduled_hyperparameter_is_named(found):
     optimizer = torch.optim.AdamW([weight], lr=torch.tensor(1e-3))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=1e-2, total_steps=10)
     update = compiled(optimizer.step)
-    for _ in range(2):
+    for _ in range(4):
         update()
         schedule.step()
-    (event,) = found(EventKind.RECOMPILE)
+    events = found(EventKind.RECOMPILE)
+    assert {each.changed for each in events} == {"self.param_groups[0]['betas'][0]"}
+    event = events[-1]
     assert recompiles.cause(event).startswith("the optimizer's `betas` changed")
     assert "cycle_momentum=False" in recompiles.advice(event)
     assert {each.cause for each in found(EventKind.BREAK)} == {CompileCause.EXPLICIT}

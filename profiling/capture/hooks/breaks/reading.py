@@ -126,7 +126,8 @@ def _break_cause(message: str, stack: tuple[StackFrame, ...]) -> CompileCause:
     """Dynamo says the same of an `if` and a `while`, and does not look at what `.item()` is for."""
     cause = messages.break_cause(_headline(message))
     if cause is CompileCause.OTHER:
-        explanation = re.search(r"Explanation: (.*)", message)
+        # An explanation goes on to give examples, such as `warnings.warn` for any builtin.
+        explanation = re.search(r"Explanation: (.*?)(?:\(e\.g\.|$)", message, re.MULTILINE)
         cause = messages.break_cause(explanation[1] if explanation else "")
     if _SCHEDULERS_WRAPPER.search(message) and stack[-1].file.endswith("/external_utils.py"):
         return CompileCause.EXPLICIT
@@ -152,6 +153,7 @@ def _guards_passed(failure: str) -> int:
 
 def _guard(failure: str) -> str:
     text = re.split(r"  #|\n|\. Guard failed", re.sub(r"^\d+/\d+: ", "", failure))[0]
+    text = re.sub(r"___as_tensor\((.+?)\)\.item\(\)", r"\1", text)
     return re.sub(r"\._(?:modules|parameters|buffers)\['([^']+)'\]", r".\1", text).strip()
 
 
