@@ -2,7 +2,7 @@
 
 from compiletui.nouns import counted
 from compiletui.profiling.analysis.text import file_and_line
-from compiletui.profiling.records.compilation import Compilation
+from compiletui.profiling.records.compilation import Compilation, EventKind
 from compiletui.profiling.records.patches.cures import CureOutcome, TriedCure, TriedCures
 
 _OUTCOMES = {
@@ -25,7 +25,10 @@ def sentences(tried: TriedCures, compilation: Compilation) -> list[str]:
 
 def _sentence(cure: TriedCure, compilation: Compilation) -> str:
     events = [compilation.events[position] for position in cure.events]
-    places = dict.fromkeys(file_and_line(event.location) or "" for event in events)
+    problems = []
+    for kind in (EventKind.BREAK, EventKind.RECOMPILE):
+        places = [file_and_line(event.location) or "?" for event in events if event.kind is kind]
+        if places:
+            problems.append(f"{kind} at {', '.join(dict.fromkeys(places))}")
     detail = f" ({cure.detail})" if cure.detail else ""
-    problem = f"{events[0].kind} at {', '.join(places)}"
-    return f"{problem}: {cure.title} {_OUTCOMES[cure.outcome]}{detail}"
+    return f"{' and '.join(problems)}: {cure.title} {_OUTCOMES[cure.outcome]}{detail}"
