@@ -19,8 +19,10 @@ from compiletui.profiling.records.host.samples import (
     SampledPlace,
 )
 from compiletui.profiling.records.measurements import LoaderSettings, Samples, StepBatch, Timing
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.trace.read.reader import read_trace
+from tests import staging
 from tests.support import frame_of, profile_of, recorded
 from tests.trace.building import call, document, kernel, operator, step
 
@@ -208,3 +210,12 @@ def test_a_lower_precision_comes_last_and_says_so():
     ]
     findings = frame_of(run, "findings", "eager", "host-sync", fixed=False).set_index("code")
     assert rows[0].change.location.line == findings.loc["host-sync", "line"]
+
+
+def test_a_job_that_compiling_slows_is_told_to_stop():
+    run = staging.planned(["eager", "inductor"])
+    staging.put(run, "eager", Status.OK, 9_000, trace="eager", eager_us=9_000)
+    staging.put(run, "inductor", Status.OK, 90_000, trace="inductor", eager_us=9_000)
+    rows = RunSource(run).view("advice", Selection(backends=("inductor",))).frame
+    assert (rows["try_backend"][0], rows["action"][0][:14]) == ("eager", "stop compiling")
+    assert rows["expected_speedup"][0] == pytest.approx(10, rel=0.02)

@@ -17,8 +17,11 @@ CODE = "compile"
 
 
 def best_backend(profile: Profile, others: Sequence[Profile]) -> Profile | None:
-    """The fastest of those that passed their check, if it beats this one."""
-    best = max(filter(_is_sound, others), key=_gain, default=None)
+    """The fastest of those that passed their check, if it beats this one. It may be eager."""
+    sound, own = list(filter(_is_sound, others)), wall_time.speedup_of(profile)
+    if own and own.verdict is Verdict.SLOWER:
+        sound += [other for other in others if other.is_eager and other.has_trace]
+    best = max(sound, key=_gain, default=None)
     return best if best and _gain(best) > _gain(profile) else None
 
 

@@ -25,6 +25,8 @@ class TrialCosts:
     measuring_s: float
     step_s: float
     launches_at_once: int = 1
+    compiles_itself: bool = False
+    """Any edit may then cost a whole compile, which no estimate foresees."""
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
         compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]

@@ -66,6 +66,7 @@ class PatchPolicy:
         for trial in experiments:
             cost_s, limit_s = self._cost_s(trial), left_s - self._cost_s(self._as_check(trial))
             compiles = any(self._known.offered[name].backend for name in trial.tries)
+            compiles |= self._costs.compiles_itself
             if cost_s <= limit_s:
                 return NextTrial(trial, limit_s if compiles else min(limit_s, _HUNG * cost_s))
         if self._running and check is None:

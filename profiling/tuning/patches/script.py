@@ -88,12 +88,14 @@ class TunedScript:
 
     @property
     def costs(self) -> TrialCosts:
-        spent = self.profiles.cells[0].state.spent or self.own.state.spent
+        states = self.profiles.cells[0].state, self.own.state
+        spent = [state.spent for state in states if state.spent]
         return TrialCosts(
-            max(spent.preparing_s, 1.0) if spent else 1.0,
-            spent.measuring_s / 2 if spent else 1.0,
+            max([1.0, *(each.preparing_s for each in spent)]),
+            max([1.0, *(each.measuring_s / 2 for each in spent)]),
             (wall_time.wall_us(self.own) or 0.0) / 1e6,
             self.launches_at_once,
+            compiles_itself=not self.own.is_eager,
         )
 
     def offers(self) -> Offers:
