@@ -37,7 +37,8 @@ class FakeScript:
     ranks, settings = RankGroup(alone=True), Settings()
     monitor = SimpleNamespace(read_clock=lambda: None, disturbances=list)
     recorder = SimpleNamespace(
-        compile_log=SimpleNamespace(ignoring=contextlib.nullcontext, events=list)
+        compile_log=SimpleNamespace(ignoring=contextlib.nullcontext, events=list),
+        save_progress_in=lambda folder: None,
     )
 
     def __init__(self, folder, device, wrong_from):

@@ -141,8 +141,9 @@ def test_a_size_is_made_dynamic(search):
 def test_a_log_that_is_moved_out_loses_no_message(search, caplog):
     body = "x = x + 1\nlog.warning('%s has %.2f', 'x', x.sum().detach())"
     assert search(script(body)) == {"logging after the graph": "passed"}
-    assert len(caplog.messages) == 10
-    assert caplog.messages[:5] == caplog.messages[5:]
+    messages = [record.getMessage() for record in caplog.records if record.name == "cures"]
+    assert len(messages) == 10
+    assert messages[:5] == messages[5:]
 
 
 def test_a_position_in_a_cache_needs_its_second_cure(search):

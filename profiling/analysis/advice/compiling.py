@@ -31,10 +31,15 @@ def change_to(best: Profile, compiled: StepModel, own: Evidence, model: StepMode
     gain = _gain(best) / _gain(own.profile)
     target_us = replace(model, loading=Loading()).work_us / gain
     factor = target_us / max(replace(compiled, loading=Loading()).work_us, 1.0)
+    action = f"{'run' if best.is_uncompiled else 'compile'} with {best.backend}"
+    reason = f"Apart from any wait for data, it measured {gain:.2f}x, and its results are right."
+    if best.is_eager:
+        action = "stop compiling, or mend what slows it"
+        reason = f"Apart from any wait for data, eager measured {gain:.2f}x."
     return StepChange(
         CODE,
-        f"{'run' if best.is_uncompiled else 'compile'} with {best.backend}",
-        f"Apart from any wait for data, it measured {gain:.2f}x, and its results are right.",
+        action,
+        reason,
         lambda step: replace(compiled.stretched(factor), loading=step.loading),
         own.location_of(model.kernels),
         candidate=Candidate(best.backend),
