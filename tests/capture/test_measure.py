@@ -37,7 +37,9 @@ class FakeScript:
     ranks, settings = RankGroup(alone=True), Settings()
     monitor = SimpleNamespace(read_clock=lambda: None, disturbances=list)
     recorder = SimpleNamespace(
-        compile_log=SimpleNamespace(ignoring=contextlib.nullcontext, events=list),
+        compile_log=SimpleNamespace(
+            ignoring=contextlib.nullcontext, events=list, breaks=SimpleNamespace(searched_s=0.0)
+        ),
         save_progress_in=lambda folder: None,
     )
 

@@ -24,10 +24,10 @@ class Straggler:
 def straggler(ranks: Sequence[Profile]) -> Straggler | None:
     if len(ranks) < 2 or not all(rank.has_trace for rank in ranks):
         return None
-    found = [each for each in (_last_to_arrive(ranks), _longest_in_python(ranks)) if each]
-    if not found:
+    found = _longest_in_python(ranks) or _last_to_arrive(ranks)
+    if found is None:
         return None
-    slow, wait_us = max(found, key=lambda each: each[1])
+    slow, wait_us = found
     waiting = ranks[1 if slow == 0 else 0]
     change = StepChange(
         "straggler",
@@ -50,7 +50,7 @@ def _last_to_arrive(ranks: Sequence[Profile]) -> tuple[int, float] | None:
 
 
 def _longest_in_python(ranks: Sequence[Profile]) -> tuple[int, float] | None:
-    """The samples cover more steps than the profile, in which one stall can hide a straggler."""
+    """The samples cover more steps than the profile, whose waits one stall can distort."""
     if not all(rank.python_samples and _communicates(rank) for rank in ranks):
         return None
     times = [float(python_lines.plain_python(rank)["cost_us"].sum()) for rank in ranks]
