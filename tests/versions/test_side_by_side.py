@@ -1,0 +1,71 @@
+"""A check's launches side by side, and comparisons that take turns to be timed."""
+
+import contextlib
+
+import pytest
+
+from compiletui.profiling.capture.engine.steps import run_to_end
+from compiletui.profiling.capture.supervise.versions import floor
+from compiletui.profiling.capture.supervise.versions.launches import VersionError
+from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
+from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
+
+ORDERS = [TrajectoryOrder(steps) for steps in (1, 2, 3)]
+
+
+class Recorded(Trajectories):
+    """A launch takes three looks. It fails if more than `fit` are alive."""
+
+    def __init__(self, at_once, kept=None, fit=9):
+        super().__init__(None, at_once, kept)
+        self.alive, self.most, self.started, self.fit = 0, 0, 0, fit
+
+    def _record(self, name, order):
+        self.alive, self.started = self.alive + 1, self.started + 1
+        self.most = max(self.most, self.alive)
+        try:
+            yield from range(3)
+            if self.alive > self.fit:
+                raise VersionError.__new__(VersionError)
+            return [Trajectory((), events=order.steps)]
+        finally:
+            self.alive -= 1
+
+    def all_of(self, name):
+        for order in ORDERS:
+            self.expect(name, order)
+        return [run_to_end(self.record(name, order))[0].events for order in ORDERS]
+
+
+@pytest.mark.parametrize("at_once", [1, 2, 3])
+def test_expected_launches_start_as_far_as_there_is_room(at_once):
+    recorded = Recorded(at_once)
+    assert recorded.all_of("before") == [1, 2, 3]
+    assert (recorded.most, recorded.started) == (at_once, 3)
+
+
+def test_a_launch_that_fails_beside_others_is_tried_alone():
+    assert Recorded(3, fit=1).all_of("before") == [1, 2, 3]
+    with pytest.raises(VersionError):
+        Recorded(3, fit=0).all_of("before")
+
+
+def test_only_the_first_versions_trajectories_serve_another_comparison(tmp_path):
+    first, second = Recorded(1, tmp_path), Recorded(1, tmp_path)
+    for recorded in (first, second):
+        assert recorded.all_of("before") == recorded.all_of("after") == [1, 2, 3]
+    assert (first.started, second.started) == (6, 3)
+
+
+def test_one_comparison_has_the_floor_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(floor, "_STOPPING_S", 0)
+    one, other = floor.Floor(tmp_path / "floor"), floor.Floor(tmp_path / "floor")
+    with contextlib.ExitStack() as others_turn:
+        with contextlib.ExitStack() as ones_turn:
+            run_to_end(one.take(ones_turn))
+            assert (one.is_anothers, other.is_anothers) == (False, True)
+            waiting = other.take(others_turn)
+            assert next(waiting, "taken") is None
+        assert next(waiting, "taken") == "taken"
+        assert (one.is_anothers, other.is_anothers) == (True, False)
+    assert not one.is_anothers
