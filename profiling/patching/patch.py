@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiletui.profiling.candidate import FileEdit
-from compiletui.profiling.masking.code import masked_python
+from compiletui.profiling.masking.code import masked_python, without_opening_docstring
 from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.rewriter import SourceRewriter
@@ -65,7 +65,8 @@ class Patch:
         """As it may be saved and shown."""
 
         def masked(file: UserFile, content: bytes) -> bytes:
-            return masked_python(content.decode(file.module.encoding)).encode()
+            text = without_opening_docstring(content.decode(file.module.encoding))
+            return masked_python(text).encode()
 
         return self._diff(directory, since, masked).decode(errors="replace")
 

@@ -174,3 +174,12 @@ def test_in_a_large_project_only_the_nearest_other_files_are_searched(job, tmp_p
     files = job.facts.files | dict.fromkeys(map(str, others), "")
     large = replace(job, facts=replace(job.facts, files=files))
     assert large.searched_files == [str(others[1]), job.facts.script]
+
+
+def test_a_files_opening_docstring_is_not_saved_with_an_edit_below_it(job, tmp_path):
+    file = job.file(job.facts.script)
+    patch = Patch.of(
+        [edit(lambda rewriter: rewriter.need_import(file, file.statement_at(5), "gc"))]
+    )
+    assert b"Trains." in patch.diff(tmp_path)
+    assert "Trains." not in patch.masked_diff(tmp_path)

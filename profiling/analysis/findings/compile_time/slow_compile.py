@@ -64,7 +64,10 @@ def _for_blocks(blocks: RepeatedCode, spec: BackendSpec) -> _Cure:
         f"Repeated blocks, such as {blocks.copies} of {blocks.class_name}, are "
         f"{blocks.share:.0%} of the operators, and each copy was compiled."
     )
-    advice = "Compile each block instead of the whole model. Blocks that are alike share one graph."
+    advice = (
+        "Compile each block instead of the whole model. Blocks that are alike share one graph. "
+        "Nothing is then fused across them, so time the step again."
+    )
     return _Cure(advice, cause, blocks.location, _with_scope(spec, ScopeName.BLOCKS.value))
 
 
