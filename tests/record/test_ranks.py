@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from compiletui.errors import UsageError
+from compiletui.profiling.capture.supervise.command.causes import failure
+from compiletui.profiling.capture.supervise.command.launch import LaunchResult
+from compiletui.profiling.records.launch import ProcessReport
 from compiletui.profiling.runs import protection
 from tests.record.checks import (
     TORCHRUN,
@@ -58,6 +61,13 @@ def test_a_rank_that_dies_is_named(record_warm):
     ((status, error),) = outcomes(run).values()
     assert status == "failed"
     assert error.startswith("rank 1 died")
+
+
+def test_a_death_is_named_before_the_exit_with_which_another_rank_answers_sigterm():
+    exited = ProcessReport("box", 10, 0, 2, error="the script failed: it called exit(None)")
+    reports = [exited, ProcessReport("box", 11, 1, 2, phase="timing")]
+    assert failure(LaunchResult(reports=reports, vanished=[11])) == "rank 1 died while timing"
+    assert failure(LaunchResult(reports=reports)) == f"rank 0: {exited.error}"
 
 
 def test_a_rank_that_hangs_is_named_with_its_line(record):

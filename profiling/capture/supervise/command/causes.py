@@ -12,6 +12,7 @@ _LOST_A_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|Dist\w*Error|ChildFailedError|SignalException"
     r"|ProcessExitedException|ProcessRaisedException|gloo/transport|NCCL.*(abort|remote)"
 )
+_CLEAN_EXIT = re.compile(r"it called exit\((None|0)\)")
 _TORCHRUN_FAILURE = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: \d+ \(pid: (\d+)\)")
 _NOT_ENTERED = (
     "compiletui enters Python through PYTHONPATH, so the command must add to that variable "
@@ -31,8 +32,14 @@ def failure(result: LaunchResult) -> str | None:
 
 
 def first_error(result: LaunchResult) -> ProcessReport | None:
-    """When one rank goes, the others fail too. Their errors only say that it has gone."""
-    return next((r for r in _errors(result) if not _LOST_A_PEER.search(r.error or "")), None)
+    """When one rank goes, the others fail too. Their errors only say that it has gone.
+
+    After a death, so does a clean exit: it is a script's answer to torchrun's SIGTERM.
+    """
+    errors = [r for r in _errors(result) if not _LOST_A_PEER.search(r.error or "")]
+    if _death(result):
+        errors = [r for r in errors if not _CLEAN_EXIT.search(r.error or "")]
+    return errors[0] if errors else None
 
 
 def _errors(result: LaunchResult) -> list[ProcessReport]:
