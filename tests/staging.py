@@ -70,7 +70,7 @@ def put(run, backend, status, wall_us=None, *, trace=None, log="", eager_us=EAGE
 
 def keep_recompiling(cell):
     """The cell is at its third compile of `Net.forward`."""
-    function = CompiledFunction("Net.forward", SourceLocation("", "/work/train.py", 31), "0/2")
+    function = CompiledFunction("Net.forward", SourceLocation("", "/project/train.py", 31), "0/2")
     again = Recompiling(function, 3, "self.calls == 2")
     cell.folder.compile_progress.write(CompileProgress(function, time.time(), 0.0, again))
 

@@ -1,7 +1,7 @@
 """What a move proposes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.patching.rewriter import SourceRewriter
@@ -41,15 +41,3 @@ class Edit:
     for a rewrite that shows the gain but is no fit patch, as when the command sets the flag."""
     cures: tuple[CompileEvent, ...] = ()
     """The graph breaks and recompiles that it is meant to take away."""
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """An edit that might help, but would be wrong or cannot be placed."""
-
-    name: str
-    title: str
-    reason: str
-    """A clause with no capital or full stop."""
-    location: SourceLocation = field(default_factory=SourceLocation)
-    answers: tuple[str, ...] = ()

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 from compiletui.profiling.patching import moves
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.patch import Patch
+from compiletui.profiling.records.patches.search import Refusal
 
 
 @dataclass(frozen=True)

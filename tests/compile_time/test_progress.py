@@ -22,7 +22,7 @@ from tests.support import cell_of, line_of
 
 pytestmark = pytest.mark.xdist_group("compile_time")
 
-FORWARD = CompiledFunction("Net.forward", SourceLocation("", "/work/train.py", 31), "0/2")
+FORWARD = CompiledFunction("Net.forward", SourceLocation("", "/project/train.py", 31), "0/2")
 
 
 def test_each_compile_is_saved_as_it_begins_and_the_third_is_a_warning(planted):

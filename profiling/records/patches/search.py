@@ -36,12 +36,13 @@ class OfferedEdit:
 
 
 @dataclass(frozen=True)
-class RefusedEdit:
-    """An edit that might help, but could not be written safely."""
+class Refusal:
+    """An edit that might help, but would be wrong or cannot be placed."""
 
     name: str
     title: str
     reason: FreeText
+    """A clause with no capital or full stop."""
     location: SourceLocation = field(default_factory=SourceLocation)
     answers: tuple[str, ...] = ()
 
@@ -87,7 +88,7 @@ class PatchSearch:
     """A trial's number is its position."""
 
     offered: tuple[OfferedEdit, ...] = ()
-    refused: tuple[RefusedEdit, ...] = ()
+    refused: tuple[Refusal, ...] = ()
     plan: tuple[ExpectedGain, ...] = ()
     """Of the untouched script."""
     trials: tuple[PatchTrial, ...] = ()

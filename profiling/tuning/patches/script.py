@@ -18,7 +18,6 @@ from compiletui.profiling.records.patches.search import (
     ExpectedGain,
     OfferedEdit,
     PatchSearch,
-    RefusedEdit,
 )
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning
@@ -142,9 +141,8 @@ class TunedScript:
                     edit.comes_after,
                 )
             )
-        refused = (RefusedEdit(**vars(refusal)) for refusal in offers.refusals)
         plan = planned_changes(self.advice)
-        return PatchSearch(tuple(offered), tuple(refused), plan)
+        return PatchSearch(tuple(offered), tuple(offers.refusals), plan)
 
 
 def plan_of_the_edited(trial: RunProfiles) -> tuple[ExpectedGain, ...] | None:

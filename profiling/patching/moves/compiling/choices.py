@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import libcst as cst
 
 from compiletui.profiling.backends import BackendSpec, ScopeName
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import (
@@ -24,6 +24,7 @@ from compiletui.profiling.patching.moves.compiling.forward import ForwardRun, fi
 from compiletui.profiling.patching.moves.compiling.writing import compile_arguments, compile_calls
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _REPLAYED, _AUTOTUNED = "reduce-overhead", "max-autotune-no-cudagraphs"
 _DROPOUT = re.compile(r"native_dropout|fused_dropout|bernoulli")

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.data.loader import WrittenLoader, training_loader
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = (
     "pinned-copies",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.data import dataset, workers
@@ -15,6 +15,7 @@ from compiletui.profiling.patching.moves.data.loader import (
     training_loader,
 )
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _ANSWERS = ("data-wait",)
 _WORKERS = ("workers",)

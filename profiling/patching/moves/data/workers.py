@@ -6,7 +6,7 @@ import libcst as cst
 
 from compiletui.nouns import counted
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.data import dataset, setting
@@ -18,6 +18,7 @@ from compiletui.profiling.patching.moves.data.loader import (
 )
 from compiletui.profiling.patching.moves.data.setting import WrittenNumber
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _ANSWERS = ("data-wait",)
 

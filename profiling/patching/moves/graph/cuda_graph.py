@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.flow import plain_trees
 from compiletui.profiling.patching.job import ScriptJob
@@ -17,6 +17,7 @@ from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "cuda-graph", "the step as one CUDA graph", ("host-bound",)
 _REASON = (

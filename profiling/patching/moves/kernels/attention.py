@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import calls_module
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.kernels import masks
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "attention", "attention's fast paths", ("host-sync", "host-bound")
 _MASKS = {

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "channels-last", "channels_last", ("layout-copies",)
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code, switches
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE = "cudnn-benchmark", "cudnn.benchmark"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import calls_module
 from compiletui.profiling.patching.moves import own_code
@@ -15,6 +15,7 @@ from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "no-data-parallel", "no DataParallel on one GPU", ("host-bound",)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.job import ScriptJob
@@ -15,6 +15,7 @@ from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 from compiletui.profiling.records.patches.code import ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE = "foreach-update", "the update as one foreach call"
 _ANSWERS = ("slow-optimizer", "host-bound")

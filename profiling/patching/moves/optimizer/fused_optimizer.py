@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code, trainers
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.patches.code import MadeObject, ValueKind
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "fused-optimizer", "a fused optimizer", ("slow-optimizer",)
 _FUSED = ("Adam", "AdamW", "SGD")

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import called_name, calls_module
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "set-to-none", "gradients set to None", ("slow-optimizer",)
 _SKIPPED = "and an optimizer skips a weight whose gradient is None, but not one whose is zero"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.loop import LibraryLoopError, WrittenStep, find_step
@@ -14,6 +14,7 @@ from compiletui.profiling.patching.moves.precision import loss_scaling
 from compiletui.profiling.patching.moves.precision.tf32 import is_ampere_or_later
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 from compiletui.profiling.records.labels import SourceLocation
+from compiletui.profiling.records.patches.search import Refusal
 
 _ANSWERS = ("low-precision-unused",)
 _Plan = tuple[SourceLocation, Callable[[SourceRewriter], None], str | None]

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code, switches, trainers
 from compiletui.profiling.patching.moves.trainers import LibrarySettings
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "tf32", "TF32", ("tf32-off",)
 _REASON = "Float32 matrices are multiplied on the tensor cores, with their inputs rounded to TF32."

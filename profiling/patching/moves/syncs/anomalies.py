@@ -6,13 +6,14 @@ from functools import partial
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE = "no-anomaly-detection", "no anomaly detection"
 _REASON = "It saves a stack for every operator, and waits to search every gradient for NaN."

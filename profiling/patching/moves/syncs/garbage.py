@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.loop import LibraryLoopError, WrittenStep, find_step
@@ -12,6 +12,7 @@ from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "gc-freeze", "less garbage collection", ("garbage-collection",)
 _FREEZE = "gc.freeze()  # Collections need not search what is here to stay."

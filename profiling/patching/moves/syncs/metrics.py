@@ -8,7 +8,7 @@ from functools import partial
 import libcst as cst
 from libcst import matchers as m
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.job import ScriptJob
@@ -19,6 +19,7 @@ from compiletui.profiling.patching.moves.syncs.readings import GpuReading, readi
 from compiletui.profiling.patching.moves.syncs.uses import FollowedValue, UseFollower
 from compiletui.profiling.patching.names import mention, unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, statements
+from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "metrics-on-gpu", "metrics kept on the GPU", ("host-sync",)
 _REASON = "Reading a value waits for the GPU in every step. Now only printing or using it does."

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit, Refusal
+from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
 from compiletui.profiling.patching.names import mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.search import Refusal
 
 _EMPTY_CACHE = r"torch\.(cuda|accelerator)(\.memory)?\.empty_cache"
 _SYNCHRONIZE = r"torch\.(cuda|accelerator)\.synchronize"
