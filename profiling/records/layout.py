@@ -118,6 +118,9 @@ class RunFolder:
         self.tuning_lock = path / ".tuning-lock"
         """The tuner holds a lock on this file, also while no runner has any cell to work on."""
         self.stop_tuning = path / ".stop-tuning"
+        self.watch = path / "watch"
+        self.profiles = path / "profiles"
+        """`watch/folder.py` names what these two hold."""
 
     def contents(self) -> list[Path]:
         """Every file and folder that a run may have here. The plan comes last."""

@@ -141,6 +141,17 @@ class RecordedScript:
 
 
 @dataclass(frozen=True)
+class WatchedCommand:
+    """The command that `compiletui watch` ran."""
+
+    arguments: tuple[str, ...]
+    """With tokens and passwords masked."""
+    name: str
+    """Its script's file, its module, or else its program."""
+    step_at: str | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     """A run's cells and settings, as saved in its plan.json."""
 
@@ -164,3 +175,5 @@ class Plan:
     """Set if the run is of a command, and not of workloads."""
     versions: ComparedVersions | None = None
     """Set if its two cells are two versions of that command's job."""
+    watched: WatchedCommand | None = None
+    """Set if the run is of a watched job. It then has no cells and no `script`."""

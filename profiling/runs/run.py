@@ -18,6 +18,8 @@ from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.records.measurements import Check, Timing
 from compiletui.profiling.records.plan import FORMAT, CellKey, CellPlan, Plan, Settings, work_title
 from compiletui.profiling.records.state import CellState, CompileProgress, Status
+from compiletui.profiling.records.watch import liveness
+from compiletui.profiling.records.watch.folder import WatchFolder
 
 _DISK_FULL_BELOW_BYTES = 2**20
 
@@ -124,7 +126,9 @@ class Run:
 
     @property
     def live(self) -> bool:
-        """Whether a runner or a tuner is working on this run now."""
+        """Whether a runner or a tuner is working on this run now, or its watched job is running."""
+        if self.folder.watch.exists():
+            return liveness.is_running(WatchFolder(self.folder))
         return self.folder.is_being_tuned() or self.folder.is_locked()
 
     def cells(self) -> list[Cell]:
@@ -151,6 +155,8 @@ class Run:
 
     def require_repeatable(self) -> None:
         """Raises if no part of the run can be run again, by anyone."""
+        if self.plan.watched:
+            raise UsageError("this run watched a real job, which only you can start again")
         if self.plan.versions:
             raise UsageError(
                 "this run compared two versions of a job and kept the files of neither, so no "
