@@ -91,6 +91,8 @@ class Stretch:
     recompiles: int = 0
     compile_us: float = 0.0
     """The part of `total_us` that went to compiling, for the first time or again."""
+    queued_us: float = 0.0
+    """The part in which the stepping thread was ready to run but had no core, where Linux tells."""
     main_us: dict[str, float] = field(default_factory=dict)
     """The stepping thread's time at each site, from about ten samples a second."""
     workers_us: dict[str, float] = field(default_factory=dict)
@@ -170,6 +172,7 @@ def joined(first: Stretch, second: Stretch) -> Stretch:
         least_memory=_lowest(first.least_memory, second.least_memory),
         recompiles=first.recompiles + second.recompiles,
         compile_us=first.compile_us + second.compile_us,
+        queued_us=first.queued_us + second.queued_us,
         main_us=_largest_sites(_added(first.main_us, second.main_us)),
         workers_us=_largest_sites(_added(first.workers_us, second.workers_us)),
         disturbed=first.disturbed or second.disturbed,
