@@ -9,7 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compiletui.api import Results, bisect, compare, diff, inspect, open, record, run, tune
+    from compiletui.api import (
+        Results,
+        bisect,
+        compare,
+        diff,
+        inspect,
+        open,
+        record,
+        run,
+        tune,
+        watch,
+    )
     from compiletui.errors import CompiletuiError
 
 __all__ = [
@@ -23,6 +34,7 @@ __all__ = [
     "record",
     "run",
     "tune",
+    "watch",
 ]
 __version__ = "0.1.0"
 

@@ -9,13 +9,16 @@ from pathlib import Path
 import pandas as pd
 
 from compiletui import consent
-from compiletui.errors import UsageError
+from compiletui.errors import InputError, UsageError
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.versions.request import PRECISIONS
-from compiletui.profiling.runs import protection, recording, starting
+from compiletui.profiling.runs import protection, recording, starting, store
 from compiletui.profiling.runs.request import Request, parse_allowed, parse_step_count, split_values
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.versions import comparing
 from compiletui.profiling.runs.versions.result import VersionsResult
+from compiletui.profiling.runs.watching import starting as watching
+from compiletui.profiling.runs.watching.asking import ask_for_profile
 from compiletui.profiling.sources import faults
 from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.profiling.sources.opening import Source, open_run, open_source
@@ -33,6 +36,9 @@ _Name = str | os.PathLike[str]
 
 class Results:
     """A run, a trace or a pair of them, as every function here returns it."""
+
+    exit_code: int | None = None
+    """That of the command that `watch` ran. It is negative if a signal ended the command."""
 
     def __init__(self, source: Source | RunPair | TracePair, answer: View | None = None) -> None:
         """`answer` is the view that the call which made this has just computed."""
@@ -150,6 +156,34 @@ def record(
         started = recording.start(request)
     starting.follow(started)
     return Results(RunSource(started))
+
+
+def watch(
+    command: str | Iterable[_Name] = (),
+    *,
+    step_at: str | None = None,
+    out: _Name | None = None,
+    profile: "_Name | Results | None" = None,
+) -> Results:
+    """Does what `compiletui watch` does, and returns once the command has ended by itself.
+
+    The result's `exit_code` is the command's. With `profile`, that watched job profiles its next
+    steps instead, and the result's `view()` is their `breakdown`.
+    """
+    request = watching.WatchRequest(_words(command), step_at, Path(out) if out else None)
+    if profile is None:
+        with watching.opened(request) as started:
+            status = watching.run_job(request, started)
+        results = open(started.folder.path)
+        results.exit_code = status.exit_code
+        return results
+    if request != watching.WatchRequest(()):
+        raise UsageError("profile takes a job that is running, and so no command or out")
+    watched = store.find(_name_of(profile))
+    if watched is None:
+        raise InputError(f"no such run: {_name_of(profile)}")
+    source = RunSource(Run(ask_for_profile(watched).path))
+    return Results(source, source.job_view("breakdown"))
 
 
 def compare(

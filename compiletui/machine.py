@@ -53,6 +53,14 @@ def free_memory() -> int:
     return min(room)
 
 
+def memory_kills() -> int:
+    """How many processes of this one's cgroup Linux has killed for lack of memory."""
+    names = ("memory.events", "memory.oom_control")
+    files = (group / name for group in _cgroups("memory") for name in names)
+    counts = (_figures(file).get("oom_kill") for file in files)
+    return next((count for count in counts if count is not None), 0)
+
+
 def mig_slices() -> list[str]:
     """The MIG slices that CUDA_VISIBLE_DEVICES names, in the order in which torch numbers them."""
     names = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]

@@ -17,6 +17,7 @@ from compiletui.cli.commands import (
     run,
     screens,
     tune,
+    watch,
 )
 from compiletui.cli.output import Exit, complain, interruption, json_document
 from compiletui.errors import CompiletuiError, UsageError
@@ -37,6 +38,7 @@ app.command("record", context_settings=record.SETTINGS)(record.record)
 app.command("run")(run.run)
 app.command("tune", cls=tune.TuneCommand)(tune.tune)
 app.command("compare", context_settings=record.SETTINGS)(compare.compare)
+app.command("watch", context_settings=record.SETTINGS)(watch.watch)
 app.command("open")(screens.open_source)
 app.command("demo")(screens.demo)
 app.command("report")(report.report)

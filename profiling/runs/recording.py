@@ -97,7 +97,7 @@ def needs_shell(text: str) -> bool:
 
 def check_command(command: Sequence[str]) -> None:
     """Raises if the command's program cannot be started."""
-    _executable(command)
+    executable(command)
 
 
 def start(request: RecordRequest) -> Run:
@@ -182,7 +182,7 @@ def submit(run: Run, invocation: Invocation, submission: Submission) -> None:
 
 def invocation_of(command: Sequence[str], directory: str = "") -> Invocation:
     """`command`, given with its secrets, ready to start. Raises if it must not or cannot be."""
-    words = _executable(command, directory)
+    words = executable(command, directory)
     layer = protection.layer_for(words, Path(directory).absolute())
     return Invocation(words, command_line.masked(command)[1], layer)
 
@@ -276,7 +276,7 @@ def locked(run: Run) -> Iterator[BinaryIO]:
         yield lock
 
 
-def _executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
+def executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
     """The command as it can be started. Leading `NAME=VALUE` words go through `env`."""
     program = next((word for word in command if not _VARIABLE.fullmatch(word)), None)
     if program is None:

@@ -13,6 +13,9 @@ from compiletui.profiling.records.watch.status import (
 )
 
 PROFILE_CELL = "000-profile"
+RUN_VARIABLE = "PYTHON_COMPILETUI_WATCH"
+NODE_VARIABLE = "PYTHON_COMPILETUI_WATCH_NODE"
+"""They give the job's processes their run folder and `NodeStatus.node`."""
 
 
 class RankFolder:
@@ -35,6 +38,9 @@ class WatchFolder:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.path = run, run.watch
         self.request = RecordFile(self.path / "request.json", ProfileRequest)
+        self.request_lock = self.path / ".request-lock"
+        self.problem = self.path / "problem.txt"
+        """Why a Python process could not be watched. `sitecustomize` writes it."""
 
     def rank(self, number: int) -> RankFolder:
         return RankFolder(self.path / "ranks" / str(number))

@@ -20,7 +20,7 @@ def is_running(folder: WatchFolder) -> bool:
     nodes = node_statuses(folder)
     ended = {node.node: node.ended for node in nodes if node.ended}
     ranks = [rank for rank in rank_statuses(folder) if rank.beat > ended.get(rank.node, 0.0)]
-    return any(map(_is_beating, nodes)) or any(map(_is_beating, ranks))
+    return any(map(is_beating, nodes)) or any(map(is_beating, ranks))
 
 
 def node_statuses(folder: WatchFolder) -> list[NodeStatus]:
@@ -39,5 +39,5 @@ def rank_statuses(folder: WatchFolder) -> list[RankStatus]:
     return [status for status in found if status]
 
 
-def _is_beating(status: NodeStatus | RankStatus) -> bool:
+def is_beating(status: NodeStatus | RankStatus) -> bool:
     return status.ended is None and time.time() - status.beat < SILENT_AFTER_S

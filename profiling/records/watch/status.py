@@ -8,9 +8,10 @@ from compiletui.profiling.records.compilation import StackFrame
 
 @dataclass(frozen=True)
 class RankStatus:
-    """Rewritten every second by a thread in the rank's process, from its first batch or model call.
+    """Rewritten every second by a thread in the rank's process.
 
-    A rank that is stopped, or is stuck in native code that holds the GIL, writes none.
+    It begins once the step is found or memory runs out, and in a distributed job at the first batch
+    or model call. A rank that is stopped, or stuck in native code that holds the GIL, writes none.
     """
 
     rank: int
@@ -44,7 +45,7 @@ class NodeStatus:
     """
 
     node: str
-    """A word that stands for the machine, and is not its name."""
+    """A random word that stands for that process."""
     started: float
     beat: float
     ended: float | None = None

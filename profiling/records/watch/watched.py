@@ -34,7 +34,7 @@ class WatchedJob:
     """The reader's clock, in seconds since the epoch."""
     is_running: bool
     ranks: tuple[WatchedRank, ...]
-    """In order. A rank that has not begun its first batch or model call is missing."""
+    """In order. A rank that has written no `RankStatus` yet is missing."""
     nodes: tuple[NodeStatus, ...]
     profiles: tuple[WatchedProfile, ...]
 
