@@ -24,7 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 JOB = Path(__file__).resolve().with_name("bottleneck_job.py")
-COMPILETUI = str(Path(sys.executable).with_name("compiletui"))
+COMPILETUI = (sys.executable, "-m", "compiletui")
 CODES = {
     "few-workers": ["data-wait"],
     "slow-transform": ["slow-data-code"],
@@ -54,7 +54,7 @@ def output_of(*command: str) -> str:
 
 
 def rows_of(run: Path, view: str) -> list[dict]:
-    command = COMPILETUI, "report", str(run), "--view", view, "--format", "json"
+    command = *COMPILETUI, "report", str(run), "--view", view, "--format", "json"
     return json.loads(output_of(*command))["rows"]
 
 
@@ -68,7 +68,7 @@ def measure(name: str, device: str, out: Path) -> Result:
     ranks = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     job = [sys.executable, *(ranks if name == "straggler" else []), str(JOB), name]
     job += ["--device", device]
-    output_of(COMPILETUI, "record", "-b", "eager", "--out", str(run), "--", *job)
+    output_of(*COMPILETUI, "record", "-b", "eager", "--out", str(run), "--", *job)
     plan, wall_us = rows_of(run, "advice"), rows_of(run, "summary")[0]["wall_us"]
     if not plan:
         print(f"{name} on {device}: MISS, no advice", flush=True)

@@ -30,6 +30,8 @@ class UserFile:
         except (OSError, cst.ParserSyntaxError, UnicodeError) as error:
             raise CannotEditError(f"{path.name} cannot be read as Python") from error
         self.module = self._tree.module
+        self._nodes: dict[cst.CSTNode, Sequence[cst.CSTNode]] = {}
+        """All that are inside each node which has been searched."""
         if hashlib.sha256(self.content).hexdigest() != digest:
             raise CannotEditError(f"{path.name} has changed since the script ran")
         if self.module.bytes != self.content:
@@ -46,8 +48,10 @@ class UserFile:
 
     def find(self, kind: type[Node], inside: cst.CSTNode | None = None) -> list[Node]:
         """In the order of the source."""
-        matcher = getattr(matchers, kind.__name__)()
-        return [n for n in matchers.findall(inside or self.module, matcher) if isinstance(n, kind)]
+        root = inside or self.module
+        if root not in self._nodes:
+            self._nodes[root] = matchers.findall(root, matchers.MatchIfTrue(lambda _: True))
+        return [node for node in self._nodes[root] if isinstance(node, kind)]
 
     def call_at(self, site: CodeSite) -> cst.Call | None:
         """None if Python made that call by itself, as for a `for`, an operator or a `with`."""

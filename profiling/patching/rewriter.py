@@ -104,7 +104,7 @@ class SourceRewriter:
 
     def results(self) -> dict[UserFile, bytes]:
         """The new content of each file that has changed."""
-        found = {file: file.module.visit(changes).bytes for file, changes in self._files.items()}
+        found = {file: changes.applied_to(file) for file, changes in self._files.items()}
         return {file: content for file, content in found.items() if content != file.content}
 
     def _of(self, file: UserFile) -> "_FileChanges":
@@ -116,6 +116,15 @@ class _FileChanges(cst.CSTTransformer):
         self.replacements: dict[cst.CSTNode, list[Callable[[Any], cst.CSTNode]]] = defaultdict(list)
         self.wraps: dict[cst.CSTNode, list[_Run]] = defaultdict(list)
         self.imports: set[str] = set()
+        self._on_the_way: set[cst.CSTNode] = set()
+
+    def applied_to(self, file: UserFile) -> bytes:
+        changed = [*self.replacements, *self.wraps]
+        self._on_the_way = {holder for node in changed for holder in file.around(node)}
+        return file.module.visit(self).bytes
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return node in self._on_the_way
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if original_node in self.wraps:

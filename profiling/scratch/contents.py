@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compiletui.profiling.records.scratch import Discarded, LayerKind
 
-_CACHE = re.compile(r"/(__pycache__|torchinductor_[^/]+)/")
+_CACHE = re.compile(r"/(__pycache__|torchinductor_[^/]+)/|\.pyc$")
 """Python and Inductor write there by themselves, whatever their cache folders are set to."""
 _MOST_NAMED = 3
 _ONLY_READS = {"ldconfig", "ldconfig.real"}

@@ -75,10 +75,12 @@ def check_training(
     if orders.before.alignment is Alignment.SEPARATE and _loop_draws_differ(found):
         orders = orders.changed(alignment=Alignment.RESEEDED)
         found = yield from attempt(orders)
-    if found.is_swamped:
+    may_be_chance = found.fault is not None and found.fault.may_be_chance
+    if found.is_swamped or may_be_chance:
         resetting = orders.changed(resets_weights=True)
         other = yield from attempt(resetting)
-        if other.fault or other.check.steps > found.check.steps:
+        agreed_steps = found.check.steps - may_be_chance
+        if other.fault or other.check.steps > agreed_steps:
             found, orders = other, resetting
     return replace(_without_doubtful_fault(found), method=_method(orders.before))
 

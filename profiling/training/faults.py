@@ -28,6 +28,8 @@ class TrainingFault:
     """Whether it may come from other random numbers alone."""
     loop_draws_differ: bool = False
     model_draws_differ: bool = False
+    may_be_chance: bool = False
+    """Whether it may be a rounding error that the job has amplified."""
 
 
 def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
@@ -52,6 +54,7 @@ def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
         may_be_draws=_may_be_draws(comparison, step, gap),
         loop_draws_differ=any(map(_loop_drew_otherwise, calls[:1])),
         model_draws_differ=gap.call is not None and _drew_otherwise(gap.call),
+        may_be_chance=step.may_be_chance,
     )
 
 

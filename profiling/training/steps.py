@@ -9,7 +9,7 @@ from compiletui.profiling.records.versions.training import ComparedStep
 from compiletui.profiling.records.versions.trajectory import ObservedStep, Trajectory
 from compiletui.profiling.training import wording
 from compiletui.profiling.training.gaps import GapFinder, Quantity, StepGap
-from compiletui.profiling.training.tolerance import Tolerance
+from compiletui.profiling.training.tolerance import MARGIN, Tolerance
 
 GROSS = 0.25
 """A relative error that no rounding gives, and at which a tolerance says nothing any more."""
@@ -25,6 +25,8 @@ class JudgedStep:
     allowed: dict[StepGap, float]
     evidence: list[StepGap] = field(default_factory=list)
     """Those that count towards the verdict."""
+    is_amplified: bool = False
+    """Whether the job has amplified the controls' errors by now."""
 
     def of(self, *quantities: Quantity) -> list[StepGap]:
         return [gap for gap in self.allowed if gap.quantity in quantities]
@@ -41,6 +43,17 @@ class JudgedStep:
     @property
     def faults(self) -> list[StepGap]:
         return list(filter(self.differs, self.evidence))
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether its faults may be rounding errors that the job amplifies more than the controls'.
+
+        Errors grow along a few directions. How much of one lies along those is chance, so an edit's
+        can outgrow all three controls' for a while.
+        """
+        if not self.is_amplified or self.differing(Quantity.HYPERPARAMETER):
+            return False
+        return all(gap.distance <= MARGIN * self.allowed[gap] for gap in self.faults)
 
     @property
     def compared(self) -> list[StepGap]:
@@ -81,7 +94,7 @@ class StepByStep:
         for index, gaps in enumerate(finder.steps()):
             tolerance.advance([each[index] for each in self.control_gaps if index < len(each)])
             step = JudgedStep(index + 1, {gap: tolerance.allowed(gap) for gap in gaps})
-            step.evidence = self._evidence(step)
+            step.evidence, step.is_amplified = self._evidence(step), tolerance.has_grown
             self.steps.append(step)
 
     @property

@@ -1,7 +1,7 @@
 """How large a gap may be, going by how far the job moves when only its rounding changes.
 
 A control is the first version again, with its weights nudged by about one rounding error. A gap
-may be `_MARGIN` times the largest that any control has shown so far in that quantity. One number
+may be `MARGIN` times the largest that any control has shown so far in that quantity. One number
 can be small by chance, so it may also be that many times what is usual among its kind.
 
 Two controls are nudged in opposite directions. So if a rounding error tips a ReLU or a `max` in
@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from compiletui.profiling.training.gaps import Quantity, StepGap
 
-_MARGIN = 4
+MARGIN = 4
 _ONLY_NOISE = 0.5
 """A gradient with this relative error in a control is zero but for rounding."""
 _POOLED = (Quantity.OUTPUT, Quantity.GRADIENT, Quantity.MOVEMENT)
@@ -29,6 +29,13 @@ class Tolerance:
         self._usual: dict[Quantity, float] = defaultdict(float)
         self._noise: set[str] = set()
         self._movements: dict[str, float] = {}
+        self._at_first: dict[Quantity, float] = {}
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the job has amplified the controls' errors since its first step."""
+        kinds = Quantity.OUTPUT, Quantity.GRADIENT
+        return any(self._usual[kind] > MARGIN * self._at_first[kind] > 0 for kind in kinds)
 
     def advance(self, controls: Sequence[Sequence[StepGap]]) -> None:
         """Takes each control's gaps in the next step."""
@@ -43,6 +50,7 @@ class Tolerance:
                 usual = statistics.median(errors[quantity] or [0.0])
                 self._usual[quantity] = max(self._usual[quantity], usual)
         self._usual[Quantity.LOSS] = self._usual[Quantity.OUTPUT] or self._usual[Quantity.GRADIENT]
+        self._at_first = self._at_first or dict(self._usual)
         gradients = (gap for gaps in controls for gap in gaps if gap.quantity is Quantity.GRADIENT)
         self._noise = {gap.key for gap in gradients if gap.size and gap.error > _ONLY_NOISE}
 
@@ -51,7 +59,7 @@ class Tolerance:
         if gap.quantity is Quantity.GRADIENT and gap.key in self._noise:
             return math.inf
         noise = max(self._largest[gap.quantity, gap.key], self._usual[gap.quantity] * gap.size)
-        allowed = gap.floor + _MARGIN * noise
+        allowed = gap.floor + MARGIN * noise
         if gap.quantity is Quantity.MOVEMENT:
             self._movements[gap.key] = allowed
         elif gap.quantity is Quantity.WEIGHT_NORM:

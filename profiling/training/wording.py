@@ -42,10 +42,10 @@ def described(gap: StepGap, allowed: float) -> str:
         return f"{name} is zero, and was not" if gap.before else f"{name} was zero, and is not"
     if abs(gap.after - gap.before) > _MOSTLY * gap.distance and gap.error > 0.01:
         return f"{name} is {gap.after / gap.before:.3g} times as large as it was"
-    return (
-        f"{name} differs by {_percent(gap.error)}, "
-        f"where rounding explains {_percent(allowed / gap.size)}"
-    )
+    error, explained = _percent(gap.error), _percent(allowed / gap.size)
+    if error == explained:
+        return f"{name} differs by {error}, a little more than rounding explains"
+    return f"{name} differs by {error}, where rounding explains {explained}"
 
 
 def _told_apart(first: float, second: float) -> tuple[str, str]:

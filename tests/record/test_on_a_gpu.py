@@ -56,7 +56,9 @@ def test_data_parallel_replicas_run_their_own_calls(record_on_gpu):
             optimizer.zero_grad()
         """
     run = record_on_gpu(source, "dynamo-eager+scope=blocks")
-    assert verdict_row(run, "dynamo-eager+scope=blocks")["check"] == "passed"
+    assert outcomes(run)["dynamo-eager+scope=blocks"] == ("ok", None)
+    assert verdict_row(run, "dynamo-eager+scope=blocks")["check"] == "skipped"
+    assert run.cells()[-1].check.reason.startswith("nothing ran compiled")
     assert "data-parallel" in warnings_of(run)
 
 

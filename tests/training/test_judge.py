@@ -6,12 +6,14 @@ from array import array
 
 import pytest
 
+from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.records.versions.trajectory import (
     BUCKETS,
     ObservedStep,
     StartingWeight,
     Trajectory,
 )
+from compiletui.profiling.training import attempts
 from compiletui.profiling.training.verdict import judge
 
 SIZE, RATE = 32, 0.01
@@ -43,3 +45,38 @@ def trajectory(update):
 def test_one_element_that_rounding_has_tipped_is_no_fault_in_an_update(update, outcome):
     before = trajectory([-RATE] * SIZE)
     assert judge([before], [trajectory(update)], [], (), 1).check.outcome == outcome
+
+
+def growing(first_error, growth=1.0, steps=8):
+    """A job whose gradient is off by that much in step 1, and by `growth` times more in each."""
+    weight = StartingWeight("weight", (SIZE,), 2**-23, False, packed([1.0] * SIZE))
+    gradients = ([1 + first_error * growth**step] * SIZE for step in range(steps))
+    observed = (ObservedStep(gradients={weight.name: packed(each)}) for each in gradients)
+    return Trajectory(tuple(observed), (weight,))
+
+
+@pytest.mark.parametrize(
+    ("of_controls", "of_edit", "error_if_undone", "outcome", "runs_again"),
+    [
+        (2.0, 3.0, 1e-5, "passed", True),
+        (2.0, 3.0, 1e-3, "failed", True),
+        (2.0, 6.0, 1e-5, "failed", False),
+        (1.0, 1.5, 1e-5, "failed", False),
+    ],
+)
+def test_a_slight_difference_in_a_job_that_amplifies_rounding_is_settled_without_amplifying(
+    of_controls, of_edit, error_if_undone, outcome, runs_again
+):
+    """It still fails if it comes early, or where the controls' errors stay as they were."""
+    orders = []
+
+    def record(name, order):
+        orders.append(order)
+        yield
+        if order.resets_weights:
+            return [growing(error_if_undone if name == "after" else order.nudge)]
+        return [growing(1e-5, of_edit) if name == "after" else growing(order.nudge, of_controls)]
+
+    check = run_to_end(attempts.check_training(record, 8, ()))
+    assert check.outcome == outcome
+    assert any(order.resets_weights for order in orders) == runs_again

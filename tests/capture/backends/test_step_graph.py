@@ -136,7 +136,9 @@ def test_a_graph_that_misses_new_inputs_is_wrong(device):
     eager, graphed = sides(device)
     del eager.subject.calls[1:]
     graphed.run(1)
+    still_read = []  # Only the copies keep the graph's inputs alive.
     for feed in graphed._feeds.values():
+        still_read += feed.copies
         feed.copies.clear()
     check = checked(eager, graphed)
     assert check.outcome == "failed"

@@ -193,6 +193,8 @@ class VersionsLauncher:
             elif name == failed:
                 out_of_memory = any(report.out_of_memory for report in error.result.reports)
                 cells.finish(cell, error.status, str(error), warnings, out_of_memory)
+            elif error.status is Status.CANCELLED and error.result.interruption:
+                cells.finish(cell, Status.CANCELLED, error.result.interruption.cause, warnings)
             else:
                 cells.finish(cell, Status.CANCELLED, f"{failed} gave no result", warnings)
 
