@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from compiletui.profiling.capture.hooks.tensors import buffer_table, parameter_table
-from compiletui.profiling.capture.model import traversal
+from compiletui.profiling.capture.model import instances, traversal
 from compiletui.profiling.capture.recorder.module_paths import ModulePaths
 from compiletui.profiling.records.allocations import KnownTensor, Use
 
@@ -134,7 +134,7 @@ def unfrozen_owners(modules: Iterable[nn.Module]) -> list[OwnerReference] | None
 
     None if one of `modules` is missing, since the code that made them must then have frozen it.
     """
-    owners = _owners_among(gc.get_objects())
+    owners = _listed_owners()
     return owners if set(map(id, modules)) <= {id(owner()) for owner in owners} else None
 
 
@@ -144,16 +144,14 @@ def _all_owners() -> list[OwnerReference]:
     if was_frozen:
         gc.collect()
         gc.unfreeze()
-    objects = gc.get_objects()
+    owners = _listed_owners()
     if was_frozen:
         gc.freeze()
-    return _owners_among(objects)
+    return owners
 
 
-def _owners_among(objects: list[Any]) -> list[OwnerReference]:
-    # `isinstance` would ask each object for its `__class__`, which wakes lazy proxies.
-    wanted = nn.Module, torch.optim.Optimizer
-    return [weakref.ref(each) for each in objects if issubclass(type(each), wanted)]
+def _listed_owners() -> list[OwnerReference]:
+    return [weakref.ref(each) for each in instances.alive(nn.Module, torch.optim.Optimizer)]
 
 
 def _parameters(module: nn.Module) -> list[Tensor]:

@@ -1,6 +1,5 @@
 """What a script has set that shapes its training: hyperparameters, arithmetic and safeguards."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
 from compiletui.profiling.capture.device import precision
+from compiletui.profiling.capture.model import instances
 from compiletui.profiling.records.versions.trajectory import ROUNDING
 
 _NOT_HYPERPARAMETERS = {
@@ -58,7 +58,7 @@ def layer_settings(modules: Iterable[nn.Module]) -> dict[str, str]:
 def schedulers() -> list[str]:
     """Each that is alive, with its settings."""
     found = []
-    for scheduler in (each for each in gc.get_objects() if issubclass(type(each), LRScheduler)):
+    for scheduler in instances.alive(LRScheduler):
         settings = [
             f"{name}={sorted(value) if isinstance(value, dict) else value}"
             for name, value in vars(scheduler).items()

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from compiletui.profiling.capture.check import perturb
 from compiletui.profiling.capture.hooks import tensors
-from compiletui.profiling.capture.model import storages
+from compiletui.profiling.capture.model import instances, storages
 from compiletui.profiling.capture.targets.script.trajectory import sketching
 from compiletui.profiling.records.versions.trajectory import (
     PackedSketch,
@@ -66,7 +66,7 @@ class WeightTracker:
     def add_all_modules(self) -> None:
         """Also those that are never called, such as a moving average of the model."""
         gc.collect()
-        modules = [each for each in gc.get_objects() if issubclass(type(each), nn.Module)]
+        modules = instances.alive(nn.Module)
         built = [each for each in modules if tensors.module_tables(each)]
         inner = {id(child) for module in built for child in module.children()}
         for root in sorted((each for each in built if id(each) not in inner), key=_largest_first):
