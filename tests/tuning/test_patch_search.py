@@ -39,6 +39,7 @@ class Job:
     repeats_itself: bool = True
     lanes: int = 1
     noise: float = 1.04
+    checks_overrun: float = 1
     goal: Goal = field(default_factory=Goal)
     offered: tuple = OFFERED
     results: list = field(default_factory=list)
@@ -65,6 +66,7 @@ class Job:
         return EditKnowledge(search, self.results, self.goal, left_out)
 
     def result(self, number, trial, seconds, limit_s):
+        seconds *= self.checks_overrun if trial.is_checked else 1
         trial = replace(trial, finished=trial.started + min(seconds, limit_s))
         if seconds > limit_s:
             return PatchResult(number, trial, Status.CANCELLED)
@@ -131,6 +133,11 @@ def test_every_budget_that_holds_one_check_ends_on_a_checked_gain():
             assert job.known().answer.has_passed
 
 
+def test_checks_that_take_three_times_their_estimate_still_leave_a_checked_gain():
+    for budget_s in range(120, 600, 20):
+        assert "workers" in Job(checks_overrun=3).tune(budget_s), budget_s
+
+
 def test_a_budget_too_short_for_a_check_gives_a_patch_that_is_not_verified():
     job = Job()
     assert job.tune(25) is None
@@ -186,7 +193,7 @@ def test_leaving_an_edit_out_takes_what_needs_it_along_and_checks_the_rest():
 def test_an_edit_that_comes_after_another_is_not_tried_if_that_one_cures_the_trouble():
     job = Job(offered=(OFFERED[0], replace(OFFERED[1], comes_after=("workers",))))
     assert job.tune(1000) == {"workers"}
-    assert [result.trial.edits for result in job.results] == [("workers",), ("workers",)]
+    assert [result.trial.edits for result in job.results] == [("workers",)]
 
 
 def test_a_last_try_that_adds_nothing_does_not_replace_the_checked_patch():

@@ -1,6 +1,6 @@
 """Which trial to start next. On a job that waits for its loader it might go like this:
 
-1. The plan begins with more workers, so those are timed against the script, and pay.
+1. The plan begins with more workers, so those are checked and timed against the script, and pay.
 2. The faster script is profiled. Its plan names `.item()` and the optimizer, which are timed
    together on top of the workers. So are the edits that no profile can foresee.
 3. Each edit that paid only in company is timed against the others without it, and may be dropped.
@@ -8,7 +8,8 @@
 4. What is left goes through the whole of `compare`, against the untouched script. If that fails,
    half of the edits are checked, and so on until the one at fault is known.
 
-An experiment starts only if there is time to check its result too.
+A check can take several times its estimate, so a first answer comes before any better one. After
+that, an experiment starts only if there is time to check its result too.
 """
 
 from collections.abc import Iterator
@@ -63,6 +64,9 @@ class PatchPolicy:
         if self._rejection():
             return NextTrial(check, left_s) if check else None
         experiments = list(self._experiments())
+        first_check = None if self._has_checked else check or self._planned_check(experiments)
+        if first_check and self._cost_s(first_check) <= left_s:
+            return NextTrial(first_check, left_s)
         for trial in experiments:
             cost_s, limit_s = self._cost_s(trial), left_s - self._cost_s(self._as_check(trial))
             compiles = any(self._known.offered[name].backend for name in trial.tries)
@@ -72,6 +76,19 @@ class PatchPolicy:
         if self._running and check is None:
             return None
         return self._last(experiments, check, left_s)
+
+    @property
+    def _has_checked(self) -> bool:
+        return any(result.trial.is_checked for result in self._results)
+
+    def _planned_check(self, experiments: list[PatchTrial]) -> PatchTrial | None:
+        """What the plan expects to pay is checked at once, which saves timing it twice."""
+        if self._leader or not experiments:
+            return None
+        edits = [self._known.offered[name] for name in experiments[0].tries]
+        if all(self._planned_gain(edit) and not edit.in_words for edit in edits):
+            return self._as_check(experiments[0])
+        return None
 
     def _last(
         self, experiments: list[PatchTrial], check: PatchTrial | None, left_s: float
