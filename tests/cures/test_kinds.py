@@ -134,6 +134,12 @@ def test_the_first_cure_passes(search, body, title):
     assert search(script(body)) == {title: "passed"}
 
 
+def test_a_branch_that_stores_a_tensor_keeps_the_old_one_if_it_is_not_taken(search):
+    body = 'x = x + self.kept["top"]\nif x.max() > 5:\n    self.kept["top"] = x.mean(0)'
+    made = 'self.kept = {"top": torch.zeros(4)}'
+    assert search(script(body, made)) == {"`torch.where`": "passed"}
+
+
 def test_a_size_is_made_dynamic(search):
     assert search(script("x = x * 2", rows="step + 5")) == {"`x` in dynamic_sources": "passed"}
 

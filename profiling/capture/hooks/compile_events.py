@@ -132,7 +132,7 @@ class CompileLog(logging.Handler):
 
     def _rows(self) -> list[Any]:
         rows = enumerate(_metrics())
-        return [row for index, row in rows if index not in self._ignored]
+        return [row for index, row in rows if index not in self._ignored and not _is_eagers(row)]
 
     @staticmethod
     def compiles() -> int:
@@ -215,6 +215,11 @@ def _metrics() -> list[Any]:
     from torch._dynamo import utils
 
     return utils.get_compilation_metrics()
+
+
+def _is_eagers(row: Any) -> bool:
+    """`torch.cond` and its like call Dynamo themselves whenever they run in eager."""
+    return "/torch/_higher_order_ops/" in (row.co_filename or "")
 
 
 def _graph_event(row: Any) -> CompileEvent:

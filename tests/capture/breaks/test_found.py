@@ -78,6 +78,26 @@ def test_the_breaks_and_the_counter_behind_a_break_in_a_loop_are_listed(found, d
     assert recompiles.cause(counter).startswith("the attribute `self.calls` changed")
 
 
+def test_a_break_behind_a_recurrent_layer_is_listed(found):
+    layer = nn.GRU(4, 4)
+
+    def forward(x):
+        for _ in range(2):
+            x, _ = layer(x)
+        return torch.unique(x.argmax(1))
+
+    compiled(forward)(torch.ones(3, 4))
+    causes = [event.cause for event in found(EventKind.BREAK)]
+    assert causes == [CompileCause.RECURRENT, CompileCause.OUTPUT_SHAPE]
+
+
+def test_what_cond_compiles_when_it_runs_in_eager_is_not_the_jobs(found):
+    x = torch.ones(2)
+    for side in (lambda: x + 1, lambda: x * 2):
+        torch.cond(x.sum() > 0, side, lambda: x.clone())
+    assert not found(EventKind.GRAPH) + found(EventKind.RECOMPILE)
+
+
 class RandomNet(Net):
     def forward(self, x):
         for block in self.blocks:

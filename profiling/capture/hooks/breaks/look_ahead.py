@@ -129,7 +129,7 @@ class _BreakStepper:
         if is_jump:
             return self._take_branch(tracer, instruction, cause)
         self._is_exact &= cause is CompileCause.LOGGING
-        if cause is not None and reading.is_captured_by_setting(error):
+        if cause is CompileCause.RECURRENT or (cause and reading.is_captured_by_setting(error)):
             with _capturing(tracer), contextlib.suppress(Exception):
                 return self._real_step(tracer)
             before.restore()
@@ -206,10 +206,10 @@ def _stack_effect(instruction: Any) -> int:
 def _capturing(tracer: Any) -> Iterator[None]:
     shapes = tracer.output.shape_env
     allowed = {"allow_scalar_outputs": True, "allow_dynamic_output_shape_ops": True}
-    captured = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+    captured = ("capture_scalar_outputs", "capture_dynamic_output_shape_ops", "allow_rnn")
     with (
         mock.patch.object(shapes, "settings", dataclasses.replace(shapes.settings, **allowed)),
-        torch._dynamo.config.patch(captured),
+        torch._dynamo.config.patch(dict.fromkeys(captured, True)),
     ):
         yield
 

@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
 )
 """`torch.where` computes both sides. A side that divides by zero would make the gradient NaN even
 when it is not chosen, perhaps long after the check's steps. These functions cannot do that."""
+_BY_KEY = m.Subscript(slice=[m.SubscriptElement(m.Index(m.SimpleString()))])
 _Choose = Callable[[str, cst.BaseExpression, cst.BaseExpression], str]
 
 
@@ -110,7 +111,14 @@ def _unchanged(statement: cst.CSTNode) -> tuple[str, cst.BaseExpression] | None:
     if not isinstance(statement, cst.Assign) or len(statement.targets) > 1:
         return None
     target = statement.targets[0].target
-    return (f"{target.value} = ", target) if isinstance(target, cst.Name) else None
+    return (f"{cst.Module([]).code_for_node(target)} = ", target) if _is_a_name(target) else None
+
+
+def _is_a_name(node: cst.CSTNode) -> bool:
+    """Such as `x`, `self.mean` or `state["mean"]`."""
+    if m.matches(node, m.Attribute() | _BY_KEY):
+        return _is_a_name(node.children[0])
+    return isinstance(node, cst.Name)
 
 
 def _final_return(file: UserFile, node: cst.If) -> cst.SimpleStatementLine | None:
@@ -199,7 +207,7 @@ def _may_be_a_tensor(file: UserFile, value: cst.BaseExpression) -> bool:
 
 def _is_harmless(value: cst.BaseExpression) -> bool:
     for node in own_code.inside(value):
-        if isinstance(node, cst.Subscript):
+        if isinstance(node, cst.Subscript) and not m.matches(node, _BY_KEY):
             return False
         if isinstance(node, cst.Call) and not _HARMLESS.fullmatch(own_code.last_name(node)):
             return False
