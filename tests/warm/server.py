@@ -147,7 +147,7 @@ def start_as_python(request):
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     hide_frozen_objects()
     is_runner = any(word.endswith("supervise/boot.py") for word in request["arguments"])
-    if is_runner or "PYTHON_COMPILETUI_LAUNCH" in os.environ:
+    if is_runner or {"PYTHON_COMPILETUI_LAUNCH", "PYTHON_COMPILETUI_WATCH"} & set(os.environ):
         sys.modules.update(OUR_MODULES)
     torch.default_generator.seed()
     sys.meta_path.insert(0, TorchAgain())

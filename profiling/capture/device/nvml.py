@@ -83,6 +83,11 @@ class Monitor:
                 return
             time.sleep(_LONGEST_WAIT_S / 50)
 
+    def busy_share(self) -> float | None:
+        """Of the driver's last sample period, the share in which a kernel was running."""
+        percent = (ctypes.c_uint * 2)()
+        return percent[0] / 100 if self._ask("nvmlDeviceGetUtilizationRates", percent) else None
+
     def disturbances(self) -> list[Notice]:
         return [*self._throttling(), *self._other_processes()]
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import getpass
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -144,6 +145,19 @@ def watch_profilers(starting: Callable[[], None], stopped: Callable[[], None]) -
 def wrap_calls(module: nn.Module, wrap: Callable[[Function], Function]) -> None:
     """Puts a wrapper around each call of this one module. Copies and pickles leave it behind."""
     switching.set_call(module, wrap(module._compiled_call_impl or module._call_impl))
+
+
+def wrap_calls_weakly(module: nn.Module, wrap: Callable[[Function], Function]) -> None:
+    """As `wrap_calls`, but with no reference cycle, so that `del model` still frees it at once."""
+    from torch._dynamo.eval_frame import skip_code
+
+    reference: Any = weakref.ref(module)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return reference()._call_impl(*args, **kwargs)
+
+    skip_code(call.__code__)
+    switching.set_call(module, wrap(module._compiled_call_impl or call))
 
 
 def call_plainly(module: nn.Module, *args: Any, **kwargs: Any) -> Any:

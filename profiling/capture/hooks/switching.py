@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,6 +134,11 @@ def forget_own_compiles() -> None:
     _Switch.ran.clear()
 
 
+def release_own_compiles() -> None:
+    """Stops `own_compiles` from keeping them alive. It will not list these again."""
+    _Switch.ran.clear()
+
+
 def ran_unfused_flex_attention() -> bool:
     """Whether `flex_attention` has been called outside any compiled code."""
     flex = sys.modules.get("torch.nn.attention.flex_attention")
@@ -223,7 +229,7 @@ def _switched(plain: Function, choose: Callable[[Position], Function]) -> Functi
     @functools.wraps(plain)
     def switch(*args: Any, **kwargs: Any) -> Any:
         listener = _Switch.listener
-        if listener is None or listener.nesting.calls or not listener.begins(switch, args, kwargs):
+        if not listener or listener.nesting.calls or not listener.begins(itself(), args, kwargs):
             return versions[_Switch.position](*args, **kwargs)
         result = None
         try:
@@ -232,6 +238,8 @@ def _switched(plain: Function, choose: Callable[[Position], Function]) -> Functi
             listener.ends(result)
         return result
 
+    # With no cycle, a compiled model is freed as soon as the script drops it.
+    itself: Any = weakref.ref(switch)
     # Dynamo must never compile the switch itself: it traces, or compiles, what is behind it.
     for function in (switch, _Versions.__missing__, choose):
         skip_code(cast(FunctionType, function).__code__)
@@ -279,10 +287,11 @@ def _own_compile(context: Any, compiled: Any, file: str, line: int) -> Function:
     own = OwnCompile(file, line, bool(options.get("triton.cudagraphs")), autotunes)
 
     def choose(position: Position) -> Any:
-        _Switch.ran[own] = vars(switch)["compiletui_versions"]
+        _Switch.ran[own] = vars(reference())["compiletui_versions"]
         return compiled if position is AS_WRITTEN else plain
 
     switch = _switched(plain, choose)
+    reference = weakref.ref(switch)
     vars(switch).update(vars(compiled) | vars(switch), compiletui_own=own)
     return switch
 

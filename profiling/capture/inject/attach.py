@@ -5,32 +5,21 @@ is imported and nothing is changed for good until a step has been found.
 """
 
 import os
-import sys
 from pathlib import Path
 
-import torch
-
 from compiletui.errors import CompiletuiError
+from compiletui.profiling.capture.inject import arrival
 from compiletui.profiling.capture.inject.measuring import MeasuringProcess
 from compiletui.profiling.capture.targets.script.trajectory import generators
-from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder
 from compiletui.profiling.scratch import escapes
-
-_OLDEST_TORCH = "2.11"
 
 
 def attach() -> None:
     launch = LaunchFolder(Path(os.environ[LAUNCH_VARIABLE]))
     order = launch.order.read()
-    if order is None or any("compile_worker" in word for word in sys.orig_argv):
+    if order is None or not arrival.prepare():
         return
-    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
-        raise CompiletuiError(
-            f"compiletui needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}"
-        )
-    for arguments in (sys.orig_argv, sys.argv):
-        known.remember(command_line.masked(arguments)[1])
     if order.on_layer and _has_other_nodes():
         raise CompiletuiError(f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}")
     if order.trajectory or order.turns:

@@ -69,7 +69,7 @@ class KnownTensors:
         for key, tensor in (leaves | inputs).items():
             self._note_existing(tensor, Use.INPUT if key in inputs else Use.WEIGHT, key)
         for key, tensor in leaves.items():
-            if tensor.requires_grad and tensor.is_leaf and list(self._storages(tensor)):
+            if tensor.requires_grad and tensor.is_leaf and list(storages(tensor, self._device)):
                 self._note_existing(tensor.grad, Use.GRADIENT, key)
                 computed = tensor.register_hook(functools.partial(self._note_gradient, key))
                 self._undo.callback(computed.remove)
@@ -95,7 +95,7 @@ class KnownTensors:
         return tuple(dict.fromkeys(found))
 
     def _note_existing(self, value: object, use: Use, owner: int) -> None:
-        for storage in self._storages(value):
+        for storage in storages(value, self._device):
             # The CPU's allocator does not report freeing what it allocated before the profile.
             self._undo.callback(weakref.finalize(storage, self._freed, len(self._found)).detach)
             self._found.append((owner, KnownTensor(storage.data_ptr(), storage.nbytes(), use)))
@@ -105,7 +105,7 @@ class KnownTensors:
         self._found[index] = owner, replace(tensor, freed_at=self._mark())
 
     def _note_gradient(self, owner: int, gradient: Tensor | None) -> None:
-        for storage in self._storages(gradient):
+        for storage in storages(gradient, self._device):
             address, size = storage.data_ptr(), storage.nbytes()
             tensor = KnownTensor(address, size, Use.GRADIENT, seen_at=self._mark())
             self._found.append((owner, tensor))
@@ -113,19 +113,20 @@ class KnownTensors:
     def _stored(self, parameter: Tensor) -> None:
         self._note_gradient(id(parameter), parameter.grad)
 
-    def _storages(self, value: object) -> Iterator[UntypedStorage]:
-        """The memory of a tensor on our device, or of the tensors inside one such as a DTensor."""
-        if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
-            return
-        if flatten := getattr(value, "__tensor_flatten__", None):
-            for name in flatten()[0]:
-                yield from self._storages(getattr(value, name))
-            return
-        # Sparse and other opaque tensors have no storage.
-        with contextlib.suppress(RuntimeError):
-            storage = value.untyped_storage()
-            if storage.device == self._device and storage.nbytes() and storage.data_ptr():
-                yield storage
+
+def storages(value: object, device: torch.device) -> Iterator[UntypedStorage]:
+    """The memory of a tensor on that device, or of the tensors inside one such as a DTensor."""
+    if not isinstance(value, Tensor) or nn.parameter.is_lazy(value):
+        return
+    if flatten := getattr(value, "__tensor_flatten__", None):
+        for name in flatten()[0]:
+            yield from storages(getattr(value, name), device)
+        return
+    # Sparse and other opaque tensors have no storage.
+    with contextlib.suppress(RuntimeError):
+        storage = value.untyped_storage()
+        if storage.device == device and storage.nbytes() and storage.data_ptr():
+            yield storage
 
 
 def unfrozen_owners(modules: Iterable[nn.Module]) -> list[OwnerReference] | None:

@@ -45,7 +45,7 @@ class AllocatingLine:
 
 @dataclass(frozen=True)
 class GrowingContainer:
-    """A list, dict, set or deque that gained items while memory was traced."""
+    """A container that gained items during a trace, or a tensor whose graph or size grew."""
 
     name: str
     """The variable or attribute that holds it, such as `losses`. It is "" if none was found."""
@@ -68,11 +68,13 @@ class GrowthTrace:
     memory: MemoryPlace
     first_step: int
     steps: int
+    """For `WORKERS` the trace is one worker's: these are its batches, and it ends at that step."""
     grown: int
     """By how many bytes that memory grew over these steps."""
     lines: tuple[AllocatingLine, ...] = ()
+    """Only for a GPU, and only of the first second of these steps. The largest first."""
     containers: tuple[GrowingContainer, ...] = ()
-    """Both have the largest first."""
+    """The largest first."""
 
 
 @dataclass(frozen=True)

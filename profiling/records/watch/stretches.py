@@ -85,7 +85,7 @@ class Stretch:
     each_wait_us: tuple[int, ...] = ()
     """The time and the wait of every step, in order. A joined stretch has neither."""
     memory: MemoryReading = field(default_factory=MemoryReading)
-    """After its last step."""
+    """After its last step. A stretch that a standstill has cut short lacks most figures."""
     least_memory: MemoryReading = field(default_factory=MemoryReading)
     """The lowest of each figure in the stretches that were joined into it."""
     recompiles: int = 0

@@ -1,4 +1,4 @@
-"""Python imports this at start-up, because `compiletui record` puts its folder on PYTHONPATH.
+"""Python imports this at start-up, because `record` and `watch` put its folder on PYTHONPATH.
 
 It waits for the script to import torch, and only then loads compiletui. In the same way it patches
 each experiment tracker that the script imports. It runs in any Python 3 that the command starts,
@@ -26,10 +26,10 @@ _TRACKER_PATCHES = {
 """For each module, the file in `../trackers` and the function there that patches it."""
 
 
-def _note(name: str, text: str = "") -> None:
+def _note(name: str, text: str = "", variable: str = "PYTHON_COMPILETUI_LAUNCH") -> None:
     """Leaves a file for the supervisor. `records/launch.py` describes them."""
     try:
-        with open(os.path.join(os.environ["PYTHON_COMPILETUI_LAUNCH"], name), "a") as file:
+        with open(os.path.join(os.environ[variable], name), "a") as file:
             file.write(text)
     except (OSError, KeyError):
         pass
@@ -89,6 +89,17 @@ def _load_and_attach(module: "Any", load: "Any") -> None:
         _note("problem", str(error) + "\n")
 
 
+def _load_and_watch(module: "Any", load: "Any") -> None:
+    load(module)
+    try:
+        _load_package()
+        from compiletui.profiling.capture.inject import watching
+
+        watching.attach()
+    except Exception as error:
+        _note("watch/problem.txt", str(error) + "\n", "PYTHON_COMPILETUI_WATCH")
+
+
 def _load_and_patch(module: "Any", load: "Any") -> None:
     import importlib.util
 
@@ -141,6 +152,9 @@ def _install_hook() -> None:
     if os.environ.get("PYTHON_COMPILETUI_LAUNCH"):
         _note("python")
         loaders["torch"] = _load_and_attach
+    elif os.environ.get("PYTHON_COMPILETUI_WATCH"):
+        loaders["torch"] = _load_and_watch
+    if loaders:
         loaders["comet_ml"] = lambda module, load: load(module)  # To get ahead of its finder.
     if os.environ.get("COMPILETUI_TRACKERS"):
         loaders.update(dict.fromkeys(_TRACKER_PATCHES, _load_and_patch))

@@ -25,7 +25,7 @@ from compiletui.profiling.records.state import Status
 _POLL_S = 0.25
 _ORPHAN_GRACE_S = 2.0
 """Long enough for every rank to leave its script, so that none sees another die."""
-_SAVES = re.compile(r"save|write_data")
+SAVES = re.compile(r"save|write_data")
 
 
 class Reporter:
@@ -139,4 +139,4 @@ def _is_saving() -> bool:
     """Whether any thread of the script is inside a function that seems to write a checkpoint."""
     stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
     codes = (frame.f_code for stack in stacks for frame, _ in stack)
-    return any(_SAVES.search(code.co_name) and code.co_filename != codec.__file__ for code in codes)
+    return any(SAVES.search(code.co_name) and code.co_filename != codec.__file__ for code in codes)

@@ -32,8 +32,8 @@ _INTERVAL_NS = 5_900_000
 """No round number, so that the ticks do not fall into step with a script's own sleeps."""
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.<(genexpr|listcomp|setcomp|dictcomp)>")
 """Its lines count as those of the function around it."""
-_Place = tuple[CodeType, int] | None
-_Key = tuple[_Place, _Place, HostActivity]
+CodeLine = tuple[CodeType, int] | None
+SampleKey = tuple[CodeLine, CodeLine, HostActivity]
 
 
 class _Origin(Enum):
@@ -50,7 +50,7 @@ class StackSampler:
 
     def __init__(self, is_gpu_idle: Callable[[], bool] = lambda: False) -> None:
         self._is_gpu_idle = is_gpu_idle
-        self._times: dict[_Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        self._times: dict[SampleKey, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         """Nanoseconds, in the order of `SampledLine`'s times."""
         self._samples = self._cpu_ns = self._queued_ns = 0
         self._last_ns: int | None = None
@@ -63,7 +63,7 @@ class StackSampler:
     def sampling(self) -> Iterator[None]:
         # These may interrupt compiled code.
         on_tick, on_collection = never_compiled(self._tick), never_compiled(self._collection)
-        queued_ns = _queued_ns()
+        queued_ns = time_queued_ns()
         gc.callbacks.append(on_collection)
         self._last_ns, cpu_ns = time.perf_counter_ns(), time.thread_time_ns()
         try:
@@ -72,20 +72,20 @@ class StackSampler:
         finally:
             self._last_ns = None
             self._cpu_ns += time.thread_time_ns() - cpu_ns
-            self._queued_ns += _queued_ns() - queued_ns
+            self._queued_ns += time_queued_ns() - queued_ns
             gc.callbacks.remove(on_collection)
 
     def result(self, steps: float) -> HostSamples:
         files = {place[0].co_filename for key in self._times for place in key[:2] if place}
         texts = {file: _saved_lines(file) for file in files}
 
-        def described(place: _Place) -> SampledPlace | None:
+        def described(place: CodeLine) -> SampledPlace | None:
             if place is None:
                 return None
             code, line = place
             text = "".join(texts[code.co_filename][line - 1 : line]).strip()
-            function = _COMPREHENSION.sub("", code.co_qualname)
-            return SampledPlace(sources.public_name(code.co_filename), line, function, text)
+            name = sources.public_name(code.co_filename)
+            return SampledPlace(name, line, function_name(code), text)
 
         lines = (
             SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
@@ -116,7 +116,7 @@ class StackSampler:
         if last_ns is None:
             return False
         elapsed = time.perf_counter_ns() - last_ns
-        own, library, found = _key_of(frame)
+        own, library, found = key_of(frame)
         times, is_idle = self._times[own, library, activity or found], self._is_gpu_idle()
         times[0] += elapsed
         if elapsed <= 2 * _INTERVAL_NS:
@@ -128,7 +128,11 @@ class StackSampler:
         return True
 
 
-def _queued_ns() -> int:
+def function_name(code: CodeType) -> str:
+    return _COMPREHENSION.sub("", code.co_qualname)
+
+
+def time_queued_ns() -> int:
     """All the time for which this thread has waited for a core."""
     try:
         return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
@@ -136,7 +140,7 @@ def _queued_ns() -> int:
         return 0
 
 
-def _key_of(frame: FrameType | None) -> _Key:
+def key_of(frame: FrameType | None) -> SampleKey:
     own = library = None
     activity = HostActivity.PYTHON
     if frame and frame.f_lasti <= 2:

@@ -14,8 +14,8 @@ import torch
 _PLACEHOLDER = "the watched function"
 
 
-def watch(name: str, on_call: Callable[[], None]) -> None:
-    """Calls `on_call` at the start of every call of the function `name`.
+def watch(name: str, on_call: Callable[[], None]) -> Callable[[], None]:
+    """Calls `on_call` at the start of every call of `name`. The result gives up waiting for it.
 
     The function may not exist yet, or may be local to another. So a trace function waits for its
     first call, and only then is its code replaced. That reaches every reference to it.
@@ -33,7 +33,12 @@ def watch(name: str, on_call: Callable[[], None]) -> None:
                 _call_first(referrer, on_call)
         on_call()
 
+    def give_up() -> None:
+        if sys.gettrace() is wait_for_first_call:
+            sys.settrace(previous)
+
     sys.settrace(wait_for_first_call)
+    return give_up
 
 
 def _is_named(frame: FrameType, place: str, qualified: str) -> bool:

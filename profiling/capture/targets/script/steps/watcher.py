@@ -6,7 +6,7 @@ import inspect
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, Protocol
 
 import torch
@@ -84,13 +84,14 @@ class Watcher:
         self._captured: list[Callable[[], None]] | None = None
         """The events that a replay of the graph that is being captured will stand for."""
         self._wrappers = Wrappers()
-        self._roots: dict[nn.Module, int] = {}
+        self._roots: MutableMapping[nn.Module, int] = {}
         self._backward_passes = self._in_backward = 0
         self._inside = _Nesting()
         self._current: Callee | None = None
         self._step_after_backward = self._paused = False
         self._global_hooks: list[Any] = []
         self._wrapped: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._stop_waiting: Callable[[], None] = lambda: None
 
     @property
     def is_in_model(self) -> bool:
@@ -121,8 +122,8 @@ class Watcher:
             live.watch_loaders(self._loading)
         with contextlib.suppress(AttributeError):
             live.watch_profilers(self._profiler_starting, self._profiler_stopped)
-        if name := self.finder.step_at:
-            step_at.watch(name, lambda: self._end_step_if(self.finder.fires(name)))
+        if self.finder.step_at:
+            self._stop_waiting = step_at.watch(self.finder.step_at, self._named_function_called)
         self.search()
 
     def search(self) -> None:
@@ -231,6 +232,10 @@ class Watcher:
             return
         self._listener.progressed()
         self._end_step_if(not self._paused and self.finder.called(callee))
+
+    def _named_function_called(self) -> None:
+        if self.finder.step_at:
+            self._end_step_if(self.finder.fires(self.finder.step_at))
 
     def _before_backward(self, _: Any) -> None:
         if not self._paused and not self._in_backward:

@@ -1,0 +1,189 @@
+"""Finding and following the steps of a real job, which must not feel it however long it runs.
+
+A recording may keep a script's models alive, and resets Dynamo once it knows the step. Here nothing
+of the script's is kept alive, and our module hooks are never compiled in.
+"""
+
+import contextlib
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from compiletui.profiling.capture.hooks import live, switching
+from compiletui.profiling.capture.hooks.watching import training
+from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder, name_of
+from compiletui.profiling.capture.targets.script.steps.watcher import StepListener, Watcher
+from compiletui.profiling.capture.targets.script.steps.wrappers import Wrappers
+
+
+class WeakStepFinder(StepFinder):
+    """It knows each optimizer and model only by an empty stand-in of the same name."""
+
+    def __init__(self, step_at: str | None) -> None:
+        super().__init__(step_at)
+        self._stand_ins: dict[int, Any] = {}
+        self.trigger_lost: Callable[[], None] = lambda: None
+
+    def optimizer_created(self, optimizer: torch.optim.Optimizer) -> None:
+        super().optimizer_created(self._stand_in(optimizer))
+
+    def optimizer_stepped(self, optimizer: torch.optim.Optimizer, outermost: bool = True) -> bool:
+        return super().optimizer_stepped(self._stand_in(optimizer), outermost)
+
+    def called(self, callee: Callee) -> bool:
+        return super().called(self._stand_in(callee))
+
+    def _stand_in(self, real: object) -> Any:
+        known = self._stand_ins.get(id(real))
+        if known is None:
+            if isinstance(real, torch.optim.Optimizer):
+                known = object.__new__(type(type(real).__name__, (torch.optim.Optimizer,), {}))
+            else:
+                known = type(name_of(real), (), {})
+            self._stand_ins[id(real)] = known
+            weakref.finalize(real, self._forget, id(real)).atexit = False
+        return known
+
+    def _forget(self, key: int) -> None:
+        stand_in = self._stand_ins.pop(key)
+        self.stepped = [each for each in self.stepped if each is not stand_in]
+        # An evaluation that follows the training is not to take its place.
+        if stand_in is self.trigger and not isinstance(stand_in, torch.optim.Optimizer):
+            self._choose(None)
+            self.trigger_lost()
+
+
+class _CompiledCall(threading.local):
+    """The compiled call that this thread is inside, while the step is searched for."""
+
+    calls = 0
+
+    def __init__(self) -> None:
+        self.undo = contextlib.ExitStack()
+
+
+class LastingWatcher(Watcher):
+    """Call `settle` at the end of each step."""
+
+    def __init__(self, step_at: str | None, listener: StepListener) -> None:
+        finder = WeakStepFinder(step_at)
+        super().__init__(finder, listener)
+        finder.trigger_lost = self._search_again
+        self._roots = weakref.WeakKeyDictionary()
+        self._compiled = _CompiledCall()
+        self._trigger: object = None
+
+    def install(self) -> None:
+        switching.turn_to(switching.AS_WRITTEN)
+        super().install()
+
+    def settle(self) -> bool:
+        """Whether the step is known. It is not for a step or more whenever the trigger changes."""
+        switching.release_own_compiles()
+        if not self._global_hooks and self.finder.trigger is self._trigger:
+            return True
+        if self.finder.is_settled:
+            self._trigger = self.finder.trigger
+            self.focus()
+        else:
+            self.search()
+        self.roots = []
+        return not self._global_hooks
+
+    def forget_step_at(self) -> None:
+        """Waiting for a function's first call slows every other call."""
+        self._stop_waiting()
+        self.finder.step_at = self.finder.trigger = None
+        self.finder.stepped.clear()
+
+    def leave(self) -> None:
+        self._stop_waiting()
+        super().leave()
+
+    def search(self) -> None:
+        begins = training.uncompiled(self._compiled_begins)
+        ends = training.uncompiled(self._compiled_ends)
+        switching.listen(switching.CallListener(self._compiled, begins, ends))
+        super().search()
+
+    def focus(self) -> None:
+        self._end_search()
+        self._wrappers = Wrappers()
+        for root in self.roots:
+            if root not in self._wrapped:
+                self._wrapped.add(root)
+                live.wrap_calls_weakly(root, functools.partial(self._watched, callee=root))
+
+    def _search_again(self) -> None:
+        if not self._paused:
+            self.search()
+
+    def _end_search(self) -> None:
+        switching.listen(None)
+        super()._end_search()
+
+    def _compiled_begins(self, function: Any, args: tuple[Any, ...], _: Any) -> bool:
+        """Dynamo would compile the hooks in, and compile again once they had gone."""
+        call = self._compiled
+        plain = inspect.unwrap(function)
+        if live.is_module_call(plain):
+            self._before_module(plain.__self__, args)
+            call.undo.callback(self._after_module, plain.__self__)
+        hooks = list(self._global_hooks)
+        call.undo.callback(self._remove_if_ended, hooks)
+        call.undo.enter_context(training.without_hooks(hooks))
+        call.calls += 1
+        return True
+
+    def _compiled_ends(self, _: Any) -> None:
+        self._compiled.calls -= 1
+        self._compiled.undo.close()
+
+    def _remove_if_ended(self, hooks: list[Any]) -> None:
+        """The search may have ended inside the compiled call."""
+        for hook in hooks:
+            if hook not in self._global_hooks:
+                hook.remove()
+
+    def _before_module(self, module: nn.Module, args: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        is_outermost = not self._inside.modules
+        super()._before_module(module, args)
+        if is_outermost and module in self._roots:
+            self._listener.called(module, args, {})
+
+    def _watched(self, function: Callable[..., Any], callee: Callee) -> Callable[..., Any]:
+        inside, is_module = self._inside, isinstance(callee, nn.Module)
+        reference = weakref.ref(callee)
+        # The script may later compile code that calls this.
+        begin = training.uncompiled(self._call_begins)
+        fail = training.uncompiled(self._listener.failed)
+
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            searching = self._global_hooks and (is_module or inside.modules)
+            if inside.calls or inside.loaders or self._in_backward or self._paused or searching:
+                return function(*args, **kwargs)
+            inside.calls += 1
+            try:
+                begin(reference(), args, kwargs)
+                return function(*args, **kwargs)
+            except Exception as error:
+                fail(error)
+                raise
+            finally:
+                inside.calls -= 1
+
+        live.hide_from_dynamo(watched, function)
+        return watched
+
+    def _call_begins(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._outermost_call(callee)
+        self._listener.called(callee, args, kwargs)
