@@ -9,6 +9,7 @@ from compiletui.profiling.sources.opening import Source, open_source
 from compiletui.profiling.sources.pairs import RunPair
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.traces import RanksSource, TraceSource
+from compiletui.profiling.sources.watched import COMPARE_PROFILES, WatchSource
 from compiletui.profiling.trace.decode.scan import part_of
 from compiletui.tui.cell.page import CellPage
 from compiletui.tui.common.session import Session
@@ -22,6 +23,7 @@ from compiletui.tui.toolkit.page import Page, PageMaker
 from compiletui.tui.trace.page import RanksPage, trace_page
 from compiletui.tui.tune.page import TuningPage
 from compiletui.tui.versions.page import VersionsPage
+from compiletui.tui.watch.page import WatchPage
 
 
 def read(names: Sequence[str], session: Session, progress: Progress) -> PageMaker:
@@ -37,6 +39,8 @@ def page_for(request: PageRequest) -> Page:
 
 
 def _one(source: Source, session: Session) -> PageMaker:
+    if isinstance(source, WatchSource):
+        return partial(WatchPage, source, source.health())
     if isinstance(source, RunSource):
         snapshot = RunSnapshot.read(source)
         if source.compares_versions:
@@ -53,4 +57,6 @@ def _two(before: Source, after: Source) -> PageMaker:
     if isinstance(before, RunSource) and isinstance(after, RunSource):
         changes = RunPair(before, after).view("changes", Selection())
         return partial(ChangesPage, before.profiles(), after.profiles(), changes)
+    if isinstance(before, WatchSource) or isinstance(after, WatchSource):
+        raise UsageError(COMPARE_PROFILES)
     raise UsageError("compare a trace file with a trace file, or a run with a run")

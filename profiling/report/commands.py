@@ -26,6 +26,8 @@ def shown(plan: Plan) -> str:
     if plan.script:
         theirs = _without_values(plan.script.arguments)
         return " -- ".join(filter(None, (plan.script.own_command, theirs)))
+    if plan.watched:
+        return f"compiletui watch -- {_without_values(plan.watched.arguments)}"
     command = plan.command
     if plan.launcher:
         launcher = _without_values([word.strip("'\"") for word in plan.launcher.split()])

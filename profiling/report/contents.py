@@ -21,12 +21,14 @@ from compiletui.profiling.report.patch import PatchPart, patch_part
 from compiletui.profiling.report.section import Section, section_of
 from compiletui.profiling.report.tables import ReportTable, table_of
 from compiletui.profiling.report.versions import VersionsPart, part_of
+from compiletui.profiling.report.watch import WatchPart, watch_part
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources.job import job_overview
 from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.traces import RanksSource, profile_of, refuse_cells, selected_rank
+from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.trace.decode.scan import Progress
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import formats, units
@@ -58,6 +60,8 @@ class Report:
     """What the report of a whole recording opens on."""
     patch: PatchPart | None = None
     """What the report of a script's tuning opens on."""
+    watch: WatchPart | None = None
+    """The history and the findings of a watched job."""
 
 
 def of_source(
@@ -66,6 +70,10 @@ def of_source(
     most_sections: int = MOST_SECTIONS,
     progress: Progress | None = None,
 ) -> Report:
+    if isinstance(source, WatchSource):
+        if "profile" not in selection.params:
+            return _of_watched(source, selection)
+        source, selection = source.of_selected_profile(selection)
     if isinstance(source, RunSource):
         if source.selected_trial(selection) is not None:
             source, selection = source.of_selected_trial(selection, "versions")
@@ -199,6 +207,14 @@ def _of_versions(source: RunSource, selection: Selection) -> Report:
         report.sections.append(section)
         notices += section.warnings
     report.warnings = _said_once((notice, "") for notice in notices)
+    return report
+
+
+def _of_watched(source: WatchSource, selection: Selection) -> Report:
+    health = source.selected_health(selection)
+    report = Report(f"Watching {health.name}", watch=watch_part(health))
+    report.environment = _run_facts(source.run, [])
+    report.warnings = _said_once((notice, "") for notice in health.warnings)
     return report
 
 

@@ -19,6 +19,7 @@ from compiletui.profiling.records.jobs.kernels import (
 from compiletui.profiling.runs.jobs import Relay, run_job
 from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.trace.output import writing
 from compiletui.profiling.views.cells import inside
 from compiletui.profiling.views.comparison.detail import site_of
@@ -39,9 +40,10 @@ class CellKernel:
     @classmethod
     def find(cls, source: Source, selection: Selection, text: str) -> "CellKernel":
         """`text` is the kernel's name, or any unambiguous part of it."""
-        if not isinstance(source, RunSource):
+        if not isinstance(source, RunSource | WatchSource):
             raise UsageError("this takes a run, since a trace does not say how to run it again")
         source.run.require_repeatable()
+        assert isinstance(source, RunSource)
         source, selection = source.of_selected_rank(selection)
         profile = source.profiles().profile(source.one_cell(selection))
         return cls(profile, lookup.kernel_named(profile.trace, text))

@@ -7,9 +7,10 @@ from compiletui.profiling.runs import store
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.sources.trace_files import find_traces, is_run_folder
 from compiletui.profiling.sources.traces import RanksSource, TraceSource, open_traces
+from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.trace.decode.scan import Progress
 
-Source = RunSource | TraceSource | RanksSource
+Source = RunSource | WatchSource | TraceSource | RanksSource
 
 
 def open_source(name: str, progress: Progress | None = None) -> Source:
@@ -17,7 +18,7 @@ def open_source(name: str, progress: Progress | None = None) -> Source:
     path = Path(name).expanduser()
     try:
         if run := store.find(name):
-            return RunSource(run)
+            return WatchSource(run) if run.plan.watched else RunSource(run)
     except InputError:
         # Another program's `plan.json` may lie beside traces.
         if not path.is_dir() or is_run_folder(path) or not find_traces(path).ranks:
@@ -30,6 +31,8 @@ def open_source(name: str, progress: Progress | None = None) -> Source:
 def open_run(name: str) -> RunSource:
     """For a command that builds a cell again, which a trace alone does not allow."""
     source = open_source(name)
+    if isinstance(source, WatchSource):
+        source.run.require_repeatable()
     if not isinstance(source, RunSource):
         raise UsageError(f"{name} is a trace, and this needs a run of `compiletui run` or `record`")
     return source

@@ -13,6 +13,7 @@ from compiletui.profiling.sources.traces import (
     check_request,
     chosen_steps,
 )
+from compiletui.profiling.sources.watched import COMPARE_PROFILES, WatchSource
 from compiletui.profiling.views import registry
 from compiletui.profiling.views.registry import Need, Takes
 from compiletui.profiling.views.runs.changes import USUAL_PERCENT
@@ -78,6 +79,8 @@ class TracePair:
 
 def pair_of(before: Source, after: Source, percent: float | None = None) -> RunPair | TracePair:
     """`percent` is the gate's tolerance, which only runs have."""
+    if isinstance(before, WatchSource) or isinstance(after, WatchSource):
+        raise UsageError(COMPARE_PROFILES)
     if isinstance(before, RunSource) and isinstance(after, RunSource):
         return RunPair(before, after, USUAL_PERCENT if percent is None else percent)
     if isinstance(before, RunSource) or isinstance(after, RunSource):

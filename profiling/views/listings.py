@@ -5,8 +5,11 @@ from collections import Counter
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.runs import devices, store
+from compiletui.profiling.runs.run import Run
+from compiletui.profiling.runs.watching.reading import WatchedRun
 from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.watch.headline import state_word
 from compiletui.workloads.catalogue import CATALOGUE
 from compiletui.workloads.suites import SUITES
 
@@ -75,22 +78,29 @@ def device_list(probe: Probe) -> View:
     return View.of("devices", columns, rows, "To choose one: --device NAME")
 
 
+def run_state(run: Run) -> str:
+    """How many cells have each status, or what became of a watched job."""
+    if run.plan.watched:
+        return state_word(WatchedRun(run).read(with_ranks=False))
+    statuses = Counter(cell.state.status for cell in run.cells())
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
+
+
 def runs() -> View:
     columns = (
         *_COLUMNS,
-        Column("state", Kind.TEXT, "cells", "How many cells have each status."),
+        Column("state", Kind.TEXT, "cells", "How many cells have each status, or a job's state."),
         Column("created", Kind.TEXT, "created", "When it began, in UTC.", brief=False),
         Column("path", Kind.TEXT, "folder", "Where it is kept.", brief=False),
     )
     rows: list[dict[str, object]] = []
     for run in store.saved():
         plan = run.plan
-        statuses = Counter(cell.state.status for cell in run.cells())
         rows.append(
             {
                 "name": plan.id,
                 "description": units.printable(plan.command.removeprefix("compiletui run ")),
-                "state": ", ".join(f"{count} {status}" for status, count in statuses.items()),
+                "state": run_state(run),
                 "created": plan.created,
                 "path": str(run.folder.path),
             }

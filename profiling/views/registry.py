@@ -54,6 +54,7 @@ from compiletui.profiling.views.traces import (
     totals,
 )
 from compiletui.profiling.views.versions import answer, trajectory
+from compiletui.profiling.views.watch import profiles, progress
 
 
 class Takes(Enum):
@@ -71,6 +72,8 @@ class Takes(Enum):
     """As `RUN`, for a run that `compiletui tune` made."""
     VERSIONS = auto()
     """The `VersionsResult` of a run that `compiletui compare` made."""
+    WATCHED = auto()
+    """The `JobHealth` of a job that `compiletui watch` ran."""
     TWO_RUNS = auto()
     RANKS = auto()
 
@@ -116,6 +119,8 @@ VIEWS: dict[str, ViewEntry] = {
     "patch": ViewEntry(patch.patch, Takes.TUNING),
     "versions": ViewEntry(answer.versions, Takes.VERSIONS),
     "trajectory": ViewEntry(trajectory.trajectory, Takes.VERSIONS),
+    "progress": ViewEntry(progress.progress, Takes.WATCHED),
+    "profiles": ViewEntry(profiles.profiles, Takes.WATCHED),
     "changes": ViewEntry(changes.changes, Takes.TWO_RUNS),
     "ranks": ViewEntry(ranks.ranks, Takes.RANKS),
     "why": ViewEntry(why.why, Takes.COMPARISON, _TWO_TRACES | Need.TIMING),

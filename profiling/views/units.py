@@ -9,6 +9,7 @@ import pandas as pd
 
 from compiletui.profiling.analysis.text import FINEST_US
 from compiletui.profiling.analysis.text import duration as duration
+from compiletui.profiling.analysis.text import size as size
 from compiletui.profiling.views.table import Kind
 from compiletui.workloads.parameters import spell
 
@@ -33,14 +34,6 @@ def signed_duration(micros: float) -> str:
 
 def seconds(value: float) -> str:
     return f"{value:.1f} s" if value >= 1 else f"{value * 1e3:.0f} ms"
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if abs(count) < 1024:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1024
-    return f"{count:.1f} TiB"
 
 
 def rate(per_second: float, unit: str) -> str:

@@ -1,7 +1,6 @@
 """Earlier runs, or the recorded ones: open, compare and delete."""
 
 import contextlib
-from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 from compiletui.errors import InputError
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Run
+from compiletui.profiling.views.listings import run_state
 from compiletui.tui.common.requests import OpenSources
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
@@ -43,9 +43,8 @@ class HistoryEntry:
     @classmethod
     def read(cls, run: Run) -> "HistoryEntry":
         plan, cells, environment = run.plan, run.cells(), run.environment
-        name = cells[0].plan.device if cells else "cpu"
+        name = cells[0].plan.device if cells else ""
         device = environment.device(name) if environment else None
-        statuses = Counter(cell.state.status.value for cell in cells)
         try:
             when = f"{datetime.fromisoformat(plan.created).astimezone():%b %d %H:%M}"
         except ValueError:
@@ -55,7 +54,7 @@ class HistoryEntry:
             plan.id,
             when,
             plan.command.removeprefix("compiletui ").removeprefix("run "),
-            ", ".join(f"{count} {status}" for status, count in statuses.items()),
+            run_state(run),
             f"{device.model}, torch {environment.torch}" if device and environment else name,
             "" if not name else "CPU time" if name == "cpu" else "GPU time",
             plan.command,
@@ -116,7 +115,7 @@ class HistoryTab(Tab):
         if record := self.record:
             facts = [
                 ("command", record.command),
-                ("device", f"{record.device}; {record.clock}"),
+                ("device", "; ".join(filter(None, (record.device, record.clock)))),
                 ("cells", record.cells),
                 (
                     "id" if self._demo else "folder",

@@ -7,6 +7,7 @@ from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Run
+from compiletui.profiling.runs.watching.reading import WatchedRun
 from compiletui.tui.results.watcher import RunWatcher
 from compiletui.tui.tables.rows import ViewRows
 from compiletui.tui.toolkit import outside_editor
@@ -107,8 +108,8 @@ def _numbered(code: list[Line], marked: int, width: int) -> list[Line]:
 
 def _read(run: Run, file: str) -> tuple[str, str]:
     """A file's text, and from when it is. A run saves only the files that ran operators."""
-    for cell in run.cells():
-        texts = cell.folder.texts.read()
+    saved = (cell.folder.texts.read() for cell in run.cells())
+    for texts in [WatchedRun(run).texts()] if run.plan.watched else saved:
         if texts and texts.sources.get(file):
             return texts.sources[file], "as it ran"
     path = Path(run.plan.directory, file)

@@ -11,7 +11,7 @@ from compiletui.profiling.analysis.timeline.host import Task
 from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 
-_NEEDED_VERSIONS = (CompileCause.PARAMETER_SHAPE, CompileCause.MODE, CompileCause.MODULE)
+NEEDED_VERSIONS = (CompileCause.PARAMETER_SHAPE, CompileCause.MODE, CompileCause.MODULE)
 """Below the limit the advice for these changes nothing, so no time is at stake."""
 _NUMBERS = (CompileCause.NUMBER, CompileCause.HYPERPARAMETER)
 
@@ -54,7 +54,7 @@ def recompile(evidence: Evidence) -> Iterator[Finding]:
 def _recompile_finding(evidence: Evidence, events: list[CompileEvent]) -> Finding:
     worst = next((event for event in events if event.hit_limit), events[0])
     trace, stake = evidence.trace, None
-    is_needed = worst.cause in _NEEDED_VERSIONS and not worst.hit_limit
+    is_needed = worst.cause in NEEDED_VERSIONS and not worst.hit_limit
     if trace and not is_needed and not worst.hidden:
         stake = host.host_us(trace)[Task.GUARDS] * host.unprofiled_scale(trace, evidence.wall_us)
     advice, candidate, spec = recompiles.advice(worst), None, evidence.profile.backend

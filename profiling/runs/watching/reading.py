@@ -21,10 +21,11 @@ class WatchedRun:
         self.run, self.folder = run, WatchFolder(run.folder)
         self._histories: dict[int, HistoryReader] = {}
 
-    def read(self) -> WatchedJob:
+    def read(self, with_ranks: bool = True) -> WatchedJob:
+        """A list of runs does without the ranks, whose histories are most of the reading."""
         # A job writes its last records before it ends, so ask that first.
         is_running = liveness.is_running(self.folder)
-        ranks = tuple(map(self._rank, liveness.rank_statuses(self.folder)))
+        ranks = tuple(map(self._rank, liveness.rank_statuses(self.folder))) if with_ranks else ()
         nodes = tuple(liveness.node_statuses(self.folder))
         return WatchedJob(time.time(), is_running, ranks, nodes, self.profiles())
 

@@ -1,0 +1,1 @@
+"""What went wrong in a watched job, and from which step. `findings.py` lists the rules."""

@@ -1,0 +1,1 @@
+"""The views of a watched job: its headline, history, findings and profiles."""

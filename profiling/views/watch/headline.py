@@ -1,0 +1,88 @@
+"""Where a watched job stands, in a sentence or two."""
+
+import signal
+
+from compiletui.nouns import capitalized, counted
+from compiletui.profiling.analysis.text import duration, elapsed
+from compiletui.profiling.analysis.watch.finding import described
+from compiletui.profiling.analysis.watch.findings import JobHealth
+from compiletui.profiling.analysis.watch.stalls import frame_of, standstill_of
+from compiletui.profiling.records.watch.watched import WatchedJob
+
+_SIGNALS = {-each.value: each.name for each in signal.Signals}
+
+
+def headline(health: JobHealth) -> str:
+    return " ".join(filter(None, (standing(health), news(health))))
+
+
+def state_word(job: WatchedJob) -> str:
+    if job.is_running:
+        return "running"
+    if job.exit_code is None:
+        return "ended unseen"
+    if job.exit_code in _SIGNALS:
+        return f"ended by {_SIGNALS[job.exit_code]}"
+    return f"exited with {job.exit_code}" if job.exit_code else "finished"
+
+
+def standing(health: JobHealth) -> str:
+    """How far the job has got, and how fast it goes."""
+    job, pace = health.job, health.shown_pace
+    statuses = [*job.nodes, *(rank.status for rank in job.ranks)]
+    ends = [status.ended or status.beat for status in statuses]
+    seconds = max(ends, default=0) - min((status.started for status in statuses), default=0)
+    now_us = pace.now_us if pace else None
+    if pace is None or now_us is None:
+        if job.is_running:
+            return f"{health.name} has run for {elapsed(seconds)}, and no step has been timed yet."
+        return f"{health.name} {state_word(job)} after {elapsed(seconds)}, with no step timed."
+    status = pace.rank.status
+    speed = f"{duration(now_us)} a step"
+    if status.ranks > 1:
+        speed += f" on {status.ranks} ranks"
+    if not job.is_running:
+        length = f"{counted(status.steps, 'step')} and {elapsed(seconds)}"
+        return f"{health.name} {state_word(job)} after {length}, last at {speed}."
+    if status.gpu_busy is not None:
+        speed += f", GPU {status.gpu_busy:.0%}"
+    return f"{health.name}: step {status.steps:,} after {elapsed(seconds)}, {speed}."
+
+
+def news(health: JobHealth) -> str:
+    """The most urgent finding, and whatever keeps the job from stepping."""
+    sentences = []
+    codes = [finding.code for finding in health.findings]
+    if not {"stalled", "out-of-memory"} & set(codes):
+        sentences.append(_pause(health) if health.job.is_running else _error(health.job))
+    if codes:
+        more = f", and {counted(len(codes) - 1, 'more finding')}" if codes[1:] else ""
+        sentences.append(f"{capitalized(health.findings[0].summary)}{more}.")
+    elif health.rises:
+        rise = health.rises[0]
+        sentences.append(f"The step has grown by {rise.growth} {rise.since}, in no one line.")
+    return " ".join(filter(None, sentences))
+
+
+def _pause(health: JobHealth) -> str:
+    """It is said as a fact, since it is most likely a checkpoint."""
+    for rank in health.job.ranks:
+        standstill = standstill_of(rank)
+        frame = frame_of(standstill) if standstill else None
+        if standstill and frame:
+            who = f"Rank {rank.status.rank}" if rank.status.ranks > 1 else "It"
+            seconds = max(rank.status.beat, standstill.seen) - standstill.since
+            return f"{who} has been at {described(frame)} for {elapsed(seconds)}."
+    return ""
+
+
+def _error(job: WatchedJob) -> str:
+    """That of the rank which ended first. The others fail because it has gone."""
+    failed = [rank.status for rank in job.ranks if rank.status.error]
+    if not failed:
+        return ""
+    status = min(failed, key=lambda each: each.ended or each.beat)
+    frame = next((each for each in reversed(status.error_stack) if each.own), None)
+    who = f"Rank {status.rank}" if status.ranks > 1 else "It"
+    where = f" at {described(frame)}" if frame else ""
+    return f"{who} raised{where}: {(status.error or '').partition(chr(10))[0].rstrip('.')}."
