@@ -121,3 +121,10 @@ class StagedRank:
             for key, share in keyed.items():
                 totals[key] = totals.get(key, 0.0) + share * us
         return totals, sites
+
+
+def slowed(rank):
+    """800 steps of 10 ms, and 700 to which line 20 adds 5 ms."""
+    memory = MemoryReading(2**30)
+    rank.steps(800, 10_000, memory=memory, main={site(10): 1.0})
+    return rank.steps(700, 15_000, memory=memory, main={site(10): 2 / 3, site(20, "log"): 1 / 3})

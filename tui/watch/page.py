@@ -7,15 +7,19 @@ from functools import partial
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.watch.watched import WatchedProfile
 from compiletui.profiling.report.writing import export_report
+from compiletui.profiling.runs.watching.asking import ask_for_profile
 from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.views.watch.headline import state_word
 from compiletui.profiling.views.watch.profiles import profiles
 from compiletui.profiling.views.watch.progress import progress
+from compiletui.tui.common.requests import OpenSources
 from compiletui.tui.explorer.export import ask_and_report
 from compiletui.tui.tables.rows import TableLayout
 from compiletui.tui.tables.tab import PlainViewTab
 from compiletui.tui.toolkit.actions import action
+from compiletui.tui.toolkit.dialogs.waiting import Progress, ProgressDialog
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.page import Page
@@ -23,7 +27,6 @@ from compiletui.tui.watch.job import WatchTab
 from compiletui.tui.watch.profiles import ProfilesTab
 
 _POLL_S = 1.0
-_ENDED = "The job has ended."
 
 
 class WatchPage(Page):
@@ -64,6 +67,27 @@ class WatchPage(Page):
         self._progress.reload()
         state = state_word(health.job)
         self.context = [[(state, Style.GOOD if self._is_live() else Style.FAINT)]]
+
+    @action(
+        "p",
+        "profile now",
+        "Profile the job's next steps, and open the profile",
+        footer=9,
+        when=_is_live,
+        why_not="The job has ended, so it has no steps left to profile.",
+    )
+    def profile_now(self) -> None:
+        def ask(report: Progress) -> WatchedProfile:
+            def is_cancelled() -> bool:
+                report(0.0)  # It raises once the user has given up.
+                return False
+
+            return ask_for_profile(self._source.run, is_cancelled)
+
+        def show(taken: WatchedProfile) -> None:
+            self.app.request(OpenSources((str(taken.path),)))
+
+        self.app.show(ProgressDialog("Profiling the next steps", ask, show))
 
     @action(
         "r",

@@ -94,7 +94,7 @@ def _blamed(rise: StepRise) -> BlamedPart | None:
     if _lacks_a_core(rise):
         return None
     lines = _grown_lines(rise, of_workers=False)
-    waits_us = [_per_step(side, lambda each: each.wait_us) for side in (rise.before, rise.after)]
+    waits_us = _both_sides(rise, lambda each: each.wait_us)
     if _stands_out(rise, *waits_us, is_sampled=False):
         loading = [line for line in lines if line.activity is HostActivity.LOADER]
         loading = _grown_lines(rise, of_workers=True) or loading
@@ -121,8 +121,7 @@ def _blamed(rise: StepRise) -> BlamedPart | None:
 
 def _lacks_a_core(rise: StepRise) -> bool:
     """Whether waiting for a core makes up a third of the growth."""
-    before_us = _per_step(rise.before, lambda each: each.queued_us)
-    after_us = _per_step(rise.after, lambda each: each.queued_us)
+    before_us, after_us = _both_sides(rise, lambda each: each.queued_us)
     return 3 * (after_us - before_us) > max(_mean_us(rise.after) - _mean_us(rise.before), 0.0)
 
 
@@ -137,6 +136,10 @@ def _stands_out(rise: StepRise, before_us: float, after_us: float, is_sampled: b
         error = math.sqrt(share * (1 - share) * (1 / counts[0] + 1 / counts[1]))
         least = max(least, _STANDARD_ERRORS * error)
     return new_share - old_share > max(least, 1e-3)
+
+
+def _both_sides(rise: StepRise, figure: Callable[[Stretch], float]) -> tuple[float, float]:
+    return _per_step(rise.before, figure), _per_step(rise.after, figure)
 
 
 def _per_step(blocks: Sequence[StepBlock], figure: Callable[[Stretch], float]) -> float:

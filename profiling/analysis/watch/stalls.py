@@ -94,8 +94,7 @@ def _awaited(number: int, still: dict[int, Standstill]) -> list[int]:
 
 def _latest_beat(job: WatchedJob, rank: WatchedRank) -> float:
     """Of its own machine, since clocks differ. If all is silent there, a job has been suspended."""
-    statuses = [*job.nodes, *(each.status for each in job.ranks)]
-    return max(status.beat for status in statuses if status.node == rank.status.node)
+    return max(status.beat for status in job.statuses if status.node == rank.status.node)
 
 
 def _is_silent(job: WatchedJob, rank: WatchedRank) -> bool:

@@ -39,6 +39,14 @@ class WatchedJob:
     profiles: tuple[WatchedProfile, ...]
 
     @property
+    def statuses(self) -> list[NodeStatus | RankStatus]:
+        return [*self.nodes, *(rank.status for rank in self.ranks)]
+
+    @property
+    def started(self) -> float:
+        return min((status.started for status in self.statuses), default=0.0)
+
+    @property
     def exit_code(self) -> int | None:
         """The first that is not 0. None unless every node's command is known to have ended."""
         codes = [node.exit_code for node in self.nodes]

@@ -29,9 +29,7 @@ def state_word(job: WatchedJob) -> str:
 def standing(health: JobHealth) -> str:
     """How far the job has got, and how fast it goes."""
     job, pace = health.job, health.shown_pace
-    statuses = [*job.nodes, *(rank.status for rank in job.ranks)]
-    ends = [status.ended or status.beat for status in statuses]
-    seconds = max(ends, default=0) - min((status.started for status in statuses), default=0)
+    seconds = max((each.ended or each.beat for each in job.statuses), default=0.0) - job.started
     now_us = pace.now_us if pace else None
     if pace is None or now_us is None:
         if job.is_running:
@@ -85,4 +83,5 @@ def _error(job: WatchedJob) -> str:
     frame = next((each for each in reversed(status.error_stack) if each.own), None)
     who = f"Rank {status.rank}" if status.ranks > 1 else "It"
     where = f" at {described(frame)}" if frame else ""
-    return f"{who} raised{where}: {(status.error or '').partition(chr(10))[0].rstrip('.')}."
+    first_line = (status.error or "").partition("\n")[0]
+    return f"{who} raised{where}: {first_line.rstrip('.')}."

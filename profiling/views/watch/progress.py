@@ -29,9 +29,7 @@ COLUMNS = (
 
 
 def progress(health: JobHealth) -> View:
-    job = health.job
-    statuses = [*job.nodes, *(rank.status for rank in job.ranks)]
-    started = min((status.started for status in statuses), default=0.0)
+    job, started = health.job, health.job.started
     rows: list[dict[str, object]] = []
     for rank in job.ranks:
         if health.rank in (None, rank.status.rank):

@@ -1,0 +1,70 @@
+"""The page of a watched job."""
+
+import contextlib
+import shutil
+
+from compiletui.profiling.records.watch.folder import WatchFolder
+from compiletui.profiling.records.watch.status import ProfileAnswer
+from tests.staging import going
+from tests.support import recorded
+from tests.tui.driving import using
+from tests.watch.staging import StagedRank, end, planned, slowed
+
+
+async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
+    run = planned()
+    rank = StagedRank(run).save()
+    with going(run):
+        async with using(run.folder.path) as user:
+            await user.sees("no step has been timed yet", "Nothing stands out")
+            slowed(rank).save({"gpu_busy": 0.71})
+            await user.sees(
+                "step 1,500 after 18 s, 15.0 ms a step, GPU 71%",
+                "15.0 ms, +50% since step 800",
+                "GPU memory",
+                "enter source",
+                "p profile now",
+                "q leave it running",
+            )
+            assert "train.py:20  from step 800" in user.cursor
+            await user.press("enter")
+            await user.sees("as it ran")
+            assert "line_20()" in user.cursor
+            await user.press("escape i")
+            await user.sees("The lines that grew")
+            await user.press("escape 2")
+            await user.sees("1.0 GiB")
+            await user.press("q")
+            assert user.app.return_code == 0
+    assert not run.folder.cancel.exists()
+
+
+async def test_a_profile_is_asked_for_and_opens_and_two_compare():
+    run = planned()
+    folder = WatchFolder(run.folder)
+    for number in range(2):
+        StagedRank(run, number, 2).steps(100, 10_000).save()
+    with contextlib.ExitStack() as running:
+        running.enter_context(going(run))
+        async with using(run.folder.path) as user:
+            await user.sees("Step time of rank 0")
+            await user.press("r")
+            await user.sees("Step time of rank 1")
+            for number in (1, 2):
+                await user.press("p")
+                await user.until(folder.request.path.exists)
+                taken = recorded("pointwise").folder.path
+                shutil.copytree(taken, folder.profile(number).path, dirs_exist_ok=True)
+                for rank in range(2):
+                    folder.answer(number, rank).write(ProfileAnswer(100 * number, 3, 0.0))
+                await user.sees("Grid")
+                await user.press("escape")
+            end(run)
+            running.close()
+            await user.sees("finished after 100 steps")
+            await user.press("p")
+            await user.sees("The job has ended")
+            await user.press("3")
+            await user.sees("profiles/2")
+            await user.press("c down c")
+            await user.sees("inductor")
