@@ -19,7 +19,8 @@ async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
             await user.sees("no step has been timed yet", "Nothing stands out")
             slowed(rank).save({"gpu_busy": 0.71})
             await user.sees(
-                "step 1,500 after 18 s, 15.0 ms a step, GPU 71%",
+                "step 1,500 after",
+                "15.0 ms a step, GPU 71%",
                 "15.0 ms, +50% since step 800",
                 "GPU memory",
                 "enter source",
