@@ -19,6 +19,7 @@ from compiletui.profiling.records.watch.events import (
     ThreadStack,
 )
 from compiletui.profiling.records.watch.stretches import MemoryReading
+from compiletui.profiling.runs import store
 from compiletui.profiling.sources.watched import WatchSource
 from tests.watch.staging import FILE, StagedRank, end, place, planned
 
@@ -48,7 +49,7 @@ def leak(step):
 
 
 def findings_of(memory=None, **events):
-    run = planned()
+    run = planned(f"watched-{len(store.saved())}")
     StagedRank(run).steps(400, 100_000, memory=memory).save({"beat": time.time()}, **events)
     return WatchSource(run).health().findings
 

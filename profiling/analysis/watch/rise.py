@@ -1,7 +1,7 @@
 """Whether a rank's step has become slower for good, and from which step.
 
 It has if three quarters of its later blocks, and its latest ones, are over a tenth slower than
-three quarters of all the blocks before the onset.
+three quarters of all the blocks before the onset, and than those just before it.
 """
 
 from dataclasses import dataclass
@@ -52,7 +52,9 @@ def rise_of(pace: RankPace) -> StepRise | None:
     for onset in onsets(steps, smooth_us.to_numpy(), _LEAST_BLOCKS_BEFORE, RECENT_BLOCKS):
         later = max((len(blocks) - onset.index) // 2, RECENT_BLOCKS)
         after_us = min(np.quantile(times_us[-later:], 0.25), usual_us(blocks[-RECENT_BLOCKS:]))
-        if after_us > _LEAST_RATIO * np.quantile(times_us[: onset.index], 0.75):
+        just_before_us = usual_us(blocks[: onset.index][-_LEAST_BLOCKS_BEFORE:])
+        before_us = max(np.quantile(times_us[: onset.index], 0.75), just_before_us)
+        if after_us > _LEAST_RATIO * before_us:
             before = blocks[onset.start : onset.index]
             step = _first_slow_step(blocks, onset)
             return StepRise(pace, step, onset.is_gradual, before, blocks[-later:])
