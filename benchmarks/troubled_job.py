@@ -1,6 +1,6 @@
 """A training job with evaluations and checkpoints, for `watch_troubles.py`.
 
-    python benchmarks/troubled_job.py CASE [--device cuda] [--onset 1000] [--steps 2200]
+    python benchmarks/troubled_job.py CASE [--device cuda] [--onset 800] [--steps 1800]
 
 A trouble begins at the step `--onset`, and a comment names the line that its finding must have.
 A case whose name begins with `sound` has none. Checkpoints go to the current folder.
@@ -25,17 +25,17 @@ from torch.utils.data import DataLoader, Dataset
 MIB = 2**20
 ROOM = 2048 * MIB
 """What the job may allocate, so that it runs out soon."""
-WIDTH, BATCH, LENGTH, CLASSES = 256, 16, 16, 10
+WIDTH, BATCH, LENGTH, CLASSES = 256, 8, 4, 10
 EVALUATE_EVERY, SAVE_EVERY = 250, 400
-SHORTEST_GPU_STEP_S = 0.01
-"""A GPU would be through all the steps in a few seconds, which is no history."""
+GPU_WAIT_S = 0.008
+"""The model is small, and each step sleeps for as long as the host would wait for a large one."""
 
 
 class Samples(Dataset):
     def __init__(self, case: str, count: int, onset: int) -> None:
         self.case, self.count, self.first_troubled = case, count, onset * BATCH
         self.stored = torch.randn(997, LENGTH, WIDTH)
-        self.archive = zlib.compress(os.urandom(64) * 40_000)
+        self.archive = zlib.compress(os.urandom(64) * 150_000)
         self.hanging_disk = threading.Event()
 
     def __len__(self) -> int:
@@ -93,7 +93,6 @@ class Job:
 
     def train(self) -> None:
         for step, (tokens, labels) in enumerate(itertools.islice(self.batches(), self.steps)):
-            began = time.monotonic()
             logits = self.model(self.shaped(tokens, step).to(self.device))
             loss = nn.functional.cross_entropy(logits, labels.to(self.device))
             loss.backward()
@@ -103,8 +102,7 @@ class Job:
             self.optimizer.zero_grad()
             if self.case == "sound-ragged":
                 self.replay.append(tokens.to(self.device, copy=True))
-            if self.device.type == "cuda":
-                time.sleep(max(began + SHORTEST_GPU_STEP_S - time.monotonic(), 0))
+            time.sleep(GPU_WAIT_S)
             if (step + 1) % EVALUATE_EVERY == 0:
                 self.on_first_rank(self.evaluate)
             if (step + 1) % SAVE_EVERY == 0:
@@ -112,7 +110,7 @@ class Job:
 
     def shaped(self, tokens: Tensor, step: int) -> Tensor:
         if self.case == "sound-ragged":
-            return tokens.repeat(1, 2, 1)[:, : 4 + step * 7919 % 28]
+            return tokens.repeat(1, 2, 1)[:, : 2 + step * 7919 % 7]
         if self.case == "new-length" and step >= self.onset:
             return tokens[:, 1:].contiguous()
         if self.case == "new-setting" and step == self.onset:
@@ -121,7 +119,7 @@ class Job:
 
     def make_trouble(self, loss: Tensor) -> None:
         if self.case == "growing-log":
-            self.history += [loss.item()] * 30
+            self.history += [loss.item()] * 20
             statistics.pstdev(self.history)  # planted: growing-log
         if self.case == "kept-outputs":
             attention = torch.ones(MIB // 8)
@@ -133,7 +131,7 @@ class Job:
             threading.Event().wait()  # planted: stuck-rank
         if self.case == "evaluation-graph":
             self.net.eval()
-            held_out = torch.ones(256, LENGTH, WIDTH, device=self.device)
+            held_out = torch.ones(1024, LENGTH, WIDTH, device=self.device)
             self.outputs = [self.net(held_out) for _ in range(1000)]
         if self.case == "fragments":
             self.fragment()
@@ -155,7 +153,7 @@ class Job:
     def evaluate(self) -> None:
         model = self.net if distributed.is_initialized() else self.model
         model.eval()
-        sizes = [2 * BATCH] * 100 + [5]
+        sizes = [8 * BATCH] * 100 + [5]
         scores = [model(torch.randn(size, LENGTH, WIDTH, device=self.device)) for size in sizes]
         print("held out:", torch.cat(scores).mean().item(), flush=True)
         model.train()
@@ -179,8 +177,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("case")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--onset", type=int, default=1000)
-    parser.add_argument("--steps", type=int, default=2200)
+    parser.add_argument("--onset", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=1800)
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)

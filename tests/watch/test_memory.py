@@ -102,6 +102,13 @@ def test_memory_that_levels_off_or_is_given_back_raises_nothing(added):
     assert findings_of(on_gpu(added)) == ()
 
 
+def test_a_small_worker_whose_allocator_settles_raises_nothing():
+    def reading(step):
+        return MemoryReading(workers=30 * MIB + step * 40_000, host_available=20 * GIB)
+
+    assert findings_of(reading) == ()
+
+
 def test_a_leak_after_a_cache_has_filled_is_found():
     (finding,) = findings_of(on_gpu(lambda n: 64 * MIB * min(n, 50) + leak(n)))
     assert finding.step == pytest.approx(200, abs=20)

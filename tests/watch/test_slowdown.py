@@ -122,3 +122,11 @@ def test_a_busier_machine_is_a_warning_and_no_finding(added, queued_us, cause):
     (warning,) = health.warnings
     assert (health.findings, warning.code) == ((), "slower-everywhere")
     assert cause in warning.message
+
+
+def test_a_python_line_is_still_blamed_on_a_machine_that_has_become_busier():
+    run = planned()
+    rank = take(StagedRank(run), 1000)
+    take(rank, 1000, lambda n: USUAL | {LOG: 20_000}, queued_us=5e5).save()
+    (finding,) = WatchSource(run).health().findings
+    assert (finding.location.line, "waits longer for a core" in finding.message) == (20, True)

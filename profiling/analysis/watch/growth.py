@@ -4,6 +4,7 @@ Only the *floor* counts: at each step, the least that the job has held from then
 given back, after an evaluation or an epoch, is no growth. The floor must have
 
 - gained a tenth of what was held at the onset, or of what is free now if that is less,
+- on the host, gained more than its allocator comes to keep by itself,
 - gained half of that above what the job usually reached before, which a sawtooth never does,
 - risen in many moves, and not have levelled off,
 - a rate at which the memory runs out within a week.
@@ -38,6 +39,7 @@ MEMORY_NAMES = {
 }
 _LEAST_STRETCHES = 8
 _LEAST_SHARE = 0.1
+_HOST_DRIFT = 64 * 2**20
 _WEEK_S = 7 * 86_400
 _ADVICE = {
     MemoryPlace.GPU: (
@@ -106,10 +108,11 @@ def _growth(rank: WatchedRank, memory: MemoryPlace) -> MemoryGrowth | None:
     floor = np.minimum.accumulate(values[::-1])[::-1]
     # The lowest reading of a joined stretch that grows is near its start.
     steps = np.array([each.last_step if each.each_us else each.first_step for each in stretches])
+    drift = 0 if memory is MemoryPlace.GPU else _HOST_DRIFT
     for onset in onsets(steps, floor, 0, _LEAST_STRETCHES):
         first = onset.index
         gain = floor[-1] - floor[first]
-        is_much = gain > _LEAST_SHARE * min(floor[first], free)
+        is_much = gain > max(_LEAST_SHARE * min(floor[first], free), drift)
         is_new = floor[-1] - np.quantile(values[: first + 1], 0.9) > gain / 2
         if not (is_much and is_new and _is_steady(steps[first:], floor[first:])):
             continue

@@ -5,13 +5,16 @@ only if its share rose by at least half of what it would have if that part alone
 more than sampling explains. Say a line had 20% of a step that went from 100 to 150 ms. Alone it
 would now have 70 of 150 ms, or 47%, so it is blamed from 33%.
 
+A lack of cores does not slow torch's threads and the loader's workers alike. So where the job has
+come to wait for a core, only the stepping thread's own Python can be blamed.
+
 A rise with nothing to blame is a warning, and no finding.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiletui.nouns import capitalized
 from compiletui.profiling.analysis.text import duration
@@ -91,8 +94,17 @@ def slowdowns(rises: Sequence[StepRise]) -> tuple[list[WatchFinding], list[Notic
 
 
 def _blamed(rise: StepRise) -> BlamedPart | None:
-    if _lacks_a_core(rise):
-        return None
+    part = _grown_part(rise)
+    if part is None or not _lacks_a_core(rise):
+        return part
+    is_own_python = part.activity in (HostActivity.PYTHON, HostActivity.GARBAGE)
+    first = part.lines[0] if is_own_python else None
+    if first and _stands_out(rise, first.before_us, first.after_us):
+        return replace(part, words=f"The job waits longer for a core. Besides, {part.words}")
+    return None
+
+
+def _grown_part(rise: StepRise) -> BlamedPart | None:
     lines = _grown_lines(rise, of_workers=False)
     waits_us = _both_sides(rise, lambda each: each.wait_us)
     if _stands_out(rise, *waits_us, is_sampled=False):
