@@ -35,7 +35,7 @@ class Samples(Dataset):
     def __init__(self, case: str, count: int, onset: int) -> None:
         self.case, self.count, self.first_troubled = case, count, onset * BATCH
         self.stored = torch.randn(997, LENGTH, WIDTH)
-        self.archive = zlib.compress(os.urandom(64) * 150_000)
+        self.archive = zlib.compress(os.urandom(64) * 40_000)
         self.hanging_disk = threading.Event()
 
     def __len__(self) -> int:
@@ -61,8 +61,8 @@ class Net(nn.Module):
         self.drop, self.head = nn.Dropout(0.1), nn.Linear(WIDTH, CLASSES)
         self.pooling = "mean"
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        hidden = self.up(tokens).tanh()  # planted: new-length, evaluation-graph
+    def forward(self, tokens: Tensor) -> Tensor:  # planted: new-length
+        hidden = self.up(tokens).tanh()  # planted: evaluation-graph
         hidden = self.drop(self.down(hidden))  # planted: evaluation-graph
         if self.pooling == "mean":  # planted: new-setting
             return self.head(hidden.mean(dim=1))

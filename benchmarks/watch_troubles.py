@@ -73,7 +73,7 @@ class Followed:
 def onset_and_steps(case: str, on_gpu: bool) -> tuple[int, int]:
     if case in TROUBLES and TROUBLES[case].code in ("stalled", "out-of-memory", "recompile"):
         return 300, 450
-    return (300, 1600) if on_gpu else (800, 1800)
+    return (300, 1400) if on_gpu else (800, 1800)
 
 
 def follow(case: str, folder: Path, on_gpu: bool) -> Followed:
@@ -85,7 +85,7 @@ def follow(case: str, folder: Path, on_gpu: bool) -> Followed:
     job = [sys.executable, *(launcher if case in TWO_RANKS else ()), JOB.name, case]
     job += [f"--onset={onset}", f"--steps={steps}", f"--device={'cuda' if on_gpu else 'cpu'}"]
     command = [sys.executable, "-m", "compiletui", "watch", "--out", "run", "--", *job]
-    deadline = time.monotonic() + (50 if on_gpu else 300)
+    deadline = time.monotonic() + (54 if on_gpu else 300)
     followed, source, is_running = Followed(), None, True
     with (folder / "output.txt").open("w") as output:
         process = subprocess.Popen(

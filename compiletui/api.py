@@ -231,7 +231,7 @@ def diff(
     """Does what `compiletui diff` does, for two runs or two traces.
 
     The result's `view()` is `changes` for runs, with `regressed` judged at `fail_slower` percent,
-    and `delta` for traces.
+    `why` for two profiles of a watched job, and `delta` for traces.
     """
     _check_percent(fail_slower)
     first, second = open_source(_name_of(before)), open_source(_name_of(after))

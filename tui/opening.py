@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from compiletui.errors import UsageError
+from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.opening import Source, open_source
 from compiletui.profiling.sources.pairs import RunPair
@@ -13,6 +14,8 @@ from compiletui.profiling.sources.watched import COMPARE_PROFILES, WatchSource
 from compiletui.profiling.trace.decode.scan import part_of
 from compiletui.tui.cell.page import CellPage
 from compiletui.tui.common.session import Session
+from compiletui.tui.explorer.page import ExplorerPage
+from compiletui.tui.explorer.subject import Subject
 from compiletui.tui.history.changes import ChangesPage
 from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.watcher import OpenCell
@@ -55,8 +58,17 @@ def _two(before: Source, after: Source) -> PageMaker:
     if isinstance(before, TraceSource) and isinstance(after, TraceSource):
         return trace_page(before.trace, after.trace)
     if isinstance(before, RunSource) and isinstance(after, RunSource):
-        changes = RunPair(before, after).view("changes", Selection())
+        pair = RunPair(before, after)
+        if pair.are_watched_profiles:
+            return _two_profiles(before.profiles(), after.profiles())
+        changes = pair.view("changes", Selection())
         return partial(ChangesPage, before.profiles(), after.profiles(), changes)
     if isinstance(before, WatchSource) or isinstance(after, WatchSource):
         raise UsageError(COMPARE_PROFILES)
     raise UsageError("compare a trace file with a trace file, or a run with a run")
+
+
+def _two_profiles(before: RunProfiles, after: RunProfiles) -> PageMaker:
+    subject = Subject.of_two_runs(before, after, Selection().one(after.cells, compared=True))
+    crumb = f"Profile {before.run.folder.path.name} vs {after.run.folder.path.name}"
+    return partial(ExplorerPage, crumb, subject, subject.views())

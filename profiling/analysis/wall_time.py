@@ -127,6 +127,8 @@ def _drift_warnings(timing: Timing, is_control: bool, names: tuple[str, str]) ->
     eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
     if max(eager, 1 / eager) <= _DRIFT:
         return []
+    if timing.eager == timing.backend:  # A watched job has one side, and so no ratio.
+        return [Notice("drift", f"the step moved {eager - 1:+.0%} during timing", case="one side")]
     message = f"{names[0]}'s own time moved {eager - 1:+.0%} during timing"
     if not is_control and abs(math.log(backend)) < abs(math.log(eager / backend)):
         advice = f"so trust {names[1]}'s time more than the speed-up"

@@ -23,8 +23,6 @@ from compiletui.profiling.views.table import View
 class RunPair:
     """Two runs. It offers the gate's table, and every comparison of a cell that both have."""
 
-    default_view = "changes"
-
     def __init__(self, before: RunSource, after: RunSource, percent: float = USUAL_PERCENT) -> None:
         if before.compares_versions or after.compares_versions:
             raise UsageError(
@@ -32,6 +30,15 @@ class RunPair:
                 "`compiletui report` prints its result"
             )
         self.before, self.after, self._percent = before, after, percent
+
+    @property
+    def are_watched_profiles(self) -> bool:
+        """The gate does not judge wall time, which is just what those are taken to explain."""
+        return self.before.is_watched_profile and self.after.is_watched_profile
+
+    @property
+    def default_view(self) -> str:
+        return "why" if self.are_watched_profiles else "changes"
 
     @property
     def views(self) -> list[str]:

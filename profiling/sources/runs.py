@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.versions.request import AFTER
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
@@ -38,6 +39,13 @@ class RunSource:
     @property
     def compares_versions(self) -> bool:
         return self.run.plan.versions is not None
+
+    @property
+    def is_watched_profile(self) -> bool:
+        """Whether it is a profile that a watched job was asked for."""
+        path = self.run.folder.path.resolve()
+        holder = RunFolder(path.parent.parent)
+        return path.parent == holder.profiles and holder.watch.is_dir()
 
     @property
     def default_view(self) -> str:

@@ -8,6 +8,7 @@ rank.save(recompiles=(...))
 end(run)
 """
 
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,10 @@ from compiletui.profiling.records.plan import FORMAT, Plan, WatchedCommand
 from compiletui.profiling.records.watch.events import RankEvents
 from compiletui.profiling.records.watch.folder import WatchFolder
 from compiletui.profiling.records.watch.history import HistoryWriter
-from compiletui.profiling.records.watch.status import NodeStatus, RankStatus
+from compiletui.profiling.records.watch.status import NodeStatus, ProfileAnswer, RankStatus
 from compiletui.profiling.records.watch.stretches import MemoryReading, SampledSite, stretch_of
 from compiletui.profiling.runs import store
+from tests.support import recorded
 
 FILE = "/project/train.py"
 SOURCE = "".join(f"line_{number}()\n" for number in range(1, 101))
@@ -57,6 +59,18 @@ def planned(name="watched"):
 def end(run, exit_code=0, **more):
     now = time.time()
     WatchFolder(run.folder).node(NODE).write(NodeStatus(NODE, STARTED, now, now, exit_code, **more))
+
+
+def profiled(run, number, ranks=1):
+    """Answers for each rank, with the eager cell of a recorded run as the profile."""
+    folder, taken = WatchFolder(run.folder), recorded("pointwise")
+    profile = folder.profile(number)
+    shutil.copytree(taken.folder.path, profile.path, dirs_exist_ok=True)
+    eager = tuple(cell for cell in taken.plan.cells if cell.backend == "eager")
+    profile.plan.write(replace(taken.plan, cells=eager))
+    for rank in range(ranks):
+        folder.answer(number, rank).write(ProfileAnswer(100 * number, 3, 0.0))
+    return profile.path
 
 
 def _at(value, step):

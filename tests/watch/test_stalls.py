@@ -44,6 +44,7 @@ def test_the_rank_that_has_begun_fewer_collectives_is_the_one_waited_for():
     assert (finding.code, finding.step, finding.rank) == ("stalled", 50, 1)
     assert finding.location.line == 12
     assert "The other ranks wait for rank 1. Rank 1 is asleep at train.py:12" in finding.message
+    assert "Ranks 0 and 2 are waiting at train.py:30" in finding.message
     assert finding.details[:3] == (
         "Ranks 0 and 2, main:",
         "  train.py:30 in train",

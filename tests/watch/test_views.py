@@ -1,16 +1,12 @@
 """The commands, Python and the reports on a watched run."""
 
 import json
-import shutil
 
 import pytest
 
 import compiletui
 from compiletui.profiling.records.compilation import StackFrame
-from compiletui.profiling.records.watch.folder import WatchFolder
-from compiletui.profiling.records.watch.status import ProfileAnswer
-from tests.support import recorded
-from tests.watch.staging import FILE, StagedRank, end, planned, slowed
+from tests.watch.staging import FILE, StagedRank, end, planned, profiled, slowed
 
 
 def test_report_gives_the_findings_and_the_history(command):
@@ -58,13 +54,11 @@ def test_other_views_are_those_of_a_profile(command, tmp_path):
     run = planned()
     StagedRank(run).steps(5, 1000).save()
     assert "needs a profile" in command("report", "last", "--view", "kernels")[2]
-    folder = WatchFolder(run.folder)
-    shutil.copytree(recorded("pointwise").folder.path, folder.profile(1).path)
-    folder.answer(1, 0).write(ProfileAnswer(3, 2, 0.0))
+    path = profiled(run, 1)
 
     assert "GPU time" in command("report", "last", "--view", "kernels", "-b", "eager")[1]
     assert command("export", "last", "-b", "eager", "-o", tmp_path / "t.json")[0] == 0
-    assert str(folder.profile(1).path) in command("report", "last", "--view", "profiles")[1]
+    assert str(path) in command("report", "last", "--view", "profiles")[1]
     for arguments, words in [
         (("report", "last", "--view", "kernels", "-p", "profile=2"), "unknown profile '2'"),
         (("report", "last", "-p", "rank=3"), "unknown rank '3'"),
@@ -74,3 +68,10 @@ def test_other_views_are_those_of_a_profile(command, tmp_path):
     ]:
         code, _, error = command(*arguments)
         assert (code, words in error) == (2, True), error
+
+
+def test_two_profiles_are_compared_by_why_the_time_changed_and_not_by_the_gate(command):
+    run = planned()
+    paths = profiled(run, 1), profiled(run, 2)
+    assert command("diff", *paths) == command("diff", *paths, "--view", "why")
+    assert "regressed" in command("diff", *paths, "--view", "changes")[1]

@@ -146,7 +146,7 @@ def _finding(
         advice = _SILENT_ADVICE
     by_state: dict[str, list[int]] = defaultdict(list)
     for rank in (*blamed, *(rank for rank in job.ranks if rank not in blamed)):
-        by_state[_state(job, rank)].append(rank.status.rank)
+        by_state[_state(job, rank, rank.status.rank in waiting)].append(rank.status.rank)
     for state, same in by_state.items():
         who = capitalized(ranks_named(same)) if status.ranks > 1 else "It"
         sentences.append(f"{who} {'are' if same[1:] else 'is'} {state}.")
@@ -163,7 +163,7 @@ def _finding(
     )
 
 
-def _state(job: WatchedJob, rank: WatchedRank) -> str:
+def _state(job: WatchedJob, rank: WatchedRank, is_waiting: bool) -> str:
     standstill = standstill_of(rank)
     if standstill is None:
         if rank.status.ended:
@@ -174,6 +174,8 @@ def _state(job: WatchedJob, rank: WatchedRank) -> str:
     doing = "asleep"
     if standstill.in_loader:
         doing = "waiting for a batch"
+    elif is_waiting:
+        doing = "waiting"
     elif standstill.compiling:
         doing = "compiling"
     elif standstill.saving:

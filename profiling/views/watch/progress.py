@@ -1,6 +1,7 @@
 """A watched job's history, a row for each stretch of each rank."""
 
-from compiletui.profiling.analysis.text import elapsed
+from datetime import timedelta
+
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.watch.headline import headline
@@ -13,7 +14,7 @@ COLUMNS = (
         Kind.SECONDS,
         "time",
         "When it ended, from the start of the job.",
-        write=lambda seconds: "" if seconds is None else elapsed(seconds),
+        write=lambda seconds: "" if seconds is None else str(timedelta(seconds=round(seconds))),
     ),
     Column("wall_us", Kind.MICROS, "mean", "The mean step, with any evaluation or checkpoint."),
     Column("median_us", Kind.MICROS, "median", "The median step, to within 1%."),

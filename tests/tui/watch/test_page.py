@@ -1,14 +1,11 @@
 """The page of a watched job."""
 
 import contextlib
-import shutil
 
 from compiletui.profiling.records.watch.folder import WatchFolder
-from compiletui.profiling.records.watch.status import ProfileAnswer
 from tests.staging import going
-from tests.support import recorded
 from tests.tui.driving import using
-from tests.watch.staging import StagedRank, end, planned, slowed
+from tests.watch.staging import StagedRank, end, planned, profiled, slowed
 
 
 async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
@@ -54,10 +51,7 @@ async def test_a_profile_is_asked_for_and_opens_and_two_compare():
             for number in (1, 2):
                 await user.press("p")
                 await user.until(folder.request.path.exists)
-                taken = recorded("pointwise").folder.path
-                shutil.copytree(taken, folder.profile(number).path, dirs_exist_ok=True)
-                for rank in range(2):
-                    folder.answer(number, rank).write(ProfileAnswer(100 * number, 3, 0.0))
+                profiled(run, number, ranks=2)
                 await user.sees("Grid")
                 await user.press("escape")
             end(run)
@@ -68,4 +62,4 @@ async def test_a_profile_is_asked_for_and_opens_and_two_compare():
             await user.press("3")
             await user.sees("profiles/2")
             await user.press("c down c")
-            await user.sees("inductor")
+            await user.sees("Profile 1 vs 2", "by kind of work")
