@@ -73,7 +73,7 @@ class Followed:
 def onset_and_steps(case: str, on_gpu: bool) -> tuple[int, int]:
     if case in TROUBLES and TROUBLES[case].code in ("stalled", "out-of-memory", "recompile"):
         return 300, 450
-    return (300, 1400) if on_gpu else (800, 1800)
+    return (300, 1500) if on_gpu else (800, 1800)
 
 
 def follow(case: str, folder: Path, on_gpu: bool) -> Followed:

@@ -1,6 +1,7 @@
 """A slower step is found with its first step and its line, and sound jobs raise nothing."""
 
 import random
+import re
 
 import pytest
 
@@ -48,7 +49,9 @@ def test_a_jump_is_placed_at_its_step_and_line_despite_evaluations():
     (finding,) = health.findings
     assert (finding.code, finding.step, finding.location.line) == ("slowdown", 1234, 20)
     assert finding.at_stake_us == pytest.approx(4000, rel=0.05)
-    assert "train.py:20 in log went from 0 to 4.0" in finding.message
+    line_ms = re.search(r"train.py:20 in log went from 0 to ([\d.]+) ms", finding.message)[1]
+    assert float(line_ms) == pytest.approx(4, rel=0.02)
+    assert len(finding.details) == 2
 
 
 def test_a_climb_is_dated_from_where_it_left_the_level():
@@ -130,3 +133,12 @@ def test_a_python_line_is_still_blamed_on_a_machine_that_has_become_busier():
     take(rank, 1000, lambda n: USUAL | {LOG: 20_000}, queued_us=5e5).save()
     (finding,) = WatchSource(run).health().findings
     assert (finding.location.line, "waits longer for a core" in finding.message) == (20, True)
+
+
+def test_a_part_is_never_said_to_be_longer_than_the_step_that_has_eased_since():
+    def parts(step):
+        return {LOG: 0 if step < 1000 else 200_000 if step < 1900 else 90_000}
+
+    (finding,) = health_of(2000, parts).findings
+    step_ms, line_ms = map(float, re.findall(r"to ([\d.]+) ms", finding.message))
+    assert 0.85 * step_ms < line_ms < step_ms

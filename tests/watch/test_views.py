@@ -38,12 +38,19 @@ def test_reports_draw_the_history(command, tmp_path):
     assert "**slowdown** at train.py:20" in markdown
 
 
+def test_steps_that_a_stall_left_without_a_reading_do_not_show_as_no_memory(command, tmp_path):
+    slowed(StagedRank(planned())).steps(10, 15_000).save()
+    command("export", "last", "-o", tmp_path / "r.md")
+    assert "GPU memory: 1.0 GiB" in (tmp_path / "r.md").read_text()
+
+
 def test_a_job_that_crashed_or_never_stepped_says_so(command, tmp_path):
     run = planned()
     assert "ended unseen after 0 s, with no step timed" in command("report", "last")[1]
     assert command("export", "last", "-o", tmp_path / "r.md")[0] == 0
     stack = (StackFrame(FILE, 7, "train", True),)
-    StagedRank(run).steps(5, 1000).save({"error": "KeyError: 'x'", "error_stack": stack})
+    error = "KeyError: 'x' (train.py:7)"
+    StagedRank(run).steps(5, 1000).save({"error": error, "error_stack": stack})
     end(run, 1)
     text = command("report", "last", "--view", "progress")[1]
     assert "exited with 1 after 5 steps" in text

@@ -24,7 +24,8 @@ from compiletui.tui.toolkit.widgets.pane import Pane
 
 _MOST_CHARTS = 4
 _CHARTS_WHEN_SHORT = 2
-_MOST_HEADLINE_LINES = 3
+_MOST_HEADLINE_LINES = 4
+_LEAST_LISTED = 3
 _MARGIN = 11
 
 
@@ -53,7 +54,7 @@ class ChartPane(Pane):
 
 
 class WatchFindingsPane(FindingsPane):
-    """A watched job's findings. Only the one under the cursor is spelled out."""
+    """A watched job's findings. A line for each, and below them the one under the cursor."""
 
     def __init__(self, run: Run) -> None:
         super().__init__()
@@ -66,7 +67,18 @@ class WatchFindingsPane(FindingsPane):
             ("charts", "They begin at zero. The step time is without evaluations and checkpoints."),
         ]
 
-    def block(self, index: int, width: int) -> list[Line]:
+    def body(self, width: int, height: int) -> list[Line]:
+        if self.finding is None:
+            return []
+        texts = [line(self.finding["message"]), [(f"→ {self.finding['advice']}", Style.FAINT)]]
+        spelled = [line("  ", *row) for text in texts for row in wrap(text, width - 3)]
+        count = max(height - len(spelled), _LEAST_LISTED)
+        top = max(self.cursor + 1 - count, 0)
+        listed = list(range(len(self.items)))[top : top + count]
+        self._on_line = listed
+        return [*(self._head(index, width - 1) for index in listed), *spelled]
+
+    def _head(self, index: int, width: int) -> Line:
         finding, here = self.items[index], index == self.cursor
         stake_us = finding["at_stake_us"]
         head = line(
@@ -76,11 +88,7 @@ class WatchFindingsPane(FindingsPane):
             (f"  {finding['where']}" if finding["where"] else "", Style.ACCENT),
             f"  from step {finding['step']:,}",
         )
-        if not here:
-            return [head]
-        texts = [line(finding["message"]), [(f"→ {finding['advice']}", Style.FAINT)]]
-        rest = [line("  ", *row) for text in texts for row in wrap(text, width - 1)]
-        return [styled(fit(head, width + 1), Style.CURSOR), *rest]
+        return styled(fit(head, width), Style.CURSOR) if here else head
 
     @action(
         "enter",

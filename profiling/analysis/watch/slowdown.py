@@ -12,6 +12,7 @@ A rise with nothing to blame is a warning, and no finding.
 """
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ _STANDARD_ERRORS = 3
 _WHOLE_STEP = 0.9
 """A line with this share of the step leaves no other to be compared with."""
 _MOST_LISTED = 5
+_LISTED_SHARE = 0.02
 _IN_TORCH = (HostActivity.TORCH, HostActivity.SYNC)
 _ADVICE = {
     HostActivity.LOADER: (
@@ -110,7 +112,7 @@ def _grown_part(rise: StepRise) -> BlamedPart | None:
     if _stands_out(rise, *waits_us, is_sampled=False):
         loading = [line for line in lines if line.activity is HostActivity.LOADER]
         loading = _grown_lines(rise, of_workers=True) or loading
-        words = f"The wait for data went from {_change(*waits_us)}"
+        words = f"The wait for data went from {_part_change(rise, *waits_us)}"
         if loading:
             words += f", and in the loader {described(loading[0].place)} grew most"
         return BlamedPart(rise, words, HostActivity.LOADER, loading)
@@ -119,13 +121,14 @@ def _grown_part(rise: StepRise) -> BlamedPart | None:
     first = lines[0]
     is_whole_step = first.after_us >= _WHOLE_STEP * _mean_us(rise.after)
     if is_whole_step or _stands_out(rise, first.before_us, first.after_us):
-        words = f"{described(first.place)} went from {_change(first.before_us, first.after_us)}"
+        change = _part_change(rise, first.before_us, first.after_us)
+        words = f"{described(first.place)} went from {change}"
         return BlamedPart(rise, words, first.activity, lines)
     function = first.place.file, first.place.function
     beside = [line for line in lines if (line.place.file, line.place.function) == function]
     times_us = sum(line.before_us for line in beside), sum(line.after_us for line in beside)
     if _stands_out(rise, *times_us):
-        words = f"Several lines together went from {_change(*times_us)}"
+        words = f"Several lines together went from {_part_change(rise, *times_us)}"
         words += f", and {described(first.place)} grew most"
         return BlamedPart(rise, words, first.activity, lines)
     return None
@@ -206,16 +209,17 @@ def _finding(same: Sequence[BlamedPart]) -> WatchFinding:
         step=rise.step,
         rank=status.rank,
         summary=f"the step has grown by {rise.growth} {rise.since}",
-        details=tuple(_listed(part.lines)),
+        details=tuple(_listed(rise, part.lines)),
     )
 
 
-def _listed(lines: Sequence[GrownLine]) -> Iterator[str]:
-    grown = [line for line in lines[:_MOST_LISTED] if line.after_us > line.before_us]
+def _listed(rise: StepRise, lines: Sequence[GrownLine]) -> Iterator[str]:
+    least_us = _LISTED_SHARE * (rise.now_us - rise.before_us)
+    grown = [line for line in lines[:_MOST_LISTED] if line.after_us - line.before_us > least_us]
     if grown:
         yield "The lines that grew, in each step, from samples:"
     for line in grown:
-        times = _change(line.before_us, line.after_us)
+        times = _part_change(rise, line.before_us, line.after_us)
         yield f"  {times}  {described(line.place)}: {line.place.text}".rstrip(": ")
 
 
@@ -230,6 +234,13 @@ def _how_much(rise: StepRise) -> str:
     verb = "climbed" if rise.is_gradual else "gone"
     change = _change(rise.before_us, rise.now_us)
     return capitalized(f"{rise.since} the step has {verb} from {change}")
+
+
+def _part_change(rise: StepRise, before_us: float, after_us: float) -> str:
+    """A part is measured over many blocks. Scaled to the latest, it agrees with the step shown."""
+    times_us = [block.step_us for block in rise.after]
+    mean_us = statistics.fmean(times_us, [block.whole.steps for block in rise.after])
+    return _change(before_us, after_us * rise.now_us / mean_us)
 
 
 def _change(before_us: float, after_us: float) -> str:

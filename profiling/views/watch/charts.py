@@ -44,7 +44,7 @@ class HistoryChart:
         """The highest value in each of `count` equal parts of the steps."""
         edges = np.linspace(self.first_step, self.last_step, count + 1)
         firsts = np.maximum(np.searchsorted(self.steps, edges[:-1], side="right") - 1, 0)
-        ends = np.maximum(np.searchsorted(self.steps, edges[1:]), firsts + 1)
+        ends = np.maximum(np.searchsorted(self.steps, edges[1:], side="right"), firsts + 1)
         return [max(self.values[first:end]) for first, end in zip(firsts, ends, strict=True)]
 
     def axis(self, width: int) -> str:
@@ -70,17 +70,22 @@ def _of_step_time(health: JobHealth, pace: RankPace) -> HistoryChart:
 
 
 def _of_memory(health: JobHealth, pace: RankPace) -> Iterator[HistoryChart]:
-    stretches = pace.rank.history.stretches
     for memory, name in MEMORY_NAMES.items():
-        values = {each.first_step: held(each.memory, memory) or 0.0 for each in stretches}
-        if not any(values.values()):
+        stretches = [each for each in pace.rank.history.stretches if held(each.memory, memory)]
+        if not stretches:
             continue
+        # Memory is read after a stretch's last step.
+        readings = {stretches[0].first_step: stretches[0].memory}
+        readings |= {each.last_step: each.memory for each in stretches}
+        values = {step: held(reading, memory) or 0.0 for step, reading in readings.items()}
         reading = stretches[-1].memory
         notes = [size(held(reading, memory) or 0)]
-        if memory is MemoryPlace.GPU and reading.peak_allocated and reading.gpu_limit:
-            notes.append(f"peak {size(reading.peak_allocated)} of {size(reading.gpu_limit)}")
         growths = [g for g in health.growths if g.rank is pace.rank and g.memory is memory]
         notes += [f"+{growth.rate}" for growth in growths]
+        if memory is MemoryPlace.GPU and reading.gpu_limit:
+            notes[0] += f" of {size(reading.gpu_limit)}"
+        if memory is MemoryPlace.GPU and reading.peak_allocated:
+            notes.append(f"peak {size(reading.peak_allocated)}")
         marks = [growth.step for growth in growths]
         title = name.removeprefix("the ")
         yield _chart(title, notes, pace, values, size(max(values.values())), marks)

@@ -3,8 +3,8 @@
 import signal
 
 from compiletui.nouns import capitalized, counted
-from compiletui.profiling.analysis.text import duration, elapsed
-from compiletui.profiling.analysis.watch.finding import described
+from compiletui.profiling.analysis.text import duration, elapsed, file_and_line
+from compiletui.profiling.analysis.watch.finding import described, location_of
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.analysis.watch.stalls import frame_of, standstill_of
 from compiletui.profiling.records.watch.watched import WatchedJob
@@ -77,11 +77,14 @@ def _pause(health: JobHealth) -> str:
 def _error(job: WatchedJob) -> str:
     """That of the rank which ended first. The others fail because it has gone."""
     failed = [rank.status for rank in job.ranks if rank.status.error]
-    if not failed:
+    if not failed or job.exit_code in _SIGNALS:
         return ""
     status = min(failed, key=lambda each: each.ended or each.beat)
     frame = next((each for each in reversed(status.error_stack) if each.own), None)
     who = f"Rank {status.rank}" if status.ranks > 1 else "It"
-    where = f" at {described(frame)}" if frame else ""
     first_line = (status.error or "").partition("\n")[0]
+    where = ""
+    if frame:
+        where = f" at {described(frame)}"
+        first_line = first_line.removesuffix(f" ({file_and_line(location_of(frame))})")
     return f"{who} raised{where}: {first_line.rstrip('.')}."
