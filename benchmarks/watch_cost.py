@@ -1,6 +1,6 @@
-"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes about 80 s.
+"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes about 90 s.
 
-    python benchmarks/watch_cost.py --device cuda:0 [--seconds 15] [--job launches|train]
+    python benchmarks/watch_cost.py --device cuda:0 [--seconds 24] [--job launches|train]
 
 The targets: at most 1% on the step, and at most 2% more after a profile. There are two jobs: one
 that is bound by its launches, with a step of about 10 ms, and the model and loop of train.py.
@@ -8,10 +8,13 @@ that is bound by its launches, with a step of about 10 ms, and the model and loo
 Two processes differ by more than 1%, so the cost is measured inside one. Its steps take turns with
 and without our hooks, and a plain step counts only if our thread slept all through it. A profile
 cannot be undone, so its effect is measured against a twin process that is never watched.
+Each figure has half of its 95% interval beside it.
 """
 
 import argparse
+import atexit
 import bisect
+import contextlib
 import itertools
 import math
 import multiprocessing
@@ -19,6 +22,7 @@ import os
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +52,6 @@ HOOKED = (
     (torch.autograd, "backward"),
     (torch.optim.AdamW, "step"),
     (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"),
-    (torch.utils.data._utils.fetch._MapDatasetFetcher, "fetch"),
 )
 AWAKE: list[tuple[float, float]] = []
 """When our thread ended and began each turn."""
@@ -93,6 +96,8 @@ def of_train(device: torch.device) -> tuple[nn.Module, Step]:
 
 
 JOBS = {"launches": launches, "train": of_train}
+SECONDS = {"launches": 24.0, "train": 9.0}
+"""For the cost. A step that the GPU bounds varies less."""
 
 
 def timed(step: Step, count: int = 1) -> float:
@@ -103,6 +108,8 @@ def timed(step: Step, count: int = 1) -> float:
 
 
 def serve_as_twin(connection: Connection, device: torch.device) -> None:
+    torch.set_num_threads(1)
+    multiprocessing.set_start_method("fork", force=True)
     while name := connection.recv():
         step = JOBS[name](device)[1]
         timed(step, 10)
@@ -156,6 +163,30 @@ def cost(model: nn.Module, step: Step, plain: list[Any], seconds: float) -> tupl
     return statistics.median(plains), *mean_and_margin(ratios)
 
 
+def our_threads_time_s() -> float:
+    (thread,) = (each for each in threading.enumerate() if each.name == "compiletui")
+    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """For this process and its children. The cores of a shared host differ in speed."""
+    cores = os.sched_getaffinity(0)
+
+    def allow(allowed: set[int]) -> None:
+        for pid in (os.getpid(), *(each.pid for each in multiprocessing.active_children())):
+            for thread in Path(f"/proc/{pid}/task").glob("*"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), allowed)
+
+    allow({max(cores)})
+    try:
+        yield
+    finally:
+        allow(cores)
+
+
+@on_one_core()
 def against_twin(step: Step, twin: Connection, seconds: float) -> tuple[float, float]:
     """Blocks of three steps, in turns. The outer tenths of the ratios are clipped."""
     ratios, deadline = [], time.monotonic() + seconds
@@ -187,37 +218,43 @@ def measure(name: str, options: Any, run: Run, plain: list[Any], twin: Connectio
     model, step = JOBS[name](options.device)
     timed(step, 10)
     twin.recv()
-    step_s, ratio, margin = cost(model, step, plain, options.seconds)
+    timed(step, 10)
+    seconds, before_s = options.seconds or SECONDS[name], our_threads_time_s()
+    step_s, ratio, margin = cost(model, step, plain, seconds)
+    share = (our_threads_time_s() - before_s) / seconds
+    print(f"{name:9} our thread takes {share:.2%} of a core", flush=True)
     text = f"a step of {step_s * 1e3:.2f} ms takes {ratio - 1:+.2%} ± {margin:.2%} watched"
     met = [say(name, text, ratio <= 1.01)]
-    before, before_margin = against_twin(step, twin, options.seconds / 3)
+    before, before_margin = against_twin(step, twin, seconds / 3)
     traces = [profile(run, step)]
-    after, after_margin = against_twin(step, twin, options.seconds / 3)
-    margin = math.hypot(before_margin, after_margin)
+    after, after_margin = against_twin(step, twin, seconds / 3)
+    margin = math.hypot(before_margin / before, after_margin / after)
     text = f"after a profile it takes {after / before - 1:+.2%} ± {margin:.2%}"
     met.append(say(name, text, after / before <= 1.02))
     traces.append(profile(run, step))
     twin.send(0)
     first, second = (read_trace(trace) for trace in traces)
     work = "kernels" if second.on_gpu else "operators"
-    is_whole = second.on_gpu == (options.device.type == "cuda")
+    lost = [each for each in first.warnings + second.warnings if each.code == "kernels-missing"]
+    is_whole = second.on_gpu == (options.device.type == "cuda") and not lost
     text = f"two profiles have {len(first.timed)} and {len(second.timed)} {work}"
+    text += "".join(f"; {each.message}" for each in lost)
     return [*met, say(name, text, is_whole and len(first.timed) == len(second.timed))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--seconds", type=float, default=15.0, help="for each job's cost")
+    parser.add_argument("--seconds", type=float, help="for each job's cost")
     parser.add_argument("--job", choices=JOBS, action="append")
     options = parser.parse_args()
     torch.set_num_threads(1)
     twin, its_end = multiprocessing.Pipe()
-    if not os.fork():
-        twin.close()
-        serve_as_twin(its_end, options.device)
-        os._exit(0)
+    spawning = multiprocessing.get_context("spawn")
+    process = spawning.Process(target=serve_as_twin, args=(its_end, options.device))
+    process.start()
     its_end.close()
+    atexit.register(process.terminate)
     torch.optim.AdamW([torch.ones(1)])  # Torch wraps a class's `step` for its first instance.
     plain = [getattr(*place) for place in HOOKED]
     note_when_awake()
@@ -230,7 +267,7 @@ def main() -> None:
             for warning in WatchedRun(run).read().ranks[0].events.warnings:
                 print(f"warning: {warning.message}")
     twin.send("")
-    os.wait()
+    process.join()
     sys.exit(not all(itertools.chain(*met)))
 
 

@@ -37,7 +37,12 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def encode(record: Any) -> bytes:
-    return json.dumps(dataclasses.asdict(record), separators=(",", ":")).encode() + b"\n"
+    return json.dumps(record, separators=(",", ":"), default=_as_dict).encode() + b"\n"
+
+
+def _as_dict(record: Any) -> dict[str, Any]:
+    """Unlike `dataclasses.asdict`, it copies no value. Raises TypeError if it is no dataclass."""
+    return {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
 
 
 def decode(kind: type[T], data: bytes) -> T:

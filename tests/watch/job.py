@@ -115,8 +115,10 @@ if __name__ == "__main__":
     random.seed(RANK)
     if "WORLD_SIZE" in os.environ:
         dist.init_process_group("gloo")
-    freed = is_freed(train())
-    compiles = torch._dynamo.utils.counters["frames"]["total"]
+    reference = train()
+    if options.compile == "in-place":
+        gc.collect()  # Torch has put such a model in a cycle.
+    freed, compiles = is_freed(reference), dict(torch._dynamo.utils.counters["stats"])
     print(f"freed: {freed}, compiles: {compiles}, next: {random.random()} {torch.rand(1)}")
     if dist.is_initialized():
         dist.destroy_process_group()

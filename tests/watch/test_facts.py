@@ -92,6 +92,55 @@ def test_an_out_of_memory_error_leaves_what_was_alive(watched, python):
     assert rank.status.error.startswith("RuntimeError")
 
 
+def test_an_out_of_memory_error_compares_the_shapes_of_one_model(watched, python):
+    source = """
+        class Loss(nn.Module):
+            def forward(self, output, target):
+                return (output - target).sum()
+        model, loss = nn.Linear(2, 3), Loss()
+        optimizer = torch.optim.SGD(model.parameters())
+        for rows in (4, 4, 4, 4, 2**58):
+            loss(model(torch.ones(1, 2).expand(rows, 2)), torch.ones(3)).backward()
+            optimizer.step()
+    """
+    job = watched(python, write_file(Path("large.py"), source))
+    assert job.finish()[0] == 1
+    (failure,) = job.read().ranks[0].events.memory_failures
+    assert (failure.shapes, failure.usual_shapes) == (f"[{2**58}, 2]", "[4, 2]")
+
+
+def test_steps_are_counted_while_the_loop_changes(watched, python):
+    source = """
+        model, other = nn.Linear(2, 2), nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters())
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 5)
+        for step in range(40):
+            for _ in range(1 + step % 3):
+                loss = model(torch.ones(2)).sum()
+                if step % 10 == 7:
+                    torch.autograd.grad(loss, model.weight)
+                else:
+                    loss.backward()
+            if step == 12:
+                model.compile(backend="eager")
+            optimizer.step()
+            schedule.step()
+            if step % 10 == 5:
+                with torch.no_grad():
+                    other(model(torch.ones(2)))
+        second = torch.optim.Adam(other.parameters())
+        for step in range(20):
+            other(model(torch.ones(2))).sum().backward()
+            optimizer.step()
+            second.step()
+    """
+    job = watched(python, write_file(Path("loop.py"), source))
+    assert job.finish()[0] == 0
+    (rank,) = job.read().ranks
+    assert {each.series: each.last_step for each in rank.history.all_stretches} == {0: 40, 1: 19}
+    assert "2 optimizers" in rank.status.description
+
+
 def test_a_new_optimizer_begins_a_new_series_and_our_failure_only_warns(watched, python):
     source = """
         import gc, job, weakref

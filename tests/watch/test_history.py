@@ -37,6 +37,15 @@ def test_thinning_keeps_the_totals_and_the_step_at_which_the_job_slowed():
     assert (old.each_us, stretches[-1].each_us) == ((), (130_000,) * 8)
 
 
+def test_of_very_short_steps_only_the_latest_keep_their_own_times():
+    run = planned()
+    StagedRank(run).steps(120_000, 100).save()
+    stretches = history_of(run).stretches
+    assert sum(each.steps for each in stretches) == 120_000
+    assert sum(len(each.each_us) for each in stretches) <= 100_000
+    assert (stretches[0].each_us, len(stretches[-1].each_us)) == ((), stretches[-1].steps)
+
+
 def test_a_growing_history_is_read_up_to_a_line_that_a_crash_cut_short():
     run = planned()
     rank, reader = StagedRank(run).steps(200, 10_000).save(), WatchedRun(run)

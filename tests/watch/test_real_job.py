@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import compiletui
-from tests.support import line_of, until
+from tests.support import line_of, until, write_file
 from tests.watch.conftest import COMPILETUI
 
 SECRET = "hunter2-in-a-command"
@@ -36,9 +36,11 @@ def run_plainly(*command):
     return done.returncode, done.stdout, files
 
 
-@pytest.mark.parametrize("options", [("--workers", "1"), ("--compile", "model")])
+@pytest.mark.parametrize(
+    "options", [("--workers", "1"), *(("--compile", way) for way in ("model", "in-place", "step"))]
+)
 def test_losses_files_output_and_exit_code_are_those_of_a_plain_run(watched, python, options):
-    """The output has how often Dynamo compiled, the next random numbers, and what was freed."""
+    """The output has what Dynamo compiled, the next random numbers, and what was freed."""
     command = (python, "job.py", "--steps", "45", "--code", "3", "--token", SECRET, *options)
     plain = run_plainly(*command)
     job = watched(*command)
@@ -53,7 +55,9 @@ def test_losses_files_output_and_exit_code_are_those_of_a_plain_run(watched, pyt
     stretches = rank.history.stretches
     assert (stretches[0].first_step, stretches[-1].last_step, rank.status.steps) == (2, 44, 45)
     assert sum(each.calls for each in stretches) == 43
-    assert all(0 < each.wait_us < each.total_us and each.memory.host for each in stretches)
+    assert all(0 < each.wait_us < each.total_us for each in stretches)
+    # On a busy machine a compile is a standstill, which cuts a stretch short.
+    assert sum(not each.memory.host for each in stretches) <= len(rank.events.standstills)
     recompiles = [
         (each.step, each.event.changed, each.event.line) for each in rank.events.recompiles
     ]
@@ -89,6 +93,41 @@ def test_a_signal_reaches_the_job_once(watched, number, to):
     job.process.send_signal(signal.SIGXCPU)
     assert job.process.stdout.read() == ""
     assert job.finish()[0] == 7
+
+
+def test_our_thread_takes_no_signal_that_the_job_waits_for(watched, python):
+    source = """
+        import os, signal
+        model = nn.Linear(2, 2)
+        for _ in range(20):
+            model(torch.ones(2))
+        import threading
+        (ours,) = (each for each in threading.enumerate() if each.name == "compiletui")
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        status = open(f"/proc/self/task/{ours.native_id}/status").read().split()
+        print(int(status[status.index("SigBlk:") + 1], 16) >> (signal.SIGTERM - 1) & 1)
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, []) == {signal.SIGTERM})
+    """
+    assert watched(python, write_file(Path("waits.py"), source)).finish()[:2] == (0, "1\nTrue\n")
+
+
+def test_sigterm_lets_a_training_job_save_its_last_checkpoint(watched):
+    source = """
+        import job, signal, sys
+        def save_and_exit(*_):
+            torch.save(torch.ones(1), "last.pt")
+            sys.exit(99)
+        signal.signal(signal.SIGTERM, save_and_exit)
+        job.train()
+    """
+    job = watched(sys.executable, write_file(Path("preempted.py"), source))
+    steps = job.until(lambda found: found.ranks[0].status.steps)
+    os.killpg(job.process.pid, signal.SIGTERM)
+    code, _, errors = job.finish()
+    assert (code, list(results()), len(errors.splitlines())) == (99, ["last.pt"], 2)
+    (rank,) = job.read().ranks
+    assert rank.status.ended
+    assert rank.history.stretches[-1].last_step >= steps - 1
 
 
 def test_ctrl_c_ends_a_training_job_as_it_ends_a_plain_one(watched):

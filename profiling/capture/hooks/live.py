@@ -20,6 +20,11 @@ from compiletui.profiling.capture.hooks import switching
 
 Function = Callable[..., Any]
 _COLLECTIVES = ("c10d.", "_c10d_functional", "symm_mem.")
+dynamo_callback: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+"""It gives None unless Dynamo would compile a function that this thread called now.
+
+Disabling Dynamo around a hook costs more than the hook, so hooks of every step ask this first.
+"""
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,14 @@ def _surrounded(function: Function, before: Function, after: Function) -> Functi
 
     @functools.wraps(function)
     def surrounded(*args: Any, **kwargs: Any) -> Any:
-        enter(args)
+        is_plain = dynamo_callback() is None
+        (before if is_plain else enter)(args)
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
             leave(args, error)
             raise
-        leave(args, None)
+        (after if is_plain else leave)(args, None)
         return result
 
     vars(surrounded).pop("__dynamo_disable", None)
@@ -96,15 +102,21 @@ def watch_backward(before: Function, after: Function) -> None:
 
 def watch_loaders(around: Callable[[Any], contextlib.AbstractContextManager[object]]) -> None:
     """`around(iterator)` is entered for each batch that any DataLoader gives."""
-    kind = torch.utils.data.dataloader._BaseDataLoaderIter
-    real = kind.__next__
 
-    @functools.wraps(real)
-    def next_batch(iterator: Any) -> Any:
-        with around(iterator):
-            return real(iterator)
+    def wrap(real: Function) -> Function:
+        def next_batch(iterator: Any) -> Any:
+            with around(iterator):
+                return real(iterator)
 
-    kind.__next__ = next_batch  # type: ignore[method-assign,assignment]
+        return next_batch
+
+    wrap_batches(wrap)
+
+
+def wrap_batches(wrap: Callable[[Function], Function]) -> None:
+    """Puts a wrapper around the function that takes a DataLoader's iterator and gives a batch."""
+    kind: Any = torch.utils.data.dataloader._BaseDataLoaderIter
+    kind.__next__ = functools.wraps(kind.__next__)(wrap(kind.__next__))
 
 
 def loader_state(iterator: Any) -> LoaderState:

@@ -5,7 +5,6 @@ import contextlib
 import os
 import sys
 import threading
-import time
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -38,27 +37,13 @@ def attach() -> None:
         WatchedProcess(WatchFolder(run), plan.watched.step_at).install()
 
 
-class _LoaderClock:
-    """Times the stepping thread's wait for a batch. A generator would cost three times as much."""
-
-    def __init__(self, rank: LiveRank) -> None:
-        self._rank, self._began_ns = rank, 0
-
-    def __enter__(self) -> None:
-        self._began_ns = time.perf_counter_ns()
-
-    def __exit__(self, *_: object) -> None:
-        self._rank.wait_ns += time.perf_counter_ns() - self._began_ns
-        self._rank.progress += 1
-
-
 class WatchedProcess:
     """Listens to one process's watcher, and runs the task once the step is known."""
 
     def __init__(self, folder: WatchFolder, step_at: str | None) -> None:
         self._rank = LiveRank(folder)
         self._watcher = LastingWatcher(step_at, self)
-        self._failures, self._loader_clock = FailureLog(self._rank), _LoaderClock(self._rank)
+        self._failures = FailureLog(self._rank)
         self._observer: Observer | None = None
         self._steps: StepWatch | None = None
         self._task: Steps[None] | None = None
@@ -108,22 +93,28 @@ class WatchedProcess:
 
     def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._rank.calls += 1
+        self._rank.progress += 1
         try:
             self._failures.note_call(callee, args, kwargs)
         except Exception as error:
             self._rank.log.note_failure(error, "shapes")
 
     def loading(self, iterator: Any) -> contextlib.AbstractContextManager[object]:
+        if threading.get_ident() == self._rank.thread:
+            self.progressed()
+        return contextlib.nullcontext()
+
+    def loaded(self, iterator: Any, wait_ns: int) -> None:
         rank = self._rank
         if threading.get_ident() != rank.thread:
-            return contextlib.nullcontext()
-        self.progressed()
+            return
+        rank.wait_ns += wait_ns
+        rank.progress += 1
         if self._steps and self._steps.profile:
             with rank.log.optional("the loader"):
                 state, line = live.loader_state(iterator), sources.calling_line()
                 rank.places.note(line.file or "")
                 rank.loader = LoaderSettings(state.workers, state.pin_memory, line.file, line.line)
-        return self._loader_clock
 
     def failed(self, error: BaseException) -> None:
         self._note_error(error, is_fatal=False)
@@ -179,9 +170,7 @@ class WatchedProcess:
             return
         if is_in_a_job():
             self._rank.number, self._rank.size = dist.get_rank(), dist.get_world_size()
-        observer = Observer(self._rank)
-        observer.start()
-        self._observer = observer
+        self._observer = Observer(self._rank)
 
     def _note_error(self, error: BaseException, is_fatal: bool) -> None:
         if self._left:

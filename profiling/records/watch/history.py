@@ -7,7 +7,7 @@ joined and the file is replaced in one step. A reader skips a line that a crash 
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compiletui.errors import InputError
@@ -20,6 +20,8 @@ MOST_STRETCHES = 512
 _RECENT = 128
 """This many of the newest stretches are never joined."""
 _OLD = 256
+_MOST_TIMED_STEPS = 100_000
+"""Beyond this many steps' own times, only the latest half are kept. Very short steps get there."""
 _NOISE = 0.05
 """Neighbours whose steps differ by this share are as good as alike."""
 
@@ -95,35 +97,57 @@ class HistoryWriter:
         self.stretches = list(earlier.all_stretches)
         self._sites = earlier.sites
         self._keys = {site: key for key, site in earlier.sites.items()}
-        self._unsaved: list[HistoryLine] = []
+        self._timed_steps = sum(len(each.each_us) for each in self.stretches)
+        self._lines: dict[int, tuple[Stretch, bytes]] = {}
+        """By the stretch's id. Encoding all of them again would hold the job's GIL for long."""
+        self._unsaved: list[bytes] = []
+        self._site_lines = [codec.encode(HistoryLine(sites=self._sites))]
         self._can_append = False
 
     def key_of(self, site: SampledSite) -> str:
         if site not in self._keys:
             key = self._keys[site] = str(len(self._sites))
             self._sites[key] = free_text.masked(site)
-            self._unsaved.append(HistoryLine(sites={key: self._sites[key]}))
+            self._site_lines.append(codec.encode(HistoryLine(sites={key: self._sites[key]})))
+            self._unsaved.append(self._site_lines[-1])
         return self._keys[site]
 
     def add(self, stretch: Stretch) -> None:
         self.stretches.append(stretch)
-        self._unsaved.append(HistoryLine(stretch))
-        if len(self.stretches) > MOST_STRETCHES:
-            self.stretches[:-_RECENT] = thinned(self.stretches[:-_RECENT], _OLD)
-            self._unsaved.clear()
-            self._can_append = False
+        self._unsaved.append(self._line_of(stretch))
+        self._timed_steps += len(stretch.each_us)
+        if len(self.stretches) > MOST_STRETCHES or self._timed_steps > _MOST_TIMED_STEPS:
+            self._thin()
 
     def save(self) -> None:
         """Raises OSError if the disk is full. Nothing is lost: the next call writes it all."""
         lines, self._unsaved = self._unsaved, []
         can_append, self._can_append = self._can_append, False
         if not can_append:
-            lines = [HistoryLine(sites=self._sites), *map(HistoryLine, self.stretches)]
-            codec.write_atomically(self._path, b"".join(map(codec.encode, lines)))
+            lines = [*self._site_lines, *map(self._line_of, self.stretches)]
+            codec.write_atomically(self._path, b"".join(lines))
         elif lines:
             with nofollow.open_log(self._path) as file:
-                file.write(b"".join(map(codec.encode, lines)))
+                file.write(b"".join(lines))
         self._can_append = True
+
+    def _line_of(self, stretch: Stretch) -> bytes:
+        if id(stretch) not in self._lines:
+            self._lines[id(stretch)] = stretch, codec.encode(HistoryLine(stretch))
+        return self._lines[id(stretch)][1]
+
+    def _thin(self) -> None:
+        if len(self.stretches) > MOST_STRETCHES:
+            self.stretches[:-_RECENT] = thinned(self.stretches[:-_RECENT], _OLD)
+        self._timed_steps = sum(len(each.each_us) for each in self.stretches)
+        for index, stretch in enumerate(self.stretches):
+            if stretch.each_us and self._timed_steps > _MOST_TIMED_STEPS // 2:
+                self._timed_steps -= len(stretch.each_us)
+                self.stretches[index] = replace(stretch, each_us=(), each_wait_us=())
+        kept = set(map(id, self.stretches))
+        self._lines = {key: line for key, line in self._lines.items() if key in kept}
+        self._unsaved.clear()
+        self._can_append = False
 
 
 def thinned(stretches: Sequence[Stretch], count: int) -> list[Stretch]:

@@ -83,7 +83,7 @@ class Stretch:
     """The longest first. Evaluations and checkpoints are found here, with their lines."""
     each_us: tuple[int, ...] = ()
     each_wait_us: tuple[int, ...] = ()
-    """The time and the wait of every step, in order. A joined stretch has neither."""
+    """The time and the wait of every step, in order. An old stretch may have neither."""
     memory: MemoryReading = field(default_factory=MemoryReading)
     """After its last step. A stretch that a standstill has cut short lacks most figures."""
     least_memory: MemoryReading = field(default_factory=MemoryReading)

@@ -176,7 +176,7 @@ def _save(folder: WatchFolder, status: NodeStatus) -> None:
 
 
 def _problem(folder: WatchFolder) -> str | None:
-    if folder.rank_numbers():
+    if liveness.rank_statuses(folder):
         return None
     try:
         return folder.problem.read_text(errors="replace").partition("\n")[0]

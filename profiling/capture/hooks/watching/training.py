@@ -91,6 +91,24 @@ def surround_fetching(fetching: _Around) -> None:
         kind.fetch = fetch
 
 
+def surround_workers_fetching(fetching: _Around) -> None:
+    """As `surround_fetching`, but only in a loader's workers, and at no cost elsewhere."""
+    kind: Any = torch.utils.data.dataloader._DatasetKind
+    create = kind.create_fetcher
+
+    def create_and_surround(*args: Any, **kwargs: Any) -> Any:
+        fetcher = create(*args, **kwargs)
+        if torch.utils.data.get_worker_info() is not None:
+            fetcher.fetch = functools.partial(fetch, fetcher.fetch)
+        return fetcher
+
+    def fetch(real: Callable[[Any], Any], indices: Any) -> Any:
+        with fetching():
+            return real(indices)
+
+    kind.create_fetcher = staticmethod(create_and_surround)
+
+
 def _size(dataset: Any) -> int:
     try:
         return len(dataset)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.hooks.watching import memory
+from compiletui.profiling.capture.hooks.watching import memory, training
 from compiletui.profiling.capture.tasks.watch import alive, places, readings
 from compiletui.profiling.capture.tasks.watch.rank import LiveRank
 from compiletui.profiling.records.labels import Phase
@@ -36,8 +36,11 @@ class FailureLog:
 
     def __init__(self, rank: LiveRank) -> None:
         self._rank = rank
-        self._shapes: list[torch.Size] = []
-        self._usual_shapes: list[torch.Size] = []
+        self._callee = 0
+        """The id of the model that was last called."""
+        self._shapes: dict[int, list[torch.Size]] = {}
+        """Of each model's last call since the last stretch ended."""
+        self._usual_shapes: dict[int, list[torch.Size]] = {}
         self._modes: tuple[bool, bool | None, bool] = (True, None, False)
         self._next_search, self._search_pause_s = 0.0, _FIRST_PAUSE_S
         self._observes = False
@@ -46,13 +49,16 @@ class FailureLog:
 
     def note_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         values = args[0].values() if args and type(args[0]) is dict else (*args, *kwargs.values())
-        tensors = [each for each in values if type(each) is Tensor]
-        self._shapes = [each.shape for each in tensors if not each.is_nested]
+        self._callee = id(callee)
+        shapes = self._shapes[self._callee] = []
+        for value in values:
+            if type(value) is Tensor and not value.is_nested:
+                shapes.append(value.shape)
         is_training = vars(callee).get("training")
         self._modes = torch.is_grad_enabled(), is_training, torch.is_autocast_enabled()
 
     def note_good_step(self) -> None:
-        self._usual_shapes, self._observed = self._shapes, None
+        self._usual_shapes, self._shapes, self._observed = self._shapes, {}, None
         self.observe_allocator()
 
     def observe_allocator(self) -> None:
@@ -60,7 +66,8 @@ class FailureLog:
         if not self._observes and torch.cuda.is_initialized():
             self._observes = True
             with self._rank.log.optional("allocator failures"):
-                memory.on_failed_allocation(self._on_failed_allocation)
+                # An allocation can fail between two graphs of compiled code.
+                memory.on_failed_allocation(training.uncompiled(self._on_failed_allocation))
 
     def note_error(self, error: BaseException, is_fatal: bool) -> bool:
         """Whether it is a lack of memory. One error may come here several times."""
@@ -130,8 +137,8 @@ class FailureLog:
             grad_enabled=grad_enabled,
             training=training,
             autocast=autocast,
-            shapes=_spelled(self._shapes),
-            usual_shapes=_spelled(self._usual_shapes),
+            shapes=_spelled(self._shapes.get(self._callee, [])),
+            usual_shapes=_spelled(self._usual_shapes.get(self._callee, [])),
         )
 
     def _where(self, frames: _Frames) -> ThreadStack:

@@ -14,12 +14,14 @@ from typing import BinaryIO
 from compiletui import machine
 from compiletui.errors import InputError
 from compiletui.profiling import locking
+from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.device.environment import environment, gpus
 from compiletui.profiling.capture.device.nvml import Monitor
 from compiletui.profiling.capture.targets.script.stacks import sampler, slow
 from compiletui.profiling.capture.tasks.watch.rank import EndedSteps, KnownStep, LiveRank
 from compiletui.profiling.capture.tasks.watch.standstills import StandstillWatch
 from compiletui.profiling.capture.tasks.watch.workers import WorkerReports
+from compiletui.profiling.records import codec
 from compiletui.profiling.records.compilation import StackFrame
 from compiletui.profiling.records.labels import Texts
 from compiletui.profiling.records.watch.events import RankEvents
@@ -35,17 +37,14 @@ _LAST_WRITE_S = 10.0
 
 
 class Observer:
-    """Only one process saves each rank. Any other waits until that one has gone."""
+    """It starts at once. Only one process saves each rank, and any other waits for it."""
 
     def __init__(self, rank: LiveRank) -> None:
         self._rank, self._started = rank, time.time()
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="compiletui", daemon=True)
         self._lock: BinaryIO | None = None
         self.error: tuple[str, tuple[StackFrame, ...]] | None = None
-
-    def start(self) -> None:
-        self._thread.start()
+        self._thread = slow.start_thread(self._run)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -57,21 +56,32 @@ class Observer:
             self._lock.close()
 
     def _run(self) -> None:
+        try:
+            self._observe()
+        except Exception as error:
+            # Nothing of ours may appear in the job's output.
+            with contextlib.suppress(OSError):
+                problem = f"the job could not be watched: {failures.cause(error)}\n"
+                codec.write_atomically(self._rank.folder.problem, problem.encode())
+
+    def _observe(self) -> None:
         rank = self._rank
-        # Nothing of ours may appear in the job's output.
-        with contextlib.suppress(Exception):
-            rank.places.read_own_files()
-            while not self._claim():
-                if self._stopped.wait(_CLAIM_S):
-                    return
-            files = _RankWriter(rank, self._started)
+        rank.places.read_own_files()
+        while not self._claim():
+            if self._stopped.wait(_CLAIM_S):
+                return
+        files = _RankWriter(rank, self._started)
+        with rank.log.optional("history"):
             files.save()
-            for elapsed_us in slow.moments(self._stopped):
-                with rank.log.optional("stacks"):
-                    files.sample(elapsed_us)
+        for elapsed_us in slow.moments(self._stopped):
+            try:
+                files.sample(elapsed_us)
+            except Exception as error:
+                rank.log.note_failure(error, "stacks")
+            if files.is_due():
                 with rank.log.optional("history"):
-                    files.save_if_due()
-            files.finish(self.error)
+                    files.save()
+        files.finish(self.error)
 
     def _claim(self) -> bool:
         folder = self._rank.folder.rank(self._rank.number)
@@ -117,9 +127,8 @@ class _RankWriter:
             self._samples[rank.steps, key] += round(elapsed_us)
         self._standstills.look(elapsed_us / 1e6)
 
-    def save_if_due(self) -> None:
-        if self._rank.ended_steps or time.monotonic() > self._next_beat:
-            self.save()
+    def is_due(self) -> bool:
+        return bool(self._rank.ended_steps) or time.monotonic() > self._next_beat
 
     def save(self) -> None:
         rank = self._rank

@@ -36,6 +36,7 @@ class StepWatch:
         self.profile: AskedProfile | None = None
         rank.wait_ns = rank.calls = rank.recompiles = 0
         rank.compile_s = 0.0
+        failures.note_good_step()
 
     def run(self) -> Steps[None]:
         """Resume it at the end of each step. If it has raised, it can be begun again."""

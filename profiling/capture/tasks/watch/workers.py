@@ -1,6 +1,6 @@
 """Sampling a loader's workers, which report to their rank.
 
-They append lines to a file that lies in the rank's memory, and that they reach through `/proc`. So
+They append lines to a deleted file that the rank holds open, which they reach through `/proc`. So
 a hundred workers put no load on the run's disk, and leave nothing behind. A line is a letter, a
 number and a record: `S` microseconds and a site, `M` bytes and a process id, `T` a process id and
 its stack, or `G` 0 and a trace of growing memory.
@@ -9,6 +9,7 @@ its stack, or `G` 0 and a trace of growing memory.
 import contextlib
 import multiprocessing
 import os
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -28,7 +29,7 @@ from compiletui.profiling.records import codec
 from compiletui.profiling.records.watch.events import GrowthTrace, MemoryPlace, ThreadStack
 from compiletui.profiling.records.watch.stretches import SampledSite
 
-_NAME = "compiletui-workers"
+_NAME = "compiletui-workers-"
 _MOST_BYTES = 2**20
 _REPORT_S = 1.0
 _FIRST_REPORT_S = 0.3
@@ -40,15 +41,14 @@ def watch(rank: LiveRank, in_worker: Callable[[], None]) -> None:
     watches: dict[int, _WorkerWatch] = {}
 
     def fetching() -> contextlib.AbstractContextManager[None]:
-        worker = torch.utils.data.get_worker_info()
-        if worker is None:
-            return contextlib.nullcontext()
         if os.getpid() not in watches:
+            worker = torch.utils.data.get_worker_info()
+            assert worker is not None
             in_worker()
             watches[os.getpid()] = _WorkerWatch(worker.id, worker.dataset, rank)
         return watches[os.getpid()].fetching()
 
-    training.surround_fetching(fetching)
+    training.surround_workers_fetching(fetching)
 
 
 class _WorkerWatch:
@@ -64,7 +64,7 @@ class _WorkerWatch:
         self._unseen_size: int | None = None
         self._file: int | None = None
         with self._log.optional("workers"):
-            threading.Thread(target=self._run, name="compiletui", daemon=True).start()
+            slow.start_thread(self._run)
 
     @contextlib.contextmanager
     def fetching(self) -> Iterator[None]:
@@ -120,9 +120,19 @@ def _open_ranks_file() -> int | None:
     parent = multiprocessing.parent_process()
     for path in Path(f"/proc/{parent.pid if parent else os.getppid()}/fd").iterdir():
         with contextlib.suppress(OSError):
-            if str(path.readlink()).startswith(f"/memfd:{_NAME}"):
+            if path.readlink().name.startswith(_NAME):
                 return os.open(path, os.O_WRONLY | os.O_APPEND)
     return None
+
+
+def _create_ranks_file() -> int:
+    """In memory if it can be. Conda's builds of Python have no `os.memfd_create`."""
+    try:
+        file, name = tempfile.mkstemp(prefix=_NAME, dir="/dev/shm")
+    except OSError:
+        file, name = tempfile.mkstemp(prefix=_NAME)
+    Path(name).unlink()
+    return file
 
 
 class WorkerReports:
@@ -130,7 +140,9 @@ class WorkerReports:
 
     def __init__(self, rank: LiveRank, key_of: Callable[[SampledSite], str]) -> None:
         self._rank, self._key_of = rank, key_of
-        self._file = os.memfd_create(_NAME)
+        self._file: int | None = None
+        with rank.log.optional("workers"):
+            self._file = _create_ranks_file()
         self._keys: dict[bytes, str] = {}
         self._times_us: dict[str, float] = {}
         self._sizes: dict[int, int] = {}
@@ -138,6 +150,8 @@ class WorkerReports:
 
     def read(self) -> None:
         """A line that comes between the reading and the emptying is lost, which is rare."""
+        if self._file is None:
+            return
         data = os.pread(self._file, os.fstat(self._file).st_size, 0)
         if data:
             os.ftruncate(self._file, 0)

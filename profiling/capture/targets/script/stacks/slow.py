@@ -11,6 +11,7 @@ import gc
 import math
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -24,6 +25,18 @@ _ROUNDING_S = 1e-7
 """Python keeps the interval in whole microseconds, and rounds down."""
 _undo: list[Callable[[], None]] = []
 """What gives the script its own settings back. It may fork while ours are in force."""
+
+
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """A thread that takes no signal, so that one which the job blocks goes on waiting for it."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    thread = threading.Thread(target=work, name="compiletui", daemon=True)
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return thread
 
 
 def moments(stopped: threading.Event) -> Iterator[float]:

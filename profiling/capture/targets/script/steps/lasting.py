@@ -8,9 +8,10 @@ import contextlib
 import functools
 import inspect
 import threading
+import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -38,6 +39,12 @@ class WeakStepFinder(StepFinder):
 
     def called(self, callee: Callee) -> bool:
         return super().called(self._stand_in(callee))
+
+    def is_only_trigger(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Whether each of its updates ends a step, and no other optimizer has stepped."""
+        known = self._stand_in(optimizer)
+        is_alone = known is self.trigger and len(self.stepped) == 1
+        return is_alone and known not in self._updates_in_parts
 
     def _stand_in(self, real: object) -> Any:
         known = self._stand_ins.get(id(real))
@@ -68,16 +75,30 @@ class _CompiledCall(threading.local):
         self.undo = contextlib.ExitStack()
 
 
-class LastingWatcher(Watcher):
-    """Call `settle` at the end of each step."""
+class LastingListener(StepListener, Protocol):
+    """Once the step is known it hears of batches by `loaded`, which costs less than `loading`."""
 
-    def __init__(self, step_at: str | None, listener: StepListener) -> None:
-        finder = WeakStepFinder(step_at)
+    def loaded(self, iterator: Any, wait_ns: int) -> None: ...
+
+
+class LastingWatcher(Watcher):
+    """Call `settle` at the end of each step.
+
+    A step's hooks run with the CPU's caches cold, where each Python call takes 1 to 2 us. So the
+    usual job, whose one optimizer steps after each round of backward passes, is followed without
+    asking the finder. Any other event ends that shortcut.
+    """
+
+    _listener: LastingListener
+
+    def __init__(self, step_at: str | None, listener: LastingListener) -> None:
+        finder = self._finder = WeakStepFinder(step_at)
         super().__init__(finder, listener)
         finder.trigger_lost = self._search_again
         self._roots = weakref.WeakKeyDictionary()
         self._compiled = _CompiledCall()
         self._trigger: object = None
+        self._shortcut: weakref.ref[torch.optim.Optimizer] | None = None
 
     def install(self) -> None:
         switching.turn_to(switching.AS_WRITTEN)
@@ -104,9 +125,11 @@ class LastingWatcher(Watcher):
 
     def leave(self) -> None:
         self._stop_waiting()
+        self._shortcut = None
         super().leave()
 
     def search(self) -> None:
+        self._end_shortcut()
         begins = training.uncompiled(self._compiled_begins)
         ends = training.uncompiled(self._compiled_ends)
         switching.listen(switching.CallListener(self._compiled, begins, ends))
@@ -119,6 +142,70 @@ class LastingWatcher(Watcher):
             if root not in self._wrapped:
                 self._wrapped.add(root)
                 live.wrap_calls_weakly(root, functools.partial(self._watched, callee=root))
+
+    def _before_backward(self, args: Any) -> None:
+        if self._shortcut is None or self._paused or self._in_backward:
+            super()._before_backward(args)
+            return
+        self._in_backward = 1
+        self._backward_passes += 1
+        self._listener.progressed()
+
+    def _before_step(self, args: Any) -> None:
+        if self._shortcut is None:
+            super()._before_step(args)
+        else:
+            self._inside.optimizers += 1
+
+    def _after_step(self, args: tuple[Any, ...], error: BaseException | None) -> None:
+        inside, optimizer = self._inside, args[0]
+        is_nested = inside.optimizers > 1 or inside.calls or self._in_backward
+        is_usual = self._backward_passes and not (is_nested or self._paused or error is not None)
+        if is_usual and self._shortcut is not None and self._shortcut() is optimizer:
+            inside.optimizers = self._backward_passes = 0
+            self._listener.step_ended()
+            return
+        self._end_shortcut()
+        super()._after_step(args, error)
+        is_known = not self._global_hooks and self._captured is None
+        if is_usual and is_known and self._finder.is_only_trigger(optimizer):
+            self._shortcut = weakref.ref(optimizer)
+
+    def _capture_starting(self) -> None:
+        self._end_shortcut()
+        super()._capture_starting()
+
+    def _before_replay(self, events: list[Callable[[], None]]) -> None:
+        self._end_shortcut()
+        super()._before_replay(events)
+
+    def _end_shortcut(self) -> None:
+        """The finder has missed this step's backward passes."""
+        if self._shortcut is not None:
+            self._shortcut = None
+            self.finder.backward_begins()
+
+    def _watch_loaders(self) -> None:
+        inside, loaded = self._inside, self._listener.loaded
+        loaded_uncompiled = training.uncompiled(loaded)
+
+        def wrap(real: live.Function) -> live.Function:
+            def next_batch(iterator: Any) -> Any:
+                if self._global_hooks or inside.loaders or self._paused:
+                    with self._loading(iterator):
+                        return real(iterator)
+                began_ns = time.perf_counter_ns()
+                try:
+                    inside.loaders = 1
+                    return real(iterator)
+                finally:
+                    inside.loaders = 0
+                    report = loaded if live.dynamo_callback() is None else loaded_uncompiled
+                    report(iterator, time.perf_counter_ns() - began_ns)
+
+            return next_batch
+
+        live.wrap_batches(wrap)
 
     def _search_again(self) -> None:
         if not self._paused:
@@ -161,7 +248,8 @@ class LastingWatcher(Watcher):
 
     def _watched(self, function: Callable[..., Any], callee: Callee) -> Callable[..., Any]:
         inside, is_module = self._inside, isinstance(callee, nn.Module)
-        reference = weakref.ref(callee)
+        called = self._listener.called
+        reference: Any = weakref.ref(callee)
         # The script may later compile code that calls this.
         begin = training.uncompiled(self._call_begins)
         fail = training.uncompiled(self._listener.failed)
@@ -173,7 +261,12 @@ class LastingWatcher(Watcher):
                 return function(*args, **kwargs)
             inside.calls += 1
             try:
-                begin(reference(), args, kwargs)
+                if live.dynamo_callback() is not None:
+                    begin(reference(), args, kwargs)
+                elif self._shortcut is None:
+                    self._call_begins(reference(), args, kwargs)
+                else:
+                    called(reference(), args, kwargs)
                 return function(*args, **kwargs)
             except Exception as error:
                 fail(error)

@@ -119,7 +119,7 @@ class Watcher:
         with contextlib.suppress(AttributeError):
             replicas.detach_from_their_originals()
         with contextlib.suppress(AttributeError):
-            live.watch_loaders(self._loading)
+            self._watch_loaders()
         with contextlib.suppress(AttributeError):
             live.watch_profilers(self._profiler_starting, self._profiler_stopped)
         if self.finder.step_at:
@@ -161,6 +161,9 @@ class Watcher:
         while self._global_hooks:
             self._global_hooks.pop().remove()
         self._inside.modules.clear()
+
+    def _watch_loaders(self) -> None:
+        live.watch_loaders(self._loading)
 
     def _watch_compiled_functions(self) -> None:
         real = torch.compile
