@@ -56,6 +56,7 @@ def test_every_profile_has_all_its_kernels(start, graphs):
     traces = [read_trace(next(each.path.rglob("trace.json.gz"))) for each in taken]
     names = [sorted(trace.timed["name"].astype(str)) for trace in traces]
     assert all(trace.on_gpu for trace in traces)
+    assert "kernels-missing" not in {each.code for trace in traces for each in trace.warnings}
     assert names[0] == names[1] == names[2]
     assert all("matmul" in set(each.view()["part"]) for each in taken)
     assert job.read().ranks[0].events.warnings == ()
@@ -63,6 +64,7 @@ def test_every_profile_has_all_its_kernels(start, graphs):
 
 def test_growing_memory_is_traced_and_the_error_that_follows_says_what_was_alive(start):
     job = start("""
+    torch.cuda.set_sync_debug_mode("error")  # Watching must never wait for the GPU.
     outputs = []
     while True:
         step(x)
@@ -70,14 +72,15 @@ def test_growing_memory_is_traced_and_the_error_that_follows_says_what_was_alive
         outputs.append(made)
         time.sleep(0.01)
     """)
-    assert job.finish()[0] == 1
+    code, _, errors = job.finish()
+    assert (code, "OutOfMemoryError" in errors) == (1, True), errors
     (rank,) = job.read().ranks
     trace = next(each for each in rank.events.growth if each.memory is MemoryPlace.GPU)
     container = trace.containers[0]
     assert (container.name, container.place.line) == ("outputs", line_of("gpu.py", ".append"))
     assert container.size == trace.grown == trace.steps * MIB
     assert trace.lines[0].place.line == line_of("gpu.py", "made = ")
-    assert rank.history.stretches[-1].memory.gpu_limit == pytest.approx(1024 * MIB, rel=0.01)
+    assert rank.history.stretches[0].memory.gpu_limit == pytest.approx(1024 * MIB, rel=0.01)
 
     (failure,) = rank.events.memory_failures
     held = {(each.kind, each.module): each.size for each in failure.held}

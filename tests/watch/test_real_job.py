@@ -33,7 +33,7 @@ def run_plainly(*command):
     files = results()
     for name in files:
         Path(name).unlink()
-    return done.returncode, done.stdout, files
+    return (done.returncode, done.stdout, files), done.stderr
 
 
 @pytest.mark.parametrize(
@@ -42,12 +42,12 @@ def run_plainly(*command):
 def test_losses_files_output_and_exit_code_are_those_of_a_plain_run(watched, python, options):
     """The output has what Dynamo compiled, the next random numbers, and what was freed."""
     command = (python, "job.py", "--steps", "45", "--code", "3", "--token", SECRET, *options)
-    plain = run_plainly(*command)
+    plain, plain_errors = run_plainly(*command)
     job = watched(*command)
     code, output, errors = job.finish()
     assert (code, output, results()) == plain
     assert (code, sorted(plain[2])) == (3, ["losses-0.txt", "model.pt"])
-    assert len(errors.splitlines()) == 2
+    assert len(errors.splitlines()) == len(plain_errors.splitlines()) + 2
 
     found = job.read()
     (rank,) = found.ranks
@@ -61,7 +61,8 @@ def test_losses_files_output_and_exit_code_are_those_of_a_plain_run(watched, pyt
     recompiles = [
         (each.step, each.event.changed, each.event.line) for each in rank.events.recompiles
     ]
-    expected = (20, "self.scale", line_of("job.py", 'self.scale == "double"'))
+    changed = "model.scale" if "step" in options else "self.scale"
+    expected = (20, changed, line_of("job.py", 'self.scale == "double"'))
     assert recompiles == [expected] * ("--compile" in options)
     saved = (path.read_bytes() for path in job.path.rglob("*") if path.is_file())
     assert not any(SECRET.encode() in data for data in saved)
@@ -70,7 +71,7 @@ def test_losses_files_output_and_exit_code_are_those_of_a_plain_run(watched, pyt
 def test_two_ranks_train_as_in_a_plain_run(watched, python):
     launcher = (Path(python).with_name("torchrun"), "--nproc-per-node=2", "--local-addr=127.0.0.1")
     command = (*launcher, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "job.py")
-    plain = run_plainly(*command, "--steps", "30")
+    plain, _ = run_plainly(*command, "--steps", "30")
     job = watched(*command, "--steps", "30")
     assert (job.finish()[0], results()) == (0, plain[2])
     assert len(plain[2]) == 3

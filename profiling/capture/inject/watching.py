@@ -21,7 +21,7 @@ from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.lasting import LastingWatcher
 from compiletui.profiling.capture.tasks.watch import places, readings, workers
 from compiletui.profiling.capture.tasks.watch.failure import FailureLog
-from compiletui.profiling.capture.tasks.watch.observer import Observer
+from compiletui.profiling.capture.tasks.watch.observer import RankObserver
 from compiletui.profiling.capture.tasks.watch.rank import KnownStep, LiveRank
 from compiletui.profiling.capture.tasks.watch.steps import StepWatch
 from compiletui.profiling.records.layout import RunFolder
@@ -44,7 +44,7 @@ class WatchedProcess:
         self._rank = LiveRank(folder)
         self._watcher = LastingWatcher(step_at, self)
         self._failures = FailureLog(self._rank)
-        self._observer: Observer | None = None
+        self._observer: RankObserver | None = None
         self._steps: StepWatch | None = None
         self._task: Steps[None] | None = None
         self._left = False
@@ -52,7 +52,7 @@ class WatchedProcess:
     def install(self) -> None:
         self._watcher.install()
         self._rank.compiler.install()
-        with self._rank.log.optional("workers"):
+        with self._rank.log.guarded("workers"):
             workers.watch(self._rank, self._leave)
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._at_exit)
@@ -71,7 +71,7 @@ class WatchedProcess:
     def progressed(self) -> None:
         self._rank.progress += 1
         if self._task is None:
-            with self._rank.log.optional("steps"):
+            with self._rank.log.guarded("steps"):
                 self._while_searching()
 
     def step_ended(self) -> None:
@@ -111,7 +111,7 @@ class WatchedProcess:
         rank.wait_ns += wait_ns
         rank.progress += 1
         if self._steps and self._steps.profile:
-            with rank.log.optional("the loader"):
+            with rank.log.guarded("the loader"):
                 state, line = live.loader_state(iterator), sources.calling_line()
                 rank.places.note(line.file or "")
                 rank.loader = LoaderSettings(state.workers, state.pin_memory, line.file, line.line)
@@ -121,7 +121,7 @@ class WatchedProcess:
 
     def profiler_starting(self) -> None:
         if self._steps and self._steps.profile:
-            with self._rank.log.optional("profiles"), self._watcher.paused():
+            with self._rank.log.guarded("profiles"), self._watcher.paused():
                 self._steps.profile.give_way()
 
     def capture_starting(self) -> None:
@@ -170,12 +170,12 @@ class WatchedProcess:
             return
         if is_in_a_job():
             self._rank.number, self._rank.size = dist.get_rank(), dist.get_world_size()
-        self._observer = Observer(self._rank)
+        self._observer = RankObserver(self._rank)
 
     def _note_error(self, error: BaseException, is_fatal: bool) -> None:
         if self._left:
             return
-        with self._rank.log.optional("errors"):
+        with self._rank.log.guarded("errors"):
             if self._failures.note_error(error, is_fatal):
                 self._start_observer()
             if is_fatal and self._observer:
@@ -196,7 +196,7 @@ class WatchedProcess:
     def _at_exit(self) -> None:
         if self._left or self._observer is None:
             return
-        with self._rank.log.optional("steps"):
+        with self._rank.log.guarded("steps"):
             self._failures.note_exit()
             self._end_series()
         self._leave()

@@ -24,10 +24,10 @@ class CompileEars:
     def __init__(
         self,
         compiled: Callable[[float, CompileEvent | None], None],
-        optional: Callable[[], contextlib.AbstractContextManager[None]],
+        guarded: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
-        """Our own work runs inside `optional()`."""
-        self._compiled, self._optional = compiled, optional
+        """Our own work runs inside `guarded()`."""
+        self._compiled, self._guarded = compiled, guarded
         self._event: CompileEvent | None = None
         self._is_listening = False
         self.depth = 0
@@ -41,7 +41,7 @@ class CompileEars:
         def listen_and_compile(*args: Any, **kwargs: Any) -> Any:
             if not self._is_listening:
                 self._is_listening = True
-                with self._optional():
+                with self._guarded():
                     self._listen()
             return real(*args, **kwargs)
 
@@ -70,19 +70,19 @@ class CompileEars:
 
     def _ended(self, seconds: float) -> None:
         event, self._event = self._event, None
-        with self._optional():
+        with self._guarded():
             self._compiled(seconds, event and replace(event, seconds=seconds))
 
     def _on_failed_guards(
         self, failures: list[str], _: Any, frame: Any, *__: Any, **___: Any
     ) -> None:
-        with self._optional():
+        with self._guarded():
             if failures and self._event is None:
                 failure = reading.nearest(failures)
                 self._event = reading.recompile_event(failure, frame.f_code, current_region())
 
     def _on_limit(self, result: tuple[bool, str], *_: Any, **__: Any) -> None:
-        with self._optional():
+        with self._guarded():
             if result[0] and self._event:
                 limit = getattr(torch._dynamo.config, result[1])
                 reason = f"hit the recompile limit of {limit}; new cases run eager: "

@@ -46,7 +46,7 @@ class EventLog:
         self.warn(f"no-{what.replace(' ', '-')}", message)
 
     @contextlib.contextmanager
-    def optional(self, what: str) -> Iterator[None]:
+    def guarded(self, what: str) -> Iterator[None]:
         """Turns a failure inside it into a warning."""
         try:
             yield

@@ -65,7 +65,7 @@ class FailureLog:
         """By the time that the error reaches Python, temporary tensors have been freed."""
         if not self._observes and torch.cuda.is_initialized():
             self._observes = True
-            with self._rank.log.optional("allocator failures"):
+            with self._rank.log.guarded("allocator failures"):
                 # An allocation can fail between two graphs of compiled code.
                 memory.on_failed_allocation(training.uncompiled(self._on_failed_allocation))
 
@@ -86,7 +86,7 @@ class FailureLog:
             self._rank.log.add("memory_failures", self._observed[1])
 
     def _on_failed_allocation(self, index: int, size: int) -> None:
-        with self._rank.log.optional("allocator failures"):
+        with self._rank.log.guarded("allocator failures"):
             device = torch.device("cuda", index)
             failure = self._failure(device, size, places.frames_to(sys._getframe()))
             self._observed = device, self._with_held(device, failure)
@@ -100,7 +100,7 @@ class FailureLog:
         self._search_pause_s *= 2
         allocated = failure.allocator.allocated if failure.allocator else None
         held = failure.held
-        with self._rank.log.optional("live tensors"):
+        with self._rank.log.guarded("live tensors"):
             held = alive.held_on(device, allocated)
         return replace(failure, held=held)
 
@@ -123,7 +123,7 @@ class FailureLog:
     def _failure(self, device: torch.device, size: int | None, frames: _Frames) -> MemoryFailure:
         on_gpu, figures = device.type == "cuda", None
         if on_gpu:
-            with self._rank.log.optional("allocator figures"):
+            with self._rank.log.guarded("allocator figures"):
                 figures = _figures(device)
         grad_enabled, training, autocast = self._modes
         return MemoryFailure(

@@ -36,7 +36,7 @@ _CLAIM_S = 2.0
 _LAST_WRITE_S = 10.0
 
 
-class Observer:
+class RankObserver:
     """It starts at once. Only one process saves each rank, and any other waits for it."""
 
     def __init__(self, rank: LiveRank) -> None:
@@ -71,7 +71,7 @@ class Observer:
             if self._stopped.wait(_CLAIM_S):
                 return
         files = _RankWriter(rank, self._started)
-        with rank.log.optional("history"):
+        with rank.log.guarded("history"):
             files.save()
         for elapsed_us in slow.moments(self._stopped):
             try:
@@ -79,7 +79,7 @@ class Observer:
             except Exception as error:
                 rank.log.note_failure(error, "stacks")
             if files.is_due():
-                with rank.log.optional("history"):
+                with rank.log.guarded("history"):
                     files.save()
         files.finish(self.error)
 
@@ -163,7 +163,7 @@ class _RankWriter:
     def _begin_series(self, step: KnownStep) -> None:
         self._step = step
         self._status = replace(self._status, description=step.description, device=str(step.device))
-        with self._rank.log.optional("devices"):
+        with self._rank.log.guarded("devices"):
             self._monitor = Monitor(step.device, "")
             if self._rank.number == 0:
                 found = environment(gpus() if step.device.type == "cuda" else [])

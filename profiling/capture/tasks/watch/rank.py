@@ -57,7 +57,7 @@ class LiveRank:
     def __init__(self, folder: WatchFolder) -> None:
         self.folder = folder
         self.log, self.places = EventLog(), Places()
-        self.compiler = CompileEars(self._compiled, lambda: self.log.optional("recompiles"))
+        self.compiler = CompileEars(self._compiled, lambda: self.log.guarded("recompiles"))
         self.number, self.size = 0, 1
         self.note_stepping_thread()
         self.step: KnownStep | None = None

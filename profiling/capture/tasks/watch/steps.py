@@ -71,7 +71,7 @@ class StepWatch:
         ended.compile_us, rank.compile_s = rank.compile_s * 1e6, 0.0
         before_ns, self._queued_ns = self._queued_ns, time_queued_ns()
         ended.queued_us = max(self._queued_ns - before_ns, 0) / 1e3
-        with rank.log.optional("memory"):
+        with rank.log.guarded("memory"):
             ended.memory = self._meter.read()
         if not (ended.disturbed or ended.compile_us):
             self._timed.append(ended)
@@ -93,7 +93,7 @@ class StepWatch:
 
     def _look_for_growth(self, ended: EndedSteps) -> Steps[None]:
         rank = self._rank
-        with rank.log.optional("memory growth"):
+        with rank.log.guarded("memory growth"):
             for watch, size in (
                 (self._on_host, ended.memory.host),
                 (self._on_gpu, ended.memory.allocated),

@@ -63,14 +63,14 @@ class _WorkerWatch:
         self._memory, self._batches = readings.WorkerMemory(), 0
         self._unseen_size: int | None = None
         self._file: int | None = None
-        with self._log.optional("workers"):
+        with self._log.guarded("workers"):
             slow.start_thread(self._run)
 
     @contextlib.contextmanager
     def fetching(self) -> Iterator[None]:
         size, self._unseen_size = self._unseen_size, None
         if size:
-            with self._log.optional("workers"):
+            with self._log.guarded("workers"):
                 self._traces += filter(None, [self._growth.note(self._batches, size)])
         self._batches += 1
         self._fetching_since = time.monotonic()
@@ -81,7 +81,7 @@ class _WorkerWatch:
 
     def _run(self) -> None:
         due = time.monotonic() + _FIRST_REPORT_S
-        with self._log.optional("workers"):
+        with self._log.guarded("workers"):
             for elapsed_us in slow.moments(threading.Event()):
                 if self._fetching_since is not None:
                     key = sampler.key_of(slow.running_frames().get(self._thread))
@@ -141,7 +141,7 @@ class WorkerReports:
     def __init__(self, rank: LiveRank, key_of: Callable[[SampledSite], str]) -> None:
         self._rank, self._key_of = rank, key_of
         self._file: int | None = None
-        with rank.log.optional("workers"):
+        with rank.log.guarded("workers"):
             self._file = _create_ranks_file()
         self._keys: dict[bytes, str] = {}
         self._times_us: dict[str, float] = {}
