@@ -49,7 +49,8 @@ class Samples(Dataset):
 
     def read_second_shard(self) -> None:
         if self.case == "slow-shard":
-            zlib.decompress(self.archive)  # planted: slow-shard
+            for _ in range(4):
+                zlib.decompress(self.archive)  # planted: slow-shard
         if self.case == "hanging-disk":
             self.hanging_disk.wait()  # planted: hanging-disk
 
@@ -82,6 +83,7 @@ class Job:
         self.optimizer = torch.optim.AdamW(self.net.parameters(), lr=1e-4)
         self.history, self.outputs, self.replay = [], [], deque(maxlen=200)
         self.total = torch.zeros((), device=self.device)
+        self.drift = self.total.clone()
 
     def batches(self) -> Iterator[list[Tensor]]:
         has_epochs = self.case in ("sound-epochs", "sound-compiled")
@@ -96,6 +98,9 @@ class Job:
             logits = self.model(self.shaped(tokens, step).to(self.device))
             loss = nn.functional.cross_entropy(logits, labels.to(self.device))
             loss.backward()
+            if self.case == "kept-graph":
+                probe = torch.ones(256, WIDTH, device=self.device)
+                self.drift = self.net.up(probe).square().mean()
             if step >= self.onset:
                 self.make_trouble(loss)
             self.optimizer.step()
@@ -125,8 +130,7 @@ class Job:
             attention = torch.ones(MIB // 8)
             self.outputs.append(attention)  # planted: kept-outputs
         if self.case == "kept-graph":
-            drift = self.net.up(torch.ones(256, WIDTH, device=self.device)).square().mean()
-            self.total += drift  # planted: kept-graph
+            self.total += self.drift  # planted: kept-graph
         if self.case == "stuck-rank" and self.rank == 1:
             threading.Event().wait()  # planted: stuck-rank
         if self.case == "evaluation-graph":

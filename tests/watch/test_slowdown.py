@@ -142,3 +142,13 @@ def test_a_part_is_never_said_to_be_longer_than_the_step_that_has_eased_since():
     (finding,) = health_of(2000, parts).findings
     step_ms, line_ms = map(float, re.findall(r"to ([\d.]+) ms", finding.message))
     assert 0.85 * step_ms < line_ms < step_ms
+
+
+def test_a_rank_is_not_blamed_for_waiting_on_one_that_lacks_a_core():
+    run = planned()
+    for number, queued_us in enumerate((0, 4e5)):
+        rank = take(StagedRank(run, number, 2), 1000)
+        take(rank, 1000, lambda n: {BACKWARD: 9000}, queued_us=queued_us).save()
+    health = WatchSource(run).health()
+    assert health.findings == ()
+    assert "rank 1 now waits for a core" in health.warnings[0].message

@@ -84,14 +84,20 @@ class BlamedPart:
 
 
 def slowdowns(rises: Sequence[StepRise]) -> tuple[list[WatchFinding], list[Notice]]:
-    """Ranks that wait for a slow one do so inside torch, so a cause outside torch comes first."""
+    """Ranks that wait for a slow one do so inside torch, so a cause outside torch comes first.
+
+    A rank that lacks a core is such a cause too.
+    """
     parts = [part for part in map(_blamed, rises) if part]
-    causes = [part for part in parts if part.activity not in _IN_TORCH] or parts
+    starved = [rise for rise in rises if _lacks_a_core(rise)]
+    causes = [part for part in parts if part.activity not in _IN_TORCH]
+    if not (causes or starved):
+        causes = parts
     by_place: dict[SampledPlace | None, list[BlamedPart]] = defaultdict(list)
     for part in causes:
         by_place[part.place].append(part)
     if rises and not causes:
-        return [], [_unexplained(rises[0])]
+        return [], [_unexplained((starved or rises)[0])]
     return [_finding(same) for same in by_place.values()], []
 
 
@@ -226,7 +232,9 @@ def _listed(rise: StepRise, lines: Sequence[GrownLine]) -> Iterator[str]:
 def _unexplained(rise: StepRise) -> Notice:
     cause = "no line grew more than the others, so the machine may be busier or the batches larger"
     if _lacks_a_core(rise):
-        cause = "the job now waits for a core, so the machine is busier"
+        status = rise.pace.rank.status
+        who = f"rank {status.rank}" if status.ranks > 1 else "the job"
+        cause = f"{who} now waits for a core, so the machine is busier"
     return Notice("slower-everywhere", f"{_how_much(rise)}: {cause}.", case="any")
 
 
