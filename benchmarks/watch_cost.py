@@ -6,7 +6,7 @@ The targets: at most 1% on the step, and at most 2% more after a profile. There 
 that is bound by its launches, with a step of about 10 ms, and the model and loop of train.py.
 
 Two processes differ by more than 1%, so the cost is measured inside one. Its steps take turns with
-and without our hooks, and a plain step counts only if our thread slept all through it. A profile
+and without our hooks, and a plain step counts only if our thread slept meanwhile. A profile
 cannot be undone, so its effect is measured against a twin process that is never watched.
 Each figure has half of its 95% interval beside it.
 """
@@ -58,8 +58,7 @@ AWAKE: list[tuple[float, float]] = []
 
 
 def launches(device: torch.device) -> tuple[nn.Module, Step]:
-    depth = 64 if device.type == "cuda" else 24
-    layers = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(depth))
+    layers = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(64))
     model = nn.Sequential(*itertools.chain(*layers)).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     batches = iter(torch.utils.data.DataLoader(torch.ones(1, 64).expand(10**7, 64), 8))
@@ -154,12 +153,14 @@ def cost(model: nn.Module, step: Step, plain: list[Any], seconds: float) -> tupl
             chunks[-1].append((is_watched, began, timed(step)))
     ratios, plains = [], []
     for chunk in chunks:
-        longest = HICCUP * statistics.median(s for _, _, s in chunk)
+        usual = statistics.median(s for _, _, s in chunk)
+        longest = HICCUP * usual
         watched = [min(s, longest) for is_watched, _, s in chunk if is_watched]
-        quiet = [min(s, longest) for on, at, s in chunk if not on and was_asleep(at, at + s)]
+        # Choosing by a step's own length would keep the short ones, which meet fewer wakings.
+        quiet = [min(s, longest) for on, at, s in chunk if not on and was_asleep(at, at + usual)]
         if quiet:
             plains.append(statistics.fmean(quiet))
-            ratios.append(statistics.fmean(watched) / plains[-1])
+            ratios.append(1 + (statistics.fmean(watched) - plains[-1]) / usual)
     return statistics.median(plains), *mean_and_margin(ratios)
 
 
