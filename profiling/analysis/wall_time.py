@@ -125,7 +125,8 @@ def _drift_warnings(timing: Timing, is_control: bool, names: tuple[str, str]) ->
     """Alternation cancels drift only if both sides have it. A CUDA graph does not wait for the
     host, so when eager slows down, its time stays and its speed-up grows."""
     eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
-    if max(eager, 1 / eager) <= _DRIFT:
+    has_ratio_moved = not is_control and _has_moved(eager / backend)
+    if not (_has_moved(eager) or has_ratio_moved):
         return []
     if timing.eager == timing.backend:  # A watched job has one side, and so no ratio.
         return [Notice("drift", f"the step moved {eager - 1:+.0%} during timing", case="one side")]
@@ -134,7 +135,14 @@ def _drift_warnings(timing: Timing, is_control: bool, names: tuple[str, str]) ->
         advice = f"so trust {names[1]}'s time more than the speed-up"
         message += f" and {names[1]}'s {backend - 1:+.0%}, {advice}"
         return [Notice("drift", message, case="eager alone")]
+    if has_ratio_moved:
+        message += f" and {names[1]}'s {backend - 1:+.0%}, so the speed-up did not hold still"
+        return [Notice("drift", message, case="the ratio")]
     return [Notice("drift", f"{message}, so trust only the ratio", case="both sides")]
+
+
+def _has_moved(ratio: float) -> bool:
+    return max(ratio, 1 / ratio) > _DRIFT
 
 
 def _drift(blocks_us: Sequence[float]) -> float:
@@ -155,7 +163,7 @@ def eager_shift(profile: Profile, other: Profile) -> float:
 def host_shift(profile: Profile, baseline: Profile) -> list[Notice]:
     """Warns if eager's time differs between two cells, which means that the machine changed."""
     shift = eager_shift(profile, baseline)
-    if max(shift, 1 / shift) <= _DRIFT:
+    if not _has_moved(shift):
         return []
     message = (
         f"eager took {shift:.2f}x as long beside it as in the {baseline.name} "

@@ -163,6 +163,8 @@ class TakenTurns:
     steps_seen: int = 0
     loader: LoaderSettings | None = None
     peak_bytes: int | None = None
+    disturbances: tuple[Notice, ...] = ()
+    """What its GPU showed during these turns."""
 
 
 @dataclass(frozen=True)

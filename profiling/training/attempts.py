@@ -50,6 +50,8 @@ class Hints:
 
     expect: Callable[[str, TrajectoryOrder], None] = lambda name, order: None
     """Is told of each trajectory that will probably be asked for."""
+    expect_nothing: Callable[[], None] = lambda: None
+    """Is told when those that have not been asked for no longer will be."""
     keeps_the_loop: bool = False
     """Whether the second version is known to update its weights as often as the first."""
     draws_differ: bool = False
@@ -109,6 +111,7 @@ def _attempt(
             break
         controls.append((yield from record(BEFORE, each)))
         found = verdict.judge(before, after, controls, allow, order.steps)
+    hints.expect_nothing()
     return found
 
 

@@ -76,6 +76,16 @@ def test_a_cuda_graph_leaves_the_kernels_time_and_not_the_profilers(job):
     assert plan_of(profiled_at_half_speed) == [("host-bound", pytest.approx(1_000, rel=0.02))]
 
 
+@pytest.mark.parametrize(
+    ("name", "expected_us"), [("AccumulateGrad", 1_000), ("aten::sort", 3_050)]
+)
+def test_a_cuda_graph_replaces_a_long_gap_unless_the_cpu_computes_in_it(job, name, expected_us):
+    events, end = launches(100, 50, 9, start=3_000)
+    ending = call(end - 10, 10**9, "cudaDeviceSynchronize", 10)
+    profile = job([step(1, 0, end + 1), operator(name, 10, 3_000), *events, ending], 8_000)
+    assert plan_of(profile) == [("host-bound", pytest.approx(expected_us, rel=0.03))]
+
+
 def test_batches_that_vary_get_no_cuda_graph(job):
     profile = job(one_step(100, 100, 9), 5_000)
     profile.timing = replace(profile.timing, batch=StepBatch("[8, 100]", 800, error=30))

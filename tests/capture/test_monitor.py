@@ -1,5 +1,7 @@
 """What is said about the GPU during timing, against a stand-in for its driver."""
 
+import os
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -119,3 +121,33 @@ def test_a_worker_that_takes_no_turns_with_us_is_a_stranger(tmp_path, cache, is_
         fellows = nvml.fellow_workers(str(tmp_path / "ours"))
         worker.communicate(b"\n")
     assert (worker.pid in fellows) == is_fellow
+
+
+@pytest.mark.parametrize("in_a_container", [False, True])
+def test_a_stopped_process_is_no_stranger_and_one_that_has_left_was(
+    monkeypatch, tmp_path, in_a_container
+):
+    monkeypatch.setattr(nvml, "_DEVICE_FILES", str(tmp_path / "nvidia"))
+    monitor, on_the_gpu = monitor_of(monkeypatch, [(2000, 0)]), [os.getpid()]
+
+    def running(_, count, found):
+        count._obj.value = len(on_the_gpu)
+        for process, pid in zip(found, on_the_gpu, strict=False):
+            process.pid = pid + 10**7 * in_a_container
+        return 0
+
+    monitor._nvml.nvmlDeviceGetComputeRunningProcesses_v3 = running
+    with (tmp_path / "nvidia0").open("w") as device:
+        version = subprocess.Popen(["sleep", "60"], stdout=device)
+    with version:
+        version.send_signal(signal.SIGSTOP)
+        os.waitpid(version.pid, os.WUNTRACED)
+        on_the_gpu.append(version.pid)
+        while_stopped = monitor.disturbances()
+        on_the_gpu.append(1)
+        monitor.disturbances()
+        on_the_gpu.pop()
+        at_the_end = monitor.disturbances()
+        version.kill()
+    assert while_stopped == []
+    assert [each.message for each in at_the_end] == ["another process was on the GPU during timing"]

@@ -234,6 +234,8 @@ def test_eager_that_differs_from_itself_is_reported():
         ("inductor", 1.7, 1.65, "+70% during timing, so trust only the ratio"),
         ("inductor", 1.5, 1.04, "+4%, so trust the backend's time more than the speed-up"),
         ("inductor", 0.6, 0.99, "-1%, so trust the backend's time more than the speed-up"),
+        ("inductor", 1.38, 2.2, "+120%, so the speed-up did not hold still"),
+        ("inductor", 1.0, 2.2, "+120%, so the speed-up did not hold still"),
         ("eager", 0.6, 0.99, "-40% during timing, so trust only the ratio"),
     ],
 )

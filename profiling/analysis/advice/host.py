@@ -23,8 +23,6 @@ from compiletui.profiling.trace.kinds import Array
 
 _PINNED_BYTES_PER_US = 25_000
 """PCIe 4. A newer bus is faster still."""
-_LONGEST_DISPATCH_US = 200.0
-"""More than this between two launches is work on the CPU, which a CUDA graph does not replace."""
 _NODE_US = 0.5
 """What each kernel of a CUDA graph adds to the time that the host takes to launch it."""
 
@@ -86,8 +84,11 @@ def cuda_graph(evidence: Evidence, model: StepModel) -> Iterator[StepChange]:
     if graph is None or host.replayed_share(profile.trace) > 0.5 or (batch and batch.error):
         return
 
+    # A graph replaces all of PyTorch's work on the host, but for operators on CPU tensors.
+    left_share = graph.computing_us / graph.host_us.clip(min=_NODE_US)
+
     def replayed(step: StepModel) -> StepModel:
-        left_us = (step.dispatch_us - _LONGEST_DISPATCH_US).clip(min=_NODE_US)
+        left_us = (step.dispatch_us * left_share).clip(min=_NODE_US)
         return replace(step, dispatch_us=np.minimum(step.dispatch_us, left_us))
 
     launches = counted(host.launches(profile.trace), "launch")

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from compiletui.profiling.analysis.events import cuda_graphs
 from compiletui.profiling.analysis.events.intervals import Intervals
-from compiletui.profiling.analysis.events.ranges import named
+from compiletui.profiling.analysis.events.ranges import named, outermost
 from compiletui.profiling.analysis.step.host_line import on_the_line
 from compiletui.profiling.analysis.timeline import idle
 from compiletui.profiling.trace.kinds import Array
@@ -27,6 +28,8 @@ _GAP_US = 1.0
 """Between two queued kernels."""
 _LONGEST_LAUNCH_NS = 100_000
 """A launch that takes longer is waiting for room in the GPU's queue."""
+_LONGEST_VIEW_NS = 200_000
+"""An operator that launches nothing and takes longer is computing, and not just making a view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class LaunchGraph:
     """Each node's row of `Trace.host`."""
     host_us: Array
     """The host's work before each node, under the profiler and without the DataLoader's."""
+    computing_us: Array
+    """The part of that in which operators compute on the CPU."""
     waits: Array
     """Whether a node waits for the GPU."""
     kernels: Array
@@ -65,6 +70,7 @@ class LaunchGraph:
         return cls(
             calls,
             _host_work_us(trace, step, calls, waits),
+            _computing_us(trace, step, calls),
             waits,
             work.index.to_numpy(),
             node[order],
@@ -104,19 +110,41 @@ def _own_waits(trace: Trace, step: int) -> Array:
 
 
 def _host_work_us(trace: Trace, step: int, calls: Array, waits: Array) -> Array:
-    """What follows the last node comes before the next step's first, and so is added to that."""
     host = trace.host
     is_graph = np.isin(calls, trace.work["launch"][cuda_graphs.replayed(trace)])
     is_stalled = (host["dur_ns"].to_numpy()[calls] > _LONGEST_LAUNCH_NS) & ~is_graph
     is_no_work = named(trace, idle.LOADING) & on_the_line(trace)
     is_no_work[idle.blocking_calls(trace)] = True
     is_no_work[calls[waits | is_stalled]] = True
+    edges = _edges(trace, step, calls)
+    return _by_node_us(np.diff(edges) - _within(host[is_no_work], edges))
+
+
+def _computing_us(trace: Trace, step: int, calls: Array) -> Array:
+    host, edges = trace.host, _edges(trace, step, calls)
+    start, duration = host["start_ns"].to_numpy(), host["dur_ns"].to_numpy()
+    launches_nothing = np.searchsorted(edges, start) == np.searchsorted(edges, start + duration)
+    is_long_operator = named(trace, "aten::") & (duration > _LONGEST_VIEW_NS)
+    is_loading = outermost(trace, named(trace, idle.LOADING), np.arange(len(host))) != NONE
+    return _by_node_us(_within(host[is_long_operator & launches_nothing & ~is_loading], edges))
+
+
+def _edges(trace: Trace, step: int, calls: Array) -> Array:
+    """The step's start, each node's, and the step's end."""
     begin = int(trace.steps["start_ns"].iloc[step])
     end = begin + int(trace.steps["dur_ns"].iloc[step])
-    edges = np.concatenate([[begin], host["start_ns"].to_numpy()[calls].clip(begin, end), [end]])
-    work_ns = np.diff(edges) - Intervals.covering(host[is_no_work]).within(edges[:-1], edges[1:])
-    work_ns[0] += work_ns[-1]
-    return np.asarray(work_ns[:-1] / 1000)
+    starts = trace.host["start_ns"].to_numpy()[calls]
+    return np.concatenate([[begin], starts.clip(begin, end), [end]])
+
+
+def _within(events: pd.DataFrame, edges: Array) -> Array:
+    return Intervals.covering(events).within(edges[:-1], edges[1:])
+
+
+def _by_node_us(between_edges_ns: Array) -> Array:
+    """What follows the last node comes before the next step's first, and so is added to that."""
+    between_edges_ns[0] += between_edges_ns[-1]
+    return np.asarray(between_edges_ns[:-1] / 1000)
 
 
 def _followed(start: Array, end: Array) -> Array:

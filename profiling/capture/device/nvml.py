@@ -13,6 +13,7 @@ import torch
 
 from compiletui import machine
 from compiletui.profiling.capture.hooks import startup
+from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.process.processes import WORKER_NAME
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.speedup import NOISE_FLOOR
@@ -28,6 +29,7 @@ _THROTTLES = {
 _BY_HARDWARE = 0x08 | 0x40 | 0x80
 """These at least halve the clock, perhaps between two readings of it, so are always reported."""
 _SM_CLOCK = 1
+_DEVICE_FILES = "/dev/nvidia"
 _LONGEST_WAIT_S = 1.0
 _LONGEST_DRAIN_S = 5.0
 
@@ -49,6 +51,8 @@ class Monitor:
         self._handle = self._whole_gpu = ctypes.c_void_p()
         self._clocks: list[tuple[int, int]] = []
         """Each reading's clock in megahertz, and its throttle reasons."""
+        self._pids: list[int] = []
+        self._most_others = 0
         if not self._on_gpu:
             return
         self._nvml = _open(uuid_of(device), self._handle)
@@ -89,6 +93,7 @@ class Monitor:
         return percent[0] / 100 if self._ask("nvmlDeviceGetUtilizationRates", percent) else None
 
     def disturbances(self) -> list[Notice]:
+        """So far. Other processes are looked for only now and in earlier calls."""
         return [*self._throttling(), *self._other_processes()]
 
     def _throttle_reasons(self) -> int:
@@ -115,12 +120,20 @@ class Monitor:
         count, found = ctypes.c_uint(_MOST_PROCESSES), (_NvmlProcess * _MOST_PROCESSES)()
         if not self._ask("nvmlDeviceGetComputeRunningProcesses_v3", ctypes.byref(count), found):
             return
-        pids, ours = [process.pid for process in found[: count.value]], fellow_workers(self._cache)
-        # In a container the driver gives the host's process ids, and only their number can be used.
-        others = len(set(pids) - ours) if os.getpid() in pids else len(pids) - len(ours)
-        if others > 0:
+        pids = [process.pid for process in found[: count.value]]
+        if pids != self._pids:
+            self._pids, self._most_others = pids, max(self._most_others, self._count_others(pids))
+        if others := self._most_others:
             who = "another process was" if others == 1 else f"{others} other processes were"
             yield Notice("gpu-shared", f"{who} on the GPU during timing", case="others")
+
+    def _count_others(self, pids: list[int]) -> int:
+        """A stopped process, such as a version that waits for its turn, launches nothing."""
+        harmless = fellow_workers(self._cache) | process_tree.stopped_holders(_DEVICE_FILES)
+        if os.getpid() in pids:
+            return len(set(pids) - harmless)
+        # In a container the driver gives the host's process ids, and only their number can be used.
+        return len(pids) - len(harmless)
 
     def _ask(self, name: str, *arguments: object) -> bool:
         """Whether the driver has that function, and answered."""

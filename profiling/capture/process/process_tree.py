@@ -38,6 +38,18 @@ def descendants(root: int, spared: Collection[int] = ()) -> list[int]:
     return found
 
 
+def stopped_holders(prefix: str) -> set[int]:
+    """The stopped processes that have opened a file whose path begins so, and not inherited it."""
+    parents = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        state, parent = _stat(int(process.name))
+        with contextlib.suppress(OSError):
+            files = (str(each.readlink()) for each in (process / "fd").iterdir())
+            if state == "T" and any(file.startswith(prefix) for file in files):
+                parents[int(process.name)] = parent
+    return {pid for pid, parent in parents.items() if parent not in parents}
+
+
 def freeze(root: int, spared: Collection[int] = ()) -> list[int]:
     """Stops the descendants, and any that they start meanwhile. Returns them, parents first."""
     frozen: list[int] = []

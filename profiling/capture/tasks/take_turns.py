@@ -20,6 +20,7 @@ from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
+from compiletui.profiling.records.notice import Notice
 
 _LONGEST_TURN_S = 5.0
 _POLL_S = 0.005
@@ -110,4 +111,13 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         len(runs.seen),
         target.steps.loader,
         peak_bytes,
+        _disturbances(target) if count else (),
     )
+
+
+def _disturbances(target: ScriptTarget) -> tuple[Notice, ...]:
+    """In a job, the other ranks would be taken for strangers on the GPU."""
+    if target.ranks.size > 1:
+        return ()
+    target.monitor.read_clock()
+    return tuple(target.monitor.disturbances())

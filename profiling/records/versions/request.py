@@ -7,8 +7,6 @@ from typing import Self
 BEFORE, AFTER = "before", "after"
 """The values of the parameter `version`, which tells the run's two cells apart."""
 USUAL_STEPS = 30
-ROOM_FOR_ALL = 4
-"""With room for this many launches, those to be timed get ready during the check."""
 PRECISIONS = ("tf32", "float16", "bfloat16")
 """What `--allow` takes."""
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.labels import SourceLocation
+from compiletui.profiling.records.versions.room import LaunchNeeds
 
 BUCKETS = 128
 """A sketch with this many gives a distance between two tensors to about 6%."""
@@ -152,6 +153,9 @@ class Trajectory:
     """Its schedulers and its clipping, each with whether it had any effect in these steps."""
     compile_events: tuple[CompileEvent, ...] = ()
     """If its order watches the compiler."""
+    needs: LaunchNeeds | None = None
+    gpu_available_bytes: int = 0
+    """What it held at its end, and all that was free then."""
 
 
 @dataclass(frozen=True)

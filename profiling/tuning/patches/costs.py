@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiletui.profiling.records.patches.search import PatchTrial
-from compiletui.profiling.records.versions.request import ROOM_FOR_ALL, USUAL_STEPS
+from compiletui.profiling.records.versions.request import USUAL_STEPS
+from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
 

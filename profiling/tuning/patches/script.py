@@ -21,16 +21,12 @@ from compiletui.profiling.records.patches.search import (
 )
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.records.versions.room import CORES_FOR_A_GPU_JOB, LaunchNeeds
 from compiletui.profiling.tuning import evidence
 from compiletui.profiling.tuning.cures.tuned import with_cures_of_compiling
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.search.recipe import Recipe
 from compiletui.profiling.tuning.search.schedule import Costs
-
-_CORES_FOR_A_LAUNCH = 2
-_OVER_ITS_PEAK = 1.25
-"""The allocator keeps more than the tensors take."""
-_CUDA_CONTEXT_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +70,14 @@ class TunedScript:
         peak_bytes, gpu = self.peak_bytes, self.own.device
         if script is None or script.ranks > 1:
             return 1
-        on_gpu = self.own.cell.plan.device != "cpu"
-        cores_each = _CORES_FOR_A_LAUNCH if on_gpu else int(self.facts.settings["threads"])
-        limits = [room.cores // cores_each, room.free_bytes // max(room.process_bytes, 1) + 1]
-        if on_gpu and peak_bytes and gpu:
-            limits.append(
-                int(gpu.memory_bytes / (_OVER_ITS_PEAK * peak_bytes + _CUDA_CONTEXT_BYTES))
-            )
-        elif on_gpu:
+        free_bytes = room.free_bytes + room.process_bytes
+        if self.own.cell.plan.device == "cpu":
+            needs = LaunchNeeds(int(self.facts.settings["threads"]), room.process_bytes)
+            return needs.launches_in(room.cores, free_bytes, 0)
+        if not (peak_bytes and gpu):
             return 1
-        return max(min(limits), 1)
+        needs = LaunchNeeds(CORES_FOR_A_GPU_JOB, room.process_bytes, peak_bytes)
+        return needs.launches_in(room.cores, free_bytes, gpu.memory_bytes)
 
     @property
     def costs(self) -> TrialCosts:

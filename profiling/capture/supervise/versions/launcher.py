@@ -5,7 +5,7 @@ import functools
 import shutil
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from compiletui.profiling.capture.supervise.deadlines import Interruption
 from compiletui.profiling.capture.supervise.supervisor import POLL_S, Supervisor
 from compiletui.profiling.capture.supervise.versions.floor import Floor
 from compiletui.profiling.capture.supervise.versions.launches import VersionError, VersionLaunches
+from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.timer import VersionTimer
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
 from compiletui.profiling.masking import known
@@ -32,9 +33,9 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.request import (
     AFTER,
     BEFORE,
-    ROOM_FOR_ALL,
     ComparedVersions,
 )
+from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 from compiletui.profiling.training import attempts
@@ -69,6 +70,7 @@ class VersionsLauncher:
         self._launches = VersionLaunches(versions, cells, use.cache)
         self._loops = {name: each.loop for name, each in versions.items() if each.loop}
         """What is known of each version's loop. Its trajectory shows that, if nothing else has."""
+        self._is_on_layer = all(each.invocation.layer for each in versions.values())
         self._work = self._compare()
         use.repair_if_damaged()
 
@@ -113,21 +115,30 @@ class VersionsLauncher:
     def _compare(self) -> Waiting[None]:
         plan, order = self._cells.plan, self._order
         assert plan.versions is not None
-        jobs, wanted = plan.settings.jobs, plan.versions
-        timer = VersionTimer(self._launches, plan.settings, self._floor, self._save_timing)
-        with contextlib.closing(timer):
-            if len(self._loops) == 2 and jobs >= ROOM_FOR_ALL:
+        wanted = plan.versions
+        # Without a layer, two launches would write the same files.
+        room = LaunchRoom(plan.settings.jobs, may_grow=self._is_on_layer and not order.is_a_trial)
+        timer = VersionTimer(self._launches, plan.settings, room, self._floor, self._save_timing)
+
+        def get_ready_to_time() -> None:
+            knows_loops = wanted.is_timed and len(self._loops) == 2
+            if knows_loops and room.launches >= ROOM_FOR_ALL and not timer.has_started:
                 timer.start_early(self._loops)
-                jobs -= 2
+                room.launches -= 2
+
+        with contextlib.closing(timer):
+            get_ready_to_time()
             check = TrainingCheck(Outcome.SKIPPED, "it was only timed")
             if wanted.is_checked:
-                check = yield from self._check(wanted, jobs)
+                check = yield from self._check(wanted, room, get_ready_to_time)
             self._save_check(check)
             if wanted.is_timed and not (order.is_a_trial and check.outcome is Outcome.FAILED):
                 yield from timer.time(self._loops, self._wants_profile)
 
-    def _check(self, wanted: ComparedVersions, at_once: int) -> Waiting[TrainingCheck]:
-        trajectories = Trajectories(self._launches, at_once, self._shared)
+    def _check(
+        self, wanted: ComparedVersions, room: LaunchRoom, after_each: Callable[[], None]
+    ) -> Waiting[TrainingCheck]:
+        trajectories = Trajectories(self._launches, room, self._shared)
 
         def watching(order: TrajectoryOrder) -> TrajectoryOrder:
             return replace(order, watches_compiler=self._order.watches_compiler)
@@ -143,9 +154,12 @@ class VersionsLauncher:
                 folder.path.mkdir(parents=True, exist_ok=True)
                 folder.compilation.write(compilation)
             self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
+            after_each()
             return found
 
-        hints = attempts.Hints(expect, self._order.is_a_trial, self._order.draws_differ)
+        hints = attempts.Hints(
+            expect, trajectories.expect_nothing, self._order.is_a_trial, self._order.draws_differ
+        )
         with contextlib.closing(trajectories):
             return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))
 
@@ -200,8 +214,11 @@ class VersionsLauncher:
 
     def _warnings_of(self, name: str) -> list[Notice]:
         cell = self._launches.cell(name)
-        results = (result for each, result in self._launches.results if each == name)
+        results = [result for each, result in self._launches.results if each == name]
         warnings = [notice for result in results for notice in result.warnings_of(cell.id)]
+        turns = [rank.turns for result in results for rank in result.ranks if rank.turns]
+        disturbances = {notice.code: notice for each in turns for notice in each.disturbances}
+        warnings += disturbances.values()
         found = self._found_steps()
         if name == AFTER and len(found) == 2:
             before, after = (asdict(found[each][0].environment) for each in (BEFORE, AFTER))

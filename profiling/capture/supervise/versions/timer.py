@@ -25,6 +25,7 @@ from compiletui.profiling.capture.supervise.versions.launches import (
     VersionError,
     VersionLaunches,
 )
+from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
 from compiletui.profiling.records.plan import Settings
@@ -41,17 +42,22 @@ class VersionTimer:
         self,
         launches: VersionLaunches,
         settings: Settings,
+        room: LaunchRoom,
         floor: Floor,
         save: Callable[[list[Timing]], None],
     ) -> None:
         """`save` gets the timing of each version after the first."""
         self._launches, self._floor, self._save = launches, floor, save
-        self._budget_s, self._has_room = settings.timing_s, settings.jobs > 1
+        self._budget_s, self._room = settings.timing_s, room
         self._orders: dict[str, TurnOrder] = {}
         self._timings: list[Timing] = []
         self._profiled: set[str] = set()
         self._stack = contextlib.ExitStack()
         self._started: dict[str, _TurnTaker] = {}
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._started)
 
     def start_early(self, orders: Mapping[str, TurnOrder]) -> None:
         """Lets the versions import and compile side by side, before `time` is called."""
@@ -106,11 +112,12 @@ class VersionTimer:
 
     def _start_together(self) -> Waiting[list["_TurnTaker"] | None]:
         """None if they do not fit together. Unless that is known, they start one by one."""
-        if self._has_room:
+        has_room = self.has_started or self._room.launches > 1
+        if has_room:
             self.start_early(self._orders)
         alive: list[_TurnTaker] = []
         for name, order in self._orders.items():
-            if alive and not self._has_room and alive[-1].host_bytes() > machine.free_memory():
+            if alive and not has_room and alive[-1].host_bytes() > machine.free_memory():
                 return None
             self.start_early({name: order})
             try:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from compiletui.profiling.capture.supervise.versions.launches import VersionError, VersionLaunches
+from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.layout import RecordFile
 from compiletui.profiling.records.state import Status
@@ -22,9 +23,9 @@ _Key = tuple[str, str]
 class Trajectories:
     """One that is expected starts as soon as there is room. It may never be asked for."""
 
-    def __init__(self, launches: VersionLaunches, at_once: int, kept: Path | None) -> None:
+    def __init__(self, launches: VersionLaunches, room: LaunchRoom, kept: Path | None) -> None:
         """The first version's are kept in the folder `kept`, for other comparisons with it."""
-        self._launches, self._at_once, self._kept = launches, at_once, kept
+        self._launches, self._room, self._kept = launches, room, kept
         self._queued: dict[_Key, Waiting[list[Trajectory]]] = {}
         self._running: dict[_Key, Waiting[list[Trajectory]]] = {}
         self._ended: dict[_Key, list[Trajectory] | VersionError] = {}
@@ -38,6 +39,10 @@ class Trajectories:
             else:
                 self._queued[key] = self._record(name, order)
 
+    def expect_nothing(self) -> None:
+        """Those that have started go on, since another comparison may want them."""
+        self._queued.clear()
+
     def record(self, name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
         key = _key(name, order)
         self.expect(name, order)
@@ -46,12 +51,13 @@ class Trajectories:
             yield
         result = self._ended[key]
         if not isinstance(result, VersionError):
+            self._room.note(name, result)
             return result
-        if self._at_once == 1:
+        if self._room.launches == 1:
             raise result
         # The others may have taken its memory or its port.
         self.close()
-        self._at_once = 1
+        self._room.keep_to_one()
         self._ended = {k: each for k, each in self._ended.items() if isinstance(each, list)}
         return (yield from self.record(name, order))
 
@@ -62,7 +68,7 @@ class Trajectories:
 
     def _advance(self, wanted: _Key) -> None:
         for key in sorted(self._queued, key=lambda key: key != wanted):
-            if len(self._running) < self._at_once:
+            if len(self._running) < self._room.launches:
                 self._running[key] = self._queued.pop(key)
         for key, recording in list(self._running.items()):
             try:

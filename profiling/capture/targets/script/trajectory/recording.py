@@ -22,6 +22,7 @@ from compiletui.profiling.capture.targets.script.trajectory import (
     sketching,
 )
 from compiletui.profiling.capture.targets.script.trajectory.history import StepHistory
+from compiletui.profiling.capture.targets.script.trajectory.needs import needs_and_gpu_room
 from compiletui.profiling.capture.targets.script.trajectory.places import running_line
 from compiletui.profiling.capture.targets.script.trajectory.sketching import DeviceSketch
 from compiletui.profiling.capture.targets.script.trajectory.updates import (
@@ -109,6 +110,7 @@ class TrajectoryRecorder:
         steps = history.updates[: self._order.steps]
         rates = {group.values.get("lr") for step in steps for group in step.groups[:1]}
         schedulers = dict.fromkeys(self._schedulers, len(rates) > 1)
+        needs, gpu_available_bytes = needs_and_gpu_room(self._loader_workers)
         return Trajectory(
             tuple(steps if trains else history.inference[: self._order.steps + _SPARE_STEPS]),
             self._weights.starts(),
@@ -122,6 +124,8 @@ class TrajectoryRecorder:
             arithmetic=self.arithmetic.coarsest(trains),
             layer_settings=self._layer_settings,
             safeguards=self._safeguards | schedulers,
+            needs=needs,
+            gpu_available_bytes=gpu_available_bytes,
         )
 
     def look(self) -> None:
