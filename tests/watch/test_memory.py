@@ -109,6 +109,14 @@ def test_a_small_worker_whose_allocator_settles_raises_nothing():
     assert findings_of(reading) == ()
 
 
+def test_a_leak_is_still_known_once_the_script_has_freed_it_and_exited():
+    run = planned()
+    rank = StagedRank(run).steps(400, 100_000, memory=on_gpu(leak))
+    rank.steps(5, 100_000, memory=on_gpu(lambda n: 0)).save({"ended": rank.now})
+    end(run)
+    assert [finding.code for finding in WatchSource(run).health().findings] == ["memory-growth"]
+
+
 def test_a_leak_after_a_cache_has_filled_is_found():
     (finding,) = findings_of(on_gpu(lambda n: 64 * MIB * min(n, 50) + leak(n)))
     assert finding.step == pytest.approx(200, abs=20)

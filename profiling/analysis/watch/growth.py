@@ -28,7 +28,7 @@ from compiletui.profiling.analysis.watch.finding import (
 from compiletui.profiling.analysis.watch.onset import onsets
 from compiletui.profiling.records.host.samples import SampledPlace
 from compiletui.profiling.records.watch.events import GrowthTrace, MemoryPlace
-from compiletui.profiling.records.watch.stretches import MemoryReading
+from compiletui.profiling.records.watch.stretches import MemoryReading, Stretch
 from compiletui.profiling.records.watch.watched import WatchedJob, WatchedRank
 from compiletui.profiling.trace.kinds import Array
 
@@ -86,6 +86,14 @@ def held(reading: MemoryReading, memory: MemoryPlace) -> int | None:
     return figures[memory]
 
 
+def read_stretches(rank: WatchedRank, memory: MemoryPlace) -> list[Stretch]:
+    """Those with a reading. The one taken at exit is left out: the script may have freed all."""
+    stretches = rank.history.stretches
+    if rank.status.ended and stretches[1:]:
+        stretches = stretches[:-1]
+    return [each for each in stretches if held(each.memory, memory)]
+
+
 def growths_of(rank: WatchedRank) -> list[MemoryGrowth]:
     found = (_growth(rank, memory) for memory in MemoryPlace)
     return [growth for growth in found if growth]
@@ -100,7 +108,7 @@ def memory_growth(job: WatchedJob, growths: Sequence[MemoryGrowth]) -> Iterator[
 
 
 def _growth(rank: WatchedRank, memory: MemoryPlace) -> MemoryGrowth | None:
-    stretches = [each for each in rank.history.stretches if held(each.least_memory, memory)]
+    stretches = read_stretches(rank, memory)
     free = _free(stretches[-1].memory, memory) if stretches else None
     if free is None:
         return None

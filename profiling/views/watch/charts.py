@@ -8,7 +8,7 @@ import numpy as np
 from compiletui.nouns import capitalized
 from compiletui.profiling.analysis.text import duration, size
 from compiletui.profiling.analysis.watch.findings import JobHealth
-from compiletui.profiling.analysis.watch.growth import MEMORY_NAMES, held
+from compiletui.profiling.analysis.watch.growth import MEMORY_NAMES, held, read_stretches
 from compiletui.profiling.analysis.watch.pace import RankPace
 from compiletui.profiling.records.watch.events import MemoryPlace
 
@@ -71,7 +71,7 @@ def _of_step_time(health: JobHealth, pace: RankPace) -> HistoryChart:
 
 def _of_memory(health: JobHealth, pace: RankPace) -> Iterator[HistoryChart]:
     for memory, name in MEMORY_NAMES.items():
-        stretches = [each for each in pace.rank.history.stretches if held(each.memory, memory)]
+        stretches = read_stretches(pace.rank, memory)
         if not stretches:
             continue
         # Memory is read after a stretch's last step.
