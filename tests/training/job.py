@@ -38,6 +38,8 @@ class Net(nn.Module):
             1, 1e-6 if "other-eps" in EDITS else 1e-5, elementwise_affine=False
         )
         self.last = nn.Linear(self.first.out_features, 4)
+        if "counts-in-place" in EDITS:
+            self.calls = torch.zeros(())
 
     def forward(self, x):
         hidden = self.act(self.first(x))
@@ -48,6 +50,9 @@ class Net(nn.Module):
             hidden = hidden + torch.randn(2, *hidden.shape)[0] / 9
         if "fewer-draws" in EDITS:
             hidden = hidden + torch.randn(hidden.shape[::-1]).T / 9
+        if "counts-in-place" in EDITS:
+            self.calls += 1
+            hidden = hidden * (self.calls / 10 + 0.5).clamp(max=1.0)
         output = self.last(hidden.detach() if "detached" in EDITS else hidden)
         return output.log_softmax(-1) if "log-probabilities" in EDITS else output
 
@@ -101,6 +106,8 @@ if "eval" in EDITS:
     model.eval()
 if "compiled" in EDITS:
     model = torch.compile(model, backend="eager")
+if "aot-eager" in EDITS:
+    model = torch.compile(model, backend="aot_eager")
 if "compiled-in-place" in EDITS:
     model.compile(backend="eager")
 if "compiled-loss" in EDITS:

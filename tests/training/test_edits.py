@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.versions.training import TrainingCheck
@@ -97,6 +98,26 @@ def test_a_harmful_edit_fails_with_its_first_difference(
     found = check(both, edit, removed)
     assert (found.outcome, found.first_step, found.first_difference) == ("failed", step, difference)
     assert words in found.reason
+
+
+def test_a_counter_that_a_compiled_model_updates_in_place_fails_where_torch_gets_it_wrong(check):
+    """Torch 2.14's backward pass computes the factor again, from the updated counter."""
+
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = torch.zeros(())
+
+        def forward(self, x):
+            self.calls += 1
+            return x.exp() * (self.calls / 10 + 0.5).clamp(max=1.0)
+
+    x = torch.zeros(2, requires_grad=True)
+    torch.compile(Counting(), backend="aot_eager")(x).sum().backward()
+    is_sound = x.grad[0].item() == pytest.approx(0.6)
+    found = check("counts-in-place", "aot-eager")
+    expected = ("passed", None) if is_sound else ("failed", "gradient")
+    assert (found.outcome, found.first_difference) == expected, found.reason
 
 
 def test_a_difference_has_its_module_and_line(check):
