@@ -76,10 +76,6 @@ class WrittenStep:
         return [call for call in self.calls if _steps_optimizer(self.job, call)]
 
     @property
-    def scheduler_steps(self) -> list[OwnCall]:
-        return [call for call in self.calls if _steps_scheduler(self.job, call)]
-
-    @property
     def updates_by_hand(self) -> list[cst.For]:
         """Loops in the step's own function that change tensors in place by a `.grad`."""
         loops = (each for each in self.file.find(cst.For, self.holder.body) if self.ran(each))
@@ -208,13 +204,6 @@ def _steps_optimizer(job: ScriptJob, call: OwnCall) -> bool:
     if called_name(call) != "step" or not owner:
         return False
     return owner.kind == ValueKind.OPTIMIZER or any("GradScaler" in c for c in owner.classes)
-
-
-def _steps_scheduler(job: ScriptJob, call: OwnCall) -> bool:
-    owner = owner_of(job, call)
-    if not called_name(call).startswith("step") or not owner:
-        return False
-    return owner.kind == ValueKind.SCHEDULER or any(c.endswith("Scheduler") for c in owner.classes)
 
 
 def _is_update(file: UserFile, loop: cst.For) -> bool:

@@ -199,6 +199,8 @@ class ProcessReport:
     error_time: float | None = None
     raised_at: SourceLocation | None = None
     out_of_memory: bool = False
+    is_clean_exit: bool = False
+    """Whether its error is only a call of `exit` with no code, or with 0."""
     exited: bool = False
     """Whether the script came to its own end."""
     parked: bool = False

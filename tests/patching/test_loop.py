@@ -85,8 +85,8 @@ def test_a_step_in_a_method_whose_loss_is_in_another(tmp_path):
     )
     assert step.holder.name.value == "learn"
     assert step.file.code(step.loop.target) == "x"
-    calls = step.models + step.losses + step.optimizer_steps + step.scheduler_steps
-    assert [step.statements.index(step.statement_of(call)) for call in calls] == [0, 0, 1, 3]
+    calls = step.models + step.losses + step.optimizer_steps
+    assert [step.statements.index(step.statement_of(call)) for call in calls] == [0, 0, 1]
 
 
 def test_an_inference_loop_and_a_loop_that_a_library_owns(tmp_path):

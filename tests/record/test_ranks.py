@@ -64,7 +64,7 @@ def test_a_rank_that_dies_is_named(record_warm):
 
 
 def test_a_death_is_named_before_the_exit_with_which_another_rank_answers_sigterm():
-    exited = ProcessReport("box", 10, 0, 2, error="the script failed: it called exit(None)")
+    exited = ProcessReport("box", 10, 0, 2, error="it called exit(None)", is_clean_exit=True)
     reports = [exited, ProcessReport("box", 11, 1, 2, phase="timing")]
     assert failure(LaunchResult(reports=reports, vanished=[11])) == "rank 1 died while timing"
     assert failure(LaunchResult(reports=reports)) == f"rank 0: {exited.error}"

@@ -12,7 +12,6 @@ _LOST_A_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|Dist\w*Error|ChildFailedError|SignalException"
     r"|ProcessExitedException|ProcessRaisedException|gloo/transport|NCCL.*(abort|remote)"
 )
-_CLEAN_EXIT = re.compile(r"it called exit\((None|0)\)")
 _TORCHRUN_FAILURE = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: \d+ \(pid: (\d+)\)")
 _NOT_ENTERED = (
     "compiletui enters Python through PYTHONPATH, so the command must add to that variable "
@@ -38,7 +37,7 @@ def first_error(result: LaunchResult) -> ProcessReport | None:
     """
     errors = [r for r in _errors(result) if not _LOST_A_PEER.search(r.error or "")]
     if _death(result):
-        errors = [r for r in errors if not _CLEAN_EXIT.search(r.error or "")]
+        errors = [r for r in errors if not r.is_clean_exit]
     return errors[0] if errors else None
 
 

@@ -74,6 +74,7 @@ class Reporter:
                 error_time=time.time(),
                 raised_at=line and SourceLocation(file=sources.public_name(line[0]), line=line[1]),
                 out_of_memory=failures.is_out_of_memory(error),
+                is_clean_exit=isinstance(error, SystemExit) and not error.code,
             )
 
     def progressed(self) -> None:
