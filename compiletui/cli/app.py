@@ -20,6 +20,7 @@ from compiletui.cli.commands import (
     watch,
 )
 from compiletui.cli.output import Exit, complain, interruption, json_document
+from compiletui.cli.tasks import CommandsByTask
 from compiletui.errors import CompiletuiError, UsageError
 from compiletui.interrupts import sigterm_as_ctrl_c
 
@@ -28,7 +29,9 @@ _ParseError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     name="compiletui",
-    help="See whether compiling a PyTorch model helps, and why. With no command: the TUI.",
+    cls=CommandsByTask,
+    help="Find where a PyTorch job's step goes, get a patch that makes it faster, and check that "
+    "it still trains the same. With no command, it starts the TUI.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

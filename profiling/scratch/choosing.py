@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError, UsageError
+from compiletui.profiling.records.checkup import Health, TrialResult
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.scratch import escapes, kept
-from compiletui.profiling.scratch.layer import ScratchLayer
+from compiletui.profiling.scratch.layer import FOLDER_VARIABLE, ScratchLayer, parent_folder
 
 _TRIAL = 'cd "$1" && echo new >> folder/file && mv folder moved && cat moved/file'
 _TRIAL_S = 30
@@ -25,16 +26,44 @@ def choose(command: Sequence[str], directory: Path, cache: Path) -> LayerKind:
                 f"the working folder lies in {folder}, which the scratch layer does not cover; "
                 f"{escapes.IN_PLACE}"
             )
-    obstacles = []
+    kind, obstacles = _first_that_works(cache, escapes.static_program(command))
+    if kind is None:
+        raise UsageError(f"{_none_works(obstacles)}; {escapes.IN_PLACE}")
+    return kind
+
+
+def examine(cache: Path) -> TrialResult:
+    """The kind of layer that a command would get here, for `compiletui doctor`."""
+    kind, obstacles = _first_that_works(cache)
+    if kind is None:
+        advice = (
+            f"install a C compiler, or set {FOLDER_VARIABLE} to a local folder with room. Until "
+            "then a command is measured only with --in-place, which lets it write to your files"
+        )
+        return TrialResult(Health.UNAVAILABLE, _none_works(obstacles), advice)
+    detail = f"{kind}, in {parent_folder()}; a write to a test file was thrown away"
+    if obstacles:
+        detail += f" (tried first: {'; '.join(obstacles)})"
+    return TrialResult(Health.OK, detail)
+
+
+def _first_that_works(cache: Path, static: str | None = None) -> tuple[LayerKind | None, list[str]]:
+    """Also says why each better kind does not. `static` names a statically linked command."""
+    obstacles: list[str] = []
     for kind in LayerKind:
-        static = escapes.static_program(command) if kind is LayerKind.LIBRARY else None
-        obstacle = f"{static} is statically linked" if static else try_layer(kind, cache)
+        obstacle: str | None
+        if static and kind is LayerKind.LIBRARY:
+            obstacle = f"{static} is statically linked"
+        else:
+            obstacle = try_layer(kind, cache)
         if obstacle is None:
-            return kind
+            return kind, obstacles
         obstacles.append(f"{kind}: {obstacle}")
-    raise UsageError(
-        f"no scratch layer can protect your files here ({'; '.join(obstacles)}); {escapes.IN_PLACE}"
-    )
+    return None, obstacles
+
+
+def _none_works(obstacles: list[str]) -> str:
+    return f"no scratch layer can protect your files here ({'; '.join(obstacles)})"
 
 
 def overlay_instead(kind: LayerKind | None, cache: Path) -> LayerKind | None:

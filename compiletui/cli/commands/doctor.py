@@ -1,5 +1,7 @@
 """`compiletui doctor`"""
 
+from dataclasses import replace
+
 from compiletui.cli import options
 from compiletui.cli.output import print_data, print_view, say, terminal_width
 
@@ -9,10 +11,16 @@ def doctor(
     python: options.Python = None,
     format_name: options.Format = "table",
 ) -> None:
-    """Test the GPU, the profiler, the compilers and each backend, and say how to fix what fails."""
+    """Test the scratch layer, the GPU, the profiler, the compilers and each backend.
+
+    Each is tested by using it. It is ok, unavailable (not installed, or it does not apply here) or
+    failed (installed, but broken), with what to do. The exit code is 0 whatever is found.
+    """
+    from compiletui.folders import cache_folder
     from compiletui.profiling.backends import AS_WRITTEN
     from compiletui.profiling.runs import devices
     from compiletui.profiling.runs.runner import Runner
+    from compiletui.profiling.scratch import choosing
     from compiletui.profiling.views import checkup
 
     with Runner(python) as runner:
@@ -22,6 +30,7 @@ def doctor(
         backends = tuple(b for b in probe.backends[chosen.partition(":")[0]] if b != AS_WRITTEN)
         say(f"trying the toolchain and {len(backends)} backends on {chosen}; allow a minute")
         found = runner.examine(chosen, backends)
+    found = replace(found, results={"scratch": choosing.examine(cache_folder()), **found.results})
     if format_name == "table" and (width := terminal_width()):
         print_data(checkup.as_text(found, width))
     else:

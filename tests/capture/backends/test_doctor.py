@@ -10,6 +10,7 @@ from compiletui.cli.app import app
 from compiletui.profiling.capture.doctor import toolchain, trials
 from compiletui.profiling.records.checkup import Checkup, Health, TrialResult
 from compiletui.profiling.runs.runner import Runner
+from compiletui.profiling.scratch import choosing
 from compiletui.profiling.views.checkup import as_text
 
 CPU = torch.device("cpu")
@@ -61,6 +62,7 @@ def test_the_command_on_a_machine_with_no_compiler(monkeypatch):
     assert done.exit_code == 0
     rows = {row["name"]: row for row in json.loads(done.stdout)["rows"]}
     assert list(rows) == [
+        "scratch",
         "torch",
         "driver",
         "gpu",
@@ -71,11 +73,25 @@ def test_the_command_on_a_machine_with_no_compiler(monkeypatch):
         "eager",
         "inductor",
     ]
-    assert rows["eager"]["status"] == "ok"
+    assert rows["eager"]["status"] == rows["scratch"]["status"] == "ok"
     for name in ("c++", "inductor"):
         assert rows[name]["status"] == "unavailable"
         assert "no-such-compiler was not found" in rows[name]["detail"]
         assert "install g++" in rows[name]["advice"]
+
+
+def test_the_scratch_row_names_the_kind_that_a_command_gets(tmp_path):
+    found = choosing.examine(tmp_path / "cache")
+    assert found.health is Health.OK
+    assert found.detail.startswith(f"{choosing.choose(['true'], tmp_path, tmp_path / 'cache')}, in")
+
+
+def test_the_scratch_row_says_why_no_layer_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPILETUI_SCRATCH", str(tmp_path / "missing"))
+    found = choosing.examine(tmp_path / "cache")
+    assert found.health is Health.UNAVAILABLE
+    assert f"cannot make a scratch layer in {tmp_path / 'missing'}" in found.detail
+    assert "--in-place" in found.advice
 
 
 def test_a_narrow_terminal_loses_no_word():
