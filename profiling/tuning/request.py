@@ -112,7 +112,7 @@ def parse_edits(texts: Iterable[str] | None) -> tuple[str, ...] | None:
     """The names after `--without`. An empty text takes every edit back."""
     if texts is None:
         return None
-    return tuple(name for text in texts if text.strip() for name in split_values(text))
+    return split_values(texts)
 
 
 def goal_of(allow: Iterable[str], max_memory: str | int | None, steps: str | int | None) -> Goal:

@@ -12,7 +12,7 @@ from compiletui.profiling.records.compilation import Compilation, ModuleGroup, S
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.sources.runs import RunSource
-from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_size
+from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_edits, parse_size
 from compiletui.profiling.tuning.standings import Standings
 from tests.support import recorded
 from tests.tuning.staging import StagedTuning
@@ -231,6 +231,12 @@ def test_a_bad_request_names_its_cause_and_saves_nothing(arguments, cause, comma
     assert (code, out) == (2, "")
     assert cause in error
     assert not list(home.glob("runs/*"))
+
+
+def test_the_edits_to_leave_out_are_whole_names():
+    typed = ["workers", "cuda-graph, compile:model"]
+    assert parse_edits(typed) == ("workers", "cuda-graph", "compile:model")
+    assert (parse_edits([""]), parse_edits(None)) == ((), None)
 
 
 def test_resuming_another_persons_tuning_needs_trust(command, tmp_path):
