@@ -1,9 +1,11 @@
 """Names of the form `FILE.py[:FUNCTION]`."""
 
 import re
+import symtable
+import tokenize
 from pathlib import Path
 
-from compiletui.errors import InputError
+from compiletui.errors import InputError, UsageError
 
 DEFAULT_FUNCTION = "workload"
 
@@ -23,3 +25,24 @@ def locate(name: str, directory: Path = Path()) -> tuple[Path, str]:
     if not path.is_file():
         raise InputError(f"no such file: {parts['path']}")
     return path, parts["function"] or DEFAULT_FUNCTION
+
+
+def refuse_script(name: str, path: Path) -> None:
+    """Raises, without running the file, if it was named alone and has no function `workload`.
+
+    It is then probably a training script. Importing it could train and overwrite checkpoints, since
+    a workload runs on no scratch layer.
+    """
+    if not name.lower().endswith(".py"):
+        return
+    try:
+        with tokenize.open(path) as file:
+            names = symtable.symtable(file.read(), str(path), "exec")
+    except (SyntaxError, ValueError):
+        return  # Importing it runs nothing either, and names the fault.
+    bound = [each for each in names.get_symbols() if each.is_assigned() or each.is_imported()]
+    if DEFAULT_FUNCTION not in (each.get_name() for each in bound):
+        raise UsageError(
+            f"{path.name} has no `def {DEFAULT_FUNCTION}():`. Add one, or name another function as "
+            f"{name}:FUNCTION. If it is a script, put `-- python {name}` after `record` or `tune`"
+        )

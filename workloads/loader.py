@@ -94,6 +94,7 @@ class Builder:
 def function_in_file(name: str) -> Callable[..., Any]:
     """The function that `FILE.py[:FUNCTION]` names."""
     path, wanted = files.locate(name)
+    files.refuse_script(name, path)
     module = _import(path.resolve())
     function: Callable[..., Any] | None = getattr(module, wanted, None)
     if callable(function):

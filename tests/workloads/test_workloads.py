@@ -6,6 +6,7 @@ import torch
 from compiletui.errors import UsageError
 from compiletui.profiling.capture.model.step import Step
 from compiletui.workloads import catalogue
+from compiletui.workloads.loader import Builder
 from tests.capture.backends.in_process import build, step
 
 SMALL = {"n": 8, "batch": 2, "seq": 8, "dim": 16, "vocab": 32, "size": 32}
@@ -143,3 +144,26 @@ def test_addnorm_backward_reaches_b_alone_on_one_thread():
 def test_a_wrong_name_is_refused_before_torch_is_needed(name, message):
     with pytest.raises(UsageError, match=message):
         catalogue.find(name)
+
+
+def test_a_training_script_that_is_named_as_a_workload_is_not_run(tmp_path):
+    script, checkpoint = tmp_path / "train.py", tmp_path / "checkpoint.pt"
+    script.write_text(f"open({str(checkpoint)!r}, 'w').write('half trained')  # a workload\n")
+    checkpoint.write_text("trained")
+    with pytest.raises(UsageError, match=r"put `-- python .*train\.py` after `record` or `tune`"):
+        Builder(str(script))
+    assert checkpoint.read_text() == "trained"
+
+
+@pytest.mark.parametrize(
+    ("source", "suffix"),
+    [
+        ("def workload(n=1): ...", ""),
+        ("workload = lambda n=1: None", ""),
+        ("from compiletui.workloads.builders.pointwise import chain as workload", ""),
+        ("globals()['workload'] = lambda n=1: None", ":workload"),
+    ],
+)
+def test_a_workload_may_be_defined_in_any_way(source, suffix, tmp_path):
+    (tmp_path / "mine.py").write_text(source)
+    assert Builder(f"{tmp_path / 'mine.py'}{suffix}").declares("n")
