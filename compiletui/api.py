@@ -1,17 +1,24 @@
 """The Python API. It does what the commands do, and returns tables as DataFrames."""
 
+import contextlib
 import math
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from compiletui import consent
-from compiletui.errors import InputError, UsageError
+from compiletui import consent, notebook
+from compiletui.errors import CompiletuiError, InputError, UsageError
+from compiletui.folders import cache_folder
+from compiletui.profiling.live import profiles
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.live import callers
 from compiletui.profiling.records.versions.request import PRECISIONS
+from compiletui.profiling.report import brief, writing
 from compiletui.profiling.runs import protection, recording, starting, store
 from compiletui.profiling.runs.request import Request, parse_allowed, parse_step_count, split_values
 from compiletui.profiling.runs.run import Run
@@ -32,6 +39,10 @@ from compiletui.profiling.views.versions.answer import versions
 from compiletui.workloads.parameters import spell
 
 _Name = str | os.PathLike[str]
+_Live = tuple[Callable[..., Any], Any]
+"""A module or a function, and its inputs, as a workload's function returns them."""
+_Source = Any
+"""A `_Name`, `Results` or a `torch.profiler.profile`, whose class cannot be named without torch."""
 
 
 class Results:
@@ -80,14 +91,24 @@ class Results:
             return f"compiletui.diff({str(self._source.before.path)!r}, {str(self.path)!r})"
         return f"compiletui.open({str(self.path)!r})"
 
+    def _repr_html_(self) -> str:
+        """Jupyter draws this."""
+        try:
+            return writing.notebook_html(brief.of_result(self._source, self._answer))
+        except CompiletuiError as error:
+            return writing.as_text(f"{self!r} cannot be drawn: {error}")
 
-def open(source: _Name = "last") -> Results:
-    """Opens a run folder, a run's id, `last`, a trace file, or a folder of traces."""
-    return Results(open_source(os.fspath(source)))
+
+def open(source: _Source = "last") -> Results:
+    """Opens a run folder, a run's id, `last`, a trace file, or a folder of traces.
+
+    It also takes a `torch.profiler.profile` that has finished.
+    """
+    return Results(open_source(_name_of(source)))
 
 
 def run(
-    *workloads: _Name,
+    *workloads: _Name | _Live,
     suite: str | None = None,
     backends: str | Iterable[str] = (),
     params: Mapping[str, object] | None = None,
@@ -100,16 +121,16 @@ def run(
     profile: bool = True,
     cold: bool = False,
     launcher: str | None = None,
-    resume: _Name | None = None,
+    resume: "_Name | Results | None" = None,
     in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui run` does, and returns once every cell has finished or failed.
 
+    A workload is a name, or a pair `(model, inputs)`, of which the workers get a copy.
     In `params`, a list of values makes a sweep, and a tuple of integers is one shape.
     """
     request = Request(
-        workloads=tuple(os.fspath(workload) for workload in workloads),
         suite=suite,
         backends=split_values([backends] if isinstance(backends, str) else backends),
         params=_params_as_text(params),
@@ -122,9 +143,10 @@ def run(
         profile=profile,
         cold=cold,
     )
-    with consent.given(trust), protection.in_place(in_place):
-        started = starting.start(request.training(train), os.fspath(resume) if resume else None)
-    starting.follow(started)
+    with _working(trust, in_place) as display, _sent(workloads, display) as (names, objects, gpu):
+        request = replace(request, workloads=names, objects=objects, device=request.device or gpu)
+        started = starting.start(request.training(train), _name_of(resume) if resume else None)
+        _follow(started, display)
     return Results(RunSource(started))
 
 
@@ -152,9 +174,9 @@ def record(
         timeout_s=timeout,
         cold=cold,
     )
-    with consent.given(trust), protection.in_place(in_place):
+    with _working(trust, in_place) as display:
         started = recording.start(request)
-    starting.follow(started)
+        _follow(started, display)
     return Results(RunSource(started))
 
 
@@ -172,7 +194,10 @@ def watch(
     """
     request = watching.WatchRequest(_words(command), step_at, Path(out) if out else None)
     if profile is None:
-        with watching.opened(request) as started:
+        with watching.opened(request) as started, notebook.showing_progress("Watching") as display:
+            display.announce(
+                f"Watching. In a terminal, `compiletui open {started.plan.id}` shows it"
+            )
             status = watching.run_job(request, started)
         results = open(started.folder.path)
         results.exit_code = status.exit_code
@@ -182,7 +207,8 @@ def watch(
     watched = store.find(_name_of(profile))
     if watched is None:
         raise InputError(f"no such run: {_name_of(profile)}")
-    source = RunSource(Run(ask_for_profile(watched).path))
+    with notebook.showing_progress("Waiting for the job to profile its next steps"):
+        source = RunSource(Run(ask_for_profile(watched).path))
     return Results(source, source.job_view("breakdown"))
 
 
@@ -219,16 +245,14 @@ def compare(
         out=Path(out) if out else None,
         timeout_s=timeout,
     )
-    with protection.in_place(in_place):
+    with _working(in_place=in_place) as display:
         started = comparing.start(request)
-    starting.follow(started)
+        _follow(started, display)
     return Results(RunSource(started), versions(VersionsResult.read(started), fail_slower))
 
 
-def diff(
-    before: "_Name | Results", after: "_Name | Results", *, fail_slower: float | None = None
-) -> Results:
-    """Does what `compiletui diff` does, for two runs or two traces.
+def diff(before: _Source, after: _Source, *, fail_slower: float | None = None) -> Results:
+    """Does what `compiletui diff` does, for two runs, or two traces or profiles.
 
     The result's `view()` is `changes` for runs, with `regressed` judged at `fail_slower` percent,
     `why` for two profiles of a watched job, and `delta` for traces.
@@ -249,13 +273,13 @@ def bisect(
 ) -> Results:
     """Does what `compiletui bisect` does. The result's `view()` is that cell's `divergence`."""
     source = open_run(_name_of(run))
-    with consent.given(trust), protection.in_place(in_place):
-        cell = faults.bisect(source.run, _selection(workload, backend, params))
+    with _working(trust, in_place) as display:
+        cell = faults.bisect(source.run, _selection(workload, backend, params), display.say)
     return Results(source, source.cell_view("divergence", cell))
 
 
 def tune(
-    workload: _Name | list[_Name] | None = None,
+    workload: _Name | _Live | list[_Name] | None = None,
     *,
     command: str | Iterable[_Name] = (),
     params: Mapping[str, object] | None = None,
@@ -268,22 +292,21 @@ def tune(
     device: str | None = None,
     python: _Name | None = None,
     out: _Name | None = None,
-    resume: _Name | None = None,
+    resume: "_Name | Results | None" = None,
     without: str | Iterable[str] | None = None,
     in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui tune` does, and returns when the search has ended.
 
-    Give a workload, or a `command` as for `record`. A list in the workload's place is a command.
-    In the `tuning` view the winner comes first, and a workload's `code` is what to paste. A
-    script's edits are in the `patch` view.
+    Give a workload as for `run`, or a `command` as for `record`. A list in the workload's place is
+    a command. In the `tuning` view the winner comes first, and a workload's `code` is what to
+    paste. A script's edits are in the `patch` view.
     """
-    if isinstance(workload, list):
+    if isinstance(workload, list) and not any(map(callable, workload)):
         command = workload
         workload = None
     request = TuneRequest(
-        workload=os.fspath(workload) if workload else None,
         command=_words(command),
         params=with_training(_params_as_text(params), train),
         budget_s=None if budget is None else float(budget),
@@ -296,13 +319,56 @@ def tune(
         device=device and str(device),
         python=os.fspath(python) if python else None,
         out=os.fspath(out) if out else None,
-        resume=os.fspath(resume) if resume else None,
+        resume=_name_of(resume) if resume else None,
         without=parse_edits([without] if isinstance(without, str) else without),
     )
-    with consent.given(trust), protection.in_place(in_place):
-        started = tuning.start(request)
-    starting.follow(started)
+    workloads = [] if workload is None else [workload]
+    with _working(trust, in_place) as display, _sent(workloads, display) as (names, objects, gpu):
+        name, device = names[0] if names else None, request.device or gpu
+        started = tuning.start(replace(request, workload=name, objects=objects, device=device))
+        _follow(started, display)
     return Results(RunSource(started))
+
+
+@contextlib.contextmanager
+def _working(trust: bool = False, in_place: bool = False) -> Iterator[notebook.ProgressDisplay]:
+    """Around any call that starts processes and waits for them."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(consent.given(trust))
+        stack.enter_context(protection.in_place(in_place))
+        torch = sys.modules.get("torch")
+        if torch and torch.cuda.is_initialized():
+            stack.enter_context(callers.waiting(cache_folder()))
+        yield stack.enter_context(notebook.showing_progress("Starting"))
+
+
+@contextlib.contextmanager
+def _sent(
+    workloads: Sequence[object], display: notebook.ProgressDisplay
+) -> Iterator[tuple[tuple[str, ...], str | None, str | None]]:
+    """The workloads' names. If any is live, also their copy's name and the GPU that they are on."""
+    for workload in workloads:
+        if not isinstance(workload, str | os.PathLike | tuple):
+            raise UsageError(
+                f"a workload is a name or one pair, as in run((model, inputs)), and not an object "
+                f"of type {type(workload).__name__}"
+            )
+    names = tuple(os.fspath(each) for each in workloads if isinstance(each, str | os.PathLike))
+    pairs = [each for each in workloads if isinstance(each, tuple)]
+    if not pairs:
+        yield names, None, None
+        return
+    from compiletui.profiling.live import sending
+
+    display.announce("Copying the model and its inputs")
+    with sending.sent(pairs) as objects:
+        display.announce("Starting the workers")
+        yield (*objects.workloads, *names), objects.copy, objects.gpu
+
+
+def _follow(started: Run, display: notebook.ProgressDisplay) -> None:
+    display.run = started
+    starting.follow(started, display.show_cells)
 
 
 def _words(command: str | Iterable[_Name]) -> tuple[str, ...]:
@@ -314,8 +380,17 @@ def _shell_words(command: str | Iterable[_Name]) -> tuple[str, ...]:
     return recording.parse_command(command) if isinstance(command, str) else _words(command)
 
 
-def _name_of(source: "_Name | Results") -> str:
-    return os.fspath(source.path if isinstance(source, Results) else source)
+def _name_of(source: _Source) -> str:
+    if isinstance(source, Results):
+        return os.fspath(source.path)
+    if profiles.is_profile(source):
+        return os.fspath(profiles.trace_of(source))
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(
+            "this takes a path, a run's id, Results or a torch.profiler.profile, and not an object "
+            f"of type {type(source).__name__}"
+        )
+    return os.fspath(source)
 
 
 def _check_percent(fail_slower: float | None) -> None:
@@ -336,8 +411,8 @@ def inspect(
     """Does what `compiletui inspect` does. The result's `view()` is that kernel's counters."""
     source = open_source(_name_of(run))
     found = CellKernel.find(source, _selection(workload, backend, params), kernel)
-    with consent.given(trust), protection.in_place(in_place):
-        return Results(source, found.inspect())
+    with _working(trust, in_place) as display:
+        return Results(source, found.inspect(display.say))
 
 
 def _selection(

@@ -2,7 +2,7 @@
 
 from compiletui import spelling
 from compiletui.errors import unknown_name
-from compiletui.workloads import experiments, files, libraries
+from compiletui.workloads import experiments, files, libraries, live
 from compiletui.workloads.entry import Workload, count
 from compiletui.workloads.parameters import Parameter
 
@@ -110,10 +110,10 @@ CATALOGUE = {
 
 
 def find(name: str) -> Workload | None:
-    """The workload called `name`, or None when `name` is a user's file."""
+    """The workload called `name`, or None when `name` is a user's file or live objects."""
     if workload := CATALOGUE.get(spelling.respell(name, CATALOGUE)) or libraries.find(name):
         return workload
-    if files.is_file(name):
+    if files.is_file(name) or live.is_live(name):
         return None
     _, colon, model = name.partition(":")
     if colon:

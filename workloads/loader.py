@@ -36,14 +36,17 @@ class Call:
 class Builder:
     """The function that builds a workload's model and inputs. Finding it runs a user's file."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, function: Callable[..., Built] | None = None) -> None:
+        """`function` is given for a workload that is neither built in nor in a file."""
         self._name = name
         self.built_in = catalogue.find(name)
         self._function: Callable[..., Any]
-        if self.built_in:
-            module, _, function = self.built_in.builder.partition(":")
+        if function:
+            self._function = function
+        elif self.built_in:
+            module, _, wanted = self.built_in.builder.partition(":")
             builders = importlib.import_module(f"compiletui.workloads.builders.{module}")
-            self._function = getattr(builders, function)
+            self._function = getattr(builders, wanted)
         else:
             self._function = function_in_file(name)
         self._declared = {

@@ -3,12 +3,13 @@
 import functools
 import importlib.util
 import inspect
+import linecache
 import os
 import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _MACHINERY = ("torch/", "triton/", "functorch/", "sympy/", "typing_extensions.py")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
+_remembered: dict[str, str] = {}
 
 
 @functools.cache
@@ -139,7 +141,17 @@ def saved_text(file: str, text: str) -> str:
     return text if is_installed(file) else code.masked_python(code.without_opening_docstring(text))
 
 
+def remember(texts: Mapping[str, str]) -> None:
+    """Lets sources that have no file, such as a notebook's cells, be read as if they had."""
+    _remembered.update(texts)
+    for name, text in texts.items():
+        # With no time of modification, `linecache` never looks for the file.
+        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+
+
 def read_text(filename: str) -> str:
+    if filename in _remembered:
+        return _remembered[filename]
     try:
         return importlib.util.decode_source(Path(filename).read_bytes())
     except (OSError, SyntaxError, UnicodeError):

@@ -177,3 +177,5 @@ class Plan:
     """Set if its two cells are two versions of that command's job."""
     watched: WatchedCommand | None = None
     """Set if the run is of a watched job. It then has no cells and no `script`."""
+    objects: str | None = None
+    """Set if it has `live:` workloads: the name of their copy, which `live/folder.py` describes."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from compiletui.profiling.masking import command_line, text
 from compiletui.profiling.records.plan import CellPlan, Plan
 from compiletui.profiling.runs.request import Request
+from compiletui.workloads import live
 from compiletui.workloads.parameters import Value, spell
 
 LEFT_OUT = "…"
@@ -37,6 +38,11 @@ def shown(plan: Plan) -> str:
 
 def to_try(plan: Plan, cell: CellPlan, backend: str, params: Mapping[str, Value]) -> str:
     """The command that measures a cell's work on this backend, with these parameters changed."""
+    if live.is_live(cell.workload):
+        options = f"backends={backend!r}, params={cell.params | dict(params)!r}"
+        if cell.device == "cpu":
+            options += ", device='cpu'"
+        return text.masked(f"compiletui.run((model, inputs), {options})")
     if plan.script is None:
         values = {name: (spell(value),) for name, value in {**cell.params, **params}.items()}
         device = "cpu" if cell.device == "cpu" else None
@@ -52,6 +58,9 @@ def to_try(plan: Plan, cell: CellPlan, backend: str, params: Mapping[str, Value]
 
 
 def to_bisect(plan: Plan, cell: CellPlan) -> str:
+    if live.is_live(cell.workload):
+        choice = f"workload={cell.workload!r}, backend={cell.backend!r}, params={cell.params!r}"
+        return text.masked(f"compiletui.bisect({plan.id!r}, {choice})")
     words = ["compiletui", "bisect", plan.id]
     if plan.script is None:
         words += ["-w", cell.workload]

@@ -1,5 +1,6 @@
 """Filling the templates. Every value passes through the escaping of its format."""
 
+import functools
 import re
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,7 @@ from compiletui.nouns import counted
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.report import contents, source
 from compiletui.profiling.report.contents import Report
+from compiletui.profiling.report.progress import ProgressPart
 from compiletui.profiling.sources.opening import Source
 from compiletui.profiling.trace.decode.scan import Progress
 from compiletui.profiling.trace.output import writing
@@ -36,6 +38,34 @@ def export_report(
 def write_report(report: Report, path: Path, force: bool = False) -> None:
     """Writes Markdown if the name ends in `.md`, and otherwise HTML."""
     is_markdown = _is_markdown(path)
+    name = "report.md.jinja" if is_markdown else "report.html.jinja"
+    template = _environment(is_markdown).get_template(name)
+    text = template.render(report=report, version=metadata.version("compiletui"))
+    with writing(path, force=force) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def notebook_html(report: Report) -> str:
+    """The head of the report, as a part of someone else's page. Its styles reach nothing else."""
+    return _fragment("notebook.html.jinja", report=report)
+
+
+def progress_html(part: ProgressPart, elapsed_s: float) -> str:
+    return _fragment("progress.html.jinja", part=part, elapsed_s=elapsed_s)
+
+
+def as_text(text: str) -> str:
+    """HTML that shows just this text."""
+    return Markup('<div class="tex2jax_ignore mathjax_ignore">{}</div>').format(text)
+
+
+def _fragment(name: str, **values: object) -> str:
+    # A file's name can hold a lone surrogate, which a kernel could not send.
+    return _environment(False).get_template(name).render(values).encode(errors="replace").decode()
+
+
+@functools.cache
+def _environment(is_markdown: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=not is_markdown,
@@ -50,10 +80,7 @@ def write_report(report: Report, path: Path, force: bool = False) -> None:
         "fenced": _fenced,
         "tokenized": source.tokenized,
     }
-    template = environment.get_template("report.md.jinja" if is_markdown else "report.html.jinja")
-    text = template.render(report=report, version=metadata.version("compiletui"))
-    with writing(path, force=force) as file:
-        file.write(text.encode(errors="replace"))
+    return environment
 
 
 def _is_markdown(path: Path) -> bool:

@@ -17,7 +17,7 @@ from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings, with_cells
 from compiletui.profiling.runs import devices
 from compiletui.profiling.runs.request import Request, split_values
-from compiletui.workloads import catalogue, files
+from compiletui.workloads import catalogue, files, live
 from compiletui.workloads.parameters import UNIVERSAL, Parameter, Value
 from compiletui.workloads.suites import SUITES, Suite
 
@@ -34,6 +34,11 @@ def check(request: Request) -> None:
     for name in (*names, *(BackendSpec.parse(text).name for text in request.backends)):
         if files.is_file(name):
             files.locate(name)
+        elif live.is_live(name) and not request.objects:
+            raise UsageError(
+                f"{name} stands for objects in a Python process; there, pass them as "
+                "(model, inputs) to compiletui.run or compiletui.tune"
+            )
     if not user_files(request):
         _combinations(request, Probe(), "cpu")
     if request.timeout_s is not None and not request.timeout_s > 0:
@@ -44,7 +49,8 @@ def check(request: Request) -> None:
 
 def user_files(request: Request) -> tuple[str, ...]:
     """The workloads in users' files. Only the runner can import them to read their parameters."""
-    return tuple(name for name in _workload_names(request) if catalogue.find(name) is None)
+    own = (name for name in _workload_names(request) if catalogue.find(name) is None)
+    return tuple(name for name in own if not live.is_live(name))
 
 
 def parameters_of(workload: str, probe: Probe) -> dict[str, Parameter]:
@@ -82,6 +88,7 @@ def make_plan(request: Request, probe: Probe) -> Plan:
         launcher=request.launcher,
         suite=experiment.name or None,
         also_against=tuple(experiment.also_against),
+        objects=request.objects,
     )
 
 

@@ -36,6 +36,8 @@ class Request:
     cold: bool = False
     timing_s: float | None = None
     """Each cell's sampling budget, overriding the suite's or the default. No flag sets it."""
+    objects: str | None = None
+    """The copy that holds the `live:` workloads, as in `Plan`."""
 
     def training(self, train: bool) -> "Request":
         """Applies the `--train` flag, which is short for `-p mode=train`."""

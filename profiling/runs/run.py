@@ -9,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from compiletui.errors import InputError, UsageError
+from compiletui.folders import cache_folder
 from compiletui.profiling import nofollow
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.output import saved
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.layout import CellFolder, RunFolder
+from compiletui.profiling.records.live.folder import require_objects
 from compiletui.profiling.records.measurements import Check, Timing
 from compiletui.profiling.records.plan import FORMAT, CellKey, CellPlan, Plan, Settings, work_title
 from compiletui.profiling.records.state import CellState, CompileProgress, Status
@@ -163,6 +165,8 @@ class Run:
                 "part of it can be run again; use `compiletui compare` again, or `compiletui "
                 "record` on one version"
             )
+        if self.plan.objects:
+            require_objects(cache_folder(), self.plan.objects)
 
     def left_unfinished(self) -> dict[str, str]:
         """Once the supervisor has gone: the ids of the cells that it did not end, and why."""

@@ -161,6 +161,7 @@ class Runner:
 
     def _require_can_run(self, run: Run) -> None:
         plan = run.plan
+        run.require_repeatable()
         trust.require(run, uses_launcher=self._launcher == plan.launcher)
         require_directory(plan)
         if plan.launcher and not self._launcher:

@@ -81,6 +81,7 @@ def _new_or_resumed(order: TunerOrder, stack: contextlib.ExitStack) -> TuningSes
         out=out,
         cold=cold,
         timing_s=timing_s,
+        objects=request.objects,
     )
     planning.check(asked)
     runner = stack.enter_context(Runner(request.python))

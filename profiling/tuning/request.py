@@ -39,6 +39,8 @@ class TuneRequest:
 
     If it is given, the rest is checked and nothing new is tried.
     """
+    objects: str | None = None
+    """The copy that holds a `live:` workload, as in `Plan`."""
     compiler: str = "inductor"
     """No flag sets this or the next. They let tests avoid long compiles and long timings."""
     timing_s: float | None = None

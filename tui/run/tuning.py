@@ -29,7 +29,10 @@ def tuning_of(run: Run, cell: CellPlan) -> TuneRequest:
             if value is not None
         }
         device = "cpu" if cell.device == "cpu" else None
-        request = TuneRequest(cell.workload, params=params, device=device, python=plan.python)
+        run.require_repeatable()
+        request = TuneRequest(
+            cell.workload, params=params, device=device, python=plan.python, objects=plan.objects
+        )
     if plan.launcher:
         raise UsageError(
             f"A tuning takes no launcher. On that machine, run: {request.command_line()}"

@@ -191,6 +191,8 @@ class _Narrator:
         self._compiling = progress.CompileNews()
 
     def __call__(self, cells: "list[Cell]") -> None:
+        from compiletui.profiling.views.runs.so_far import figures_so_far
+
         print(self._output.read_new(), end="", file=sys.stderr, flush=True)
         script = self._run.plan.script
         if not (script and script.step):
@@ -201,7 +203,7 @@ class _Narrator:
         for cell in running[-1:]:
             self._say_once(f"{cell.plan.backend}: {cell.state.phase}")
         for cell in cells:
-            for news in (*self._compiling.of(cell), *progress.figures_so_far(cell).values()):
+            for news in (*self._compiling.of(cell), *figures_so_far(cell).values()):
                 self._say_once(f"{cell.plan.backend}: {news}")
             if cell.state.status.finished:
                 ending = filter(None, (cell.plan.backend, cell.state.status, cell.state.error))

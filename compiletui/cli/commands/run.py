@@ -154,8 +154,10 @@ class _Reporter:
                 reader.cache_ahead(cell.folder.trace)
 
     def _report(self, cell: "Cell", total: int) -> None:
+        from compiletui.profiling.views.runs.so_far import figures_so_far
+
         state, said = cell.state, self._said.setdefault(cell.plan.id, set())
-        known = progress.figures_so_far(cell)
+        known = figures_so_far(cell)
         if state.phase == "compiling" and cell.plan.backend != "eager":
             known["compiling"] = "compiling"
         if state.status.finished:

@@ -15,6 +15,7 @@ from compiletui import machine
 from compiletui.profiling.capture.hooks import startup
 from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.process.processes import WORKER_NAME
+from compiletui.profiling.records.live import callers
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.speedup import NOISE_FLOOR
 
@@ -169,8 +170,11 @@ def _open(uuid: str, handle: ctypes.c_void_p) -> ctypes.CDLL | None:
 
 
 def fellow_workers(cache: str) -> set[int]:
-    """The workers that share our cache folder. They share our lock too, so they are idle."""
-    found = {os.getpid()}
+    """The workers that share our cache folder. They share our lock too, so they are idle.
+
+    So is a caller, such as a notebook, that is waiting for its run.
+    """
+    found = {os.getpid(), *callers.waiting_processes(Path(cache))}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             is_worker = (process / "comm").read_bytes().strip() == WORKER_NAME

@@ -40,6 +40,8 @@ class Assignment:
     connection: int
     compile_threads: int
     compiles_alone: bool
+    objects: str | None = None
+    """As in `Plan`."""
 
 
 @contextlib.contextmanager

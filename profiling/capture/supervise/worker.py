@@ -13,6 +13,7 @@ from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture import failures
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.hooks import compile_events, inductor, startup, switching
+from compiletui.profiling.capture.model import received
 from compiletui.profiling.capture.process import pauses, processes
 from compiletui.profiling.capture.process.assignment import Assignment, Progress
 from compiletui.profiling.capture.process.locks import LockMode
@@ -21,7 +22,6 @@ from compiletui.profiling.capture.tasks.measure import measure
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.state import Status
-from compiletui.workloads.loader import Builder
 
 _FAILED_WHILE = {"building": "the workload failed", "compiling": "compiling failed"}
 
@@ -45,7 +45,8 @@ def main(assignment: Assignment, fresh: bool = False) -> None:
         progress.enter("building", LockMode.SHARED)
         before = startup.settings_in_environment()
         switching.intercept()
-        builder = Builder(assignment.cell.workload)
+        cache = Path(assignment.cache)
+        builder = received.builder_of(assignment.cell.workload, assignment.objects, cache)
         if not (fresh or builder.built_in) and startup.settings_in_environment() != before:
             _restart_interpreter(assignment)
         target = WorkloadTarget(
@@ -53,7 +54,7 @@ def main(assignment: Assignment, fresh: bool = False) -> None:
             assignment.cell,
             folder,
             assignment.settings,
-            Path(assignment.cache),
+            cache,
             progress,
             assignment.compile_threads,
             assignment.compiles_alone,

@@ -137,6 +137,7 @@ class WorkerLauncher:
             connection=theirs.fileno(),
             compile_threads=threads,
             compiles_alone=compiles_alone,
+            objects=self._cells.plan.objects,
         )
         with theirs:
             function = functools.partial(self._become_worker, assignment, ours)

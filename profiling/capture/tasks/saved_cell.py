@@ -17,13 +17,13 @@ from compiletui.profiling.capture.engine import checking, compiling
 from compiletui.profiling.capture.engine.steps import Steps, run_to_end
 from compiletui.profiling.capture.engine.target import Target
 from compiletui.profiling.capture.hooks import startup, switching
+from compiletui.profiling.capture.model import received
 from compiletui.profiling.capture.process import assignment, locks
 from compiletui.profiling.capture.process.locks import LockMode
 from compiletui.profiling.capture.targets.workload.target import WorkloadTarget
 from compiletui.profiling.records.jobs.folder import JobFolder, JobOrder
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import GpuMemory, Status
-from compiletui.workloads.loader import Builder
 
 CellTask = Callable[[JobFolder, Target], Steps[Any]]
 
@@ -37,7 +37,7 @@ def on_workload(job: JobFolder, task: CellTask) -> Any:
     startup.preload_compiler()
     before = startup.settings_in_environment()
     switching.intercept()
-    builder = Builder(order.cell.workload)
+    builder = received.builder_of(order.cell.workload, order.plan.objects, Path(order.cache))
     if startup.settings_in_environment() != before:
         # The user's file set variables that torch reads on import.
         os.execv(sys.executable, sys.orig_argv)
