@@ -28,6 +28,13 @@ class CellSources:
         constants = tuple(self.relocated(c) if inspect.iscode(c) else c for c in code.co_consts)
         return code.replace(co_filename=self._name_of(code.co_filename), co_consts=constants)
 
+    def add_function(self, code: CodeType) -> None:
+        """Code from `python -c`, a prompt or a cell magic has no text, but is the user's too."""
+        file = code.co_filename
+        is_from_dataclass = code.co_qualname.startswith("__create_fn__")
+        if file.startswith("<") and file not in self._names and not is_from_dataclass:
+            self._names[file] = self._add_cell(file)
+
     def add_class(self, name: str) -> None:
         """A class with no methods has no code that would lead to its cell."""
         for file in reversed(list(linecache.cache)):

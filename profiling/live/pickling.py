@@ -14,7 +14,7 @@ import cloudpickle
 import torch
 from torch import Tensor
 
-from compiletui.profiling.capture.hooks import pickling
+from compiletui.profiling.capture.hooks.sending import reducers
 from compiletui.profiling.capture.model import received
 from compiletui.profiling.live import libraries
 from compiletui.profiling.live.cells import CellSources
@@ -72,13 +72,13 @@ def _assignments(seen: Pickled) -> list[libraries.Assignment]:
 
 def _reduce(value: Any, pickler: Any, seen: Pickled) -> tuple[Any, ...] | None:
     """None leaves the value to cloudpickle."""
-    reduced = pickling.reduce(value)
+    reduced = reducers.reduce(value)
     if reduced:
         return reduced
     if isinstance(value, Tensor):
         seen.devices.add(value.device)
         if id(value) in seen.compact:
-            return pickling.same, (value.detach().clone().requires_grad_(value.requires_grad),)
+            return reducers.same, (value.detach().clone().requires_grad_(value.requires_grad),)
     elif isinstance(value, CodeType):
         return marshal.loads, (marshal.dumps(seen.cells.relocated(value)),)
     elif isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
@@ -103,6 +103,8 @@ def _note_class(kind: type, seen: Pickled) -> None:
 def _reduce_function(function: FunctionType, pickler: Any, seen: Pickled) -> tuple[Any, ...] | None:
     is_callers = libraries.is_callers(function)
     seen.modules.add(str(function.__module__))
+    if is_callers:
+        seen.cells.add_function(function.__code__)
     # With `functools.wraps`, a patch passes for the library's function that it has replaced.
     reduce = pickler._dynamic_function_reduce if is_callers else pickler._function_reduce
     reduced = reduce(function)

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from compiletui.errors import CompiletuiError, UsageError
-from compiletui.profiling.capture.hooks import pickling as torch_pickling
+from compiletui.profiling.capture.hooks.sending import switches
 from compiletui.profiling.capture.hooks.tensors import uncompiled
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.live import copies, libraries, naming, pickling
@@ -100,7 +100,7 @@ def _write(folder: ObjectsFolder, name: str, function: Any, inputs: Any) -> list
     try:
         pickling.save(function, inputs, folder.pickle(name), seen)
     except Exception as error:
-        if isinstance(error.__context__, OSError):
+        if isinstance(error.__context__, OSError | KeyboardInterrupt):
             raise error.__context__ from None  # torch's writer fails again as it closes.
         if isinstance(error, CompiletuiError | OSError):
             raise
@@ -120,8 +120,9 @@ def _write(folder: ObjectsFolder, name: str, function: Any, inputs: Any) -> list
         path_after=after,
         sources=seen.cells.texts,
         main_file=main_file,
-        settings=torch_pickling.read_settings(),
-        is_on_gpu=any(tensor.is_cuda for tensor in tensors) if tensors else bool(gpus),
+        settings=switches.read_settings(),
+        gpu=gpus[0] if gpus else None,
+        is_placed=any(tensor.is_cuda for tensor in tensors) if tensors else bool(gpus),
     )
     folder.description(name).write(description)
     return gpus
@@ -140,7 +141,7 @@ def _unsendable(error: Exception, function: Any, inputs: Any, seen: pickling.Pic
     roots["inputs"] = inputs
     roots |= {f"{owner.__name__}.{name}": value for owner, name, value in seen.assignments}
     place = naming.place_of(seen.last, roots) or "a part of the model or its inputs"
-    reason = text.masked(str(error).partition("\n")[0])[:_LONGEST_REASON].rstrip(". ")
+    reason = text.masked(str(error).partition("\n")[0])[:_LONGEST_REASON].rstrip(".! ")
     return UsageError(
         f"{place} is {_of_type(seen.last)}, which cannot be sent to a worker: {reason}. "
         "Remove it for this call, or make it in a file's workload function"

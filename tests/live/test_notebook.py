@@ -1,5 +1,6 @@
 """A user's journey in a real Jupyter kernel."""
 
+import html
 import os
 import signal
 import threading
@@ -74,9 +75,9 @@ def measure(notebook, device, backend):
     lines = results.view("lines").set_index(["file", "line"])["text"]
     assert lines["cell-squash.py", 2] == "return torch.tanh(x * SCALE + OFFSET)"
     assert lines["cell-squash.py", 10] == "x = self.norm(self.layer(x))"
-    assert results.view("why").attrs["headline"].partition(":")[0] in drawn.data["text/html"]
+    assert results.view("why").attrs["headline"] in html.unescape(drawn.data["text/html"])
     assert "Where the time went" in drawn.data["text/html"]
-    assert any("<progress" in html and "live:Net" in html for html in notebook.redrawn)
+    assert any("<progress" in page and "live:Net" in page for page in notebook.redrawn)
     assert "<progress" not in notebook.redrawn[-1]
     return results
 

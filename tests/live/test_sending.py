@@ -121,6 +121,8 @@ def test_patches_switches_and_settings_arrive(cell, in_a_worker, tmp_path, monke
         """
         SCALE = 1
         def activation(x): return x
+        @torch.library.custom_op("own_layers::negated", mutates_args=())
+        def negated(x: torch.Tensor) -> torch.Tensor: return -x
         class Layer(nn.Module):
             def forward(self, x): return activation(x) * SCALE
         """,
@@ -128,7 +130,8 @@ def test_patches_switches_and_settings_arrive(cell, in_a_worker, tmp_path, monke
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     main = cell("""
         import own_layers
-        own_layers.SCALE, own_layers.activation = 5, lambda x: x + 1
+        from own_layers import negated
+        own_layers.SCALE, own_layers.activation = 5, lambda x: negated(x) + 1
         original = own_layers.Layer.forward
 
         @functools.wraps(original)
@@ -139,8 +142,16 @@ def test_patches_switches_and_settings_arrive(cell, in_a_worker, tmp_path, monke
         torch.set_float32_matmul_precision("high")
     """)
     output, precision = in_a_worker(main.own_layers.Layer(), main.x)
-    assert torch.equal(output, (main.x + 1) * 5)
+    assert torch.equal(output, (1 - main.x) * 5)
     assert precision == "high"
+
+
+def test_code_with_no_text_still_counts_as_the_models(cell, in_a_worker):
+    """Otherwise the modules among its globals would be neither moved nor trained."""
+    main = cell("from compiletui.profiling.capture.model import traversal; model = nn.ReLU()")
+    code = "def step(x): return model and [name for name, _ in traversal.held_by(step)]"
+    exec(compile(code, "<stdin>", "exec"), vars(main))
+    assert in_a_worker(main.step, main.x) == ["model"]
 
 
 def test_a_file_that_was_edited_since_its_import_is_refused(cell, tmp_path):
@@ -171,11 +182,13 @@ def test_a_file_that_was_edited_since_its_import_is_refused(cell, tmp_path):
             "`locks[0]` (`locks` is in the closure of make.<locals>.<lambda>) is of type",
         ),
         ("f, x = torch.sin, (x, threading.Lock())", "`inputs[1]` is of type _thread.lock"),
+        ("f = torch.jit.trace(nn.ReLU(), x)", "is of type torch.ScriptModule, which cannot be"),
         ("f = nn.ReLU", "ReLU is a class"),
         ("f, x = torch.sin, 3", "the inputs must be a tensor"),
         ("f, x = x, torch.sin", "a pair (callable, inputs), not (Tensor, builtin_function"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 def test_what_cannot_be_sent_is_named_and_nothing_is_left(cell, home, code, message):
     main = cell(code)
     for function in (compiletui.run, compiletui.tune):

@@ -75,7 +75,8 @@ class _Consumer(torch.autograd.Function):
 
 def uncompiled(module: nn.Module) -> nn.Module:
     """The module inside the wrapper that `torch.compile(module)` returns, or else `module`."""
-    inner = vars(module).get("_modules", {}).get("_orig_mod")
+    table = vars(module).get("_modules")
+    inner = table.get("_orig_mod") if isinstance(table, dict) else None  # TorchScript's is no dict.
     return module if inner is None else uncompiled(inner)
 
 

@@ -16,7 +16,7 @@ import torch
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.hooks import pickling
+from compiletui.profiling.capture.hooks.sending import switches
 from compiletui.profiling.records.live.folder import ObjectsFolder, require_objects
 from compiletui.workloads import live
 from compiletui.workloads.loader import Builder, Built
@@ -41,28 +41,25 @@ def builder_of(workload: str, objects: str | None, cache: Path) -> Builder:
     # Dynamo looks a function's globals up through its module, so they must be a real one's.
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.modules["__main__"].__file__ = sent.main_file
-    pickling.write_settings(sent.settings)
+    switches.write_settings(sent.settings)
 
     def keeping_places(device: torch.device) -> Built:
-        return _load(folder, workload, device)
+        return _load(folder, workload, sent.gpu, device)
 
     def to_be_moved() -> Built:
-        return _load(folder, workload, torch.device("cpu"))
+        return _load(folder, workload, sent.gpu, torch.device("cpu"))
 
-    return Builder(workload, keeping_places if sent.is_on_gpu else to_be_moved)
+    return Builder(workload, keeping_places if sent.is_placed else to_be_moved)
 
 
-def _load(folder: ObjectsFolder, workload: str, device: torch.device) -> Built:
-    """What was on the caller's GPU is put on `device`."""
-
-    def place(storage: Any, location: str) -> Any:
-        return storage.to(device=device) if location.startswith("cuda") else None
-
+def _load(folder: ObjectsFolder, workload: str, gpu: str | None, device: torch.device) -> Built:
+    """What was on the caller's `gpu` is put on `device`."""
+    places = {gpu: str(device)} if gpu else {}
     sys.path.insert(0, str(folder.packages))
     importlib.import_module("cloudpickle")
     sys.path.remove(str(folder.packages))
     try:
-        function, inputs, _ = torch.load(folder.pickle(workload), place, weights_only=False)
+        function, inputs, _ = torch.load(folder.pickle(workload), places, weights_only=False)
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{workload} needs the module {error.name}, which {sys.executable} cannot import"

@@ -30,8 +30,10 @@ class SentWorkload:
     """The one of `sources` that stands for `__main__` as a whole."""
     settings: dict[str, bool | str]
     """The caller's values of torch's process-wide settings."""
-    is_on_gpu: bool
-    """Whether the inputs were on a GPU. Any tensor that the caller left on the CPU stays there."""
+    gpu: str | None
+    """The one that any of its tensors was on."""
+    is_placed: bool
+    """Whether the inputs were there too. Any tensor that was left on the CPU then stays there."""
 
 
 class ObjectsFolder:

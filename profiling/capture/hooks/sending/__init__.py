@@ -1,0 +1,1 @@
+"""What it takes to send live objects, and the settings that they run under, to a worker."""
