@@ -14,7 +14,7 @@ class CompiletuiError(Exception):
     """The base class of every error that the user can understand and act on."""
 
     code = "failed"
-    """A stable name that programs may match on. docs/commands.md lists them."""
+    """A stable name that programs may match on. docs/agents.md lists them."""
 
     def __init__(self, message: str = "", *, code: str | None = None) -> None:
         super().__init__(message)

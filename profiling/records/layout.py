@@ -1,4 +1,9 @@
-"""The names of the files in a run folder, and the record that each one holds."""
+"""The names of the files in a run folder, and the record that each one holds.
+
+A cell that stopped early lacks the later files. A run of `compare` has the cells `000-before` and
+`001-after`, each with its own log. In the second one's timing, the samples under `eager` are the
+before version's.
+"""
 
 from collections.abc import Callable
 from pathlib import Path

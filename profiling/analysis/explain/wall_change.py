@@ -1,4 +1,8 @@
-"""The change in wall time as parts that add up, and the largest gain and loss among them."""
+"""The change in wall time as parts that add up, and the largest gain and loss among them.
+
+Where kernels overlap, the first to start gets the time, and collectives get only what is exposed.
+The first side's wall time is the second's times the speed-up, so that the three figures agree.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,9 @@
-"""Diagnoses, each with its evidence, the time at stake and a next step."""
+"""Diagnoses, each with its evidence, the time at stake and a next step.
+
+The time at stake is the most that one fix could save per step, so the findings' stakes overlap and
+do not add up. While a loader's workers set the pace, a quicker step only waits longer, and no other
+finding has anything at stake.
+"""
 
 from dataclasses import replace
 

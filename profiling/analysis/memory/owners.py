@@ -1,4 +1,8 @@
-"""Which phase and which modules a block of memory was filled for."""
+"""Which phase and which modules a block of memory was filled for.
+
+A fused kernel's buffer belongs to the innermost module that contains all the kernel's work. What
+checkpointing recomputes eagerly belongs to the module whose backward pass asked for it.
+"""
 
 import bisect
 from dataclasses import dataclass

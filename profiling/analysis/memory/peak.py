@@ -1,4 +1,10 @@
-"""The moment of the labelled steps at which most memory is in use, and what is alive then."""
+"""The moment of the labelled steps at which most memory is in use, and what is alive then.
+
+The labelled step records every allocation and free, and the addresses of the weights, the gradients
+and the optimizer's state. Replaying those events gives the peak and its contents. On the CPU,
+PyTorch keeps no running total, so of the tensors that are older than the step only those and a
+workload's inputs count.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,10 +23,14 @@ class MemoryKind(StrEnum):
     """What memory is used for."""
 
     WEIGHTS = "weights"
+    """Parameters, buffers, and other tensors that a module keeps."""
     GRADIENTS = "gradients"
     OPTIMIZER = "optimizer"
+    """Its state, and the temporaries of its step."""
     ACTIVATIONS = "activations"
+    """The inputs and all else that the passes allocate, such as autocast's copies of weights."""
     OTHER = "other"
+    """On a GPU, the rest: cuBLAS's workspaces, DDP's buckets, and what a script keeps."""
 
 
 @dataclass(frozen=True)

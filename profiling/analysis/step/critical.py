@@ -10,6 +10,11 @@ it was in a blocking call while a kernel ended. For example:
     path    python | launch . matmul ..... | softmax | item | python
 
 A CUDA graph's kernels have one launch, and wait for each other.
+
+HolisticTraceAnalysis 0.5.0 gives a shorter path, because it looks for the heaviest chain of
+operators and kernels. It gives no weight to the time between a thread's operators or to a blocking
+call, and it does not link one host thread to another. So its path leaves out Python, and covers the
+forward or the backward pass on the host but not both.
 """
 
 import bisect

@@ -1,4 +1,9 @@
-"""Profiling a few steps of a side, and labelling their kernels with modules and source lines."""
+"""Profiling a few steps of a side, and labelling their kernels with modules and source lines.
+
+Kernel times come from the profile, and wall time from the timing. So the idle time is the wall time
+less the time in which some kernel ran. The gaps inside a trace are longer than that, because the
+profiler slows the host.
+"""
 
 import functools
 import statistics

@@ -8,6 +8,10 @@ its number among the lines of Dynamo's graph. If its nodes come from lines 7, 7,
 holds 0, 0, 1, 2. With a comment added above them, it is still 0, 0, 1, 2: the graph is loaded, and
 what was saved for line number 1 is now on line 10. If line 7 is split in two, the key is
 0, 1, 2, 3, and the graph is compiled again.
+
+The keys also leave out installed packages and what a custom operator or a tensor subclass does, so
+a change to those compiles again. No graph is cached if one of the user's files may change Inductor
+itself.
 """
 
 import functools

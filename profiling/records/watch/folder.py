@@ -1,4 +1,18 @@
-"""The files of a watched job, inside its run folder."""
+"""The files of a watched job, inside its run folder.
+
+    watch/
+      node-NAME.json     the heartbeat of one `compiletui watch`, and its command's exit code
+      request.json       the profile that is being asked for
+      problem.txt        why a Python process could not be watched
+      ranks/0/
+        status.json      the rank's heartbeat, its step, and the error that ended it
+        history.jsonl    stretches of steps: their times, waits, memory and stack samples
+        events.json      recompiles, traces of growing memory, standstills and out-of-memory errors
+        texts.json.gz    the source files that those name, as they were when the job began
+    profiles/1/          a profile: a run with one cell, and each rank's answer-N.json
+
+Each rank writes its own files. Such a run has no cells, and saves none of the job's output.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""Getting an exported file from the GPU box to the laptop."""
+"""Getting an exported file from the GPU box to the laptop.
+
+Perfetto fetches only from port 9001 of the user's own machine, so the `ssh` line forwards that one.
+"""
 
 import getpass
 import secrets

@@ -1,4 +1,9 @@
-"""Which candidate wins, and which must be timed again before that is known."""
+"""Which candidate wins, and which must be timed again before that is known.
+
+The winner must have passed its check, fit in the memory limit, and beat eager beyond noise. The
+best of many noisy figures is too high, so the finalists are timed again in a fresh process, and
+only that figure is reported.
+"""
 
 import math
 import statistics

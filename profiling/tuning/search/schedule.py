@@ -3,6 +3,9 @@
 A workload's cells compile side by side, and are then timed one at a time. So a wave takes as long
 as its slowest compile plus all its timings, and one slow compile would delay every other answer.
 A script's candidates take turns in one launch, so their wave pays for the script's start only once.
+
+A compile that would not finish is not started, unless nothing has compiled or beaten eager yet.
+Given a number of steps, every candidate compiles from an empty cache, as the job's first run would.
 """
 
 import statistics

@@ -1,4 +1,8 @@
-"""Writing a reproducer. Each draft is run in a fresh Python, and the first that holds is kept."""
+"""Writing a reproducer. Each draft is run in a fresh Python, and the first that holds is kept.
+
+A draft holds if, in an empty folder, it fails as the cell did, and passes with its compile call
+taken out. If none does, nothing is written.
+"""
 
 import os
 import re
