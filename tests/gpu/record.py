@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import itertools
 import json
 import re
 import shutil
@@ -13,10 +14,12 @@ from compiletui import traces
 from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.runs import starting
 from compiletui.profiling.runs.request import Request
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.runner import Runner
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest
+from tests.gpu.demo import runs as demo
 
 BOTH = ("inductor", "reduce-overhead")
 RUNS = {
@@ -118,15 +121,23 @@ def record(requests, runner, device, scratch):
             yield run
 
 
+def record_jobs(names, scratch):
+    for name in names:
+        demo.record(name, scratch / name)
+        yield Run(scratch / name)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(RUNS))
+    parser.add_argument("names", nargs="*", default=[*RUNS, *demo.JOB_RUNS])
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--to", type=Path, default=Path(traces.__file__).parent)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Runner() as runner:
-        requests = {name: RUNS[name] for name in options.names}
-        for run in record(requests, runner, options.device, Path(scratch)):
+        jobs = [name for name in options.names if name in demo.JOB_RUNS]
+        requests = {name: RUNS[name] for name in options.names if name not in jobs}
+        of_workloads = record(requests, runner, options.device, Path(scratch))
+        for run in itertools.chain(of_workloads, record_jobs(jobs, Path(scratch))):
             name = run.folder.path.name
             if found := disturbances(run):
                 raise SystemExit("\n".join([f"{name} was disturbed, so it was not saved:", *found]))
