@@ -107,6 +107,7 @@ def test_an_out_of_memory_error_compares_the_shapes_of_one_model(watched, python
     assert job.finish()[0] == 1
     (failure,) = job.read().ranks[0].events.memory_failures
     assert (failure.shapes, failure.usual_shapes) == (f"[{2**58}, 2]", "[4, 2]")
+    assert failure.has_larger_inputs
 
 
 def test_steps_are_counted_while_the_loop_changes(watched, python):

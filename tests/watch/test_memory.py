@@ -137,7 +137,11 @@ def test_a_leak_after_a_cache_has_filled_is_found():
             "nvidia-smi",
         ),
         ({"training": False}, "activations 11.0 GiB, weights 4.0 GiB", "torch.no_grad()"),
-        ({"shapes": "[8, 900]", "usual_shapes": "[8, 90]"}, "were [8, 900]", "size of a batch"),
+        (
+            {"shapes": "[8, 900]", "usual_shapes": "[8, 90]", "has_larger_inputs": True},
+            "were [8, 900]",
+            "size of a batch",
+        ),
         ({"time": 0}, "caught the error, and went on", "smaller batch"),
     ],
 )

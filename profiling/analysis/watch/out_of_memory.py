@@ -94,7 +94,7 @@ def _evidence(failure: MemoryFailure) -> Iterator[str]:
     kinds = [f"{_KINDS[kind]} {size(count)}" for kind, count in _by_kind(failure).most_common()]
     if kinds:
         yield f"Alive were: {', '.join(kinds)}."
-    if _has_other_shapes(failure):
+    if failure.has_larger_inputs:
         yield f"The model's inputs were {failure.shapes}, and earlier {failure.usual_shapes}."
     figures = failure.allocator
     if figures is None:
@@ -120,7 +120,7 @@ def _advice(failure: MemoryFailure) -> str:
         return "Start the job with PYTORCH_ALLOC_CONF=expandable_segments:True."
     if _taken_by_others(failure):
         return "See in nvidia-smi what else is on this GPU, and give the job one of its own."
-    if _has_other_shapes(failure):
+    if failure.has_larger_inputs:
         return "Limit the size of a batch, as by its number of tokens, or split the large ones."
     if (failure.requested or 0) > by_kind.total():
         return "That one tensor is larger than all that was alive. Compute it in chunks."
@@ -146,10 +146,6 @@ def _by_module(failure: MemoryFailure) -> Iterator[str]:
         module = "" if each.module is None else f" of {each.module or ROOT}"
         tensors = f", in {counted(each.tensors, 'tensor')}" if each.tensors else ""
         yield f"  {size(each.size):>10}  {_KINDS[each.kind]}{module}{tensors}"
-
-
-def _has_other_shapes(failure: MemoryFailure) -> bool:
-    return bool(failure.shapes and failure.usual_shapes) and failure.shapes != failure.usual_shapes
 
 
 def _is_fragmented(failure: MemoryFailure) -> bool:

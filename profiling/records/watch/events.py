@@ -186,6 +186,8 @@ class MemoryFailure:
     """The tensors of that call, such as `[8, 128], [8]`."""
     usual_shapes: str = ""
     """The same in a recent step that ended well, if there was one."""
+    has_larger_inputs: bool = False
+    """Whether they hold more elements than in that step."""
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ class HistoryWriter:
         for index, stretch in enumerate(self.stretches):
             if stretch.each_us and self._timed_steps > _MOST_TIMED_STEPS // 2:
                 self._timed_steps -= len(stretch.each_us)
-                self.stretches[index] = replace(stretch, each_us=(), each_wait_us=())
+                self.stretches[index] = replace(stretch, each_us=())
         kept = set(map(id, self.stretches))
         self._lines = {key: line for key, line in self._lines.items() if key in kept}
         self._unsaved.clear()

@@ -82,8 +82,7 @@ class Stretch:
     longest: tuple[TimedStep, ...]
     """The longest first. Evaluations and checkpoints are found here, with their lines."""
     each_us: tuple[int, ...] = ()
-    each_wait_us: tuple[int, ...] = ()
-    """The time and the wait of every step, in order. An old stretch may have neither."""
+    """The time of every step, in order. An old stretch may lack it."""
     memory: MemoryReading = field(default_factory=MemoryReading)
     """After its last step. A stretch that a standstill has cut short lacks most figures."""
     least_memory: MemoryReading = field(default_factory=MemoryReading)
@@ -151,7 +150,6 @@ def stretch_of(
         {str(key): count for key, count in bins.items()},
         tuple(longest),
         tuple(map(round, times_us)),
-        tuple(map(round, waits_us)),
     )
 
 
@@ -168,7 +166,6 @@ def joined(first: Stretch, second: Stretch) -> Stretch:
         histogram=_added(first.histogram, second.histogram),
         longest=tuple(longest[:_LONGEST_KEPT]),
         each_us=(),
-        each_wait_us=(),
         least_memory=_lowest(first.least_memory, second.least_memory),
         recompiles=first.recompiles + second.recompiles,
         compile_us=first.compile_us + second.compile_us,

@@ -30,8 +30,6 @@ class WatchedProfile:
 class WatchedJob:
     """If it is not running and neither a node nor a rank has `ended`, it vanished unseen."""
 
-    read_at: float
-    """The reader's clock, in seconds since the epoch."""
     is_running: bool
     ranks: tuple[WatchedRank, ...]
     """In order. A rank that has written no `RankStatus` yet is missing."""

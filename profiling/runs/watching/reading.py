@@ -1,7 +1,6 @@
 """Reading a watched job's run: while it grows, from another machine, or after a crash."""
 
 import contextlib
-import time
 
 from compiletui.errors import InputError
 from compiletui.profiling.records.labels import Texts
@@ -27,7 +26,7 @@ class WatchedRun:
         is_running = liveness.is_running(self.folder)
         ranks = tuple(map(self._rank, liveness.rank_statuses(self.folder))) if with_ranks else ()
         nodes = tuple(liveness.node_statuses(self.folder))
-        return WatchedJob(time.time(), is_running, ranks, nodes, self.profiles())
+        return WatchedJob(is_running, ranks, nodes, self.profiles())
 
     def texts(self) -> Texts:
         """The user's files that any rank's samples and events name."""

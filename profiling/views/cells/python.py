@@ -38,7 +38,7 @@ def python(profile: Profile) -> View:
     samples = profile.python_samples
     if samples is None:
         raise UsageError(
-            f"{profile.title} has no samples of Python; `record` takes them after the profile, "
+            f"{profile.title} has no samples of Python; only `record` and `compare` take them, "
             "if the script steps on its main thread and has steps left"
         )
     lines = sampled_lines(profile)

@@ -62,7 +62,10 @@ def why_it_stopped(result: VersionsResult) -> str | None:
 
 def place(training: TrainingCheck) -> str:
     """Where the first difference shows, such as `in blocks.0, at model.py:40`, or else ""."""
-    parts = [f"in {training.module}"] if training.module else []
+    parts = []
+    if training.module:
+        # A Sequential's children are named by numbers, which alone would not read as names.
+        parts.append(f"in {'module ' * training.module[0].isdigit()}{training.module}")
     if training.file and training.line:
         parts.append(f"at {PurePosixPath(training.file).name}:{training.line}")
     return ", ".join(parts)

@@ -126,6 +126,8 @@ class FailureLog:
             with self._rank.log.guarded("allocator figures"):
                 figures = _figures(device)
         grad_enabled, training, autocast = self._modes
+        shapes = self._shapes.get(self._callee, [])
+        usual = self._usual_shapes.get(self._callee, [])
         return MemoryFailure(
             MemoryPlace.GPU if on_gpu else MemoryPlace.HOST,
             self._rank.steps,
@@ -137,8 +139,9 @@ class FailureLog:
             grad_enabled=grad_enabled,
             training=training,
             autocast=autocast,
-            shapes=_spelled(self._shapes.get(self._callee, [])),
-            usual_shapes=_spelled(self._usual_shapes.get(self._callee, [])),
+            shapes=_spelled(shapes),
+            usual_shapes=_spelled(usual),
+            has_larger_inputs=_elements(shapes) > _elements(usual) > 0,
         )
 
     def _where(self, frames: _Frames) -> ThreadStack:
@@ -168,6 +171,10 @@ def _phase(frames: _Frames) -> Phase | None:
     if any(code.co_name == "_call_impl" for code in codes):
         return Phase.FORWARD
     return Phase.OPTIMIZER if any("/torch/optim/" in code.co_filename for code in codes) else None
+
+
+def _elements(shapes: list[torch.Size]) -> int:
+    return sum(shape.numel() for shape in shapes)
 
 
 def _spelled(shapes: list[torch.Size]) -> str:
