@@ -90,6 +90,14 @@ _BY_NAME = _rules(
         r"|(?<![a-z])(cat|stack|clone|contiguous|repeat|permute|pad)(?![a-z])",
     }
 )
+# On the CPU a whole layer or algorithm is one operator. Any other of ATen's is taken as pointwise.
+_WHOLE_OPERATORS = _rules(
+    {
+        Family.MATMUL: r"rnn_layer|_trilinear",
+        Family.OTHER: r"fft|linalg|cholesky|_solve|ctc_loss|[cp]dist|grid_sampler|multinomial"
+        r"|coalesce|to_(sparse|dense)|histc|histogram|bincount|median|kthvalue",
+    }
+)
 _LONGEST_OPERATOR = 200
 _REDUCING_STYLES = ("red", "per", "spl", "mix")
 _FUSIBLE_RULES = _rules(_FUSIBLE)
@@ -159,7 +167,9 @@ def family_of(
         return family
     if "::reduce_kernel<" in name:
         return Family.REDUCTION
-    if "elementwise" in name or short.startswith("foreach") or name.startswith("aten::"):
+    if name.startswith("aten::"):
+        return _first(_WHOLE_OPERATORS, name) or Family.POINTWISE
+    if "elementwise" in name or short.startswith("foreach"):
         return Family.POINTWISE
     return _first(_CERTAIN, operator) or _first(_BY_NAME, operator) or Family.OTHER
 
