@@ -6,8 +6,14 @@ from itertools import groupby
 import pytest
 
 from compiletui.profiling import speedup
+from compiletui.profiling.capture.supervise.command import causes
+from compiletui.profiling.capture.supervise.command.launch import LaunchResult
+from compiletui.profiling.capture.supervise.deadlines import Interruption
 from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.records.launch import LaunchFolder, Order
 from compiletui.profiling.records.measurements import SideLayout
+from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.trajectory import TrajectoryOrder
 from compiletui.profiling.runs.versions import comparing
 from compiletui.profiling.sources.runs import RunSource
 from tests.support import line_of, until, write_file
@@ -115,3 +121,12 @@ def test_two_ranks_are_each_compared_and_are_timed_together(compare_warm):
     assert check.reason.startswith("on rank 1, input[0] of")
     assert (run.plan.script.ranks, run.cells()[1].state.status) == (2, "wrong")
     assert run.cells()[1].timing is not None
+
+
+def test_running_out_of_time_in_the_check_is_not_blamed_on_a_missing_step(tmp_path):
+    launch = LaunchFolder(tmp_path)
+    launch.order.write(Order((), None, "", trajectory=TrajectoryOrder(3)))
+    launch.torch_imported.touch()
+    result = LaunchResult(interruption=Interruption(Status.TIMEOUT, "no result after 9 s"))
+    expected = "no result after 9 s, while the versions' results were being compared"
+    assert causes.interruption(result, launch) == expected

@@ -100,6 +100,10 @@ def _death(result: LaunchResult) -> str | None:
 def _progress(result: LaunchResult, launch: LaunchFolder) -> str:
     if ranks := result.ranks:
         return f"while {ranks[0].phase}, in step {min(rank.steps for rank in ranks) + 1}"
+    order = launch.order.read()
+    if order and order.trajectory:
+        # Such a launch looks for no step, and is one of several that share the time limit.
+        return "while the versions' results were being compared"
     return _no_step(result, launch)
 
 
