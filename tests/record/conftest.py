@@ -39,10 +39,10 @@ def record(project):
     """Records a command for real, by default on a backend that compiles quickly."""
     runs = []
 
-    def record(command, backends=("dynamo-eager",), wait=True, **more):
+    def record(command, backends=("dynamo-eager",), wait=True, timing_s=0.05, **more):
         words = recording.split_command(command)
         runs.append(
-            recording.start(recording.RecordRequest(words, backends, timing_s=0.05, **more))
+            recording.start(recording.RecordRequest(words, backends, timing_s=timing_s, **more))
         )
         if wait:
             until(lambda: not runs[-1].live)

@@ -8,7 +8,7 @@ import pytest
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.trace.export.writer import export_trace
 from compiletui.profiling.trace.read.reader import read_trace
-from tests.support import frame_of, line_of, write_file
+from tests.support import frame_of, line_of, profile_of, write_file
 
 SCRIPT = """
 import gc, json, re, time
@@ -74,3 +74,29 @@ def test_slow_python_is_named_on_its_line_in_the_loop_and_in_workers(record_warm
     with_samples, without = (read_trace(project / f"{name}.json") for name in ("with", "without"))
     assert with_samples.host.drop(columns="event").equals(without.host.drop(columns="event"))
     assert with_samples.warnings == without.warnings
+
+
+ACTING = """
+import itertools, time
+def act():
+    time.sleep(0.2)
+    with torch.no_grad():
+        model(torch.ones(2))
+model = nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.0)
+for step in itertools.count():
+    if step % 24 == 0:
+        act()
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_the_samples_cover_a_period_that_shows_only_after_the_profile(record_warm, project):
+    write_file(project / "acting.py", ACTING)
+    run = record_warm("python acting.py", timing_s=2.0)
+    for backend in ("eager", "dynamo-eager"):
+        profile = profile_of(run, backend)
+        assert profile.timing.period % 24 == 0
+        assert profile.python_samples.main.steps % 24 == 0
+        assert "act" in set(frame_of(run, "python", backend)["function"])

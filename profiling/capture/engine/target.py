@@ -172,3 +172,7 @@ class Target(ABC):
     def sample_python(self, side: Side, sampler: Sampler) -> Steps[None]:
         """Saves where the host's time goes. A workload has no loop of its own to ask that of."""
         yield from ()
+
+    def resample_python(self, side: Side, sampler: Sampler, reserve: int) -> Steps[None]:
+        """Samples again if the timing has since found a period that the samples do not cover."""
+        yield from ()

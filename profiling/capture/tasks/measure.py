@@ -88,6 +88,10 @@ def _complete(target: Target, match: Match, steps_for_others: int) -> Steps[None
     if _refines_last(target):
         target.enter("timing")
         yield from match.refine(steps_for_others or None)
+        for side in match.filled:
+            with target.optional("no-samples"):
+                yield from target.resample_python(side, match.sampler, steps_for_others)
+        yield from checking.check_late_graphs(target, match.side, "timing")
         yield from _check_again(target, match.side)
     target.finish(match.side)
 

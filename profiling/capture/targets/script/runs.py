@@ -66,6 +66,8 @@ class StepRuns:
         self.shapes_seen: set[str] = set()
         self.rare_steps: tuple[RareStep, ...] = ()
         self.further_calls_share = 0.0
+        self.sampled_steps: dict[bool, int] = {}
+        """Over how many steps each side's Python was sampled, by whether it is compiled."""
         self._loop_period = 1
         self._rare: dict[int, float] = {}
         # The seed is fixed, so that all ranks draw alike.

@@ -282,9 +282,7 @@ class ScriptTarget(Target):
 
     def sample_python(self, side: Side, sampler: Sampler) -> Steps[None]:
         assert isinstance(sampler, Alternation)
-        self.switch(side)
-        seconds = _SAMPLED_SHARE * self.settings.timing_s
-        yield from stacks.sample(self.steps, sampler.runs, seconds, self.launch, side.folder)
+        yield from self._sample_stacks(side, sampler)
         if self._order.watches_code and side is self.eager and side.folder:
             tracer = CodeTracer(self.device.type)
             with tracer.tracing():
@@ -292,6 +290,16 @@ class ScriptTarget(Target):
                     yield from self.steps.one()
                     tracer.step_ended()
             side.folder.code.write(tracer.result())
+
+    def resample_python(self, side: Side, sampler: Sampler, reserve: int) -> Steps[None]:
+        assert isinstance(sampler, Alternation)
+        if stacks.lacks_whole_periods(self.steps, sampler.runs, side is not self.eager, reserve):
+            yield from self._sample_stacks(side, sampler)
+
+    def _sample_stacks(self, side: Side, sampler: Alternation) -> Steps[None]:
+        self.switch(side)
+        seconds = _SAMPLED_SHARE * self.settings.timing_s
+        yield from stacks.sample(self.steps, sampler.runs, seconds, self.launch, side.folder)
 
     def _report_step(self, compiles_itself: bool, first_backend: str) -> None:
         watcher = self._watcher

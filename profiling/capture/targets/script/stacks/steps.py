@@ -48,6 +48,7 @@ def sample(
     count = steps.ranks.decide(_step_count(steps, runs, seconds))
     if steps.ranks.any(threading.current_thread() is not threading.main_thread()):
         return
+    runs.sampled_steps[steps.compiled] = count
     sampler = StackSampler(lambda: _is_idle(steps.device))
     ran: list[RanStep] = []
     padding = steps.padding = PaddingWatch()
@@ -64,6 +65,13 @@ def sample(
     padded = padding.result(steps.batching_line)
     if folder and padded:
         folder.padding.write(padded)
+
+
+def lacks_whole_periods(steps: LiveSteps, runs: StepRuns, compiled: bool, reserve: int) -> bool:
+    """Whether a side was sampled before the loop's period was known, and can be sampled again."""
+    period, left = runs.shape.period, steps.steps_left()
+    has_room = steps.has_epochs or left is None or left > 2 * period + reserve
+    return steps.ranks.decide(has_room and runs.sampled_steps.get(compiled, 0) % period > 0)
 
 
 def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float) -> int:
