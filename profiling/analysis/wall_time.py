@@ -195,9 +195,15 @@ def profile_warnings(profile: Profile) -> list[Notice]:
     return [*found, Notice("slow-profile", message, case=clock)]
 
 
+def unprofiled_share(timing: Timing) -> float:
+    """The share of the step that goes to recurring model calls which the profile lacks."""
+    is_missed = timing.period > 1 and timing.further_calls_share >= _MISSED_SHARE
+    return timing.further_calls_share if is_missed else 0.0
+
+
 def _part_profile(profile: Profile) -> list[Notice]:
     timing = profile.timing
-    if timing is None or timing.period == 1 or timing.further_calls_share < _MISSED_SHARE:
+    if timing is None or not unprofiled_share(timing):
         return []
     message = (
         f"{timing.further_calls_share:.0%} of the step time goes to further model calls that come "

@@ -1,8 +1,12 @@
 """Gathers the views that a recording opens on."""
 
-from compiletui.errors import CompiletuiError
+import contextlib
+
+from compiletui.errors import CompiletuiError, InputError
+from compiletui.profiling.analysis.findings import scope
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views import formats
 from compiletui.profiling.views.runs import job
@@ -31,11 +35,21 @@ def job_overview(source: RunSource) -> JobOverview:
         next_step = f"{command} finds the line that goes wrong, and a cure."
     return JobOverview(
         job.headline(rows[cell], parts, on_gpu),
-        job.compiling_results(rows),
+        job.compiling_results(rows, _uncompiled(source)),
         job.in_the_steps_unit(job.parts_in_words(parts), rows[cell]),
         job.in_the_steps_unit(plan, rows[cell]),
         next_step,
     )
+
+
+def _uncompiled(source: RunSource) -> dict[Cell, tuple[str, str]]:
+    profiles, found = source.profiles(), {}
+    for cell in profiles.cells:
+        # The summary has warned of a damaged file.
+        with contextlib.suppress(InputError):
+            if reason := scope.why_nothing_compiled(profiles.profile(cell)):
+                found[cell] = reason
+    return found
 
 
 def _view_or_reason(source: RunSource, name: str, lead: str) -> View:

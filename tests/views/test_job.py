@@ -1,9 +1,11 @@
 """What a recording opens on, as `record` prints it and as its report begins."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.measurements import Check, Outcome
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import recording, starting
@@ -49,6 +51,16 @@ def test_the_parts_add_up_to_the_headlines_step_with_the_small_ones_in_one_row()
     assert parts["step_us"].sum() == pytest.approx(staged_job.STEP_US)
     assert parts["part"].iloc[-1].endswith("smaller parts")
     assert (parts["share"][:-1] >= 0.01).all()
+
+
+def test_calls_that_the_profile_lacks_are_not_taken_for_python():
+    run = staged_job.planned()
+    staging.put(run, "eager", Status.OK, 5e6, trace="eager", eager_us=5e6)
+    file = cell_of(run, "eager").folder.timing
+    file.write(replace(file.read(), period=16, further_calls_share=0.66))
+    job = overview(run)
+    assert job.headline.endswith("66% goes to model calls that only some steps make.")
+    assert job.parts.frame["step_us"].sum() == pytest.approx(5e6)
 
 
 def test_the_headline_has_the_summarys_rates():
@@ -122,6 +134,16 @@ def test_wrong_results_come_first_and_unverified_ones_are_not_good_news():
     ]
     assert [result.tone for result in job.compiling] == ["bad", "warn", "warn"]
     assert f"compiletui bisect {run.plan.id}" in job.next_step
+
+
+def test_a_backend_that_compiled_nothing_is_not_said_to_be_no_faster():
+    run = staged_job.finished()
+    stop = CompileEvent(EventKind.BREAK, "Attempted to wrap sparse Tensor")
+    cell_of(run, "inductor").folder.compilation.write(Compilation(0.1, dynamo=True, events=(stop,)))
+    [result] = overview(run).compiling
+    assert result.sentence.startswith("With inductor, nothing was compiled: Dynamo captured no")
+    assert result.sentence.endswith("stopped with: Attempted to wrap sparse Tensor.")
+    assert result.tone == "warn"
 
 
 def test_a_script_that_is_wrong_as_written_gets_no_time_and_no_plan(record):

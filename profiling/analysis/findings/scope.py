@@ -31,7 +31,7 @@ _GENERATION_LOOP = "transformers/generation/"
 
 def warnings(profile: Profile) -> Iterator[Notice]:
     """What a summary must say too, because the speed-up beside it would mislead."""
-    if reason := _why_nothing_compiled(profile):
+    if reason := why_nothing_compiled(profile):
         yield Notice("nothing-compiled", reason[0])
     if generation_events(profile):
         better = _with_scope(profile, _scope_for_generation(profile))
@@ -40,7 +40,7 @@ def warnings(profile: Profile) -> Iterator[Notice]:
 
 
 def nothing_compiled(evidence: Evidence) -> Iterator[Finding]:
-    if reason := _why_nothing_compiled(evidence.profile):
+    if reason := why_nothing_compiled(evidence.profile):
         what, advice = reason
         bypassed = _bypassed_compile(evidence.profile)
         location = bypassed.location if bypassed else SourceLocation()
@@ -206,7 +206,7 @@ def _describe_bypass(bypassed: BypassedCompile) -> tuple[str, str]:
     )
 
 
-def _why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
+def why_nothing_compiled(profile: Profile) -> tuple[str, str] | None:
     """What happened and what to do, if the cell ran just as eager does."""
     compilation, spec = profile.compilation, profile.backend
     if compilation is None or spec is None:

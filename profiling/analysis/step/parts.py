@@ -15,6 +15,8 @@ class StepPart(StrEnum):
     SYNC = "sync"
     TRANSFER = "transfer"
     COMMUNICATION = "communication"
+    FURTHER_CALLS = "further-calls"
+    """Model calls that only some steps make, as in acting. The profiled steps make none."""
     COMPILING = "compiling"
     UNKNOWN = "unknown"
 

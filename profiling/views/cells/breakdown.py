@@ -21,6 +21,7 @@ _IN_A_SENTENCE = {
     StepPart.LAUNCH.value: "launching kernels",
     StepPart.SYNC.value: "idle time after the host has waited for the GPU",
     StepPart.TRANSFER.value: "transfers",
+    StepPart.FURTHER_CALLS.value: "model calls that only some steps make",
     StepPart.COMMUNICATION.value: "communication that nothing overlaps",
 }
 

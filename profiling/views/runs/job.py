@@ -25,6 +25,7 @@ _PART_NAMES = {
     StepPart.LAUNCH.value: "launching",
     StepPart.SYNC.value: "idle after syncs",
     StepPart.TRANSFER.value: "transfers",
+    StepPart.FURTHER_CALLS.value: "further model calls",
 }
 
 
@@ -113,18 +114,28 @@ def expectation(row: Mapping[str, Any]) -> str:
     return f"Expect {step} a step, {gain:.2f}x faster in all.{caveat}"
 
 
-def compiling_results(rows: Mapping[Cell, SummaryRow]) -> list[CompilingResult]:
-    """Every wrong backend, the script's own compiling, the fastest other, and one that failed."""
+def compiling_results(
+    rows: Mapping[Cell, SummaryRow], uncompiled: Mapping[Cell, tuple[str, str]]
+) -> list[CompilingResult]:
+    """Every wrong backend, the script's own compiling, the fastest other, and one that failed.
+
+    `uncompiled` has what happened and what to do, for each cell that ran just as eager does.
+    """
     cells = [cell for cell in rows if cell.plan.backend != EAGER]
     wrong = [cell for cell in cells if cell.state.status is Status.WRONG]
     timed = [cell for cell in cells if cell.state.status is Status.OK and rows[cell]["speedup"]]
     own = [cell for cell in timed if cell.plan.backend == AS_WRITTEN]
     others = [cell for cell in timed if cell not in own]
-    others.sort(key=lambda cell: -rows[cell]["speedup"])
+    others.sort(key=lambda cell: (cell in uncompiled, -rows[cell]["speedup"]))
     failed = [cell for cell in cells if cell not in wrong + timed]
     return [
         *map(_wrong_result, wrong),
-        *(_timed_result(cell, rows[cell]) for cell in own + others[:1]),
+        *(
+            _uncompiled_result(cell, *uncompiled[cell])
+            if cell in uncompiled
+            else _timed_result(cell, rows[cell])
+            for cell in own + others[:1]
+        ),
         *map(_missing_result, failed[:1]),
     ]
 
@@ -143,6 +154,12 @@ def _wrong_result(cell: Cell) -> CompilingResult:
 def _missing_result(cell: Cell) -> CompilingResult:
     cause = cell.state.cause.rstrip(".")
     return CompilingResult(cell, f"{_subject(cell)} has no result: {cause}.", "warn")
+
+
+def _uncompiled_result(cell: Cell, what: str, advice: str) -> CompilingResult:
+    """Its time says nothing about whether compiling would help."""
+    how = "As written" if cell.plan.backend == AS_WRITTEN else f"With {cell.plan.backend}"
+    return CompilingResult(cell, f"{how}, nothing was compiled: {what}. {advice}", "warn")
 
 
 def _timed_result(cell: Cell, row: SummaryRow) -> CompilingResult:
