@@ -8,9 +8,14 @@ import pytest
 import torch
 
 import compiletui
-from compiletui.profiling.report import writing
+from compiletui.profiling.report import progress, writing
 from compiletui.profiling.report.progress import ProgressPart
+from compiletui.profiling.runs import store
+from tests import staged_job
 from tests.support import recorded
+from tests.tuning import staged_edits
+from tests.versions import staging as versions
+from tests.watch import staging as watching
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -34,6 +39,23 @@ def test_a_run_draws_its_headline_table_and_chart():
     assert not any(text in page for text in (":root", "body {", "<html", "<script"))
     assert "&amp;" not in results._repr_html_().partition("</style>")[0]
     assert "0 of" in compiletui.diff(results, results)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("stage", "drawn"),
+    [
+        (staged_job.finished, "Where the step goes"),
+        (staged_edits.won, "The edits"),
+        (lambda: versions.finish(versions.planned()), "The loss of both versions"),
+        (lambda: watching.slowed(watching.StagedRank(watching.planned())).save(), "<polyline"),
+    ],
+)
+def test_runs_of_commands_draw_their_own_parts(stage, drawn):
+    stage()
+    page, run = compiletui.open()._repr_html_(), store.find("last")
+    assert 'class="verdict' in page
+    assert drawn in page
+    assert len(progress.of_run(run, run.cells()).lines) == len(run.cells())
 
 
 def test_a_profile_opens_and_can_still_be_exported(tmp_path):
