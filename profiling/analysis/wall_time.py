@@ -42,8 +42,20 @@ def notices(profile: Profile) -> tuple[Notice, ...]:
 
 def timing_warnings(profile: Profile) -> list[Notice]:
     """Why its timing may be off: noise, and what a script's mean step leaves out."""
-    coverage = _coverage_warnings(profile.timing) if profile.timing else []
-    return noise_warnings(profile) + coverage
+    timing = profile.timing
+    own = [*_shared_cpu_warnings(timing), *_coverage_warnings(timing)] if timing else []
+    return noise_warnings(profile) + own
+
+
+def _shared_cpu_warnings(timing: Timing) -> list[Notice]:
+    """A steady load shows in no sample's spread, and stretches whichever operator it falls on."""
+    if timing.queued_share < _MISSED_SHARE:
+        return []
+    message = (
+        f"the script waited for a free core for {timing.queued_share:.0%} of eager's timed steps, "
+        "so the step may be shorter with more cores free, and its parts and the plan are rough"
+    )
+    return [Notice("cpu-shared", message, case="share")]
 
 
 def noise_warnings(profile: Profile) -> list[Notice]:

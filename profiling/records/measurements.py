@@ -243,6 +243,8 @@ class Timing:
     """The share of the time that goes to model calls which only some steps make, as in acting."""
     page_faults: PageFaults | None = None
     """Only for a script on the CPU whose first steps had many."""
+    queued_share: float = 0.0
+    """The share of eager's timed steps for which a script was ready to run, but had no core."""
 
 
 @dataclass(frozen=True)

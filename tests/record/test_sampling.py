@@ -11,11 +11,12 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
-from compiletui.profiling.capture.targets.script import alternation
+from compiletui.profiling.capture.targets.script import alternation, runs
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.steps import periods
 from compiletui.profiling.records.measurements import LoaderSettings, PageFaults
+from compiletui.profiling.records.state import CellState, Status
 
 
 class Loop(LiveSteps):
@@ -100,6 +101,16 @@ def test_a_busy_host_does_not_hide_a_period_that_the_calls_show(timed, seed):
     timing = timed(Loop(acting_or_learning))
     assert (timing.period, timing.has_whole_periods) == (16, True)
     assert timing.further_calls_share == pytest.approx(290 / 450, abs=0.1)
+
+
+@pytest.mark.parametrize(("share", "codes"), [(0.6, ["cpu-shared"]), (0.02, [])])
+def test_a_steady_wait_for_a_core_is_warned_of(timed, monkeypatch, share, codes):
+    loop = Loop(lambda *_: 10)
+    monkeypatch.setattr(runs, "time_queued_ns", lambda: share * loop.ms * 1e6)
+    timing = timed(loop)
+    assert timing.queued_share == pytest.approx(share)
+    profile = SimpleNamespace(timing=timing, state=CellState(Status.OK), plan=None, version=None)
+    assert [each.code for each in wall_time.timing_warnings(profile)] == codes
 
 
 def test_steps_that_were_not_seen_do_not_hide_a_period():

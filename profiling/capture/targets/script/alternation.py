@@ -102,6 +102,7 @@ class Alternation(Sampler):
             batch=periods.usual_batch(self.runs.seen),
             further_calls_share=self.runs.further_calls_share,
             page_faults=self._page_faults(),
+            queued_share=self.runs.queued_share(),
         )
 
     def are_typical(self, steps: Sequence[RanStep]) -> bool:

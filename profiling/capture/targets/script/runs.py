@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.stacks.sampler import time_queued_ns
 from compiletui.profiling.capture.targets.script.steps import periods
 from compiletui.profiling.records.measurements import RareStep
 
@@ -48,6 +49,8 @@ class StepRun:
     spoiled: frozenset[int]
     """The numbers of those that compiled or ran under the script's profiler, on any rank, and of
     those that may have waited for our work on another rank."""
+    queued_us: float = 0.0
+    """For how long the stepping thread was ready to run, but had no core."""
 
 
 class StepRuns:
@@ -91,10 +94,12 @@ class StepRuns:
         steps.switch(compiled)
         untimed = yield from self._settle(compiled)
         before_timed()
+        queued_ns = time_queued_ns()
         timed = yield from steps.several(count)
+        queued_us = (time_queued_ns() - queued_ns) / 1e3
         steps.synchronize()
         spoiled = self._note([*untimed, *timed])
-        run = StepRun(compiled, self.shape, [step.time() for step in timed], spoiled)
+        run = StepRun(compiled, self.shape, [step.time() for step in timed], spoiled, queued_us)
         self.runs.append(run)
         self.shapes_seen.update(step.shapes for step in run.steps)
         self._learn()
@@ -122,6 +127,12 @@ class StepRuns:
         """Eager's mean step as the loop ran, timed or not, but for what is listed as rare."""
         times = [step.us for step in self.recurring if not step.compiled]
         return statistics.fmean(times) if times else None
+
+    def queued_share(self) -> float:
+        """The share of eager's timed steps that was spent waiting for a core."""
+        runs = [run for run in self.runs if not run.compiled and run.shape == self.shape]
+        total_us = sum(step.us for run in runs for step in run.steps)
+        return min(sum(run.queued_us for run in runs) / (total_us or 1.0), 1.0)
 
     def _length(self, compiled: bool, seconds: float) -> int:
         times = [step.us for step in self.seen if step.compiled == compiled]
