@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from compiletui.errors import InputError, UsageError
+from compiletui.profiling.analysis.timeline.communication import cpu_collectives
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.opening import open_source
 from compiletui.profiling.sources.pairs import pair_of
@@ -17,7 +18,18 @@ from compiletui.profiling.trace.decode.content import zstd
 from compiletui.profiling.trace.export.writer import export_trace
 from compiletui.profiling.trace.read.reader import read_trace
 from compiletui.profiling.views.formats import records
-from tests.trace.building import CASES, codes, column, document, kernel, launched, rows, step
+from tests.trace.building import (
+    CASES,
+    codes,
+    column,
+    document,
+    kernel,
+    launched,
+    operator,
+    rows,
+    span,
+    step,
+)
 
 MERGED = CASES / "merged-ranks.json"
 FILES = {
@@ -127,3 +139,10 @@ def test_ranks_are_known_by_their_labels_or_by_their_place_in_the_file(write, la
     for rank in range(3):
         found = column(records(view(path, "operators", rank)), "name", "step_us")
         assert found == {f"aten::op{rank}": 10 + rank}
+
+
+def test_on_the_cpu_exposed_communication_is_a_part_of_that_within_the_steps(read):
+    events = [step(1, 0, 100), operator("aten::mm", 0, 40)]
+    events.append(span("user_annotation", "gloo:all_reduce", 30, 120, tid=10))
+    found = cpu_collectives(read(events))
+    assert (found.by_step, found.exposed) == ((70,), 60)

@@ -55,11 +55,14 @@ def cpu_collectives(trace: Trace) -> CpuCollectives | None:
     if trace.on_gpu or steps.empty or not is_collective.any():
         return None
     computes = named(trace, r"aten::|(graph_\d+_)?cpp_")
-    collectives, start = Intervals.covering(host[is_collective]), steps["start_ns"].to_numpy()
-    either = Intervals.covering(host[is_collective | computes]).length
+    start = steps["start_ns"].to_numpy()
+    end = start + steps["dur_ns"].to_numpy()
+    collectives = Intervals.covering(host[is_collective]).within(start, end)
+    computing = Intervals.covering(host[computes]).within(start, end)
+    either = Intervals.covering(host[is_collective | computes]).within(start, end)
     return CpuCollectives(
-        by_step=tuple(collectives.within(start, start + steps["dur_ns"].to_numpy()) / 1000),
-        exposed=trace.step_us(either - Intervals.covering(host[computes]).length),
+        by_step=tuple(collectives / 1000),
+        exposed=trace.step_us(int((either - computing).sum())),
         step=trace.step_us(int(steps["dur_ns"].sum())),
     )
 
