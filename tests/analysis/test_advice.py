@@ -139,6 +139,20 @@ def test_without_a_wait_the_hosts_work_hides_behind_the_gpus(job, copy, code):
     assert plan_of(job(events, 9_020)) == [(code, pytest.approx(5_000, rel=0.02))]
 
 
+def test_no_cuda_graph_is_advised_where_losing_the_wait_gains_all_there_is(job):
+    events, end = launches(100, 20, 99, start=2_000)
+    read = [
+        operator("aten::copy_", 4_010, end - 4_000),
+        *(
+            call(4_011, 2, "cudaMemcpyAsync"),
+            kernel("Memcpy DtoH", end + 1, 2, 2, cat="gpu_memcpy"),
+        ),
+        call(4_014, 3, "cudaStreamSynchronize", end - 4_010),
+    ]
+    profile = job([step(1, 0, end + 20), *events, *read], end + 20)
+    assert plan_of(profile) == [("host-sync", pytest.approx(10_000, rel=0.02))]
+
+
 def test_a_straggler_is_named_from_any_rank(job):
     def rank(compute_us):
         events = [

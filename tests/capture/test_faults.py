@@ -177,6 +177,15 @@ def test_a_sweep_that_was_killed_leaves_no_broken_files_in_the_cache(tmp_path):
     assert left == ["inductor/a/whole.so", "tmp/h/whole.gch", "tmp/h/being-written.gch"]
 
 
+def test_what_a_worker_is_still_building_goes_before_it_is_killed(tmp_path):
+    (library := tmp_path / "inductor/a/main.so").parent.mkdir(parents=True)
+    with library.open("wb"):
+        caches.CacheUse(tmp_path).remove_unfinished()
+        assert library.exists()
+        caches.CacheUse(tmp_path).remove_unfinished(doomed=[os.getpid()])
+        assert not library.exists()
+
+
 @pytest.mark.parametrize("kind", ["tensor", "gradient tensor"])
 def test_an_overwritten_graph_output_comes_with_its_cure(kind):
     error = RuntimeError(

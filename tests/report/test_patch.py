@@ -1,5 +1,8 @@
 """The report of a script's tuning."""
 
+from dataclasses import replace
+
+from compiletui.profiling.records.patches.search import ExpectedGain
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.views.runs import diffs
 from tests.report.page import Page
@@ -67,3 +70,10 @@ def test_a_diff_is_read_by_file_whatever_its_lines_look_like():
         ("my net.py", [(" ", "b"), ("-", "-- a/c"), (" ", "d")]),
         ("z.py", [("-", "x"), ("+", "    y ")]),
     ]
+
+
+def test_a_lower_precision_that_was_not_allowed_is_told_with_its_flag(export):
+    folder = staged_edits.won().run.folder
+    plan = (ExpectedGain("tf32-off", "let matmuls use TF32", 2.1),)
+    folder.patches.write(replace(folder.patches.read(), plan=plan))
+    assert "needs `--allow tf32`" in export(folder.path, "report.md").read_text().replace("\\", "")

@@ -7,6 +7,7 @@ import pytest
 
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.measurements import Check, Outcome
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs import recording, starting
 from compiletui.profiling.sources.job import job_overview
@@ -51,6 +52,12 @@ def test_the_parts_add_up_to_the_headlines_step_with_the_small_ones_in_one_row()
     assert parts["step_us"].sum() == pytest.approx(staged_job.STEP_US)
     assert parts["part"].iloc[-1].endswith("smaller parts")
     assert (parts["share"][:-1] >= 0.01).all()
+
+
+def test_on_a_shared_gpu_the_headline_does_not_vouch_for_its_parts():
+    run, shared = staged_job.planned(), Notice("gpu-shared", "another process was on the GPU")
+    staging.put(run, "eager", Status.OK, 5e6, trace="eager", eager_us=5e6, warnings=(shared,))
+    assert overview(run).headline.endswith("may hold time that went to other processes.")
 
 
 def test_calls_that_the_profile_lacks_are_not_taken_for_python():

@@ -102,8 +102,19 @@ class _Planner:
             groups = [_after_needs(each, left) for each in itertools.combinations(allowed, count)]
             times = [self._with(made + group).wall_us for group in groups]
             if times and min(times) < enough_us:
-                return groups[times.index(min(times))]
+                return self._without_idle_end(made, groups[times.index(min(times))], enough_us)
         return []
+
+    def _without_idle_end(
+        self, made: list[StepChange], group: list[StepChange], enough_us: float
+    ) -> list[StepChange]:
+        """What a change needs can be all that pays, as where a graph needs a wait removed."""
+        whole_us = self._with(made + group).wall_us
+        for count in range(1, len(group)):
+            part_us = self._with(made + group[:count]).wall_us
+            if part_us < enough_us and whole_us >= (1 - WORTH_SAYING) * part_us:
+                return group[:count]
+        return group
 
     def _with(self, changes: list[StepChange]) -> StepModel:
         model, rest = self._model, list(changes)

@@ -8,7 +8,7 @@ import contextlib
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +23,12 @@ class CacheUse:
     damaged: bool = False
 
     def repair_if_damaged(self) -> None:
-        if not self.damaged:
-            return
+        if self.damaged:
+            self.remove_unfinished()
+            self.damaged = False
+
+    def remove_unfinished(self, doomed: Collection[int] = ()) -> None:
+        """Spares what a process is still writing, unless that is one of the `doomed`."""
         # Unlike `rglob`, `os.walk` passes over a folder that another run removes meanwhile.
         built = (
             Path(parent, name)
@@ -34,9 +38,9 @@ class CacheUse:
             if name.endswith((".so", ".gch"))
         )
         suspects = [path for path in built if not _is_complete(path)]
-        for path in {path.resolve() for path in suspects} - (_open_files() if suspects else set()):
+        being_written = _open_files(doomed) if suspects else set()
+        for path in {path.resolve() for path in suspects} - being_written:
             path.unlink(missing_ok=True)
-        self.damaged = False
 
 
 @contextlib.contextmanager
@@ -70,10 +74,12 @@ def _is_complete(path: Path) -> bool:
     return bool(head.strip(b"\0")) and not head.startswith((b"gpcWrite", b"\x7fELF"))
 
 
-def _open_files() -> set[Path]:
+def _open_files(left_out: Collection[int]) -> set[Path]:
     """What any process has open, such as a compiler of another run that is still writing."""
     found = set()
     for process in Path("/proc").glob("[0-9]*"):
+        if int(process.name) in left_out:
+            continue
         with contextlib.suppress(OSError):
             found |= {Path(os.path.realpath(link)) for link in (process / "fd").iterdir()}
     return found

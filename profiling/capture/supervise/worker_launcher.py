@@ -90,6 +90,9 @@ class WorkerLauncher:
 
     def interrupt(self, cell: CellPlan, interruption: Interruption) -> None:
         (found,) = (each for each in self._workers if each.cell == cell)
+        # Its death frees Inductor's lock on what it is building, for which another may be waiting.
+        found.child.pause()
+        self._use.remove_unfinished(doomed=found.child.pids())
         self._end(found, interruption.status, interruption.cause)
 
     def close(self) -> None:

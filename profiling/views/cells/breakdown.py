@@ -6,6 +6,7 @@ from compiletui.profiling.analysis.step.parts import StepPart
 from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.views.table import Column, Kind, View
 
+SHARED_GPU = "The GPU was shared, so any part may hold time that went to other processes"
 COLUMNS = (
     Column("part", Kind.TEXT, "part", "A kind of the host's work, or a family of kernels."),
     Column("step_us", Kind.MICROS, "per step", "The parts add up to the step without a profiler."),
@@ -55,4 +56,6 @@ def breakdown(profile: Profile) -> View:
         f"A step of {name} takes {duration(wall_us)}, "
         f"and {largest.step_us / wall_us:.0%} of that goes to {cause}"
     )
+    if profile.shared_gpu:
+        caption += f". {SHARED_GPU}"
     return View.of("breakdown", COLUMNS, rows, caption)

@@ -12,7 +12,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup, Verdict
 from compiletui.profiling.views import formats, units
-from compiletui.profiling.views.cells.breakdown import part_in_a_sentence
+from compiletui.profiling.views.cells.breakdown import SHARED_GPU, part_in_a_sentence
 from compiletui.profiling.views.column_units import ColumnUnit
 from compiletui.profiling.views.table import Kind, View
 
@@ -71,7 +71,10 @@ def headline(row: SummaryRow, breakdown: View, on_gpu: bool) -> str:
         rates.append(f"{units.show(row['samples_per_s'], Kind.NUMBER)} samples/s")
     if row["mfu"]:
         rates.append(f"MFU {units.show(row['mfu'], Kind.SHARE)}")
-    return f"{step}. {', '.join(rates)}." if rates else f"{step}."
+    sentences = [step, ", ".join(rates)]
+    if any(warning.code == "gpu-shared" for warning in breakdown.warnings):
+        sentences.append(SHARED_GPU)
+    return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 
 def parts_in_words(breakdown: View) -> View:

@@ -15,6 +15,7 @@ from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views.table import Column, Kind, View
 
+_PRECISION_FOR = {"tf32-off": "tf32", "low-precision-unused": "bfloat16"}
 COLUMNS = (
     Column("where", Kind.TEXT, "where", "The line that it is about."),
     Column("title", Kind.TEXT, "edit", "What it changes."),
@@ -114,9 +115,13 @@ def warnings(known: EditKnowledge) -> list[Notice]:
     answered = {code for edit in known.search.offered for code in edit.answers}
     for row in (row for row in known.plan if row.code not in answered):
         causes = (each.reason for each in known.search.refused if row.code in each.answers)
+        precision = _PRECISION_FOR.get(row.code)
+        usual = "no edit does that for you"
+        if precision and precision not in known.goal.allow:
+            usual = f"that changes the arithmetic, so it needs `--allow {precision}`"
         message = (
             f"{row.action}{_at(file_and_line(row.location))}: the plan expects {row.speedup:.2f}x, "
-            f"but {next(causes, 'no edit does that for you')}"
+            f"but {next(causes, usual)}"
         )
         found.append(Notice("unwritten-edit", message))
     return found
