@@ -1,6 +1,6 @@
-"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes about 90 s.
+"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes five minutes.
 
-    python benchmarks/watch_cost.py --device cuda:0 [--seconds 24] [--job launches|train]
+    python benchmarks/watch_cost.py --device cuda:0 [--seconds 120] [--job launches|train]
 
 The targets: at most 1% on the step, and at most 2% more after a profile. There are two jobs: one
 that is bound by its launches, with a step of about 10 ms, and the model and loop of train.py.
@@ -95,8 +95,8 @@ def of_train(device: torch.device) -> tuple[nn.Module, Step]:
 
 
 JOBS = {"launches": launches, "train": of_train}
-SECONDS = {"launches": 24.0, "train": 9.0}
-"""For the cost. A step that the GPU bounds varies less."""
+SECONDS = {"launches": 120.0, "train": 60.0}
+"""For the cost. On a shared host, a fifth of these left margins that were wider than the target."""
 
 
 def timed(step: Step, count: int = 1) -> float:
@@ -187,7 +187,6 @@ def on_one_core() -> Iterator[None]:
         allow(cores)
 
 
-@on_one_core()
 def against_twin(step: Step, twin: Connection, seconds: float) -> tuple[float, float]:
     """Blocks of three steps, in turns. The outer tenths of the ratios are clipped."""
     ratios, deadline = [], time.monotonic() + seconds
@@ -226,9 +225,13 @@ def measure(name: str, options: Any, run: Run, plain: list[Any], twin: Connectio
     print(f"{name:9} our thread takes {share:.2%} of a core", flush=True)
     text = f"a step of {step_s * 1e3:.2f} ms takes {ratio - 1:+.2%} ± {margin:.2%} watched"
     met = [say(name, text, ratio <= 1.01)]
-    before, before_margin = against_twin(step, twin, seconds / 3)
+    # A job with a loader's worker and a pinning thread would be starved on one core.
+    pinned = on_one_core if name == "launches" else contextlib.nullcontext
+    with pinned():
+        before, before_margin = against_twin(step, twin, seconds / 3)
     traces = [profile(run, step)]
-    after, after_margin = against_twin(step, twin, seconds / 3)
+    with pinned():
+        after, after_margin = against_twin(step, twin, seconds / 3)
     margin = math.hypot(before_margin / before, after_margin / after)
     text = f"after a profile it takes {after / before - 1:+.2%} ± {margin:.2%}"
     met.append(say(name, text, after / before <= 1.02))

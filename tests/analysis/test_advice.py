@@ -140,17 +140,17 @@ def test_without_a_wait_the_hosts_work_hides_behind_the_gpus(job, copy, code):
 
 
 def test_no_cuda_graph_is_advised_where_losing_the_wait_gains_all_there_is(job):
-    events, end = launches(100, 20, 99, start=2_000)
+    events, end = launches(100, 82, 99, start=2_000)
     read = [
-        operator("aten::copy_", 4_010, end - 4_000),
+        operator("aten::copy_", 10_210, end - 10_200),
         *(
-            call(4_011, 2, "cudaMemcpyAsync"),
+            call(10_211, 2, "cudaMemcpyAsync"),
             kernel("Memcpy DtoH", end + 1, 2, 2, cat="gpu_memcpy"),
         ),
-        call(4_014, 3, "cudaStreamSynchronize", end - 4_010),
+        call(10_214, 3, "cudaStreamSynchronize", end - 10_210),
     ]
     profile = job([step(1, 0, end + 20), *events, *read], end + 20)
-    assert plan_of(profile) == [("host-sync", pytest.approx(10_000, rel=0.02))]
+    assert plan_of(profile) == [("host-sync", pytest.approx(10_200, rel=0.02))]
 
 
 def test_a_straggler_is_named_from_any_rank(job):
