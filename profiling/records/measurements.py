@@ -190,6 +190,8 @@ class StepBatch:
     """The mean, over steps, of the elements in the first tensor of each call of that model."""
     error: float = 0.0
     """The standard error of that mean, where a script's batches vary."""
+    loaded: int = 0
+    """How many batches a step takes from a DataLoader."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,8 @@ class Timing:
     """The share of the time that goes to model calls which only some steps make, as in acting."""
     page_faults: PageFaults | None = None
     """Only for a script on the CPU whose first steps had many."""
+    ends_with_first_epoch: bool = False
+    """Whether sampling was cut short because the loader's batches, and perhaps the script, end."""
     queued_share: float = 0.0
     """The share of eager's timed steps for which a script was ready to run, but had no core."""
 

@@ -210,6 +210,13 @@ def test_samples_follow_the_dimension_that_the_model_takes_as_its_batch(model, s
     assert row["samples_per_s"] == (samples and pytest.approx(samples * STEPS_PER_S))
 
 
+@pytest.mark.parametrize(("loaded", "samples"), [(3, 3 * 7), (1, None)])
+def test_a_batch_that_the_model_may_see_several_times_has_no_count_of_samples(loaded, samples):
+    thrice = StepBatch("[7, 16]", 3 * 7 * 16, loaded=loaded)
+    row = row_of(training(nn.Linear(16, 2), torch.randn(7, 16)), batch=thrice)
+    assert row["samples_per_s"] == (samples and pytest.approx(samples * STEPS_PER_S))
+
+
 def test_ranks_add_up_only_if_each_has_samples_of_its_own():
     run = staged(lambda: None, batch=StepBatch("[4, 8]", 32))
     batches = [StepBatch("[4, 8]", 32), StepBatch("[4, 8]", 64)]

@@ -65,6 +65,9 @@ def samples_in(batch: StepBatch, evidence: BatchEvidence) -> float | None:
     if not (batch.error or calls.is_integer()):
         # Its calls have different shapes, as in generation.
         return None
+    if 0 < batch.loaded < round(calls):
+        # The further calls may take the same samples again, or made-up ones, as in a GAN.
+        return None
     return size * calls
 
 

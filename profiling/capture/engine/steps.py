@@ -47,6 +47,8 @@ class StepTime:
     fed: int = 0
     """The elements in the first tensor of each call of the model that it called first."""
     page_faults: int = 0
+    batches: int = 0
+    """How many it took from a DataLoader."""
 
 
 @dataclass
@@ -84,6 +86,7 @@ class RanStep:
             self.call_count,
             self.fed,
             self.page_faults,
+            len(self.waits),
         )
 
 

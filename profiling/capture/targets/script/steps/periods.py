@@ -114,7 +114,9 @@ def usual_batch(steps: Sequence[StepTime]) -> StepBatch | None:
         return None
     shapes = Counter(step.shapes for step in fed).most_common(1)[0][0]
     sizes = [step.fed for step in fed]
-    return StepBatch(shapes, statistics.fmean(sizes), statistics.pstdev(sizes) / len(sizes) ** 0.5)
+    error = statistics.pstdev(sizes) / len(sizes) ** 0.5
+    loaded = statistics.mode(step.batches for step in fed)
+    return StepBatch(shapes, statistics.fmean(sizes), error, loaded)
 
 
 def usual_kind(steps: Sequence[StepTime]) -> Hashable:
