@@ -83,10 +83,19 @@ def _coverage_warnings(timing: Timing) -> list[Notice]:
             f"measured: {' and '.join(map(_describe_rare, timing.rare_steps))}"
         )
         found.append(Notice("rare-steps", message))
+    if timing.ends_with_first_epoch:
+        message = (
+            "timing stopped before the loader's first epoch ended, since the script may end there, "
+            "so the step time leaves out whatever it does between epochs"
+        )
+        found.append(Notice("first-epoch", message))
     if not timing.has_whole_periods:
+        cure = "give it a longer epoch"
+        if not timing.ends_with_first_epoch:
+            cure = "let the script run longer"
         message = (
             f"the loop repeats itself every {counted(timing.period, 'step')}, and too few were "
-            "left to time whole periods, so the step time is uncertain; let the script run longer"
+            f"left to time whole periods, so the step time is uncertain; {cure}"
         )
         found.append(Notice("part-periods", message))
     timed_us, pace_us = statistics.fmean(timing.eager.blocks_us), timing.pace_us

@@ -202,3 +202,11 @@ def test_a_profile_says_that_it_misses_the_further_calls_of_a_period(share, is_s
     warnings = {each.code: each.message for each in RunSource(run).cell_view("why", cell).warnings}
     assert ("part-profile" in warnings) == is_said
     assert not is_said or warnings["part-profile"].startswith("60% of the step time")
+
+
+def test_operators_that_the_profiler_stretched_do_not_take_the_time_of_further_calls():
+    run = on_cpu("aot_eager", [operator("aten::mm", 1, 1900)])
+    file = cell_of(run, "aot_eager").folder.timing
+    file.write(replace(file.read(), period=16, further_calls_share=0.6))
+    shares = frame_of(run, "breakdown", "aot_eager").set_index("part")["share"]
+    assert shares.to_dict() == pytest.approx({"further-calls": 0.6, "matmul": 0.4})

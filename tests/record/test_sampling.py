@@ -164,6 +164,13 @@ def test_a_script_too_short_for_whole_periods_says_so(timed):
     assert (timing.period, timing.has_whole_periods) == (10, False)
 
 
+@pytest.mark.parametrize(("length", "is_said"), [(50, True), (10**6, False), (None, False)])
+def test_timing_that_the_first_epochs_end_cuts_short_says_so(timed, length, is_said):
+    timing = timed(Loop(lambda *_: 100, length=length))
+    codes = [notice.code for notice in wall_time._coverage_warnings(timing)]
+    assert codes == ["first-epoch"] * is_said
+
+
 def test_batches_of_varying_size_do_not_bias_the_speedup(timed):
     def speedup_with(seed):
         draw = random.Random(seed)

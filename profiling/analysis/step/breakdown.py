@@ -50,11 +50,13 @@ def breakdown(profile: Profile) -> list[BreakdownPart]:
     on_gpu = profile.trace.on_gpu
     # On the CPU the profiler stretches the operators themselves, so the samples come first.
     python_us = 0.0 if on_gpu else min(plain["cost_us"].sum(), wall_us - data_us)
-    parts = _kernel_parts(profile, room_us=wall_us - data_us - python_us)
+    unprofiled_us = wall_time.unprofiled_share(timing) * wall_us
+    room_us = max(wall_us - data_us - max(python_us, 0.0 if on_gpu else unprofiled_us), 0.0)
+    parts = _kernel_parts(profile, room_us)
     host_us = max(wall_us - data_us - sum(part.step_us for part in parts), 0.0)
     # The samples cover those calls too, so the plain Python between them keeps its own part.
     unexplained_us = max(host_us - plain["cost_us"].sum(), 0.0)
-    further_us = min(wall_time.unprofiled_share(timing) * wall_us, unexplained_us)
+    further_us = min(unprofiled_us, unexplained_us)
     parts.append(BreakdownPart(StepPart.FURTHER_CALLS.value, further_us))
     parts += _host_parts(profile, host_us - further_us, plain)
     loader = timing.loader

@@ -41,6 +41,7 @@ class Alternation(Sampler):
         self._steps_per_sample = 1
         self._has_whole_periods = True
         """Whether the pairs come from runs of the shape that the loop has turned out to need."""
+        self._ends_with_first_epoch = False
         self._peaks: dict[bool, int] = {}
 
     @property
@@ -68,6 +69,7 @@ class Alternation(Sampler):
 
         def is_enough() -> bool:
             if not self._can_spare(self.runs.shape.period + 2, reserve):
+                self._ends_with_first_epoch = self._steps.steps_left() is not None
                 return True
             spent = (time.monotonic() - began) / budget_s
             is_watching = samples.is_still_watching(spent, bool(self.runs.rare_steps))
@@ -102,6 +104,7 @@ class Alternation(Sampler):
             batch=periods.usual_batch(self.runs.seen),
             further_calls_share=self.runs.further_calls_share,
             page_faults=self._page_faults(),
+            ends_with_first_epoch=self._ends_with_first_epoch,
             queued_share=self.runs.queued_share(),
         )
 
