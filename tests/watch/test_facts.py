@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import compiletui
 from compiletui.profiling.records.watch.events import HeldKind, MemoryPlace
 from tests.support import line_of, write_file
@@ -185,3 +187,22 @@ def test_steps_are_found_without_an_optimizer_and_by_name(watched, python):
         assert job.finish()[0] == 0
         stretches = job.read().ranks[0].history.stretches
         assert sum(s.calls for s in stretches) == calls * sum(s.steps for s in stretches) > 30
+
+
+@pytest.mark.parametrize("compiling", ["model.compile(", "model = torch.compile(model, "])
+def test_steps_are_still_counted_once_a_warmed_up_model_is_compiled(watched, python, compiling):
+    source = f"""
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).tanh()
+        model = Net(2, 3)
+        with torch.no_grad():
+            for step in range(3000):
+                if step == 2000:
+                    {compiling}backend="eager", fullgraph=True)
+                model(torch.ones(4, 2))
+    """
+    job = watched(python, write_file(Path("serve.py"), source))
+    code, _, errors = job.finish()
+    assert code == 0, errors
+    assert job.read().ranks[0].history.stretches[-1].last_step == pytest.approx(3000, abs=5)

@@ -103,6 +103,7 @@ class LastingWatcher(Watcher):
     def install(self) -> None:
         switching.turn_to(switching.AS_WRITTEN)
         super().install()
+        self._watch_compiling_in_place()
 
     def settle(self) -> bool:
         """Whether the step is known. It is not for a step or more whenever the trigger changes."""
@@ -141,7 +142,22 @@ class LastingWatcher(Watcher):
         for root in self.roots:
             if root not in self._wrapped:
                 self._wrapped.add(root)
-                live.wrap_calls_weakly(root, functools.partial(self._watched, callee=root))
+                self._wrap(root)
+
+    def _wrap(self, module: nn.Module) -> None:
+        live.wrap_calls_weakly(module, functools.partial(self._watched, callee=module))
+
+    def _watch_compiling_in_place(self) -> None:
+        """`module.compile()` replaces our wrapper around its calls."""
+        real = nn.Module.compile
+
+        @functools.wraps(real)
+        def compile_and_wrap(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+            real(module, *args, **kwargs)
+            if module in self._wrapped:
+                self._wrap(module)
+
+        nn.Module.compile = compile_and_wrap  # type: ignore[method-assign,assignment]
 
     def _before_backward(self, args: Any) -> None:
         if self._shortcut is None or self._paused or self._in_backward:
