@@ -7,6 +7,7 @@ import pytest
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.supervise.versions import floor
 from compiletui.profiling.capture.supervise.versions.launches import VersionError
+from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 
@@ -17,7 +18,7 @@ class Recorded(Trajectories):
     """A launch takes three looks. It fails if more than `fit` are alive."""
 
     def __init__(self, at_once, kept=None, fit=9):
-        super().__init__(None, at_once, kept)
+        super().__init__(None, LaunchRoom(at_once, may_grow=False), kept)
         self.alive, self.most, self.started, self.fit = 0, 0, 0, fit
 
     def _record(self, name, order):
