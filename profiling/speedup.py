@@ -149,6 +149,8 @@ def _ratio_of_means(before: Sequence[float], after: Sequence[float]) -> Speedup:
     value = before_mean / after_mean
     b = [each / after_mean for each in after]
     a = [each / before_mean - other for each, other in zip(before, b, strict=True)]
+    widening = math.sqrt(_samples_per_independent_one(a))
+    a = [widening * each for each in a]
     aa, bb = _half_width(a) ** 2, _half_width(b) ** 2
     ab = (_half_width([x + y for x, y in zip(a, b, strict=True)]) ** 2 - aa - bb) / 2
     if bb < 1:
@@ -159,6 +161,23 @@ def _ratio_of_means(before: Sequence[float], after: Sequence[float]) -> Speedup:
     # A side's mean is so uncertain that the interval has no end. The pairs' own range stands in.
     ratios = [one / other for one, other in zip(before, after, strict=True)]
     return Speedup(value, min(ratios), max(ratios))
+
+
+def _samples_per_independent_one(values: Sequence[float]) -> float:
+    """Their autocorrelation time, summed up to the first lag that shows none.
+
+    Steps of one run share the host's speed, which changes in streaks. In recordings of public
+    scripts on a virtual machine, two neighbouring samples often told no more than one.
+    """
+    mean = statistics.fmean(values)
+    centred = [value - mean for value in values]
+    variation, total = math.fsum(each**2 for each in centred), 1.0
+    for lag in range(1, len(values) // 4 + 1):
+        shared = math.fsum(x * y for x, y in zip(centred, centred[lag:], strict=False))
+        if shared <= 0:
+            break
+        total += 2 * shared / variation
+    return total
 
 
 def _between_halves(times: Sequence[float]) -> float:

@@ -79,3 +79,15 @@ def test_unpaired_timings_may_differ_in_number():
     )
     found = speedup.of(timing)
     assert found.low < found.value == 2 < found.high
+
+
+@pytest.mark.parametrize("run_length", [1, 5])
+def test_the_interval_holds_where_each_run_of_steps_shares_the_hosts_speed(run_length):
+    draws = random.Random(0)
+
+    def side():
+        speeds = [draws.choice((1.0, 1.3)) for _ in range(100 // run_length)]
+        return [speed * draws.gauss(1, 0.03) for speed in speeds for _ in range(run_length)]
+
+    gains = [speedup.paired(side(), side()) for _ in range(200)]
+    assert 0.9 <= sum(gain.low <= 1 <= gain.high for gain in gains) / len(gains) <= 0.99
