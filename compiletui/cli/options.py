@@ -61,6 +61,14 @@ Params = Annotated[
     list[str] | None,
     Option("-p", "--param", metavar="NAME=VALUE", help="Choose cells by a parameter."),
 ]
+StepAt = Annotated[
+    str | None,
+    Option(
+        "--step-at",
+        metavar="FUNCTION",
+        help="Each call begins a step: FILE.py:FUNCTION or package.module:Class.method.",
+    ),
+]
 Python = Annotated[
     str | None,
     Option("--python", metavar="PATH", help="Use this Python's torch. Nothing is installed there."),

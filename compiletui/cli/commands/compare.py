@@ -59,9 +59,7 @@ def compare(
             help="Exit with 1 if the step grew by more than this, beyond noise.",
         ),
     ] = None,
-    step_at: Annotated[
-        str | None, Option("--step-at", metavar="FUNCTION", help="As in `record`.")
-    ] = None,
+    step_at: options.StepAt = None,
     out: options.Out = None,
     timeout: Annotated[
         float | None,

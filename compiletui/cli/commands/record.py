@@ -48,14 +48,7 @@ def record(
             autocompletion=completing.backends,
         ),
     ] = None,
-    step_at: Annotated[
-        str | None,
-        Option(
-            "--step-at",
-            metavar="FUNCTION",
-            help="Each call begins a step: FILE.py:FUNCTION or package.module:Class.method.",
-        ),
-    ] = None,
+    step_at: options.StepAt = None,
     out: Annotated[
         Path | None,
         Option(

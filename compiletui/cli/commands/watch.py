@@ -23,14 +23,7 @@ def watch(
         list[str] | None,
         Argument(metavar="-- COMMAND...", help="Any command that starts Python."),
     ] = None,
-    step_at: Annotated[
-        str | None,
-        Option(
-            "--step-at",
-            metavar="FUNCTION",
-            help="Each call begins a step: FILE.py:FUNCTION or package.module:Class.method.",
-        ),
-    ] = None,
+    step_at: options.StepAt = None,
     out: Annotated[
         Path | None,
         Option(
