@@ -9,7 +9,7 @@ from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.watching.reading import WatchedRun
 from compiletui.profiling.views import units
 from compiletui.profiling.views.table import Column, Kind, View
-from compiletui.profiling.views.watch.headline import state_word
+from compiletui.profiling.views.watch.state import state_word
 from compiletui.workloads.catalogue import CATALOGUE
 from compiletui.workloads.suites import SUITES
 

@@ -54,7 +54,7 @@ class FakeScript:
         self.synchronize, self.take_late_calls = lambda: None, list
         self.optional = lambda _: contextlib.nullcontext()
         self.keeping_calls = lambda: contextlib.nullcontext([])
-        self.before_replaying = lambda _: iter(())
+        self.before_replaying = self.resample_python = lambda *_: iter(())
         self.retire = lambda side: self.diary.append(f"retire {side.cell}")
         self.finish = lambda side: self.diary.append(f"finish {side.cell}")
 

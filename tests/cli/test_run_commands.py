@@ -72,7 +72,7 @@ for name in open_source({str(copy)!r}).views:
     try:
         results.view(name, backend="inductor")
     except compiletui.CompiletuiError as error:
-        refused.append((name, "`record` takes them" in str(error)))
+        refused.append((name, "`record` and `compare` take them" in str(error)))
 assert refused == [("python", True)], refused
 assert "torch" not in sys.modules
 """

@@ -38,6 +38,7 @@ def recording():
         )
         for line, cause in ((4, CompileCause.BRANCH), (6, CompileCause.SCALAR_READ))
     )
+    events += (CompileEvent(EventKind.GRAPH, "", file, 3),)
     folder = run.cells()[1].folder
     folder.compilation.write(Compilation(0.1, 0.1, dynamo=True, events=events))
     folder.texts.write(Texts({file: SOURCE}))

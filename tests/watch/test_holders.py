@@ -82,9 +82,9 @@ def test_what_a_scripts_signal_handler_raises_is_never_swallowed():
 
     log, before = EventLog(), signal.signal(signal.SIGUSR2, preempted)
     try:
-        with pytest.raises(TimeoutError), log.optional("steps"):
+        with pytest.raises(TimeoutError), log.guarded("steps"):
             signal.raise_signal(signal.SIGUSR2)
-        with log.optional("steps"):
+        with log.guarded("steps"):
             raise TimeoutError
     finally:
         signal.signal(signal.SIGUSR2, before)

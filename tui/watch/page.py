@@ -11,9 +11,9 @@ from compiletui.profiling.records.watch.watched import WatchedProfile
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.watching.asking import ask_for_profile
 from compiletui.profiling.sources.watched import WatchSource
-from compiletui.profiling.views.watch.headline import state_word
 from compiletui.profiling.views.watch.profiles import profiles
 from compiletui.profiling.views.watch.progress import progress
+from compiletui.profiling.views.watch.state import state_word
 from compiletui.tui.common.requests import OpenSources
 from compiletui.tui.explorer.export import ask_and_report
 from compiletui.tui.tables.rows import TableLayout

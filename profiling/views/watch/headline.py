@@ -1,29 +1,16 @@
 """Where a watched job stands, in a sentence or two."""
 
-import signal
-
 from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis.text import duration, elapsed, file_and_line
 from compiletui.profiling.analysis.watch.finding import described, location_of
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.analysis.watch.stalls import frame_of, standstill_of
 from compiletui.profiling.records.watch.watched import WatchedJob
-
-_SIGNALS = {-each.value: each.name for each in signal.Signals}
+from compiletui.profiling.views.watch.state import state_word
 
 
 def headline(health: JobHealth) -> str:
     return " ".join(filter(None, (standing(health), news(health))))
-
-
-def state_word(job: WatchedJob) -> str:
-    if job.is_running:
-        return "running"
-    if job.exit_code is None:
-        return "ended unseen"
-    if job.exit_code in _SIGNALS:
-        return f"ended by {_SIGNALS[job.exit_code]}"
-    return f"exited with {job.exit_code}" if job.exit_code else "finished"
 
 
 def standing(health: JobHealth) -> str:

@@ -1,5 +1,6 @@
 """The page of a watched job."""
 
+import asyncio
 import contextlib
 
 from compiletui.profiling.records.watch.folder import WatchFolder
@@ -49,9 +50,11 @@ async def test_a_profile_is_asked_for_and_opens_and_two_compare():
             await user.press("r")
             await user.sees("Step time of rank 1")
             for number in (1, 2):
-                await user.press("p")
+                # The key has not been dealt with until the job has answered.
+                pressing = asyncio.create_task(user.press("p"))
                 await user.until(folder.request.path.exists)
                 profiled(run, number, ranks=2)
+                await pressing
                 await user.sees("Grid")
                 await user.press("escape")
             end(run)
