@@ -1,15 +1,11 @@
 """What there is to choose from."""
 
-from collections import Counter
-
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.runs import devices, store
-from compiletui.profiling.runs.run import Run
-from compiletui.profiling.runs.watching.reading import WatchedRun
 from compiletui.profiling.views import units
+from compiletui.profiling.views.run_state import run_state
 from compiletui.profiling.views.table import Column, Kind, View
-from compiletui.profiling.views.watch.state import state_word
 from compiletui.workloads.catalogue import CATALOGUE
 from compiletui.workloads.suites import SUITES
 
@@ -76,14 +72,6 @@ def device_list(probe: Probe) -> View:
         for device, load in devices.survey(probe)
     ]
     return View.of("devices", columns, rows, "To choose one: --device NAME")
-
-
-def run_state(run: Run) -> str:
-    """How many cells have each status, or what became of a watched job."""
-    if run.plan.watched:
-        return state_word(WatchedRun(run).read(with_ranks=False))
-    statuses = Counter(cell.state.status for cell in run.cells())
-    return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
 
 def runs() -> View:

@@ -8,7 +8,7 @@ from functools import partial
 from compiletui.errors import InputError
 from compiletui.profiling.runs import store
 from compiletui.profiling.runs.run import Run
-from compiletui.profiling.views.listings import run_state
+from compiletui.profiling.views.run_state import run_state
 from compiletui.tui.common.requests import OpenSources
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option

@@ -6,7 +6,7 @@ from compiletui.profiling.analysis.watch.finding import described, location_of
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.analysis.watch.stalls import frame_of, standstill_of
 from compiletui.profiling.records.watch.watched import WatchedJob
-from compiletui.profiling.views.watch.state import state_word
+from compiletui.profiling.views.watch.state import SIGNAL_NAMES, state_word
 
 
 def headline(health: JobHealth) -> str:
@@ -64,7 +64,7 @@ def _pause(health: JobHealth) -> str:
 def _error(job: WatchedJob) -> str:
     """That of the rank which ended first. The others fail because it has gone."""
     failed = [rank.status for rank in job.ranks if rank.status.error]
-    if not failed or job.exit_code in _SIGNALS:
+    if not failed or job.exit_code in SIGNAL_NAMES:
         return ""
     status = min(failed, key=lambda each: each.ended or each.beat)
     frame = next((each for each in reversed(status.error_stack) if each.own), None)

@@ -1,10 +1,10 @@
-"""What became of a watched job. The list of runs needs this without loading pandas."""
+"""What became of a watched job."""
 
 import signal
 
 from compiletui.profiling.records.watch.watched import WatchedJob
 
-_SIGNALS = {-each.value: each.name for each in signal.Signals}
+SIGNAL_NAMES = {-each.value: each.name for each in signal.Signals}
 
 
 def state_word(job: WatchedJob) -> str:
@@ -12,6 +12,6 @@ def state_word(job: WatchedJob) -> str:
         return "running"
     if job.exit_code is None:
         return "ended unseen"
-    if job.exit_code in _SIGNALS:
-        return f"ended by {_SIGNALS[job.exit_code]}"
+    if job.exit_code in SIGNAL_NAMES:
+        return f"ended by {SIGNAL_NAMES[job.exit_code]}"
     return f"exited with {job.exit_code}" if job.exit_code else "finished"

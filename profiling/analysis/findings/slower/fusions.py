@@ -15,11 +15,11 @@ from compiletui.profiling.analysis.findings.slower.common import (
 )
 from compiletui.profiling.analysis.folding import common_pattern
 from compiletui.profiling.analysis.kernels.families import Family
-from compiletui.profiling.analysis.matching.by_source import Matching
 from compiletui.profiling.analysis.matching.folded import FoldedGroup
 from compiletui.profiling.analysis.matching.groups import Basis, Group
 from compiletui.profiling.analysis.matching.work_kinds import LIBRARY_KINDS
 from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.analysis.wall_time import CPU_NOISE
 
 _CANDIDATES = {
     Family.CONVOLUTION: "max_autotune_conv_backends",
@@ -34,7 +34,7 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
         return
     matching = comparison.matching
     losers = (
-        FoldedGroup([group for group in folded.groups if _fusion_lost(group, matching)])
+        FoldedGroup([group for group in folded.groups if _fusion_lost(group, evidence.comparison)])
         for folded in matching.folded
     )
     least_us = NOTICEABLE * evidence.profile.totals.busy_us
@@ -52,16 +52,18 @@ def _can_judge_kernels(comparison: Comparison) -> bool:
     return comparison.by_source and not (comparison.across_runs or comparison.kernels_disturbed)
 
 
-def _fusion_lost(group: Group, matching: Matching) -> bool:
+def _fusion_lost(group: Group, comparison: Comparison) -> bool:
     # Beside a library call, a generated kernel is a layout copy or a bias, not a fusion.
     if group.basis is not Basis.SOURCE or any(
         unit.library or unit.prepares for unit in group.after
     ):
         return False
+    matching = comparison.matching
     before, after = matching.micros(group)
     generated = (unit for unit in group.after if unit.site and not unit.site.library)
     generated_us = sum(matching.after.step_us[unit] for unit in generated)
-    return after > GPU_NOISE * before and generated_us > after / 2
+    noise = GPU_NOISE if comparison.after.trace.on_gpu else CPU_NOISE
+    return after > noise * before and generated_us > after / 2
 
 
 def _fusion_finding(
