@@ -72,6 +72,8 @@ class VersionsOrder:
     shared: str | None = None
     """A folder that the tuning's trials share, for the first version's trajectories and a lock."""
     draws_differ: bool = False
+    arithmetic: str | None = None
+    """The coarsest in the baseline's profile."""
     watches_compiler: bool = False
     """Whether each version's compile events during the check are saved in its cell."""
 

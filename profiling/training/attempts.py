@@ -3,17 +3,23 @@
 The versions first run with nothing but their seeds fixed. If they agree to within one rounding
 error, that is all. Otherwise controls show how much more the job's own sensitivity explains. What
 may be only other random numbers gets another attempt, in which both are made to draw the same.
+
+Some jobs are too sensitive to be compared as they are. In an untrained ResNet-50, rounding to TF32
+alone changes most gradients by half. Such a job is run again with each update undone, and if that
+is not enough, in float32 as well.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from compiletui.errors import CompiletuiError
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.versions.request import AFTER, BEFORE
 from compiletui.profiling.records.versions.training import Difference, TrainingCheck
-from compiletui.profiling.records.versions.trajectory import Alignment, TrajectoryOrder
+from compiletui.profiling.records.versions.trajectory import ROUNDING, Alignment, TrajectoryOrder
 from compiletui.profiling.training import verdict
 from compiletui.profiling.training.verdict import AttemptResult, Ranks
 
@@ -33,6 +39,7 @@ _ALIGNED = (
 )
 _REDRAWN = "weights that start from other random values were drawn again, the same for both"
 _RESET = "the job amplifies rounding errors, so each update was undone once it had been compared"
+_IN_FLOAT32 = "its rounding hid all else, so both versions were run without autocast and TF32"
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Hints:
     """Whether the second version is known to update its weights as often as the first."""
     draws_differ: bool = False
     """Whether it is known to draw other random numbers."""
+    arithmetic: str | None = None
+    """The coarsest that the first version probably uses, so that its controls can start with it."""
 
 
 def check_training(
@@ -66,39 +75,56 @@ def check_training(
     orders = _Orders(TrajectoryOrder(steps), TrajectoryOrder(steps))
     if hints.draws_differ:
         orders = orders.changed(alignment=Alignment.SEPARATE)
-    found = yield from attempt(orders)
+    guess = None
+    if hints.arithmetic:
+        guess = max(ROUNDING[name] for name in (hints.arithmetic, *allow))
+    found = yield from attempt(orders, guess)
     if not hints.draws_differ and _wants_alignment(found):
         orders = orders.changed(alignment=Alignment.SEPARATE)
         before, after = found.redraws
         orders = _Orders(
             replace(orders.before, redraws=before), replace(orders.after, redraws=after)
         )
-        found = yield from attempt(orders)
+        found = yield from attempt(orders, found.rounding)
     if orders.before.alignment is Alignment.SEPARATE and _loop_draws_differ(found):
         orders = orders.changed(alignment=Alignment.RESEEDED)
-        found = yield from attempt(orders)
+        found = yield from attempt(orders, found.rounding)
     may_be_chance = found.fault is not None and found.fault.may_be_chance
-    if found.is_swamped or may_be_chance:
+    is_coarse = found.rounding > ROUNDING["float32"]
+    # Undoing updates cannot help a job whose first steps are swamped already.
+    if may_be_chance or (found.is_swamped and (found.check.steps or not is_coarse)):
         resetting = orders.changed(resets_weights=True)
-        other = yield from attempt(resetting)
-        agreed_steps = found.check.steps - may_be_chance
-        if other.fault or other.check.steps > agreed_steps:
+        other = yield from attempt(resetting, found.rounding)
+        if other.fault or other.check.steps > found.check.steps - may_be_chance:
             found, orders = other, resetting
+    if found.is_swamped and is_coarse:
+        precise = orders.changed(resets_weights=True, in_float32=True)
+        # In float32 a job may lack memory, or call a kernel that takes only half precision.
+        with contextlib.suppress(CompiletuiError):
+            other = yield from _attempt(record, hints, (), precise, ROUNDING["float32"])
+            if other.fault or other.check.steps > found.check.steps:
+                found, orders = other, precise
     return replace(_without_doubtful_fault(found), method=_method(orders.before))
 
 
+def _controls(order: TrajectoryOrder, rounding: float) -> list[TrajectoryOrder]:
+    return [replace(order, nudge=sign * rounding, nudge_seed=seed) for sign, seed in _CONTROLS]
+
+
 def _attempt(
-    record: Record, hints: Hints, allow: Sequence[str], orders: _Orders
+    record: Record, hints: Hints, allow: Sequence[str], orders: _Orders, guess: float | None
 ) -> Waiting[AttemptResult]:
+    """`guess` is the size of a rounding error, which only the first version's run can confirm."""
     order, of_after = orders.before, orders.after
     if hints.keeps_the_loop:
         hints.expect(AFTER, of_after)
+    if guess:
+        hints.expect(BEFORE, _controls(order, guess)[0])
     before = yield from record(BEFORE, order)
     if not hints.keeps_the_loop:
         most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
         of_after = replace(of_after, most_events=most_events)
-    rounding = verdict.rounding_of(before, allow)
-    nudged = [replace(order, nudge=sign * rounding, nudge_seed=seed) for sign, seed in _CONTROLS]
+    nudged = _controls(order, verdict.rounding_of(before, allow))
     for each in nudged:
         hints.expect(BEFORE, each)
     after = yield from record(AFTER, of_after)
@@ -152,5 +178,6 @@ def _method(order: TrajectoryOrder) -> str | None:
         _ALIGNED: order.alignment is not Alignment.NONE,
         _REDRAWN: bool(order.redraws),
         _RESET: order.resets_weights,
+        _IN_FLOAT32: order.in_float32,
     }
     return "; ".join(text for text, was_made in changes.items() if was_made) or None

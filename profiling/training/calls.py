@@ -35,7 +35,8 @@ def paired_calls(before: Sequence[ObservedCall], after: Sequence[ObservedCall]) 
         choices = [[_pair(one, other) for other in after] for one in before]
     else:
         choices = [[_pair(other, one) for other in before] for one in after]
-    possible = ([pair for pair in pairs if pair.inputs or pair.outputs] for pairs in choices)
+    is_split = len(before) != len(after)
+    possible = ([pair for pair in pairs if _is_comparable(pair, is_split)] for pairs in choices)
     return [min(pairs, key=lambda pair: pair.unlikeness) for pairs in possible if pairs]
 
 
@@ -54,6 +55,13 @@ def paired_tensors(
         if first not in partners and second not in partners.values():
             partners[first] = second
     return [(before[first], after[second]) for first, second in sorted(partners.items())]
+
+
+def _is_comparable(pair: CallPair, is_split: bool) -> bool:
+    """A batch and one of its micro-batches give losses of the same size, but not the same loss."""
+    if is_split and pair.before.inputs and pair.after.inputs:
+        return bool(pair.inputs)
+    return bool(pair.inputs or pair.outputs)
 
 
 def _pair(before: ObservedCall, after: ObservedCall) -> CallPair:

@@ -29,6 +29,7 @@ class AttemptResult:
     has_other_overflows: bool = False
     is_swamped: bool = False
     """Whether the job's own sensitivity ended the comparison in its first half."""
+    rounding: float = ROUNDING["float32"]
 
 
 def rounding_of(before: Ranks, allow: Sequence[str]) -> float:
@@ -54,7 +55,7 @@ def judge(
         check = replace(check, tensors=tensors, reason=_coverage(check, tensors, len(found)))
     elif len({each.check.reason for each in found}) > 1:
         check = replace(check, reason=f"on rank {rank}, {check.reason}")
-    return replace(found[rank], check=check)
+    return replace(found[rank], check=check, rounding=rounding)
 
 
 def _seriousness(check: TrainingCheck) -> tuple[int, int, int]:

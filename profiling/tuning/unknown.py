@@ -43,7 +43,8 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     measured = sum(result.first.status.measured for result in candidates)
     late, edits = cut_short(standings), standings.edits
     measured += sum(result.speedup is not None for result in edits.results) if edits else 0
-    if edits and edits.leader and not standings.is_complete:
+    has_gained = edits and edits.leader and any(r.gains(edits.goal) for r in edits.results)
+    if has_gained and not standings.is_complete:
         reason = "some edits were faster, but there was no time to check them"
         return UnknownAnswer(reason, _needed_budget_s(standings, late))
     if edits and not standings.is_complete and any(r.is_inconclusive for r in edits.results):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.targets.script.trajectory import generators, recording
 from compiletui.profiling.capture.targets.script.trajectory.observing import TrajectoryHooks
@@ -57,7 +58,8 @@ def record(name, order):
         except BaseException:
             traceback.print_exc()
         os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
+    if os.waitpid(child, 0)[1]:
+        raise CompiletuiError(f"{name} has failed")
     yield
     return [codec.decode(Trajectory, saved.read_bytes())]
 

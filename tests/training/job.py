@@ -53,6 +53,14 @@ class Net(nn.Module):
         if "counts-in-place" in EDITS:
             self.calls += 1
             hidden = hidden * (self.calls / 10 + 0.5).clamp(max=1.0)
+        if "rough" in EDITS:
+            hidden = (300 * hidden.float()).sin()
+        if "stale-weights" in EDITS:
+            self.first_weight = getattr(self, "first_weight", self.last.weight.detach().clone())
+            weight = self.first_weight + self.last.weight - self.last.weight.detach()
+            return nn.functional.linear(hidden, weight, self.last.bias)
+        if "needs-half" in EDITS:
+            assert torch.is_autocast_enabled("cpu")
         output = self.last(hidden.detach() if "detached" in EDITS else hidden)
         return output.log_softmax(-1) if "log-probabilities" in EDITS else output
 

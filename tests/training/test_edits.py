@@ -31,6 +31,7 @@ def check(warm_python, tmp_path):
     [
         ("", "fused wrapped two-optimizers"),
         ("", "accumulates log-probabilities"),
+        ("compiled-loss", "accumulates"),
         ("", "by-hand"),
         ("", "closure"),
         ("", "compiled"),
@@ -162,3 +163,22 @@ def test_a_chaotic_job_is_compared_from_the_same_weights_in_every_step(check):
     found = check("chaotic", "accumulates", steps=24)
     assert (found.outcome, found.steps) == ("passed", 24), found.reason
     assert "each update was undone" in found.method
+
+
+@pytest.mark.parametrize("both", ["", "compiled-loss"])
+def test_a_job_that_its_own_half_precision_swamps_is_compared_in_float32(check, both):
+    found = check(f"rough bfloat16 {both}", "accumulates log-probabilities")
+    assert (found.outcome, found.steps) == ("passed", 5), found.reason
+    assert "without autocast and TF32" in found.method
+
+
+@pytest.mark.parametrize(("edit", "step"), [("detached", 1), ("stale-weights", 2)])
+def test_a_fault_that_half_precision_hides_shows_in_float32(check, edit, step):
+    found = check("rough bfloat16", edit)
+    assert (found.outcome, found.first_step) == ("failed", step), found.reason
+
+
+def test_a_swamped_job_that_cannot_run_in_float32_is_skipped(check):
+    found = check("rough bfloat16 needs-half", "accumulates log-probabilities")
+    assert found.outcome == "skipped"
+    assert "one rounding error changes the job's own results" in found.reason

@@ -90,7 +90,7 @@ class Job:
         )
 
     def tune(self, budget_s, left_out=()):
-        costs, since, running = TrialCosts(12, 3, 0.1, 6), self.now, []
+        costs, since, running = TrialCosts(12, 3, 3, 6), self.now, []
         while True:
             known = self.known(left_out)
             policy = PatchPolicy(known, costs, since, only_checks=bool(left_out))

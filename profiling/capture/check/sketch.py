@@ -85,17 +85,19 @@ def of(tensor: Tensor) -> Sketch:
     )
 
 
-def on_device(tensor: Tensor, count: int) -> Tensor:
+def on_device(tensor: Tensor, count: int, device: torch.device | None = None) -> Tensor:
     """Its norm, its sum, how many of its elements are not finite, and then `count` buckets.
 
-    Nothing here waits for the device. Elements that are not finite count as zero.
+    Elements that are not finite count as zero. It is computed on `device`, or else on the tensor's
+    own, for which nothing here waits.
     """
     values = _dense(tensor)
     if values.is_complex():
         values = torch.view_as_real(values.resolve_conj())
-    result = torch.zeros(3 + count, dtype=torch.float64, device=values.device)
+    result = torch.zeros(3 + count, dtype=torch.float64, device=device or values.device)
     starts = random.Random(0)
-    for chunk in storages.chunks(values):
+    for part in storages.chunks(values):
+        chunk = part.to(result.device)
         flat = (_widened(chunk) if chunk.is_floating_point() else chunk.double()).reshape(-1)
         is_finite = flat.abs() < min(_MASK_VALUE, torch.finfo(flat.dtype).max)
         flat = flat.where(is_finite, 0)

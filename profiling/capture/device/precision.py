@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 
@@ -45,6 +46,13 @@ def matmul_sums_in_float32() -> Iterator[None]:
 
 def tf32_convolution() -> bool:
     return _allows_tf32(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+
+
+def turn_tf32_off() -> None:
+    """Both the older and the newer flags are set, since PyTorch raises if they disagree."""
+    cudnn: Any = torch.backends.cudnn
+    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = False
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
 
 
 def rounding(device: torch.device, lowest: torch.dtype | None, operators: Iterable[str]) -> float:

@@ -49,6 +49,8 @@ class TrajectoryOrder:
     """By the weight's name."""
     resets_weights: bool = False
     """Whether each update is undone once it has been seen, so that errors cannot add up."""
+    in_float32: bool = False
+    """Whether autocast and TF32 are turned off."""
     watches_compiler: bool = False
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiletui.profiling.records.patches.search import PatchTrial
-from compiletui.profiling.records.versions.request import USUAL_STEPS
 from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
@@ -24,7 +23,8 @@ class TrialCosts:
     start_s: float
     """From starting the script to its first timed step."""
     measuring_s: float
-    step_s: float
+    checked_steps_s: float
+    """The time of the steps that a check compares."""
     launches_at_once: int = 1
     compiles_itself: bool = False
     """Any edit may then cost a whole compile, which no estimate foresees."""
@@ -53,7 +53,7 @@ class TrialCosts:
             rounds = 1
             if not any(result.check for result in earlier):
                 rounds = math.ceil(2 / room) + math.ceil(_CONTROLS / room)
-            checking_s = rounds * (self.start_s + USUAL_STEPS * self.step_s)
+            checking_s = rounds * (self.start_s + self.checked_steps_s)
         return starting_s + checking_s + 2 * self.measuring_s
 
 

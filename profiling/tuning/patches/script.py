@@ -8,6 +8,7 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError, UsageError
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.advice.plan import Advice
+from compiletui.profiling.analysis.roofline.model import arithmetic_of
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.offers import Offers, offers_for
@@ -21,12 +22,19 @@ from compiletui.profiling.records.patches.search import (
 )
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.records.versions.request import USUAL_STEPS
 from compiletui.profiling.records.versions.room import CORES_FOR_A_GPU_JOB, LaunchNeeds
+from compiletui.profiling.records.versions.trajectory import ROUNDING
 from compiletui.profiling.tuning import evidence
 from compiletui.profiling.tuning.cures.tuned import with_cures_of_compiling
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.search.recipe import Recipe
 from compiletui.profiling.tuning.search.schedule import Costs
+
+_SHARE_OF_A_RUN = 1 / 30
+"""Of the budget: what the steps of one of a check's runs may take."""
+_FEWEST_CHECKED_STEPS = 8
+"""A step that becomes a CUDA graph is then replayed several times."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +87,23 @@ class TunedScript:
         needs = LaunchNeeds(CORES_FOR_A_GPU_JOB, room.process_bytes, peak_bytes)
         return needs.launches_in(room.cores, free_bytes, gpu.memory_bytes)
 
+    @cached_property
+    def arithmetic(self) -> str | None:
+        """The coarsest in its matmuls and convolutions. None if the profile does not show them."""
+        parts = self.profiles.model_work(self.own.cell).parts
+        used = {arithmetic_of(self.own, *part) if self.own.device else part[1] for part in parts}
+        return max(sorted(used & ROUNDING.keys()), key=ROUNDING.__getitem__, default=None)
+
+    @property
+    def step_s(self) -> float:
+        return (wall_time.wall_us(self.own) or 0.0) / 1e6
+
+    @property
+    def checked_steps(self) -> int:
+        """A check runs its steps several times over, so slow ones must be few to fit the budget."""
+        fitting = _SHARE_OF_A_RUN * self.tuning.budget_s / max(self.step_s, 1e-6)
+        return min(max(int(fitting), _FEWEST_CHECKED_STEPS), USUAL_STEPS)
+
     @property
     def costs(self) -> TrialCosts:
         states = self.profiles.cells[0].state, self.own.state
@@ -86,7 +111,7 @@ class TunedScript:
         return TrialCosts(
             max([1.0, *(each.preparing_s for each in spent)]),
             max([1.0, *(each.measuring_s / 2 for each in spent)]),
-            (wall_time.wall_us(self.own) or 0.0) / 1e6,
+            self.checked_steps * self.step_s,
             self.launches_at_once,
             compiles_itself=not self.own.is_eager,
         )

@@ -177,7 +177,9 @@ class _Trials:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
         limits = Limits(time.time() + limit_s, limit_s, limit_s)
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
-        order = VersionsOrder(Submission(limits), str(self._shared), draws_differ)
+        order = VersionsOrder(
+            Submission(limits), str(self._shared), draws_differ, self._tuned.arithmetic
+        )
         return comparing.start_trial(folder, plan, versions, order)
 
     def _plan(self, trial: PatchTrial, versions: list[JobVersion]) -> Plan:
@@ -190,6 +192,7 @@ class _Trials:
             self._title(trial.base),
             self._title(trial.edits),
             tuple(file.path for file in versions[-1].files),
+            steps=self._tuned.checked_steps,
             allow=tuple(name for name in allow if name in used),
             is_checked=trial.is_checked,
         )

@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from compiletui.profiling.backends import AS_WRITTEN, BackendSpec
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.speedup import Speedup, Verdict
@@ -122,7 +123,9 @@ class Ranking:
         tied = [result for result in contenders if self.ties(best, result)]
         simplest = min(tied, key=lambda result: result.candidate.complexity)
         near = [r for r in contenders if LUCK * self.score(r) >= self.score(best)]
-        chosen = {result.candidate: result for result in (simplest, best, *near)}
+        # The user is told to change their own compile calls only if those lose side by side.
+        own = [r for r in self._eligible if r.candidate.backend == BackendSpec(AS_WRITTEN)]
+        chosen = {result.candidate: result for result in (simplest, best, *own, *near)}
         return [result for result in [*chosen.values()][:_MOST_FINALISTS] if _is_unsure(result)]
 
     @property

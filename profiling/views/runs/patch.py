@@ -102,6 +102,9 @@ def warnings(known: EditKnowledge) -> list[Notice]:
     if result := known.unverified:
         message = f"this patch is not known to train the same: {_why_unverified(result)}"
         found.append(Notice("unverified-patch", message))
+    if known.answer and known.answer.check and known.answer.check.method:
+        message = f"to check this patch, the job was changed: {known.answer.check.method}"
+        found.append(Notice("check-method", message))
     for result in known.results:
         if rejection := _why_rejected(result, known):
             found.append(Notice("rejected-edit", rejection))

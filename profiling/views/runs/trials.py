@@ -59,8 +59,12 @@ def outcome(result: PatchResult, standings: Standings) -> str:
         return result.error or "starting"
     if check and check.outcome is Outcome.FAILED:
         return f"it trains differently: from step {check.first_step}, {check.reason}"
+    if result.speedup is None and check and not result.has_passed:
+        return f"it could not be checked: {check.reason}"
+    if result.status is Status.CANCELLED:
+        return "it was stopped before it had been timed"
     if result.was_cut_short:
-        return result.error or "cancelled"
+        return result.error or "it ran out of time"
     if result.speedup is None:
         return f"{result.status}: {result.error or 'it has no timing'}"
     gain = result.speedup

@@ -130,7 +130,7 @@ def watch_clipping(clipped: Callable[[float, Tensor], None]) -> None:
         vars(module)["clip_grad_norm_"] = uncompiled(clip_and_report)
 
 
-def watch_autocast(entered: Callable[[torch.dtype], None]) -> None:
+def watch_autocast(allows: Callable[[torch.dtype], bool]) -> None:
     """Dynamo enters an autocast for real while it traces, so this sees compiled code's too."""
     kind: Any = torch.autocast
     real = kind.__enter__
@@ -138,7 +138,7 @@ def watch_autocast(entered: Callable[[torch.dtype], None]) -> None:
     @functools.wraps(real)
     def enter(self: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling() and self._enabled:
-            entered(self.fast_dtype)
+            self._enabled = allows(self.fast_dtype)
         return real(self)
 
     kind.__enter__ = enter

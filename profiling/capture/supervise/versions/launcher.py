@@ -158,7 +158,11 @@ class VersionsLauncher:
             return found
 
         hints = attempts.Hints(
-            expect, trajectories.expect_nothing, self._order.is_a_trial, self._order.draws_differ
+            expect,
+            trajectories.expect_nothing,
+            self._order.is_a_trial,
+            self._order.draws_differ,
+            self._order.arithmetic,
         )
         with contextlib.closing(trajectories):
             return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))

@@ -85,8 +85,8 @@ class VersionLaunches:
             order = replace(order, turns=task, cold=plan.settings.cold)
         else:
             order = replace(order, trajectory=task)
-            if task.alignment is not Alignment.NONE:
-                # A graph with dropout's stand-ins must never be found by a real run.
+            if task.alignment is not Alignment.NONE or task.in_float32:
+                # A graph without its dropout or its autocast must never be found by a real run.
                 variables |= {"TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
         given = [FileEdit(Path(file.path), file.content, file.mode) for file in version.files]
         folder = LaunchFolder.of(self._cells.run, next(self._numbers))

@@ -29,9 +29,11 @@ class Trajectories:
         self._queued: dict[_Key, Waiting[list[Trajectory]]] = {}
         self._running: dict[_Key, Waiting[list[Trajectory]]] = {}
         self._ended: dict[_Key, list[Trajectory] | VersionError] = {}
+        self._spare: set[_Key] = set()
 
     def expect(self, name: str, order: TrajectoryOrder) -> None:
         key = _key(name, order)
+        self._spare.discard(key)
         if not any(key in each for each in (self._queued, self._running, self._ended)):
             file = self._kept_file(key)
             if found := file and file.read():
@@ -40,8 +42,9 @@ class Trajectories:
                 self._queued[key] = self._record(name, order)
 
     def expect_nothing(self) -> None:
-        """Those that have started go on, since another comparison may want them."""
+        """Those that have started go on for another comparison, until their room is needed."""
         self._queued.clear()
+        self._spare = set(self._running)
 
     def record(self, name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
         key = _key(name, order)
@@ -68,6 +71,9 @@ class Trajectories:
 
     def _advance(self, wanted: _Key) -> None:
         for key in sorted(self._queued, key=lambda key: key != wanted):
+            spare = self._spare & self._running.keys()
+            if spare and len(self._running) >= self._room.launches:
+                self._running.pop(spare.pop()).close()
             if len(self._running) < self._room.launches:
                 self._running[key] = self._queued.pop(key)
         for key, recording in list(self._running.items()):

@@ -33,8 +33,14 @@ _Pairs = list[tuple[StepTime, StepTime]]
 class Alternation(Sampler):
     """Pairs eager's steps with the backend's, in one process."""
 
-    def __init__(self, steps: LiveSteps, note_profiler: Callable[[bool], None]) -> None:
-        """`note_profiler` is told after each run whether steps under a profiler are timed too."""
+    def __init__(
+        self, steps: LiveSteps, note_profiler: Callable[[bool], None], only_eager: bool = False
+    ) -> None:
+        """`note_profiler` is told after each run whether steps under a profiler are timed too.
+
+        With `only_eager`, eager's steps stand for both sides, which takes half as many.
+        """
+        self._only_eager = only_eager
         self._steps, self._note_profiler = steps, note_profiler
         self.runs = StepRuns(steps)
         self._pairs: _Pairs = []
@@ -128,7 +134,7 @@ class Alternation(Sampler):
     ) -> Steps[None]:
         runs = self.runs
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
-            compiled = not (runs.runs and runs.runs[-1].compiled)
+            compiled = not (self._only_eager or (runs.runs and runs.runs[-1].compiled))
             run = yield from runs.take(compiled, run_seconds(), self._reset_peak)
             self._read_peak(run)
             self._pair()
@@ -148,6 +154,8 @@ class Alternation(Sampler):
         pieces: dict[bool, list[Sequence[StepTime]]] = {False: [], True: []}
         for run in runs:
             pieces[run.compiled] += self.runs.whole_periods(run, period)
+        if self._only_eager:
+            pieces[True] = pieces[False]
         count = min(_MOST_SAMPLES, *map(len, pieces.values()))
         eager, backend = (pairing.merged_into(count, pieces[side]) for side in (False, True))
         self._pairs = pairing.paired(eager, backend)
@@ -165,7 +173,7 @@ class Alternation(Sampler):
         return Samples(
             rounded([sample.us for sample in own]),
             self._steps_per_sample,
-            peak_bytes=self._peaks.get(compiled),
+            peak_bytes=self._peaks.get(compiled and not self._only_eager),
             data_waits_us=rounded(waits),
         )
 

@@ -255,7 +255,8 @@ class ScriptTarget(Target):
 
     def sampler(self, side: Side) -> Sampler:
         self.monitor = nvml.Monitor(self.device, self._order.cache)
-        return Alternation(self.steps, self._warn_of_profiler)
+        is_baseline_of_tuning = self._order.watches_code and side is self.eager
+        return Alternation(self.steps, self._warn_of_profiler, only_eager=is_baseline_of_tuning)
 
     def profile_length(self, sampler: Sampler) -> ProfileLength:
         assert isinstance(sampler, Alternation)

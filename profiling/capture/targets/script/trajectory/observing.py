@@ -60,7 +60,7 @@ class TrajectoryHooks:
         live.watch_backward(self._before_backward, self._after_backward)
         training.watch_batches(self._loading)
         training.watch_clipping(functools.partial(self._tell, self._recorder.clipped))
-        training.watch_autocast(self._recorder.arithmetic.note_type)
+        training.watch_autocast(self._recorder.arithmetic.allows_autocast)
         cuda_graphs.watch_captures(self._capture_starting, self._capture_ended)
 
     @property

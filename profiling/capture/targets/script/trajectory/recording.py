@@ -55,7 +55,7 @@ class TrajectoryRecorder:
     def __init__(self, order: TrajectoryOrder) -> None:
         self._order = order
         self._history, self._weights = StepHistory(), WeightTracker(order)
-        self.arithmetic = settings.Arithmetic()
+        self.arithmetic = settings.Arithmetic(order.in_float32)
         is_aligned = order.alignment is not Alignment.NONE
         self._scalers = training.watch_scalers(_SAFE_LOSS_SCALE if is_aligned else None)
         self._model_generators = generators.ModelGenerators() if is_aligned else None
@@ -158,12 +158,14 @@ class TrajectoryRecorder:
         self._loader_workers = max(self._loader_workers, workers)
         pending = self._history.pending
         if len(pending.batches) < _MOST_BATCH_TENSORS and self._captured is None:
-            pending.batches += sketching.saved(sketching.of_leaves(batch, "batch"))
+            # For 256 images the CPU would take a second, which is several of the job's own steps.
+            sketches = sketching.of_leaves(batch, "batch", self._weights.gpu())
+            pending.batches += sketching.saved(sketches)
 
     def call_begins(self, callee: Any, args: Any, kwargs: Any) -> None:
         is_module, has_grad = isinstance(callee, nn.Module), torch.is_grad_enabled()
         self._begin_event(callee if is_module else None)
-        self.arithmetic.note_gpu_flags(self._weights.modules())
+        self.arithmetic.before_call(self._weights.modules())
         mode = callee.training if is_module else None
         if self._captured is not None:
             self._capture_call(

@@ -72,7 +72,9 @@ def schedulers() -> list[str]:
 class Arithmetic:
     """The coarsest arithmetic that has been seen, with gradients and without."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_float32: bool) -> None:
+        """With `in_float32`, it turns autocast and TF32 off."""
+        self._in_float32 = in_float32
         self._seen: dict[bool, set[str]] = {True: {"float32"}, False: {"float32"}}
 
     def coarsest(self, trains: bool) -> str:
@@ -84,8 +86,15 @@ class Arithmetic:
         if dtype in _HALF_TYPES:
             self._seen[torch.is_grad_enabled()].add(_HALF_TYPES[dtype])
 
-    def note_gpu_flags(self, modules: Iterator[nn.Module]) -> None:
+    def allows_autocast(self, dtype: torch.dtype) -> bool:
+        if not self._in_float32:
+            self.note_type(dtype)
+        return not self._in_float32
+
+    def before_call(self, modules: Iterator[nn.Module]) -> None:
         """`modules` are those that may run. They are only looked at if that matters."""
+        if self._in_float32:
+            precision.turn_tf32_off()
         seen = self._seen[torch.is_grad_enabled()]
         if "tf32" in seen or not torch.cuda.is_initialized():
             return

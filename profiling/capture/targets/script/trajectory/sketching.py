@@ -31,16 +31,16 @@ class DeviceSketch:
     values: Tensor
 
 
-def of(tensor: Tensor) -> Tensor:
+def of(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """The doubles of a `PackedSketch`."""
     with torch.no_grad():
-        return sketch.on_device(tensor, BUCKETS)
+        return sketch.on_device(tensor, BUCKETS, device)
 
 
-def of_leaves(value: Any, name: str) -> list[DeviceSketch]:
+def of_leaves(value: Any, name: str, device: torch.device | None = None) -> list[DeviceSketch]:
     """Of the tensors in a call's arguments or in its result."""
     return [
-        DeviceSketch(path, tuple(tensor.shape), tensor.is_floating_point(), of(tensor))
+        DeviceSketch(path, tuple(tensor.shape), tensor.is_floating_point(), of(tensor, device))
         for path, tensor in itertools.islice(tensors_in(value, name), _MOST_TENSORS)
     ]
 

@@ -22,6 +22,7 @@ from compiletui.profiling.records.versions.trajectory import (
 
 _HEADER = 3
 """The values of a sketch that come before its buckets."""
+_SCALE = 0.875
 
 
 @dataclass
@@ -33,9 +34,11 @@ class _TrackedWeight:
     identity: tuple[int, int] = (0, 0)
     """Its version and address when `start` was taken."""
     origin: list[float] | None = None
-    """Its sketch when training began, which in a control is after the nudge."""
+    """The sketch from which its movement counts, which in a control is after the nudge."""
     latest: list[float] | None = None
     copy: Tensor | None = None
+    """Its first values, if each update is undone."""
+    is_scaled: bool = False
 
 
 class WeightTracker:
@@ -62,6 +65,10 @@ class WeightTracker:
 
     def trainable(self) -> Iterator[tuple[str, Tensor]]:
         return ((each.name, tensor) for each, tensor in self._alive() if tensor.requires_grad)
+
+    def gpu(self) -> torch.device | None:
+        """One that holds some of them."""
+        return next((tensor.device for _, tensor in self._alive() if tensor.is_cuda), None)
 
     def add_all_modules(self) -> None:
         """Also those that are never called, such as a moving average of the model."""
@@ -117,7 +124,7 @@ class WeightTracker:
     def movements(self) -> dict[str, PackedSketch]:
         """Of the weights that have moved since it last looked."""
         started = [(weight, tensor) for weight, tensor in self._alive() if weight.start]
-        moved = {}
+        moved, undone = {}, []
         for (weight, tensor), values in zip(started, _sketches(started), strict=True):
             if values == weight.latest or weight.origin is None:
                 continue
@@ -127,7 +134,8 @@ class WeightTracker:
             if weight.copy is None:
                 weight.latest = values
             else:
-                storages.local_part(tensor).copy_(weight.copy)
+                undone.append((weight, tensor))
+        self._undo_updates(undone)
         return moved
 
     def nudge_gradients(self, parameters: Mapping[str, Tensor]) -> None:
@@ -139,14 +147,25 @@ class WeightTracker:
                 gradient = storages.local_part(parameter.grad)
                 perturb.add_noise(gradient, self._order.nudge, self._seed(name))
 
+    def _undo_updates(self, moved: list[tuple[_TrackedWeight, Tensor]]) -> None:
+        """Every other time they are scaled too, which shows a version that uses stale weights."""
+        for weight, tensor in moved:
+            assert weight.copy is not None
+            weight.is_scaled = not weight.is_scaled
+            storages.local_part(tensor).copy_(weight.copy).mul_(_SCALE if weight.is_scaled else 1)
+        self._note_origins(moved)
+
+    def _note_origins(self, weights: list[tuple[_TrackedWeight, Tensor]]) -> None:
+        for (weight, _), values in zip(weights, _sketches(weights), strict=True):
+            weight.origin = weight.latest = values
+
     def _prepare(self, parameters: list[tuple[_TrackedWeight, Tensor]]) -> None:
         order = self._order
         if order.nudge:
             for weight, tensor in parameters:
                 with torch.inference_mode(tensor.is_inference()):
                     perturb.nudge(storages.local_part(tensor), order.nudge, self._seed(weight.name))
-            for (weight, _), values in zip(parameters, _sketches(parameters), strict=True):
-                weight.origin = weight.latest = values
+            self._note_origins(parameters)
         if order.resets_weights:
             for weight, tensor in parameters:
                 if tensor.requires_grad:
