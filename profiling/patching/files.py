@@ -53,6 +53,10 @@ class UserFile:
             self._nodes[root] = matchers.findall(root, matchers.MatchIfTrue(lambda _: True))
         return [node for node in self._nodes[root] if isinstance(node, kind)]
 
+    @cached_property
+    def text(self) -> str:
+        return self.module.code
+
     def call_at(self, site: CodeSite) -> cst.Call | None:
         """None if Python made that call by itself, as for a `for`, an operator or a `with`."""
         call = self._calls_by_end.get((site.end_line, site.end_column))
@@ -114,7 +118,7 @@ class UserFile:
 
     @cached_property
     def _calls_by_end(self) -> dict[tuple[int, int], cst.Call]:
-        lines = self.module.code.split("\n")
+        lines = self.text.split("\n")
         ends = {call: self._ranges[call].end for call in self.find(cst.Call)}
         return {
             (end.line, len(lines[end.line - 1][: end.column].encode())): call

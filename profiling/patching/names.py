@@ -26,7 +26,7 @@ def files_with(job: ScriptJob, *words: str) -> Iterator[UserFile]:
 
 
 def unused_name(file: UserFile, wanted: str) -> str:
-    while re.search(rf"\b{wanted}\b", file.module.code):
+    while re.search(rf"\b{wanted}\b", file.text):
         wanted += "_"
     return wanted
 

@@ -119,6 +119,19 @@ def test_it_follows_the_bottleneck_and_drops_what_adds_nothing():
     assert job.known().answer.speedup.value == pytest.approx(280 / (60 * 0.8 * 0.7))
 
 
+def test_a_slight_gain_in_the_plan_stays_out_of_the_first_answer():
+    class WithSlightGain(Job):
+        def plan(self, edits):
+            return (*super().plan(edits), ExpectedGain("slow-optimizer", "fuse it", 1.05))
+
+    job = WithSlightGain(lanes=3)
+    job.tune(2000)
+    first = job.results[0].trial
+    assert (first.edits, first.is_checked) == (("workers", "prefetch"), True)
+    (fused, *_) = (result.trial for result in job.results if "fused" in result.trial.tries)
+    assert fused.started >= first.finished
+
+
 def test_trials_side_by_side_come_to_the_same_patch_sooner():
     alone, together = Job(), Job(lanes=3)
     assert together.tune(2000) == alone.tune(2000)

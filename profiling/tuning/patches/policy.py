@@ -20,7 +20,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
-from compiletui.profiling.tuning.patches.results import PatchResult
+from compiletui.profiling.tuning.patches.results import CLEAR_GAIN, PatchResult
 
 _MOVED = 1.2
 """A step that has become this much faster has another bottleneck, so losers get another try."""
@@ -141,7 +141,9 @@ class PatchPolicy:
         firsts = {edit.move: edit for edit in reversed(cheap)}
         fresh = [e for e in cheap if firsts[e.move] is e and not self._trials_of(e.name)]
         planned = [edit for edit in fresh if self._planned_gain(edit)]
-        for group in (planned, fresh):
+        # The first answer should be a small patch, so slight gains wait for the later group.
+        clear = [edit for edit in planned if self._planned_gain(edit) >= CLEAR_GAIN]
+        for group in (clear or planned, fresh):
             if group:
                 yield self._adding(group)
         # These come before compiling, which each of them would otherwise have to wait for.
@@ -161,10 +163,11 @@ class PatchPolicy:
         busy_moves = {known.offered[name].move for name in busy}
         possible = known.without(tuple(known.offered), known.banned)
         edits = [known.offered[name] for name in possible if name not in self._leader]
-        # Until the bottleneck has moved, a guess would only lose. A compile can use that time.
+        # Until the bottleneck has moved, a slight edit would lose. A compile can use that time.
         is_moving = any(self._planned_gain(known.offered[name]) for name in busy)
-        guesses = [e for e in edits if e.is_worth_a_guess and (e.backend or not is_moving)]
-        edits = [edit for edit in edits if edit in guesses or self._planned_gain(edit)]
+        edits = [edit for edit in edits if edit.is_worth_a_guess or self._planned_gain(edit)]
+        if is_moving:
+            edits = [e for e in edits if e.backend or self._planned_gain(e) >= CLEAR_GAIN]
         edits = [edit for edit in edits if edit.move not in busy_moves]
         return sorted(edits, key=lambda edit: -self._planned_gain(edit))
 

@@ -71,7 +71,7 @@ class RunningCode:
 
     def text(self, node: ast.AST) -> str:
         """As it is written, if that is on one line."""
-        written = ast.get_source_segment(self.file.module.code, node)
+        written = ast.get_source_segment(self.file.text, node)
         return written if written and "\n" not in written else ast.unparse(node)
 
     def where(self, node: ast.AST) -> str:
