@@ -6,7 +6,7 @@ Workers use it to decide when to stop sampling, so it needs only the standard li
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
@@ -109,6 +109,13 @@ def of(timing: Timing) -> Speedup:
     if not timing.is_mean:
         return _median([one / other for one, other in zip(before, after, strict=True)])
     return paired(before, after, timing.layout)
+
+
+def of_usual_steps(timing: Timing) -> Speedup | None:
+    """The median pair's speed-up, which a few long steps cannot move. It is never the verdict."""
+    if not timing.paired or timing.layout is not SideLayout.ONE_PROCESS:
+        return None
+    return of(replace(timing, is_mean=False))
 
 
 def across(before: Timing, after: Timing) -> Speedup:

@@ -66,6 +66,13 @@ def noise_warnings(profile: Profile) -> list[Notice]:
     gain = speedup.of(profile.timing)
     if (width := gain.half_width) > speedup.WIDE:
         message = f"the speed-up is known only to within {width:.0%}"
+        usual = speedup.of_usual_steps(profile.timing)
+        if gain.verdict is Verdict.NOISE and usual and usual.verdict is not Verdict.NOISE:
+            ratio = max(usual.value, 1 / usual.value)
+            message += (
+                f": the usual step is {ratio:.2f}x {usual.verdict}, but a few long ones leave "
+                "the mean uncertain"
+            )
         found.append(Notice("wide-interval", message, case="width"))
     is_control = profile.plan is not None and profile.plan.is_control
     if is_control and gain.verdict is not Verdict.NOISE:

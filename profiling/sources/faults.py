@@ -38,12 +38,23 @@ def bisect(run: Run, selection: Selection, relay: Relay = lambda _: None) -> Cel
 
 
 def export_reproducer(
-    run: Run, cell: Cell, out: Path, force: bool = False, relay: Relay = lambda _: None
+    run: Run,
+    cell: Cell,
+    out: Path,
+    force: bool = False,
+    relay: Relay = lambda _: None,
+    real_data: bool = False,
 ) -> list[str]:
     """Writes the script, and returns what its sender should know about it."""
     run.require_repeatable()
     check_target(out, force=force)
     written, script, data = bisecting.reproducer(run, cell, relay)
+    if (written.carries_data or written.carries_values) and not real_data:
+        needed = "your weights or inputs" if written.carries_data else "texts or lists of yours"
+        raise UsageError(
+            f"the fault shows only with {needed}, so no script was written; if those may be "
+            "passed on, run `compiletui export` with --real-data"
+        )
     beside = out.with_suffix(".pt")
     if data is not None:
         with writing(beside, force=force) as file:

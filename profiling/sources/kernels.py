@@ -68,7 +68,7 @@ class CellKernel:
         file.write(InspectedKernels((found, *others)))
         return inside.counters(profile, self.name)
 
-    def reproduce(self, relay: Relay = lambda _: None) -> KernelReproducer:
+    def reproduce(self, relay: Relay = lambda _: None, real_data: bool = False) -> KernelReproducer:
         """A script that runs and times it alone. The script has been run, and worked."""
         profile = self.profile
         site = site_of(profile, self.name) if profile.has_attribution else None
@@ -81,7 +81,8 @@ class CellKernel:
                 else f"Inductor did not generate {lookup.function_of(self.name)}: it comes from "
                 "ATen or a library, so there is no code to put in a script"
             )
-        wanted, saved = WantedKernel(site.name, code.text), f"its saved code of {site.name}"
+        wanted = WantedKernel(site.name, code.text, real_data)
+        saved = f"its saved code of {site.name}"
         return self._run("reproduce-kernel", wanted, KernelReproducer, relay, saved)
 
     def _run(self, job: str, request: object, result: type[T], relay: Relay, *saved: str) -> T:
@@ -91,9 +92,15 @@ class CellKernel:
             raise UsageError("only the kernels of rank 0 can be run again; leave out -p rank")
         return run_job(run, self.profile.cell, job, request, result, relay, saved)
 
-    def export(self, path: Path, force: bool = False, relay: Relay = lambda _: None) -> list[str]:
+    def export(
+        self,
+        path: Path,
+        force: bool = False,
+        relay: Relay = lambda _: None,
+        real_data: bool = False,
+    ) -> list[str]:
         """Writes its reproducer, and returns what to tell whoever is about to pass that on."""
-        found = self.reproduce(relay)
+        found = self.reproduce(relay, real_data)
         with writing(path, force=force) as file:
             file.write(found.script.encode())
         clock = self.profile.trace.clock

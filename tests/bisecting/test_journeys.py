@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import compiletui
+from compiletui.profiling.records.jobs.bisection import WrittenReproducer
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs import bisecting
 from tests import staging
 from tests.tui.driving import using
 
@@ -105,6 +107,20 @@ def test_a_recorded_script_is_bisected_on_its_own_call(tmp_path, monkeypatch):
     recorded = compiletui.record([sys.executable, "train.py"], backends="dynamo-eager")
     row = culprit(compiletui.bisect(recorded).view())
     assert (row["module"], row["line"], row["cure"]) == ("2", 9, "dynamo-eager+skip=2")
+
+
+@pytest.mark.parametrize("carries", ["carries_data", "carries_values"])
+def test_a_reproducer_with_the_users_data_is_written_only_if_asked(
+    command, tmp_path, monkeypatch, carries
+):
+    staging.troubled()
+    written = WrittenReproducer("it failed", "the step", **{"carries_data": False, carries: True})
+    monkeypatch.setattr(bisecting, "reproducer", lambda *_: (written, b"script", b"tensors"))
+    arguments = "export", "last", "-b", "inductor", "-o", tmp_path / "bug.py"
+    code, _, said = command(*arguments)
+    assert (code, "--real-data" in said, list(tmp_path.glob("bug.*"))) == (2, True, [])
+    assert command(*arguments, "--real-data")[0] == 0
+    assert (tmp_path / "bug.pt").read_bytes() == b"tensors"
 
 
 def test_a_sound_cell_has_nothing_to_bisect(command, tmp_path):

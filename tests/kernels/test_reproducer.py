@@ -20,7 +20,7 @@ def rebuilt(described):
     return scope
 
 
-def test_arguments_keep_layouts_aliases_and_indices_but_not_weights():
+def test_arguments_keep_layouts_and_aliases_and_their_values_only_if_asked():
     data_set, weights = torch.arange(1, 10_000), torch.full((8, 6), -7.0, dtype=torch.bfloat16)
     given = {
         "in_ptr0": data_set[1003:1015].view(3, 4).t(),
@@ -36,20 +36,21 @@ def test_arguments_keep_layouts_aliases_and_indices_but_not_weights():
     for name, tensor in list(given.items())[:-1]:
         assert (made[name].shape, made[name].stride()) == (tensor.shape, tensor.stride())
         assert made[name].dtype == tensor.dtype
-    assert torch.equal(made["in_ptr0"], given["in_ptr0"])
-    assert made["buffer0"].count_nonzero() == 12
+    assert not torch.equal(made["in_ptr0"], given["in_ptr0"])
     assert made["in_out_ptr0"].data_ptr() - made["in_ptr1"].data_ptr() == 6
     assert made["in_ptr1"].min() >= 0
     assert not made["out_ptr0"].any()
-    assert (described.carries, described.changed) == (["in_ptr0 (int64 [4, 3])"], ["buffer1"])
+    assert (described.carries, described.changed) == ([], ["buffer1"])
 
     described = arguments.describe([*given], [*given.values()], real_data=True)
-    assert torch.equal(rebuilt(described)["in_ptr1"], given["in_ptr1"])
+    made = rebuilt(described)
+    assert all(torch.equal(made[name], given[name]) for name in ("in_ptr0", "in_ptr1"))
+    assert made["buffer0"].count_nonzero() == 12
     assert "in_ptr1 (bfloat16 [8, 3])" in described.carries
 
 
-def test_too_many_indices_to_carry_stay_within_their_range():
-    indices = torch.randint(5, 2**20, (500_000,), generator=torch.Generator().manual_seed(0))
+def test_random_indices_stay_within_their_range():
+    indices = torch.randint(5, 2**20, (5000,), generator=torch.Generator().manual_seed(0))
     described = arguments.describe(["in_ptr0"], [indices], real_data=False)
     made = rebuilt(described)["in_ptr0"]
     assert not described.carries
@@ -70,9 +71,9 @@ def test_a_kernel_becomes_a_script_that_has_been_run(command, sweep, tmp_path):
     code, _, said = command("export", run.folder.path, "--kernel", "sin", "-o", out)
     assert code == 0, said
     assert "The script ran" in said
-    assert "real values from your model or its data: in_ptr0 (int64 [32])." in said
+    assert "Its tensors are random" in said
     script = out.read_text()
-    assert "CARRIES REAL VALUES" in script
+    assert "DATA" not in script
     assert "compiletui" not in script
     assert str(tmp_path) not in script
 

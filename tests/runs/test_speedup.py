@@ -30,6 +30,14 @@ def test_the_speedup_is_that_of_throughput():
     assert speedup.paired([2, 2, 2, 2, 12] * 4, [1, 1, 1, 1, 12] * 4).value == 20 / 16
 
 
+def test_the_usual_step_shows_a_loss_that_a_few_long_steps_hide_in_the_mean():
+    eager, backend = [10.0] * 20, [11.0] * 20
+    eager[3] = eager[11] = backend[7] = 100.0
+    timing = Timing(Samples(tuple(eager), 1), Samples(tuple(backend), 1), is_mean=True)
+    assert speedup.of(timing).verdict is Verdict.NOISE
+    assert speedup.of_usual_steps(timing).value == pytest.approx(10 / 11)
+
+
 def test_two_processes_cannot_show_a_difference_that_any_two_might_have():
     before, after = [102.5] * 12, [100.0] * 12
     assert speedup.paired(before, after).verdict is Verdict.FASTER

@@ -504,6 +504,13 @@ def test_a_high_but_uncertain_figure_is_timed_again_before_eager_is_called_best(
     assert (ranking.winner, ranking.finalists) == (confirmed, [])
 
 
+def test_the_scripts_own_compile_calls_are_timed_again_beside_what_would_replace_them():
+    figures = (("inductor", 1.3), ("as-written", 1.02), ("aot_eager", 1.1))
+    results = [Result(recipe(backend), measured(speedup)) for backend, speedup in figures]
+    finalists = Ranking([Result(BASELINE, measured(1)), *results], Goal()).finalists
+    assert finalists == results[:2]
+
+
 def test_of_candidates_that_tie_the_simplest_wins():
     results = [Result(BASELINE, measured(1))]
     for backend, speedup in (("max-autotune", 1.52), ("inductor", 1.5), ("as-written", 1.495)):

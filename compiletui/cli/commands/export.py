@@ -31,6 +31,9 @@ def export(
     serve: Annotated[
         bool, Option("--serve", help="Then serve the trace on 127.0.0.1, for Perfetto through SSH.")
     ] = False,
+    real_data: Annotated[
+        bool, Option("--real-data", help="Let a script carry your weights and inputs.")
+    ] = False,
     in_place: options.InPlace = False,
     trust: options.Trust = False,
 ) -> None:
@@ -53,6 +56,8 @@ def export(
         raise UsageError("--serve is for a trace; copy any other file with scp")
     if kernel is not None and not is_script:
         raise UsageError("--kernel writes a script, so the file's name must end in .py")
+    if real_data and not is_script:
+        raise UsageError("--real-data is for a script, so the file's name must end in .py")
     if numbers and is_script:
         raise UsageError("a reproducer runs the cell again, so it takes no --step")
     check_target(out, force=force)
@@ -63,7 +68,7 @@ def export(
         _report(source, replace(selection, steps=numbers), out, force)
     elif is_script:
         with options.permitting(trust, in_place):
-            _reproducer(source, selection, kernel, out, force)
+            _reproducer(source, selection, kernel, out, force, real_data)
     else:
         _trace(source, selection, numbers, out, force)
     say(f"Wrote {out} ({size(out.stat().st_size)}). To fetch it, run on your own machine:")
@@ -94,7 +99,7 @@ def _report(source: str, selection: "Selection", out: Path, force: bool) -> None
 
 
 def _reproducer(
-    source: str, selection: "Selection", kernel: str | None, out: Path, force: bool
+    source: str, selection: "Selection", kernel: str | None, out: Path, force: bool, real_data: bool
 ) -> None:
     from compiletui.profiling.sources import faults
     from compiletui.profiling.sources.kernels import CellKernel
@@ -103,9 +108,10 @@ def _reproducer(
     if kernel is None:
         run = open_run(source).run
         cell = faults.select_faulty_cell(run, selection)
-        notes = faults.export_reproducer(run, cell, out, force, stages())
+        notes = faults.export_reproducer(run, cell, out, force, stages(), real_data)
     else:
-        notes = CellKernel.find(open_source(source), selection, kernel).export(out, force, stages())
+        found = CellKernel.find(open_source(source), selection, kernel)
+        notes = found.export(out, force, stages(), real_data)
     for sentence in notes:
         say(sentence)
 

@@ -104,7 +104,7 @@ class WantedKernel:
     code: str
     """Its code in the saved run. Several graphs may each have a kernel of the same name."""
     real_data: bool = False
-    """Whether to carry the values of all its inputs, and not only indices and masks."""
+    """Whether to carry its inputs' values, and not random ones."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The arguments of one call of a kernel, as lines of Python that make them again.
 
-Tensors keep their shapes, strides, alignment and aliasing. Their values are random, except for
-those that can decide which addresses the kernel touches: integers and masks.
+Tensors keep their shapes, strides, alignment and aliasing. Their values are random, unless the
+user asks for the real ones. Random integers stay within the real range, so that indices are valid.
 """
 
 import base64
@@ -18,12 +18,10 @@ from torch import Tensor
 from compiletui.errors import UsageError
 
 _ALIGNMENT = 64
-_MOST_INDEX_BYTES = 2**20
-"""Once compressed. Larger integer tensors get random values within their real range."""
 _MOST_DATA_BYTES = 64 * 2**20
 _SLICE = 4
 """A storage that is this many times larger than its tensors need is cut down to them."""
-_INDEX_TYPES = (torch.bool, torch.int16, torch.int32, torch.int64)
+_INTEGER_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _WRITTEN_ONLY = ("out_ptr", "ws_ptr")
 _WRITTEN_AND_READ = ("in_out_ptr", "ws_ptr")
 
@@ -75,8 +73,8 @@ def _add_buffer(found: Arguments, buffer: str, tensors: dict[str, Tensor], real_
     flat.set_(first.untyped_storage(), start // first.itemsize, (count,), (1,))
     if not (read and count):
         filling = f"torch.zeros({count}, dtype={first.dtype}, device=DEVICE)"
-    elif data := _data_of(flat, range(used.start - start, used.stop - start), real_data):
-        found.data[buffer] = data
+    elif real_data and flat.nbytes <= _MOST_DATA_BYTES:
+        found.data[buffer] = _data_of(flat, range(used.start - start, used.stop - start))
         found.carries += [f"{n} ({str(t.dtype)[6:]} {list(t.shape)})" for n, t in read.items()]
         filling = f"real({buffer!r}, {first.dtype})"
     else:
@@ -104,17 +102,11 @@ def _bytes_used(tensors: Sequence[Tensor]) -> range:
     return range(min(starts), max(ends))
 
 
-def _data_of(flat: Tensor, used: range, real_data: bool) -> str | None:
+def _data_of(flat: Tensor, used: range) -> str:
     """Bytes outside `used` are none of the kernel's business, and become zeros."""
-    if not (real_data or flat.dtype in _INDEX_TYPES):
-        return None
-    if flat.nbytes > _MOST_DATA_BYTES:
-        return None
     on_cpu = flat.cpu()
     raw = ctypes.string_at(on_cpu.data_ptr(), on_cpu.nbytes)[used.start : used.stop]
     packed = zlib.compress((bytes(used.start) + raw).ljust(on_cpu.nbytes, b"\0"))
-    if len(packed) > _MOST_INDEX_BYTES and not real_data:
-        return None
     text = base64.b64encode(packed).decode()
     return textwrap.indent("\n".join(text[n : n + 92] for n in range(0, len(text), 92)), " " * 8)
 
@@ -127,7 +119,7 @@ def _random_like(flat: Tensor) -> str:
     if flat.is_floating_point() or flat.is_complex():
         # Positive, so that roots and logarithms stay finite.
         return f"torch.rand({count}, device=DEVICE).to({kind})"
-    if kind not in (*_INDEX_TYPES, torch.int8, torch.uint8):
+    if kind not in _INTEGER_TYPES:
         return f"torch.zeros({count}, dtype={kind}, device=DEVICE)"
     low, high = int(flat.min()), min(int(flat.max()) + 1, torch.iinfo(torch.int64).max)
     return f"torch.randint({low}, {high}, ({count},), device=DEVICE).to({kind})"

@@ -13,18 +13,16 @@ _MEDIAN = re.compile(r"^median ([\d.]+) us", re.MULTILINE)
 
 
 def reproduce(job: JobFolder) -> KernelReproducer:
-    """A kernel may compute indices from floats, and so fail on random ones. It then gets real."""
+    """A kernel that computes addresses from its inputs may fail on random ones."""
     wanted = job.request(WantedKernel)
-    for real_data in (False, True):
-        job.ask(replace(wanted, real_data=real_data))
-        children.run_job(job, "kernel-call")
-        if (found := job.take_result(KernelReproducer)) is None:
-            raise CompiletuiError(f"the step stopped while {job.doing}; see {job.log}")
-        job.say("running the script")
-        ended = children.run_alone(job, found.script)
-        if ended.returncode == 0 and (median := _MEDIAN.search(ended.stdout)):
-            return replace(found, median_us=float(median[1]))
-    cause = exit_message(ended.returncode, ended.stdout)
-    raise CompiletuiError(
-        f"the script does not work, so it was not written: {cause} (see {job.log})"
-    )
+    children.run_job(job, "kernel-call")
+    if (found := job.take_result(KernelReproducer)) is None:
+        raise CompiletuiError(f"the step stopped while {job.doing}; see {job.log}")
+    job.say("running the script")
+    ended = children.run_alone(job, found.script)
+    if ended.returncode == 0 and (median := _MEDIAN.search(ended.stdout)):
+        return replace(found, median_us=float(median[1]))
+    cause = f"{exit_message(ended.returncode, ended.stdout)} (see {job.log})"
+    if not wanted.real_data:
+        cause += ". Its inputs were random; `compiletui export --real-data` gives it the real ones"
+    raise CompiletuiError(f"the script does not work, so it was not written: {cause}")
