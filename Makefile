@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 INSTALLED := build/installed
-PACKAGE := $(wildcard compiletui/*.py) compiletui/cli profiling traces tui workloads
+PACKAGE := $(wildcard compiletui/*.py) compiletui/api compiletui/cli profiling traces tui workloads
 
 .PHONY: run check lint test gpu-check
 

@@ -1,4 +1,4 @@
-"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes five minutes.
+"""What `compiletui watch` costs a step, and what a profile leaves behind. It takes four minutes.
 
     python benchmarks/watch_cost.py --device cuda:0 [--seconds 120] [--job launches|train]
 
@@ -58,7 +58,7 @@ AWAKE: list[tuple[float, float]] = []
 
 
 def launches(device: torch.device) -> tuple[nn.Module, Step]:
-    layers = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(64))
+    layers = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(32))
     model = nn.Sequential(*itertools.chain(*layers)).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     batches = iter(torch.utils.data.DataLoader(torch.ones(1, 64).expand(10**7, 64), 8))
@@ -95,8 +95,8 @@ def of_train(device: torch.device) -> tuple[nn.Module, Step]:
 
 
 JOBS = {"launches": launches, "train": of_train}
-SECONDS = {"launches": 120.0, "train": 60.0}
-"""For the cost. On a shared host, a fifth of these left margins that were wider than the target."""
+SECONDS = {"launches": 90.0, "train": 45.0}
+"""For the cost. On a shared host, a quarter of these left margins wider than the target."""
 
 
 def timed(step: Step, count: int = 1) -> float:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compiletui.api import (
-        Results,
+    from compiletui.api.functions import (
         bisect,
         compare,
         diff,
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
         tune,
         watch,
     )
+    from compiletui.api.results import Results
     from compiletui.errors import CompiletuiError
 
 __all__ = [
@@ -47,5 +47,5 @@ if not Path(__file__).with_name("profiling").is_dir():
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "errors" if name == "CompiletuiError" else "api"
+    module = {"CompiletuiError": "errors", "Results": "api.results"}.get(name, "api.functions")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

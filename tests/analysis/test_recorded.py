@@ -230,7 +230,7 @@ def test_a_run_on_a_throttled_card_is_unfit_to_ship(tmp_path):
     ("path", "shipped"),
     [
         (record.CHECKOUT / "profiling/runs/run.py", "compiletui/profiling/runs/run.py"),
-        (record.CHECKOUT / "compiletui/api.py", "compiletui/api.py"),
+        (record.CHECKOUT / "compiletui/errors.py", "compiletui/errors.py"),
         ("/opt/venv/lib/python3.12/site-packages/torch/nn/init.py", "torch/nn/init.py"),
     ],
     ids=["beside the package", "in the package", "installed"],

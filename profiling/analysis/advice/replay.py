@@ -67,10 +67,11 @@ class LaunchGraph:
         order = np.argsort(node, kind="stable")
         work = work.iloc[order]
         start = work["start_ns"].to_numpy()
+        edges = _edges(trace, step, calls)
         return cls(
             calls,
-            _host_work_us(trace, step, calls, waits),
-            _computing_us(trace, step, calls),
+            _host_work_us(trace, edges, calls, waits),
+            _computing_us(trace, edges),
             waits,
             work.index.to_numpy(),
             node[order],
@@ -109,19 +110,18 @@ def _own_waits(trace: Trace, step: int) -> Array:
     return np.asarray(found["row"][found["row"] != ours], int)
 
 
-def _host_work_us(trace: Trace, step: int, calls: Array, waits: Array) -> Array:
+def _host_work_us(trace: Trace, edges: Array, calls: Array, waits: Array) -> Array:
     host = trace.host
     is_graph = np.isin(calls, trace.work["launch"][cuda_graphs.replayed(trace)])
     is_stalled = (host["dur_ns"].to_numpy()[calls] > _LONGEST_LAUNCH_NS) & ~is_graph
     is_no_work = named(trace, idle.LOADING) & on_the_line(trace)
     is_no_work[idle.blocking_calls(trace)] = True
     is_no_work[calls[waits | is_stalled]] = True
-    edges = _edges(trace, step, calls)
     return _by_node_us(np.diff(edges) - _within(host[is_no_work], edges))
 
 
-def _computing_us(trace: Trace, step: int, calls: Array) -> Array:
-    host, edges = trace.host, _edges(trace, step, calls)
+def _computing_us(trace: Trace, edges: Array) -> Array:
+    host = trace.host
     start, duration = host["start_ns"].to_numpy(), host["dur_ns"].to_numpy()
     launches_nothing = np.searchsorted(edges, start) == np.searchsorted(edges, start + duration)
     is_long_operator = named(trace, "aten::") & (duration > _LONGEST_VIEW_NS)

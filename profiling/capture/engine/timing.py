@@ -8,6 +8,7 @@ from compiletui.profiling.capture.engine import checking, compiling
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.engine.target import Target
+from compiletui.profiling.records.notice import Notice
 
 _TOO_UNLIKE = (
     "its steps are too unlike to be paired: they keep compiling, or differ in size or in the "
@@ -45,10 +46,12 @@ class Match:
         target = self._target
         if target.ranks.decide(self.sampler.timing() is None):
             raise CompiletuiError(_TOO_UNLIKE)
-        # In a job, the other ranks would be taken for strangers on the GPU.
-        if target.ranks.size == 1:
-            for notice in target.monitor.disturbances():
-                target.warn(notice)
+        for notice in self.disturbances():
+            target.warn(notice)
+
+    def disturbances(self) -> list[Notice]:
+        """In a job, the other ranks would be taken for strangers on the GPU."""
+        return self._target.monitor.disturbances() if self._target.ranks.size == 1 else []
 
     def save(self) -> None:
         timing = self.sampler.timing()

@@ -6,6 +6,7 @@ When the supervisor has enough of those, it asks for a profile.
 import itertools
 import statistics
 import time
+from dataclasses import replace
 
 import torch
 
@@ -20,7 +21,6 @@ from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
-from compiletui.profiling.records.notice import Notice
 
 _LONGEST_TURN_S = 5.0
 _POLL_S = 0.005
@@ -42,7 +42,11 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
         torch.cuda.reset_peak_memory_stats(target.device)
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
-        target.reporter.update(turns=_taken(target, runs, count, peak_bytes))
+        taken = _taken(target, runs, count, peak_bytes)
+        if count:
+            target.monitor.read_clock()
+            taken = replace(taken, disturbances=tuple(match.disturbances()))
+        target.reporter.update(turns=taken)
         if not (yield from _wait_for_turn(target, count)):
             break
         yield from runs.take(
@@ -111,13 +115,4 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         len(runs.seen),
         target.steps.loader,
         peak_bytes,
-        _disturbances(target) if count else (),
     )
-
-
-def _disturbances(target: ScriptTarget) -> tuple[Notice, ...]:
-    """In a job, the other ranks would be taken for strangers on the GPU."""
-    if target.ranks.size > 1:
-        return ()
-    target.monitor.read_clock()
-    return tuple(target.monitor.disturbances())

@@ -35,7 +35,6 @@ from compiletui.profiling.records.versions.request import (
     BEFORE,
     ComparedVersions,
 )
-from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
 from compiletui.profiling.training import attempts
@@ -122,9 +121,8 @@ class VersionsLauncher:
 
         def get_ready_to_time() -> None:
             knows_loops = wanted.is_timed and len(self._loops) == 2
-            if knows_loops and room.launches >= ROOM_FOR_ALL and not timer.has_started:
+            if knows_loops and room.reserve_for_timing():
                 timer.start_early(self._loops)
-                room.launches -= 2
 
         with contextlib.closing(timer):
             get_ready_to_time()

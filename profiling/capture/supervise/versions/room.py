@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from compiletui import machine
+from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.records.versions.trajectory import Trajectory
 
 
@@ -12,6 +13,19 @@ class LaunchRoom:
     def __init__(self, launches: int, may_grow: bool) -> None:
         self.launches, self._may_grow = launches, may_grow
         self._fitting: dict[str, int] = {}
+        self._has_reserved = False
+
+    @property
+    def fits_both(self) -> bool:
+        """Whether the two versions are known to fit side by side."""
+        return self._has_reserved or self.launches > 1
+
+    def reserve_for_timing(self) -> bool:
+        """Sets two launches aside, once, if that leaves the check enough."""
+        if self._has_reserved or self.launches < ROOM_FOR_ALL:
+            return False
+        self.launches, self._has_reserved = self.launches - 2, True
+        return True
 
     def note(self, version: str, ranks: Sequence[Trajectory]) -> None:
         """Takes a version's trajectory once its launch has ended."""

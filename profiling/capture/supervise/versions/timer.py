@@ -55,10 +55,6 @@ class VersionTimer:
         self._stack = contextlib.ExitStack()
         self._started: dict[str, _TurnTaker] = {}
 
-    @property
-    def has_started(self) -> bool:
-        return bool(self._started)
-
     def start_early(self, orders: Mapping[str, TurnOrder]) -> None:
         """Lets the versions import and compile side by side, before `time` is called."""
         for name, order in orders.items():
@@ -112,7 +108,7 @@ class VersionTimer:
 
     def _start_together(self) -> Waiting[list["_TurnTaker"] | None]:
         """None if they do not fit together. Unless that is known, they start one by one."""
-        has_room = self.has_started or self._room.launches > 1
+        has_room = self._room.fits_both
         if has_room:
             self.start_early(self._orders)
         alive: list[_TurnTaker] = []
