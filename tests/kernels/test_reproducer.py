@@ -49,12 +49,13 @@ def test_arguments_keep_layouts_and_aliases_and_their_values_only_if_asked():
     assert "in_ptr1 (bfloat16 [8, 3])" in described.carries
 
 
-def test_random_indices_stay_within_their_range():
+def test_random_indices_keep_their_range_and_how_many_are_distinct():
     indices = torch.randint(5, 2**20, (5000,), generator=torch.Generator().manual_seed(0))
     described = arguments.describe(["in_ptr0"], [indices], real_data=False)
     made = rebuilt(described)["in_ptr0"]
     assert not described.carries
     assert indices.min() <= made.min() < made.max() <= indices.max()
+    assert len(made.unique()) == len(indices.unique()) < len(indices)
 
 
 @pytest.mark.usefixtures("warm")

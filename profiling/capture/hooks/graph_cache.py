@@ -21,6 +21,7 @@ import os
 import pickle
 import re
 import site
+import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
@@ -84,7 +85,7 @@ def on_load(name: str, listener: Callable[[Any, Any], None]) -> None:
         _install()
         listeners.after(CompiledFxGraph, "after_deserialization", load)
     except (AttributeError, ImportError):
-        print(f"PyTorch's graph caches are off, since a hook failed:\n{traceback.format_exc()}")
+        _say_once(f"PyTorch's graph caches are off, since a hook failed:\n{traceback.format_exc()}")
         torch._inductor.config.fx_graph_cache = False
         torch._functorch.config.enable_autograd_cache = False
     _expected.add(name)
@@ -176,4 +177,7 @@ def installation() -> list[object]:
     return [code, *map(os.path.getmtime, folders)]
 
 
-_say_once = functools.cache(print)
+@functools.cache
+def _say_once(message: str) -> None:
+    """A script's standard output is its own."""
+    print(message, file=sys.stderr)

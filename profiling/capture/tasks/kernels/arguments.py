@@ -19,6 +19,7 @@ from compiletui.errors import UsageError
 
 _ALIGNMENT = 64
 _MOST_DATA_BYTES = 64 * 2**20
+_WIDEST_RANGE = 2**26
 _SLICE = 4
 """A storage that is this many times larger than its tensors need is cut down to them."""
 _INTEGER_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -122,4 +123,8 @@ def _random_like(flat: Tensor) -> str:
     if kind not in _INTEGER_TYPES:
         return f"torch.zeros({count}, dtype={kind}, device=DEVICE)"
     low, high = int(flat.min()), min(int(flat.max()) + 1, torch.iinfo(torch.int64).max)
-    return f"torch.randint({low}, {high}, ({count},), device=DEVICE).to({kind})"
+    if high - low > _WIDEST_RANGE:
+        return f"torch.randint({low}, {high}, ({count},), device=DEVICE).to({kind})"
+    # An index that comes twice finds its row in the cache, so as many are distinct as really were.
+    picks = f"torch.randperm({count}) % {len(flat.unique())}"
+    return f"(torch.randperm({high - low})[{picks}] + {low}).to(DEVICE, {kind})"
