@@ -70,8 +70,7 @@ def noise_warnings(profile: Profile) -> list[Notice]:
         if gain.verdict is Verdict.NOISE and usual and usual.verdict is not Verdict.NOISE:
             ratio = max(usual.value, 1 / usual.value)
             message += (
-                f": the usual step is {ratio:.2f}x {usual.verdict}, but a few long ones leave "
-                "the mean uncertain"
+                f"; the median step, which ignores long ones, is {ratio:.2f}x {usual.verdict}"
             )
         found.append(Notice("wide-interval", message, case="width"))
     is_control = profile.plan is not None and profile.plan.is_control
@@ -122,13 +121,13 @@ def _page_fault_warnings(timing: Timing) -> list[Notice]:
         return []
     spared_us = (faults.at_first - faults.while_timed) * faults.cost_us
     share = spared_us / statistics.fmean(timing.eager.blocks_us)
-    if share < speedup.NOISE_FLOOR:
+    if abs(share) < speedup.NOISE_FLOOR:
         return []
     message = (
         f"eager had {faults.at_first:,.0f} page faults a step at first and "
-        f"{faults.while_timed:,.0f} while timed, since recording leaves free room in the heap; "
-        f"while a plain run has them, its step takes about {spared_us / 1000:,.1f} ms "
-        f"({share:.0%}) longer"
+        f"{faults.while_timed:,.0f} while timed, since recording changes the heap; a plain run's "
+        f"step may be about {abs(spared_us) / 1000:,.1f} ms ({abs(share):.0%}) "
+        f"{'longer' if share > 0 else 'shorter'}"
     )
     return [Notice("page-faults", message)]
 

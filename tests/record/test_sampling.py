@@ -11,7 +11,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
-from compiletui.profiling.capture.targets.script import alternation, runs
+from compiletui.profiling.capture.targets.script import alternation, page_faults, runs
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.steps import periods
@@ -205,3 +205,21 @@ def test_page_faults_that_the_recording_took_away_are_given_with_their_time(time
     assert "900 page faults a step at first and 0 while timed" in notice.message
     assert "1.8 ms (18%) longer" in notice.message
     assert not wall_time._coverage_warnings(replace(timing, page_faults=loop.page_faults))
+
+
+@pytest.mark.parametrize(
+    ("untrimmed", "trimmed", "trims"),
+    [(1000, 44_000, True), (1000, 200_000, False), (39_900, 40_000, False)],
+)
+def test_the_heap_is_trimmed_only_if_that_brings_a_plain_runs_faults_back(
+    monkeypatch, untrimmed, trimmed, trims
+):
+    calls = []
+    monkeypatch.setattr(page_faults, "_MALLOC_TRIM", calls.append)
+    trimmer = page_faults.HeapTrimmer(at_first=40_000, cost_us=1e6)
+    for step in range(20):
+        calls.clear()
+        trimmer.before_step()
+        is_evaluation = step == 12
+        trimmer.after_eager_step(10**6 if is_evaluation else trimmed if calls else untrimmed)
+    assert bool(calls) == trims

@@ -30,7 +30,7 @@ from compiletui.profiling.report import commands
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.trace.read.reader import read_trace
-from compiletui.profiling.views.cells import snippet
+from compiletui.profiling.views.cells import snippet, snippet_lines
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind
 from tests import staging
@@ -279,7 +279,7 @@ def test_the_code_foreseen_for_the_blocks_is_what_that_scope_ran():
     whole = source.profiles().profile(cell_of(run, "inductor"))
     foreseen = snippet.of_advice(whole, Candidate(BackendSpec.parse(blocks.plan.backend)))
     assert "module.compile()" in foreseen
-    assert foreseen == snippet.snippet_of(blocks.plan, blocks.compilation)
+    assert foreseen == snippet_lines.snippet_of(blocks.plan, blocks.compilation)
 
 
 def test_blocks_are_not_guessed_where_stages_hold_layers():

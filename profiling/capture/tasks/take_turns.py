@@ -4,7 +4,6 @@ When the supervisor has enough of those, it asks for a profile.
 """
 
 import itertools
-import statistics
 import time
 from dataclasses import replace
 
@@ -22,7 +21,6 @@ from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 
-_LONGEST_TURN_S = 5.0
 _POLL_S = 0.005
 
 
@@ -36,10 +34,12 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
     assert isinstance(match.sampler, Alternation)
     runs, on_gpu = match.sampler.runs, target.device.type == "cuda"
     if target.ranks.decide(runs.draining_steps) and not order.saves_steps:
-        # Workers that sleep or wait for a disk go on while they are stopped, and so build a store.
+        # Workers that wait for a disk go on while they are stopped, and so build a store. If this
+        # shows that they cannot keep up, each turn first uses that store up.
         yield from runs.drain(compiled=True)
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(target.device)
+    turn_s = 0 if order.saves_steps else target.settings.timing_s / ENOUGH_ROUNDS / 2
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
         taken = _taken(target, runs, count, peak_bytes)
@@ -49,9 +49,7 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
         target.reporter.update(turns=taken)
         if not (yield from _wait_for_turn(target, count)):
             break
-        yield from runs.take(
-            compiled=True, seconds=0 if order.saves_steps else _turn_s(target, runs)
-        )
+        yield from runs.take(compiled=True, seconds=turn_s)
     if not runs.seen:
         yield from runs.take(compiled=True, seconds=0)
     match.filled = _sides_to_profile(target, side, order)
@@ -89,15 +87,6 @@ def _sides_to_profile(target: ScriptTarget, side: Side, order: TurnOrder) -> lis
     for each in sides:
         compiling.save(target, each)
     return sides
-
-
-def _turn_s(target: ScriptTarget, runs: StepRuns) -> float:
-    """Until a side is known to wait for its loader, a turn outlasts what a pause has stored."""
-    usual_s = target.settings.timing_s / ENOUGH_ROUNDS / 2
-    if runs.shape.held_up or not runs.seen:
-        return usual_s
-    step_s = statistics.fmean(step.us for step in runs.seen) / 1e6
-    return max(usual_s, min(runs.draining_steps * step_s, _LONGEST_TURN_S))
 
 
 def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | None) -> TakenTurns:

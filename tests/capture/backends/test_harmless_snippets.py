@@ -15,7 +15,7 @@ from compiletui.profiling.capture.scopes.program import Program
 from compiletui.profiling.capture.tasks.bisect import cures
 from compiletui.profiling.records.compilation import Compilation, FunctionPlace, Scope
 from compiletui.profiling.records.plan import CellPlan
-from compiletui.profiling.views.cells.snippet import snippet_of
+from compiletui.profiling.views.cells.snippet_lines import snippet_of
 
 X = torch.linspace(-1, 1, 8).view(2, 4)
 

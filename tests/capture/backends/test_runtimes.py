@@ -15,7 +15,7 @@ from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch, onnx
 from compiletui.profiling.records.compilation import Compilation
 from compiletui.profiling.records.plan import CellPlan
-from compiletui.profiling.views.cells.snippet import snippet_of
+from compiletui.profiling.views.cells.snippet_lines import snippet_of
 from tests.capture.backends.in_process import build
 
 GPU = torch.device("cuda:0")

@@ -17,7 +17,7 @@ from compiletui.profiling.capture.scopes.variables import variables_of
 from compiletui.profiling.capture.scopes.variant import Variant
 from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope, Variables
 from compiletui.profiling.records.plan import CellPlan
-from compiletui.profiling.views.cells.snippet import snippet_of
+from compiletui.profiling.views.cells.snippet_lines import snippet_of
 from tests.capture.backends.in_process import build
 from tests.support import write_file
 

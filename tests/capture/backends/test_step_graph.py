@@ -28,7 +28,7 @@ from compiletui.profiling.capture.targets.workload.target import WorkloadTarget
 from compiletui.profiling.capture.tasks.measure import measure
 from compiletui.profiling.records.layout import CellFolder
 from compiletui.profiling.records.plan import CellPlan, Settings
-from compiletui.profiling.views.cells.snippet import snippet_of
+from compiletui.profiling.views.cells.snippet_lines import snippet_of
 from compiletui.workloads.loader import Builder
 from tests.capture.backends import cpu_cuda
 

@@ -80,6 +80,7 @@ class LiveSteps:
         self.our_profile: ProfiledSteps | None = None
         self.page_faults: PageFaults | None = None
         """Set if the steps had many before we began to work."""
+        self._trimmer: page_faults.HeapTrimmer | None = None
         self._faults_in_last_step = 0
         self._paused_ns: int | None = None
         self._compiles, self._profilers = compiles, profilers
@@ -160,6 +161,8 @@ class LiveSteps:
         yield
         step.ended, self._running = self._paused_ns or self._now(), None
         step.page_faults = self._faults_in_last_step = self._faults_so_far() - faults
+        if self._trimmer and not (self.runs_backend or self.our_profile):
+            self._trimmer.after_eager_step(step.page_faults)
         switching.listen(None)
         self._kinds.clear()
         self.keeper.step_ended(self.runs_backend)
@@ -185,6 +188,8 @@ class LiveSteps:
             self.ranks.own_work.begin()
         if self._running and self.device.type != "cuda":
             self._running.began = time.perf_counter_ns()
+            if self._trimmer:
+                self._trimmer.before_step()
 
     def count_page_faults(self) -> Steps[None]:
         """Takes a few more steps, if the last one had many faults. Call it before compiling."""
@@ -199,6 +204,7 @@ class LiveSteps:
         recurring = (sum(step.page_faults for step in steps) - kept) / len(steps)
         if recurring >= page_faults.FEWEST:
             self.page_faults = PageFaults(recurring, recurring, page_faults.cost_us())
+            self._trimmer = page_faults.HeapTrimmer(recurring, self.page_faults.cost_us)
 
     def note_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """On the host's clock, the time that this takes is no part of the step."""

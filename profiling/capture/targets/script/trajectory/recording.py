@@ -159,7 +159,7 @@ class TrajectoryRecorder:
         pending = self._history.pending
         if len(pending.batches) < _MOST_BATCH_TENSORS and self._captured is None:
             # For 256 images the CPU would take a second, which is several of the job's own steps.
-            sketches = sketching.of_leaves(batch, "batch", self._weights.gpu())
+            sketches = sketching.of_leaves(batch, "batch", sketching.gpu_in_use())
             pending.batches += sketching.saved(sketches)
 
     def call_begins(self, callee: Any, args: Any, kwargs: Any) -> None:

@@ -45,6 +45,12 @@ def of_leaves(value: Any, name: str, device: torch.device | None = None) -> list
     ]
 
 
+def gpu_in_use() -> torch.device | None:
+    """The current one, unless the script has put nothing on it."""
+    is_used = torch.cuda.is_initialized() and torch.cuda.memory_allocated() > 0
+    return torch.device("cuda", torch.cuda.current_device()) if is_used else None
+
+
 def tensors_in(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     for path, leaf in traversal.leaves(value, name, deepest=4):
         if isinstance(leaf, Tensor) and has_values(leaf):

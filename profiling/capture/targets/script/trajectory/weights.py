@@ -66,10 +66,6 @@ class WeightTracker:
     def trainable(self) -> Iterator[tuple[str, Tensor]]:
         return ((each.name, tensor) for each, tensor in self._alive() if tensor.requires_grad)
 
-    def gpu(self) -> torch.device | None:
-        """One that holds some of them."""
-        return next((tensor.device for _, tensor in self._alive() if tensor.is_cuda), None)
-
     def add_all_modules(self) -> None:
         """Also those that are never called, such as a moving average of the model."""
         gc.collect()
