@@ -161,7 +161,7 @@ class LiveSteps:
         yield
         step.ended, self._running = self._paused_ns or self._now(), None
         step.page_faults = self._faults_in_last_step = self._faults_so_far() - faults
-        if self._trimmer and not (self.runs_backend or self.our_profile):
+        if self._trimmer and not (self.runs_backend or self._is_under_our_profile):
             self._trimmer.after_eager_step(step.page_faults)
         switching.listen(None)
         self._kinds.clear()
