@@ -4,6 +4,7 @@ Edits name nodes of the original trees, and all are applied in one pass from the
 edit that wraps some statements gets them with every other edit already made in them.
 """
 
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -100,7 +101,10 @@ class SourceRewriter:
                 raise CannotEditError(f"`{module}` means something else at {file.where(node)}")
         elif module not in self._of(file).imports:
             self._of(file).imports.add(module)
-            self.insert_before(file, _first_import(file), f"import {module}")
+            if beside := _standard_import(file, module):
+                self.insert_after(file, beside, f"import {module}")
+            else:
+                self.insert_before(file, _first_import(file), f"import {module}")
 
     def results(self) -> dict[UserFile, bytes]:
         """The new content of each file that has changed."""
@@ -156,6 +160,18 @@ def _above(new: Statements, old: Statements) -> Statements:
     own = getattr(new[0], "leading_lines", ())
     new[0] = new[0].with_changes(leading_lines=[*above[:blank], *own])
     return [*new, old[0].with_changes(leading_lines=above[blank:]), *old[1:]]
+
+
+def _standard_import(file: UserFile, module: str) -> cst.BaseStatement | None:
+    """The opening import of the standard library after which `module` belongs, if it is of that."""
+    found = None
+    for statement in file.module.body[: file.module.body.index(_first_import(file))]:
+        for each in file.find(cst.Import, statement):
+            name = each.names[0].evaluated_name
+            is_plain = isinstance(statement, cst.SimpleStatementLine)
+            if is_plain and name in sys.stdlib_module_names and (found is None or name < module):
+                found = statement
+    return found if module in sys.stdlib_module_names else None
 
 
 def _first_import(file: UserFile) -> cst.BaseStatement:

@@ -198,6 +198,26 @@ for epoch in range(2):
 log.append(scaler.get_scale())
 """
 
+ATTRIBUTES = """
+class Trainer:
+    def run(self):
+        self.optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for x, y in batches[:8]:
+            self.scores = model(x)
+            with torch.enable_grad():
+                self.loss, self.top = criterion(self.scores, y), self.scores.argmax(1)
+            model.zero_grad()
+            self.loss.backward()
+            self.optimizer.step()
+            report(self)
+            step_ended()
+
+def report(trainer):
+    log.append(trainer.loss.item() + trainer.top.sum().item())
+
+Trainer().run()
+"""
+
 PLAIN = """
 optimizer, seen = torch.optim.SGD(model.parameters(), 0.1), []
 # SETUP
@@ -219,6 +239,7 @@ JOBS = {
     "method": (METHOD, 15),
     "changes": (CHANGES, 30),
     "recurrent": (RECURRENT, 10),
+    "attributes": (ATTRIBUTES, 5),
 }
 
 
@@ -287,6 +308,18 @@ def test_it_takes_in_what_other_edits_have_made_of_the_step(tmp_path, others):
         found, replays = run_graphed(path, path.read_bytes())
     assert_same(found, expected)
     assert replays == JOBS["method"][1]
+
+
+def test_an_attribute_that_carries_over_from_the_last_step_is_refused(tmp_path):
+    rest = ATTRIBUTES.replace("model(x)", "model(x) + self.scores.detach()")
+    rest = rest.replace("class Trainer:", "class Trainer:\n    scores = torch.zeros(4, 3)")
+    assert "needs another `self.scores`" in offer(scripts.write(tmp_path, START + rest)).reason
+
+
+def test_its_imports_join_those_of_the_standard_library(tmp_path):
+    start = START.replace("import os, random, sys\n", "import argparse\nimport sys\n\n")
+    opening = b"import argparse\nimport itertools\nimport sys\nimport warnings\n\nimport torch\n"
+    assert patch(scripts.write(tmp_path, start + PLAIN)).startswith(opening)
 
 
 def test_inference_keeps_each_batchs_own_result(tmp_path):
@@ -367,6 +400,10 @@ def test_metrics_follow_the_graph_in_the_files_own_style(tmp_path, style):
         ({"MIDDLE": "seen.append(model.head.bias.sum())"}, "calls `seen.append`"),
         ({"MIDDLE": "if i > 100:\n    break"}, "may leave the step before its end"),
         ({"MIDDLE": "assert output.isfinite().all()"}, "may stop the step by a tensor's value"),
+        (
+            {"SETUP": "import numpy\nrows = numpy.arange(3)", "MIDDLE": "output = output[:, rows]"},
+            "uses `rows`, a NumPy array",
+        ),
         ({"MIDDLE": "y.clamp_(0, 2)"}, "changes `y` in place"),
         ({"END": "model.gain = i"}, "sets `model.gain` anew in each step"),
         (

@@ -65,8 +65,8 @@ class WarmPython:
         return set(Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
     def close(self):
-        self._server.stdin.close()
-        self._server.wait()
+        # A loader's worker that a test has left behind keeps the pipe open, so it is written to.
+        self._server.communicate(b"end")
 
     @staticmethod
     def _write_program(path, text):

@@ -254,7 +254,7 @@ class Child:
 
 
 def serve(listener):
-    """Serves until its standard input is closed."""
+    """Serves until its standard input is written to or closed."""
     children = []
     while True:
         files = [each for child in children for each in (child.caller, child.end)]

@@ -31,6 +31,8 @@ def less_python(evidence: Evidence, model: StepModel) -> Iterator[StepChange]:
     total_us = float(model.python_us.sum())
     for slow in slow_python.slow_functions(evidence.profile, "host_us"):
         code, action = "slow-python", f"vectorize {slow.function}, or take it out of the step"
+        if slow.is_in_library:
+            action = "make this call less often, for many items at once, or outside the step"
         if slow.is_garbage:
             code, action = "garbage-collection", "call gc.freeze() before the loop"
         reason = (

@@ -28,6 +28,8 @@ class SlowFunction:
     cost_us: float
     location: SourceLocation
     is_garbage: bool
+    is_in_library: bool
+    """Whether that line's time goes to a library's code, which the user cannot rewrite."""
 
 
 def slow_python(evidence: Evidence) -> Iterator[Finding]:
@@ -66,7 +68,8 @@ def slow_functions(
         if function == "<module>":
             function = "the script's own loop"
         subject = "Garbage collection" if collects else f"Python in {function}"
-        if hottest["library_function"] and not collects:
+        is_in_library = bool(hottest["library_function"]) and not collects
+        if is_in_library:
             subject += f", mostly inside {hottest['library_function']},"
         place = SourceLocation("", str(hottest["file"]) or None, int(hottest["line"]) or None)
-        yield SlowFunction(function, subject, cost_us, place, collects)
+        yield SlowFunction(function, subject, cost_us, place, collects, is_in_library)

@@ -166,6 +166,17 @@ def test_workers_are_refused_where_they_would_change_the_samples(tmp_path, parts
     assert not {"persistent-workers", "prefetch"} & set(offers_for(job).edits)
 
 
+def test_a_model_that_shares_its_name_with_a_part_of_the_data_set_is_no_change_to_it(tmp_path):
+    job = job_of(
+        tmp_path,
+        holds="self.settings = config",
+        setting="config = argparse.Namespace(model=argparse.Namespace()); config.model",
+        between="model = torch.nn.Linear(2, 2)",
+        during="model.zero_grad()",
+    )
+    assert "workers" in offers_for(job).edits
+
+
 def test_workers_are_not_spawned_from_a_script_that_has_no_main_guard(tmp_path):
     job = job_of(tmp_path)
     (made,) = job.facts.made

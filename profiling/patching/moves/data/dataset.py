@@ -10,7 +10,7 @@ from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.loop import find_step
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.data.loader import WrittenLoader
-from compiletui.profiling.records.patches.code import MadeObject, ValueKind
+from compiletui.profiling.records.patches.code import MadeObject, SeenValue, ValueKind
 
 _OPEN_FILES = {"_io._IOBase", "h5py._hl.files.File", "sqlite3.Connection", "_socket.socket"}
 _GENERATORS = {
@@ -77,7 +77,9 @@ def _changes(loader: WrittenLoader, names: set[str]) -> Iterator[tuple[UserFile,
     maker = loader.file.nearest(cst.FunctionDef, loader.call)
     found: list[tuple[UserFile, cst.CSTNode]] = list(_rebound_globals(loader))
     for file, statement in own_code.nodes(loader.job, *names):
-        if any(names.intersection(changed) for changed in _changed_by(statement)):
+        chains = (each for each in _changed_by(statement) if names.intersection(each))
+        variables = loader.job.variables(file, statement)
+        if not all(_is_a_model_apart(loader, variables.get(".".join(each))) for each in chains):
             found.append((file, statement))
     for file, node in found:
         function = file.nearest(cst.FunctionDef, node)
@@ -85,6 +87,13 @@ def _changes(loader: WrittenLoader, names: set[str]) -> Iterator[tuple[UserFile,
         is_earlier = is_beside and file.line(node) < file.line(loader.call)
         if not is_earlier and not (function and function.name.value in ("__init__", *_READING)):
             yield file, node
+
+
+def _is_a_model_apart(loader: WrittenLoader, value: SeenValue | None) -> bool:
+    """A model may share its name with a part of the data set, as with `config.model`."""
+    if value is None or value.kind not in (ValueKind.MODULE, ValueKind.OPTIMIZER):
+        return False
+    return value.classes[0] not in loader.made.holds
 
 
 def _changed_by(statement: cst.CSTNode) -> list[list[str]]:

@@ -7,9 +7,10 @@ import libcst as cst
 from libcst import metadata
 
 from compiletui.profiling.patching.files import CannotEditError
+from compiletui.profiling.patching.flow import plain_trees
 from compiletui.profiling.patching.moves.graph.code import RunningCode, last_name, root_name
 from compiletui.profiling.patching.moves.graph.cut import GraphCut, has_gradient
-from compiletui.profiling.patching.moves.graph.hazards import moves_a_name
+from compiletui.profiling.patching.moves.graph.hazards import kept_results, moves_a_name
 from compiletui.profiling.patching.moves.graph.state import state_of
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
 
@@ -56,10 +57,37 @@ def arguments_of(cut: GraphCut) -> GraphArguments:
         if name in variables and not _can_be_copied(variables[name]):
             where = step.file.where(cut.run[0])
             raise CannotEditError(f"`{name}` at {where} holds more than tensors and numbers")
-    state = state_of(cut, {*inputs, *writes})
+    attributes = _kept_attributes(cut)
+    outputs += attributes
+    state = state_of(cut, {*inputs, *writes}, attributes)
     roots = dict.fromkeys([*inputs, *(path.partition(".")[0] for path in state)])
     always_read = {name for code in own for name in _read_in_any_case(code.root)}
     return GraphArguments(inputs, outputs, state, [n for n in roots if n not in always_read])
+
+
+def _kept_attributes(cut: GraphCut) -> list[str]:
+    """Each must be assigned only once, and before any use."""
+    kept = [node for code in cut.codes for node in kept_results(code)]
+    trees = plain_trees(cut.step.file, cut.run)
+    statements = [each for tree in trees for each in _simple_statements(tree)]
+    for target in kept:
+        path, has_been_set = ast.unparse(target), False
+        for statement in statements:
+            nodes = [node for node in ast.walk(statement) if isinstance(node, ast.Attribute)]
+            for node in nodes:
+                is_other = node is not target and ast.unparse(node) == path
+                if is_other and (isinstance(node.ctx, ast.Store) or not has_been_set):
+                    where = cut.codes[0].where(node)
+                    raise CannotEditError(f"{where} needs another `{path}` than the step's last")
+            has_been_set |= target in nodes
+    return [ast.unparse(target) for target in kept]
+
+
+def _simple_statements(tree: ast.stmt) -> list[ast.AST]:
+    """In the order in which they run. A `with` is taken apart."""
+    if not isinstance(tree, ast.With):
+        return [tree]
+    return [*tree.items, *(each for child in tree.body for each in _simple_statements(child))]
 
 
 def _is_new_in_each_step(cut: GraphCut, name: str) -> bool:

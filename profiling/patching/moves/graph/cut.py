@@ -21,7 +21,11 @@ from compiletui.profiling.patching.moves.graph.code import (
     last_name,
     with_functions,
 )
-from compiletui.profiling.patching.moves.graph.hazards import first_hazard, holds_tensor
+from compiletui.profiling.patching.moves.graph.hazards import (
+    first_hazard,
+    holds_tensor,
+    kept_results,
+)
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
 
 
@@ -139,7 +143,9 @@ def _can_follow(cut: GraphCut, statement: cst.BaseStatement, codes: list[Running
         return False
     if any(set(flow.reads) & set(own.writes) for flow in later):
         return False
-    if any(last_name(node) == "grad" for code in codes for node, _ in code.nodes()):
+    changed = {"grad", *(node.attr for code in cut.codes for node in kept_results(code))}
+    attributes = (n for code in codes for n, _ in code.nodes() if isinstance(n, ast.Attribute))
+    if any(node.attr in changed for node in attributes):
         return False
     values = [value for code in codes for _, value in code.paths()]
     if not _updates(step).isdisjoint(cut.inside):

@@ -70,6 +70,8 @@ def _hazards(code: RunningCode, node: ast.AST, is_usual: bool) -> Iterator[str]:
     value = code.value(node)
     if value and value.kind == ValueKind.NUMBER and value.varies:
         yield f"uses `{code.text(node)}`, a Python number that changes from step to step"
+    if value and "numpy.ndarray" in value.classes:
+        yield f"uses `{code.text(node)}`, a NumPy array, which a replay would not read again"
     if isinstance(node, ast.Delete) or last_name(node) in ("super", "locals"):
         yield "would mean something else inside a function"
 
@@ -135,12 +137,31 @@ def _of_assignment(
             yield f"sets `{code.text(target)}`, {_LEFT_OUT}"
 
 
+def kept_results(code: RunningCode) -> list[ast.Attribute]:
+    """The attributes, such as `self.loss`, in which one of the step's statements always keeps a
+    tensor. The graph can return those, as it does variables."""
+    statements, found = [code.root], []
+    for statement in statements:
+        if isinstance(statement, ast.With):
+            statements += statement.body
+        for target in statement.targets if isinstance(statement, ast.Assign) else ():
+            found += target.elts if isinstance(target, ast.Tuple) else [target]
+    return [
+        node
+        for node in found
+        if isinstance(node, ast.Attribute) and code.kind(node) == ValueKind.TENSOR
+        if code.kind(node.value) == ValueKind.OTHER
+    ]
+
+
 def _is_repeated(code: RunningCode, target: ast.AST, is_in_place: bool) -> bool:
     """Whether the assignment writes to a tensor's memory, or to what ends with the step."""
     match target:
         case ast.Name(name):
             return not code.is_function or name in code.made_here
         case ast.Attribute(attr="grad" | "requires_grad"):
+            return True
+        case ast.Attribute() if target in kept_results(code):
             return True
         case ast.Attribute(owner, name):
             is_of_module = code.kind(owner) == ValueKind.MODULE

@@ -14,8 +14,11 @@ from compiletui.profiling.patching.moves.graph.cut import GraphCut
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
 
 
-def state_of(cut: GraphCut, passed: set[str]) -> dict[str, SeenValue]:
-    """By the code that names it where the step stands. `passed` are the step's own names."""
+def state_of(cut: GraphCut, passed: set[str], kept: list[str]) -> dict[str, SeenValue]:
+    """By the code that names it where the step stands.
+
+    `passed` are the step's own names, and `kept` the attributes that it assigns.
+    """
     state: dict[str, SeenValue] = {}
     for code in sorted(cut.codes, key=lambda code: code.is_function):
         for node, value in code.paths():
@@ -23,6 +26,10 @@ def state_of(cut: GraphCut, passed: set[str]) -> dict[str, SeenValue]:
                 continue
             for path in _paths_in_step(cut, code, node, value):
                 root, where = path.partition(".")[0], code.where(node)
+                if any(f"{path}.".startswith(f"{each}.") for each in kept):
+                    if code.is_function:
+                        raise CannotEditError(f"{where} reads the step's own `{path}` from outside")
+                    continue
                 if root not in passed and value.varies:
                     raise CannotEditError(f"{where} uses `{path}`, which changes from step to step")
                 if root not in passed:
