@@ -5,8 +5,8 @@ error, that is all. Otherwise controls show how much more the job's own sensitiv
 may be only other random numbers gets another attempt, in which both are made to draw the same.
 
 Some jobs are too sensitive to be compared as they are. In an untrained ResNet-50, rounding to TF32
-alone changes most gradients by half. Such a job is run again with each update undone, and if that
-is not enough, in float32 as well.
+alone changes gradients by a quarter or more. Such a job is run again with each update undone,
+and if that is not enough, in float32 as well.
 """
 
 import contextlib

@@ -156,6 +156,10 @@ class _RankJudge:
         return TrainingFault(min(counts) + 1, Difference.WEIGHTS, reason)
 
     def _of_agreement(self) -> AttemptResult:
+        if step := self._first_step_diverged():
+            # Another attempt would undo the updates or raise the precision, and so hide that.
+            reason = f"after's loss is NaN or infinite in step {step}, and before's is not"
+            return self._skipped(reason, "Find out whether the edit makes the training diverge.")
         available, covered = len(self._comparison.steps), len(self._covered)
         warnings = list(self._unpaired_warnings())
         has_other_overflows = is_swamped = False
@@ -173,6 +177,13 @@ class _RankJudge:
             found = self._skipped(f"{dormant}, which had no effect in {covered} steps", advice)
         is_swamped = is_swamped and 2 * covered < available and self._before.trains
         return replace(found, has_other_overflows=has_other_overflows, is_swamped=is_swamped)
+
+    def _first_step_diverged(self) -> int | None:
+        """Of the second version, unless the first one diverges too."""
+        if not all(math.isfinite(step.loss or 0.0) for step in self._before.steps):
+            return None
+        steps = enumerate(self._after.steps[: len(self._before.steps)], 1)
+        return next((number for number, step in steps if not math.isfinite(step.loss or 0.0)), None)
 
     def _why_stopped(self, index: int) -> tuple[str, bool, bool]:
         """Also whether that was a scaler's overflow, and whether it was the job's sensitivity."""

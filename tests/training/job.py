@@ -59,6 +59,8 @@ class Net(nn.Module):
             self.first_weight = getattr(self, "first_weight", self.last.weight.detach().clone())
             weight = self.first_weight + self.last.weight - self.last.weight.detach()
             return nn.functional.linear(hidden, weight, self.last.bias)
+        if "overflows-in-half" in EDITS and step == 3 and torch.is_autocast_enabled("cpu"):
+            hidden = hidden * float("inf")
         if "needs-half" in EDITS:
             assert torch.is_autocast_enabled("cpu")
         output = self.last(hidden.detach() if "detached" in EDITS else hidden)

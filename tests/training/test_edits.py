@@ -178,6 +178,12 @@ def test_a_fault_that_half_precision_hides_shows_in_float32(check, edit, step):
     assert (found.outcome, found.first_step) == ("failed", step), found.reason
 
 
+def test_float32_does_not_hide_a_loss_that_only_half_precision_makes_infinite(check):
+    found = check("rough bfloat16", "accumulates overflows-in-half")
+    assert found.outcome == "skipped"
+    assert "NaN or infinite in step 4" in found.reason
+
+
 def test_a_swamped_job_that_cannot_run_in_float32_is_skipped(check):
     found = check("rough bfloat16 needs-half", "accumulates log-probabilities")
     assert found.outcome == "skipped"
