@@ -14,7 +14,6 @@ from compiletui.profiling.analysis.kernels.generated import GeneratedCode
 from compiletui.profiling.analysis.memory.peak import find_peak
 from compiletui.profiling.analysis.memory.sides import ModuleNames, by_module
 from compiletui.profiling.capture.hooks import allocator
-from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.allocations import Allocations, AllocatorEvents, KnownTensor, Use
 from compiletui.profiling.records.labels import (
     GraphNode,
@@ -28,6 +27,7 @@ from compiletui.profiling.records.layout import CellFolder, RunFolder
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views import registry
+from tests.recorders import shared_recorder
 from tests.support import FIRST_RELEASE_RUN, cell_of, write_file
 
 pytestmark = pytest.mark.xdist_group("inductor")
@@ -204,7 +204,7 @@ WEIGHT = 64 * 128 * 4
 
 
 def record(script, path):
-    with Recorder().label(torch.device("cpu"), steps=2) as steps:
+    with shared_recorder().label(torch.device("cpu"), steps=2) as steps:
         while not steps.done:
             script.step()
             steps.step()

@@ -11,9 +11,9 @@ from torch import nn
 
 from compiletui.profiling.capture.recorder.memory import without_allocations
 from compiletui.profiling.capture.recorder.profiler import pieces_of
-from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.labels import Phase
 from compiletui.profiling.records.layout import CellFolder
+from tests.recorders import shared_recorder
 
 CPU = torch.device("cpu")
 
@@ -42,7 +42,7 @@ def lines_of(places, words):
 def test_a_plain_loop_gets_phases_modules_and_lines(training, tmp_path):
     model, optimizer, batch = training
     normalise = nn.Tanh()
-    with Recorder().label(CPU, steps=1) as steps:
+    with shared_recorder().label(CPU, steps=1) as steps:
         while not steps.done:
             loss = model(normalise(batch)).square().mean()
             loss.backward()
@@ -66,7 +66,7 @@ def test_a_plain_loop_gets_phases_modules_and_lines(training, tmp_path):
 
 def test_a_hook_can_drive_it_and_a_closure_counts_as_the_forward_pass(training, tmp_path):
     model, optimizer, batch = training
-    steps = Recorder().label(CPU, steps=1, warm_up=0)
+    steps = shared_recorder().label(CPU, steps=1, warm_up=0)
     calls = iter([steps.start, lambda: (steps.step(), steps.stop())])
     optimizer.register_step_post_hook(lambda *_: next(calls)())
 
@@ -84,7 +84,7 @@ def test_a_hook_can_drive_it_and_a_closure_counts_as_the_forward_pass(training, 
 
 def test_a_long_python_loop_gets_few_marks_and_later_lines_keep_theirs(training, tmp_path):
     model, _, batch = training
-    with Recorder().label(CPU, steps=1, warm_up=0) as steps:
+    with shared_recorder().label(CPU, steps=1, warm_up=0) as steps:
         for _ in range(2):
             for number in range(20_000):
                 abs(number)
@@ -98,7 +98,7 @@ def test_a_long_python_loop_gets_few_marks_and_later_lines_keep_theirs(training,
 
 def test_released_steps_no_longer_hold_their_events(training, tmp_path):
     model, _, batch = training
-    with Recorder().profile(CPU, steps=1) as steps:
+    with shared_recorder().profile(CPU, steps=1) as steps:
         while not steps.done:
             model(batch)
             steps.step()

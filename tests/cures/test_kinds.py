@@ -3,13 +3,11 @@
 import hashlib
 import itertools
 import textwrap
-import time
 from dataclasses import replace
 
 import pytest
 import torch
 
-from compiletui.profiling.capture.hooks.compile_events import CompileLog
 from compiletui.profiling.capture.recorder.recorder import as_saved
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import cures
@@ -19,6 +17,7 @@ from compiletui.profiling.records.patches.code import CodeFacts
 from compiletui.profiling.tuning.cures.evidence import CureEvidence
 from compiletui.profiling.tuning.cures.search import CureSearch, CureTrial
 from tests.patching import scripts
+from tests.recorders import shared_recorder
 
 SCRIPT = """\
 import copy
@@ -55,7 +54,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def log():
-    return CompileLog(quiet=True, clock=time.monotonic)
+    return shared_recorder().compile_log
 
 
 @pytest.fixture

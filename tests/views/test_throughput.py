@@ -17,7 +17,6 @@ from compiletui.profiling.analysis.roofline.work import OperatorCall, Tensor
 from compiletui.profiling.analysis.step.flops import ModelWork
 from compiletui.profiling.analysis.step.samples import BatchEvidence
 from compiletui.profiling.analysis.step.throughput import throughput
-from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.measurements import InputTiming, Samples, StepBatch
 from compiletui.profiling.records.state import Status
@@ -25,6 +24,7 @@ from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.views.formats import records
 from tests import staging
+from tests.recorders import shared_recorder
 from tests.support import frame_of, profile_of, recorded
 
 CPU = torch.device("cpu")
@@ -40,7 +40,7 @@ def staged(step, **timing):
     """A run whose eager cell has real profiles of `step`."""
     run = staging.planned(["eager"], device="cpu", name=f"staged-{id(step)}")
     staging.put(run, "eager", Status.OK, staging.EAGER_US)
-    folder, recorder = run.folder.cell(run.plan.cells[0].id), Recorder()
+    folder, recorder = run.folder.cell(run.plan.cells[0].id), shared_recorder()
     for profile in (recorder.profile(CPU, 1, 0), recorder.label(CPU, 1, 0)):
         with profile:
             step()

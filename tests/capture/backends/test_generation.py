@@ -7,10 +7,10 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings import scope
 from compiletui.profiling.analysis.findings.finding import Evidence
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.capture.recorder.recorder import Recorder
 from compiletui.profiling.records.compilation import Compilation, CompileEvent, EventKind
 from compiletui.profiling.records.plan import CellPlan
 from tests.capture.backends.in_process import compile_and_check
+from tests.recorders import shared_recorder
 from tests.support import write_file
 
 GENERATE = """
@@ -58,8 +58,7 @@ def test_breaks_inside_generate_become_one_piece_of_advice():
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_the_model_inside_generate_compiles_without_breaks(cache, tmp_path):
     pytest.importorskip("transformers")
-    file, log = write_file(tmp_path / "chat.py", GENERATE), Recorder().compile_log
-    log.forget()
+    file, log = write_file(tmp_path / "chat.py", GENERATE), shared_recorder().compile_log
     compile_and_check(str(file), "dynamo-eager+scope=model", cache=cache)
     kinds = [event.kind for event in log.events()]
     assert EventKind.GRAPH in kinds

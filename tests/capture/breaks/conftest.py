@@ -1,13 +1,12 @@
 import pytest
 import torch
 
-from compiletui.profiling.capture.recorder.recorder import Recorder
+from tests.recorders import shared_recorder
 
 
 @pytest.fixture(scope="session")
 def recorder():
-    """Its hooks stay for good, so the tests share one."""
-    return Recorder(quiet=True)
+    return shared_recorder()
 
 
 @pytest.fixture
