@@ -47,9 +47,13 @@ def timing_warnings(profile: Profile) -> list[Notice]:
     return noise_warnings(profile) + own
 
 
+def waited_for_cores(timing: Timing | None) -> bool:
+    return timing is not None and timing.queued_share >= _MISSED_SHARE
+
+
 def _shared_cpu_warnings(timing: Timing) -> list[Notice]:
     """A steady load shows in no sample's spread, and stretches whichever operator it falls on."""
-    if timing.queued_share < _MISSED_SHARE:
+    if not waited_for_cores(timing):
         return []
     message = (
         f"the script waited for a free core for {timing.queued_share:.0%} of eager's timed steps, "

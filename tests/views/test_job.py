@@ -60,6 +60,15 @@ def test_on_a_shared_gpu_the_headline_does_not_vouch_for_its_parts():
     assert overview(run).headline.endswith("may hold time that went to other processes.")
 
 
+def test_a_script_that_waited_for_cores_gets_no_cause_in_its_headline():
+    run = staged_job.finished()
+    file = cell_of(run, "eager").folder.timing
+    file.write(replace(file.read(), queued_share=0.6))
+    headline = overview(run).headline
+    assert "goes to" not in headline
+    assert headline.endswith("waited for a free core, so any part may hold that wait.")
+
+
 def test_calls_that_the_profile_lacks_are_not_taken_for_python():
     run = staged_job.planned()
     staging.put(run, "eager", Status.OK, 5e6, trace="eager", eager_us=5e6)

@@ -1,5 +1,6 @@
 """Where one side's step goes."""
 
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.step import breakdown as analysis
 from compiletui.profiling.analysis.step.parts import StepPart
@@ -7,6 +8,7 @@ from compiletui.profiling.analysis.text import duration, file_and_line
 from compiletui.profiling.views.table import Column, Kind, View
 
 SHARED_GPU = "The GPU was shared, so any part may hold time that went to other processes"
+SHARED_CPU = "The script often waited for a free core, so any part may hold that wait"
 COLUMNS = (
     Column("part", Kind.TEXT, "part", "A kind of the host's work, or a family of kernels."),
     Column("step_us", Kind.MICROS, "per step", "The parts add up to the step without a profiler."),
@@ -56,6 +58,8 @@ def breakdown(profile: Profile) -> View:
         f"A step of {name} takes {duration(wall_us)}, "
         f"and {largest.step_us / wall_us:.0%} of that goes to {cause}"
     )
+    if wall_time.waited_for_cores(profile.timing):
+        caption += f". {SHARED_CPU}"
     if profile.shared_gpu:
         caption += f". {SHARED_GPU}"
     return View.of("breakdown", COLUMNS, rows, caption)

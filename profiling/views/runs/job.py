@@ -12,13 +12,15 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup, Verdict
 from compiletui.profiling.views import formats, units
-from compiletui.profiling.views.cells.breakdown import SHARED_GPU, part_in_a_sentence
+from compiletui.profiling.views.cells.breakdown import SHARED_CPU, SHARED_GPU, part_in_a_sentence
 from compiletui.profiling.views.column_units import ColumnUnit
 from compiletui.profiling.views.table import Kind, View
 
 SummaryRow = Mapping[str, Any]
 
 _SMALL_SHARE = 0.01
+_DOUBTS = {"gpu-shared": SHARED_GPU, "cpu-shared": SHARED_CPU}
+"""With these warnings, the largest part is not named as the cause."""
 _PART_NAMES = {
     StepPart.DATA.value: "waiting for data",
     StepPart.PYTHON.value: "Python",
@@ -62,7 +64,9 @@ def headline(row: SummaryRow, breakdown: View, on_gpu: bool) -> str:
     if row["status"] != Status.OK or row["wall_us"] is None:
         return f"{row['workload']} has no step time."
     step = f"{row['workload']}: {units.duration(row['wall_us'])} a step"
-    if not breakdown.frame.empty:
+    codes = {warning.code for warning in breakdown.warnings}
+    doubts = [sentence for code, sentence in _DOUBTS.items() if code in codes]
+    if not (breakdown.frame.empty or doubts):
         largest = formats.records(breakdown)[0]
         cause = part_in_a_sentence(largest["part"], on_gpu)
         step += f", and {largest['share']:.0%} goes to {cause}"
@@ -71,9 +75,7 @@ def headline(row: SummaryRow, breakdown: View, on_gpu: bool) -> str:
         rates.append(f"{units.show(row['samples_per_s'], Kind.NUMBER)} samples/s")
     if row["mfu"]:
         rates.append(f"MFU {units.show(row['mfu'], Kind.SHARE)}")
-    sentences = [step, ", ".join(rates)]
-    if any(warning.code == "gpu-shared" for warning in breakdown.warnings):
-        sentences.append(SHARED_GPU)
+    sentences = [step, ", ".join(rates), *doubts]
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 

@@ -45,7 +45,8 @@ async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(
         await user.press("r")
         # The page turns to the job by itself, once the runner has gone.
         await user.sees("Compiled with dynamo-eager", "Do this", "CPU time")
-        assert "% goes to" in " ".join(user.text.split()), user.text
+        text = " ".join(user.text.split())
+        assert "% goes to" in text or "waited for a free core" in text, user.text
         await user.press("2")
         await user.sees("2 ok", "A step is")
         await user.press("5 g")
