@@ -218,6 +218,17 @@ def test_a_last_try_that_adds_nothing_does_not_replace_the_checked_patch():
     assert (job.results[-1].trial.edits, job.results[-1].has_passed) == (("workers", "idle"), True)
 
 
+def test_a_speed_up_that_a_slow_host_flattered_does_not_keep_an_idle_edit():
+    job = Job(offered=OFFERED[:2])
+    job.tune(1000)
+    first = job.results[0]
+    assert first.trial.edits == ("workers", "prefetch")
+    before, after = first.walls_us
+    flattered = {"speedup": Speedup(4, 3.9, 4.1), "walls_us": (1.4 * before, 0.98 * after)}
+    job.results[0] = replace(first, **flattered)
+    assert job.known().answer.trial.edits == ("workers",)
+
+
 def test_a_noisy_machine_leaves_the_answer_open_and_resuming_times_those_edits_again():
     job = Job(loader_ms=120, noise=1.3)
     assert job.tune(2000) is None

@@ -49,6 +49,9 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
         target.reporter.update(turns=taken)
         if not (yield from _wait_for_turn(target, count)):
             break
+        if not (runs.shape.held_up or order.saves_steps):
+            # Workers finish their batches between two turns, and are busy again only after these.
+            yield from target.steps.several(target.ranks.decide(target.steps.prefetched))
         yield from runs.take(compiled=True, seconds=turn_s)
     if not runs.seen:
         yield from runs.take(compiled=True, seconds=0)

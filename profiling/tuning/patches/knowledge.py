@@ -7,7 +7,7 @@ from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.patches.search import ExpectedGain, PatchSearch
 from compiletui.profiling.records.tuning import Goal, Tuning
 from compiletui.profiling.runs.run import Run
-from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.speedup import WIDE, Verdict
 from compiletui.profiling.tuning.patches.results import CLEAR_GAIN, PatchResult
 
 Edits = tuple[str, ...]
@@ -82,7 +82,7 @@ class EditKnowledge:
         One with edits that were never timed by themselves must be faster to take another's place.
 
         A speed-up over a CPU-bound script moves with the host's speed, so faster means both a
-        higher speed-up and a shorter step.
+        higher speed-up and a clearly shorter step.
         """
         best = None
         for result in self.results:
@@ -123,7 +123,7 @@ class EditKnowledge:
         ours, theirs = one.merit(self.goal), other.merit(self.goal)
         if not (ours and theirs and one.walls_us and other.walls_us):
             return False
-        is_shorter = self.goal.steps is not None or one.walls_us[1] < other.walls_us[1]
+        is_shorter = self.goal.steps is not None or (1 + WIDE) * one.walls_us[1] < other.walls_us[1]
         return is_shorter and ours.over(theirs).verdict is Verdict.FASTER
 
 
