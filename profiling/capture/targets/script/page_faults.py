@@ -16,7 +16,8 @@ from pathlib import Path
 
 FEWEST = 256
 """In a step. Fewer may come from code that runs for the first time."""
-_TRIALS = _RECENT_STEPS = 5
+_TRIALS = 5
+_RECENT_STEPS = 5
 _MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 

@@ -8,7 +8,12 @@ from libcst import metadata
 
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.flow import plain_trees
-from compiletui.profiling.patching.moves.graph.code import RunningCode, last_name, root_name
+from compiletui.profiling.patching.moves.graph.code import (
+    RunningCode,
+    last_name,
+    root_name,
+    simple_statements,
+)
 from compiletui.profiling.patching.moves.graph.cut import GraphCut, has_gradient
 from compiletui.profiling.patching.moves.graph.hazards import kept_results, moves_a_name
 from compiletui.profiling.patching.moves.graph.state import state_of
@@ -69,7 +74,7 @@ def _kept_attributes(cut: GraphCut) -> list[str]:
     """Each must be assigned only once, and before any use."""
     kept = [node for code in cut.codes for node in kept_results(code)]
     trees = plain_trees(cut.step.file, cut.run)
-    statements = [each for tree in trees for each in _simple_statements(tree)]
+    statements = [each for tree in trees for each in simple_statements(tree)]
     for target in kept:
         path, has_been_set = ast.unparse(target), False
         for statement in statements:
@@ -81,13 +86,6 @@ def _kept_attributes(cut: GraphCut) -> list[str]:
                     raise CannotEditError(f"{where} needs another `{path}` than the step's last")
             has_been_set |= target in nodes
     return [ast.unparse(target) for target in kept]
-
-
-def _simple_statements(tree: ast.stmt) -> list[ast.AST]:
-    """In the order in which they run. A `with` is taken apart."""
-    if not isinstance(tree, ast.With):
-        return [tree]
-    return [*tree.items, *(each for child in tree.body for each in _simple_statements(child))]
 
 
 def _is_new_in_each_step(cut: GraphCut, name: str) -> bool:

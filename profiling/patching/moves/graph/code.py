@@ -123,6 +123,13 @@ def assigned(trees: Sequence[ast.AST]) -> frozenset[str]:
     return frozenset(names)
 
 
+def simple_statements(tree: ast.AST) -> list[ast.AST]:
+    """In the order in which they run. A `with` is taken apart."""
+    if not isinstance(tree, ast.With):
+        return [tree]
+    return [*tree.items, *(each for child in tree.body for each in simple_statements(child))]
+
+
 def root_name(node: ast.AST) -> str:
     """Such as `self` for `self.layers[0].weight`. It is empty for what a call returns."""
     while isinstance(node, ast.Attribute | ast.Subscript):

@@ -6,7 +6,12 @@ Code that did not run in the watched steps may run later, so it is judged by its
 import ast
 from collections.abc import Iterator, Sequence
 
-from compiletui.profiling.patching.moves.graph.code import RunningCode, last_name, root_name
+from compiletui.profiling.patching.moves.graph.code import (
+    RunningCode,
+    last_name,
+    root_name,
+    simple_statements,
+)
 from compiletui.profiling.records.patches.code import SeenCall, ValueKind
 
 _WAITS = frozenset(
@@ -140,10 +145,8 @@ def _of_assignment(
 def kept_results(code: RunningCode) -> list[ast.Attribute]:
     """The attributes, such as `self.loss`, in which one of the step's statements always keeps a
     tensor. The graph can return those, as it does variables."""
-    statements, found = [code.root], []
-    for statement in statements:
-        if isinstance(statement, ast.With):
-            statements += statement.body
+    found = []
+    for statement in simple_statements(code.root):
         for target in statement.targets if isinstance(statement, ast.Assign) else ():
             found += target.elts if isinstance(target, ast.Tuple) else [target]
     return [

@@ -22,7 +22,7 @@ from compiletui.profiling.records.versions.trajectory import (
 
 _HEADER = 3
 """The values of a sketch that come before its buckets."""
-_SCALE = 0.875
+_SCALE_AFTER_UNDOING = 0.875
 
 
 @dataclass
@@ -148,7 +148,8 @@ class WeightTracker:
         for weight, tensor in moved:
             assert weight.copy is not None
             weight.is_scaled = not weight.is_scaled
-            storages.local_part(tensor).copy_(weight.copy).mul_(_SCALE if weight.is_scaled else 1)
+            scale = _SCALE_AFTER_UNDOING if weight.is_scaled else 1
+            storages.local_part(tensor).copy_(weight.copy).mul_(scale)
         self._note_origins(moved)
 
     def _note_origins(self, weights: list[tuple[_TrackedWeight, Tensor]]) -> None:
