@@ -186,6 +186,21 @@ def test_what_a_worker_is_still_building_goes_before_it_is_killed(tmp_path):
         assert not library.exists()
 
 
+@pytest.mark.parametrize("written", [b"gpch+014 and the rest", b"gpcWrite"])
+def test_what_another_run_writes_during_a_repair_stays(tmp_path, monkeypatch, written):
+    (header := tmp_path / "tmp/h/prefix.gch").parent.mkdir(parents=True)
+    header.write_bytes(b"gpcWrite")
+    os.utime(header, (0, 0))
+
+    def open_files_once_it_is_written(_):
+        header.write_bytes(written)
+        return set()
+
+    monkeypatch.setattr(caches, "_open_files", open_files_once_it_is_written)
+    caches.CacheUse(tmp_path).remove_unfinished()
+    assert header.read_bytes() == written
+
+
 @pytest.mark.parametrize("kind", ["tensor", "gradient tensor"])
 def test_an_overwritten_graph_output_comes_with_its_cure(kind):
     error = RuntimeError(

@@ -37,10 +37,12 @@ class CacheUse:
             for name in names
             if name.endswith((".so", ".gch"))
         )
-        suspects = [path for path in built if not _is_complete(path)]
+        suspects = {path.resolve(): _identity(path) for path in built if not _is_complete(path)}
         being_written = _open_files(doomed) if suspects else set()
-        for path in {path.resolve() for path in suspects} - being_written:
-            path.unlink(missing_ok=True)
+        for path in suspects.keys() - being_written:
+            # While we looked, another run may have finished this file, or begun it anew.
+            if not _is_complete(path) and _identity(path) == suspects[path]:
+                path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -72,6 +74,14 @@ def _is_complete(path: Path) -> bool:
         return bool(0 < offset + entry_size * entries <= size)
     # GCC starts a header with "gpcWrite" and corrects that last; linkers leave zeros until the end.
     return bool(head.strip(b"\0")) and not head.startswith((b"gpcWrite", b"\x7fELF"))
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _open_files(left_out: Collection[int]) -> set[Path]:
