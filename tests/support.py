@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from compiletui.profiling.runs import store
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import source_of
 
 PATIENCE_S = 300
 BRIEF_COMPILETUI = (sys.executable, "-P", str(Path(__file__).with_name("brief.py")))
@@ -45,13 +45,13 @@ def cell_of(run, backend, workload="", **params):
 
 
 def profile_of(run, backend, workload="", **params):
-    return RunSource(run).profiles().profile(cell_of(run, backend, workload, **params))
+    return source_of(run).profiles().profile(cell_of(run, backend, workload, **params))
 
 
 def frame_of(run, view, backend, workload="", against="eager", **params):
     cell = cell_of(run, backend, workload, **params)
     assert cell.state.status == "ok", f"{cell.state.error}\n{cell.log()}"
-    return RunSource(run).cell_view(view, cell, against).frame
+    return source_of(run).cell_view(view, cell, against).frame
 
 
 def recorded(name):

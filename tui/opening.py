@@ -8,7 +8,7 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.opening import Source, open_source
 from compiletui.profiling.sources.pairs import RunPair
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.sources.traces import RanksSource, TraceSource
 from compiletui.profiling.sources.watched import COMPARE_PROFILES, WatchSource
 from compiletui.profiling.trace.decode.scan import part_of
@@ -46,7 +46,7 @@ def _one(source: Source, session: Session) -> PageMaker:
         return partial(WatchPage, source, source.health())
     if isinstance(source, RunSource):
         snapshot = RunSnapshot.read(source)
-        if source.compares_versions:
+        if isinstance(source, VersionsSource):
             return partial(VersionsPage, session, source, snapshot)
         return partial(TuningPage if source.is_tuning else RunPage, session, source, snapshot)
     if isinstance(source, RanksSource) or source.trace.merged_ranks:

@@ -30,7 +30,7 @@ from compiletui.profiling.sources import faults
 from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.profiling.sources.opening import open_run, open_source
 from compiletui.profiling.sources.pairs import pair_of
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest, goal_of, parse_edits, with_training
 from compiletui.profiling.views.versions.answer import versions
@@ -190,7 +190,7 @@ def compare(
     with working(in_place=in_place) as display:
         started = comparing.start(request)
         follow(started, display)
-    return Results(RunSource(started), versions(VersionsResult.read(started), fail_slower))
+    return Results(VersionsSource(started), versions(VersionsResult.read(started), fail_slower))
 
 
 def diff(before: _Source, after: _Source, *, fail_slower: float | None = None) -> Results:

@@ -26,7 +26,7 @@ from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources.job import job_overview
 from compiletui.profiling.sources.opening import Source
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.sources.traces import RanksSource, profile_of, refuse_cells, selected_rank
 from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.trace.decode.scan import Progress
@@ -78,7 +78,7 @@ def of_source(
         if source.selected_trial(selection) is not None:
             source, selection = source.of_selected_trial(selection, "versions")
         source, selection = source.of_selected_rank(selection)
-        if source.compares_versions:
+        if isinstance(source, VersionsSource):
             return _of_versions(source, selection)
         if source.is_tuning and selection == Selection():
             return _of_tuning(source)
@@ -96,7 +96,7 @@ def of_comparison(comparison: Comparison, names: tuple[str, str]) -> Report:
     section, profile = section_of(comparison, names), comparison.after
     run = profile.run if isinstance(profile, CellProfile) else None
     if run and comparison.of_versions:
-        return _of_versions(RunSource(run), Selection())
+        return _of_versions(VersionsSource(run), Selection())
     return Report(
         section.title,
         [section],
@@ -187,7 +187,7 @@ def _of_tuning(source: RunSource) -> Report:
             report.verdict, report.code = "", ""
     report.warnings = _said_once((notice, "") for notice in notices)
     if standings.patch:
-        trial = RunSource(Run(source.run.folder.trial(standings.patch.number).path))
+        trial = source.trial(standings.patch.number)
         compared = _of_versions(trial, Selection())
         report.sections = compared.sections
         report.warnings = list(dict.fromkeys([*report.warnings, *compared.warnings]))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from compiletui.errors import InputError, UsageError
 from compiletui.profiling.runs import store
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, source_of
 from compiletui.profiling.sources.trace_files import find_traces, is_run_folder
 from compiletui.profiling.sources.traces import RanksSource, TraceSource, open_traces
 from compiletui.profiling.sources.watched import WatchSource
@@ -18,7 +18,7 @@ def open_source(name: str, progress: Progress | None = None) -> Source:
     path = Path(name).expanduser()
     try:
         if run := store.find(name):
-            return WatchSource(run) if run.plan.watched else RunSource(run)
+            return WatchSource(run) if run.plan.watched else source_of(run)
     except InputError:
         # Another program's `plan.json` may lie beside traces.
         if not path.is_dir() or is_run_folder(path) or not find_traces(path).ranks:

@@ -6,7 +6,7 @@ from compiletui.profiling.analysis.profile import TraceProfile
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.opening import Source
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.sources.traces import (
     RanksSource,
     TraceSource,
@@ -24,7 +24,7 @@ class RunPair:
     """Two runs. It offers the gate's table, and every comparison of a cell that both have."""
 
     def __init__(self, before: RunSource, after: RunSource, percent: float = USUAL_PERCENT) -> None:
-        if before.compares_versions or after.compares_versions:
+        if isinstance(before, VersionsSource) or isinstance(after, VersionsSource):
             raise UsageError(
                 "a run of `compare` is already a comparison, so `diff` does not take one; "
                 "`compiletui report` prints its result"

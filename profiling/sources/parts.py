@@ -16,8 +16,7 @@ def parts_of(source: Source, selection: Selection) -> list[Part]:
     if isinstance(source, RunSource):
         source, selection = source.of_selected_trial(selection, "kernels")
         source, selection = source.of_selected_rank(selection)
-        cells = source.with_usual_version(selection).one_work(source.run.cells())
-        return source.export_parts(cells)
+        return source.export_parts(source.cells_to_export(selection))
     refuse_cells(selection, "a trace")
     if selected_kind(selection):
         raise UsageError("export chooses steps with --step; --view steps lists each one's kind")

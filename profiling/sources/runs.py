@@ -37,10 +37,6 @@ class RunSource:
         return self.run.folder.tuning.path.exists()
 
     @property
-    def compares_versions(self) -> bool:
-        return self.run.plan.versions is not None
-
-    @property
     def is_watched_profile(self) -> bool:
         """Whether it is a profile that a watched job was asked for."""
         path = self.run.folder.path.resolve()
@@ -49,24 +45,17 @@ class RunSource:
 
     @property
     def default_view(self) -> str:
-        if self.compares_versions:
-            return "versions"
         return "tuning" if self.is_tuning else "summary"
 
     @property
     def views(self) -> list[str]:
-        if self.compares_versions:
-            names = registry.names(
-                Takes.VERSIONS, Takes.RUN, Takes.RANKS, Takes.JOB, *registry.OF_PROFILES
-            )
-            return [name for name in names if name not in registry.OF_BACKENDS]
         of_a_job = [Takes.RANKS] if self.run.plan.script else []
         of_a_tuning = [Takes.TUNING] if self.is_tuning else []
         return registry.names(Takes.RUN, *of_a_tuning, *of_a_job, Takes.JOB, *registry.OF_PROFILES)
 
     def rank(self, number: int) -> "RunSource":
         """The same run, with the measurements of one rank of its job."""
-        return self if number == self.run.rank else RunSource(Run(self.path, number))
+        return self if number == self.run.rank else type(self)(Run(self.path, number))
 
     def of_selected_rank(self, selection: Selection) -> tuple["RunSource", Selection]:
         """Applies `-p rank=N`, and returns the selection without it."""
@@ -81,7 +70,7 @@ class RunSource:
     def selected_trial(self, selection: Selection) -> int | None:
         """The number that `-p trial=N` gives, in a script's tuning."""
         search = self.run.folder.patches.read() if "trial" in selection.params else None
-        if search is None or self.compares_versions:
+        if search is None:
             return None
         wanted = ",".join(selection.params["trial"])
         known = [str(number) for number, trial in enumerate(search.trials) if not trial.error]
@@ -91,20 +80,19 @@ class RunSource:
 
     def of_selected_trial(self, selection: Selection, view: str) -> tuple["RunSource", Selection]:
         """Applies `-p trial=N`. In a tuning that a patch has won, choosing nothing means that."""
-        number, entry = self.selected_trial(selection), registry.VIEWS.get(view)
-        is_of_the_run = entry is None or entry.takes in (Takes.RUN, Takes.TUNING)
+        number = self.selected_trial(selection)
         chooses_nothing = not selection.backends and set(selection.params) <= {"rank", "version"}
-        if (
-            chooses_nothing
-            and self.is_tuning
-            and not (is_of_the_run or view in registry.OF_BACKENDS)
-        ):
+        if chooses_nothing and self.is_tuning and _can_be_of_a_trial(view):
             winner = Standings(self.run).patch
             number = winner.number if winner else None
         if number is None:
             return self, selection
         params = {name: values for name, values in selection.params.items() if name != "trial"}
-        return RunSource(Run(self.run.folder.trial(number).path)), replace(selection, params=params)
+        return self.trial(number), replace(selection, params=params)
+
+    def trial(self, number: int) -> "RunSource":
+        """The comparison in which a script's tuning tried some edits."""
+        return VersionsSource(Run(self.run.folder.trial(number).path))
 
     def job_view(self, name: str) -> View:
         """A view of a recorded script as its author runs it: eager, unless it compiles itself."""
@@ -128,8 +116,6 @@ class RunSource:
         return RunProfiles(self._cache)
 
     def view(self, name: str, selection: Selection) -> View:
-        if self.compares_versions:
-            registry.require_of_versions(name)
         trial, rest = self.of_selected_trial(selection, name)
         if trial is not self:
             return trial.view(name, rest)
@@ -138,16 +124,13 @@ class RunSource:
         source, selection = self.of_selected_rank(selection)
         if source is not self:
             return source.view(name, selection)
-        entry, profiles = registry.VIEWS[name], self.profiles()
-        if selection.steps and entry.takes is not Takes.TRACE:
+        if selection.steps and registry.VIEWS[name].takes is not Takes.TRACE:
             raise UsageError(f"the {name} view of a run is over all steps, so takes no --step")
-        if selection.against and self.compares_versions:
-            raise UsageError(
-                "the baseline of this run is its before version, so it takes no --against"
-            )
-        if entry.takes is Takes.VERSIONS:
-            selection.matching(profiles.cells)  # It refuses a choice that the run does not have.
-            return entry.function(VersionsResult.read(self.run))
+        return self._own_view(name, selection)
+
+    def _own_view(self, name: str, selection: Selection) -> View:
+        """A view of this run and rank, once `-p trial=` and `-p rank=` have been applied."""
+        entry, profiles = registry.VIEWS[name], self.profiles()
         if selection.against:
             Selection(backends=(selection.against,)).matching(profiles.cells)
         if entry.takes in (Takes.RUN, Takes.TUNING):
@@ -156,9 +139,7 @@ class RunSource:
             return entry.function(profiles, self._job_cell(selection))
         if name == "divergence":
             return self.cell_view(name, faults.select_bisected_cell(self.run, selection))
-        cell = self.one_cell(selection, compared=entry.takes is not Takes.TRACE)
-        if self.compares_versions and Need.BASELINE in entry.needs:
-            cell = profiles.cells[-1]  # Such a view always has both versions, in their order.
+        cell = self._cell_for(name, selection)
         if entry.takes is Takes.RANKS:
             return self.ranks_view(cell)
         return self.cell_view(name, cell, selection.baseline, selection.steps)
@@ -166,21 +147,24 @@ class RunSource:
     def one_cell(self, selection: Selection, compared: bool = True) -> Cell:
         """The cell that a selection means. In a tuning, choosing none means the winner."""
         chooses_nothing = not (selection.backends or selection.params)
-        if self.is_tuning and chooses_nothing and (winner := Standings(self.run).winner):
-            return winner.cell
-        return self.with_usual_version(selection).one(self.run.cells(), compared)
+        if self.is_tuning and chooses_nothing:
+            winner = Standings(self.run).winner
+            if winner:
+                return winner.cell
+        return selection.one(self.run.cells(), compared)
+
+    def cells_to_export(self, selection: Selection) -> list[Cell]:
+        """One workload's cell on each of the chosen backends."""
+        return selection.one_work(self.run.cells())
+
+    def _cell_for(self, view: str, selection: Selection) -> Cell:
+        return self.one_cell(selection, compared=registry.VIEWS[view].takes is not Takes.TRACE)
 
     def _job_cell(self, selection: Selection) -> Cell:
         """Choosing no backend means the job as its author runs it."""
-        if not (selection.backends or self.compares_versions):
+        if not selection.backends:
             selection = replace(selection, backends=(self.profiles().own_backend,))
         return self.one_cell(selection, compared=False)
-
-    def with_usual_version(self, selection: Selection) -> Selection:
-        """Of two versions of a job, choosing none means the second."""
-        if not self.compares_versions or len(selection.matching(self.run.cells())) == 1:
-            return selection
-        return replace(selection, params={**selection.params, "version": (AFTER,)})
 
     def cell_view(
         self, name: str, cell: Cell, against: str = EAGER, steps: tuple[int, ...] = ()
@@ -204,3 +188,64 @@ class RunSource:
             arguments = export_arguments(pair, profile.is_eager) if pair.by_source else None
             parts.append(Part(profile.trace, profile.name, arguments, export_tracks(profile)))
         return parts
+
+
+class VersionsSource(RunSource):
+    """A run of `compare`, whose two cells are the versions of one job."""
+
+    @property
+    def default_view(self) -> str:
+        return "versions"
+
+    @property
+    def views(self) -> list[str]:
+        kinds = Takes.VERSIONS, Takes.RUN, Takes.RANKS, Takes.JOB, *registry.OF_PROFILES
+        return [name for name in registry.names(*kinds) if name not in registry.OF_BACKENDS]
+
+    def view(self, name: str, selection: Selection) -> View:
+        registry.require_of_versions(name)
+        return super().view(name, selection)
+
+    def one_cell(self, selection: Selection, compared: bool = True) -> Cell:
+        return super().one_cell(self._with_a_version(selection), compared)
+
+    def cells_to_export(self, selection: Selection) -> list[Cell]:
+        return super().cells_to_export(self._with_a_version(selection))
+
+    def _own_view(self, name: str, selection: Selection) -> View:
+        if selection.against:
+            raise UsageError(
+                "the baseline of this run is its before version, so it takes no --against"
+            )
+        entry = registry.VIEWS[name]
+        if entry.takes is not Takes.VERSIONS:
+            return super()._own_view(name, selection)
+        selection.matching(self.run.cells())  # It refuses a choice that the run does not have.
+        return entry.function(VersionsResult.read(self.run))
+
+    def _cell_for(self, view: str, selection: Selection) -> Cell:
+        """A view of two sides always sets the second version against the first."""
+        chosen = super()._cell_for(view, selection)
+        has_two_sides = Need.BASELINE in registry.VIEWS[view].needs
+        return self.run.cells()[-1] if has_two_sides else chosen
+
+    def _job_cell(self, selection: Selection) -> Cell:
+        return self.one_cell(selection, compared=False)
+
+    def _with_a_version(self, selection: Selection) -> Selection:
+        """Choosing no version means the second."""
+        if len(selection.matching(self.run.cells())) == 1:
+            return selection
+        return replace(selection, params={**selection.params, "version": (AFTER,)})
+
+
+def source_of(run: Run) -> RunSource:
+    """For a run that may be one of `compare`."""
+    return VersionsSource(run) if run.plan.versions else RunSource(run)
+
+
+def _can_be_of_a_trial(view: str) -> bool:
+    entry = registry.VIEWS.get(view)
+    if entry is None or view in registry.OF_BACKENDS:
+        return False
+    return entry.takes not in (Takes.RUN, Takes.TUNING)

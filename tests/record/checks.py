@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from compiletui.profiling.profiles.selection import Selection
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import source_of
 from tests.support import is_running
 
 TORCHRUN = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
@@ -17,7 +17,7 @@ def view(run, name, backend=None, **params):
     selection = Selection(
         backends=(backend,) if backend else (), params={k: (str(v),) for k, v in params.items()}
     )
-    return RunSource(run).view(name, selection)
+    return source_of(run).view(name, selection)
 
 
 def outcomes(run):

@@ -15,7 +15,7 @@ from compiletui.profiling.records.measurements import SideLayout
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.trajectory import TrajectoryOrder
 from compiletui.profiling.runs.versions import comparing
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import source_of
 from tests.support import line_of, until, write_file
 
 JOB = """
@@ -101,7 +101,7 @@ def test_a_short_script_is_timed_too_and_a_compiled_version_has_its_lines(compar
     assert (before.plan.backend, after.plan.backend) == ("eager", "as-written")
     assert (after.state.status, after.check.outcome) == ("ok", "passed")
     assert len(after.timing.backend.blocks_us) >= 6
-    lines = RunSource(run).view("lines", Selection()).frame.set_index("line")
+    lines = source_of(run).view("lines", Selection()).frame.set_index("line")
     line = lines.loc[line_of(project / "job.py", "square()")]
     assert line["before_us"] > 0
     assert line["after_us"] > 0

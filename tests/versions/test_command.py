@@ -10,7 +10,7 @@ import compiletui
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.scratch import LayerKind
 from compiletui.profiling.runs import protection, recording, starting, store
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import source_of
 from compiletui.profiling.views.formats import Format, render
 from tests import staging as backends
 from tests.versions import staging
@@ -185,7 +185,7 @@ def test_no_part_of_a_comparison_is_run_again(command, repo, arguments):
 
 @pytest.mark.parametrize("training", [PASSED, FAILED, SKIPPED])
 def test_both_tables_fit_80_columns_uncut(repo, training):
-    source = RunSource(staging.finish(staging.planned(), training))
+    source = source_of(staging.finish(staging.planned(), training))
     for name in ("versions", "trajectory"):
         text = render(source.view(name, Selection()), Format.TABLE, 80)
         assert max(map(len, text.splitlines())) <= 80

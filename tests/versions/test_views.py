@@ -8,7 +8,7 @@ import pytest
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.versions.training import ComparedStep
 from compiletui.profiling.runs.versions.result import VersionsResult
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import source_of
 from compiletui.profiling.views.versions.curves import LossCurves
 from compiletui.profiling.views.versions.trajectory import trajectory
 from tests.versions import staging
@@ -39,7 +39,7 @@ def test_no_view_takes_eager_or_another_run_for_the_baseline(training):
     timing = file.read()
     drifting = tuple(us * (1 + n / 10) for n, us in enumerate(timing.eager.blocks_us))
     file.write(replace(timing, eager=replace(timing.eager, blocks_us=drifting)))
-    source, said = RunSource(run), []
+    source, said = source_of(run), []
     for name in set(source.views) - {"python"}:  # A staged run has no samples.
         for selection in (Selection(), BEFORE):
             view = source.view(name, selection)
@@ -50,7 +50,7 @@ def test_no_view_takes_eager_or_another_run_for_the_baseline(training):
 
 
 def test_a_cells_view_is_of_the_after_version_unless_the_other_is_chosen():
-    source = RunSource(staging.profiled())
+    source = source_of(staging.profiled())
 
     def is_fused(selection):
         return source.view("kernels", selection).frame["name"].str.startswith("triton").any()

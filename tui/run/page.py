@@ -7,7 +7,7 @@ from compiletui.profiling import backends
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, source_of
 from compiletui.profiling.tuning.request import TuneRequest
 from compiletui.tui.common.backend_options import BackendOptions
 from compiletui.tui.common.log import LogTab
@@ -248,7 +248,7 @@ class RunPage(Page):
 
     @action("e", "report", "Write a report of the whole run, as a page or as Markdown", footer=2)
     def write_report(self) -> None:
-        export = partial(export_report, RunSource(self.watcher.source.run), Selection())
+        export = partial(export_report, source_of(self.watcher.source.run), Selection())
         ask_and_report(self.app, self.watcher.snapshot.plan.id, export)
 
     @action("y", "copy", "Copy the command line that makes this run")

@@ -10,7 +10,7 @@ from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.versions.result import VersionsResult
-from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.views.versions import wording
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.session import Session
@@ -125,7 +125,7 @@ class VersionsPage(Page):
 
     @action("e", "report", "Write a report, as a page or as Markdown for a pull request", footer=6)
     def write_report(self) -> None:
-        export = partial(export_report, RunSource(self.watcher.source.run), Selection())
+        export = partial(export_report, VersionsSource(self.watcher.source.run), Selection())
         ask_and_report(self.app, self.watcher.snapshot.plan.id, export)
 
     @action("c", "command", "Copy the command line that makes this comparison")
