@@ -5,20 +5,20 @@ import os
 from collections.abc import Iterable, Mapping
 
 from compiletui.errors import UsageError
+from compiletui.profiling import shell
 from compiletui.profiling.profiles.selection import Selection
-from compiletui.profiling.runs import recording
 from compiletui.workloads.parameters import spell
 
 Name = str | os.PathLike[str]
 
 
 def command_words(command: str | Iterable[Name]) -> tuple[str, ...]:
-    words = recording.split_command(command) if isinstance(command, str) else command
+    words = shell.split_command(command) if isinstance(command, str) else command
     return tuple(os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in words)
 
 
 def shell_words(command: str | Iterable[Name]) -> tuple[str, ...]:
-    return recording.parse_command(command) if isinstance(command, str) else command_words(command)
+    return shell.parse_command(command) if isinstance(command, str) else command_words(command)
 
 
 def check_percent(fail_slower: float | None) -> None:

@@ -1,10 +1,8 @@
 """Starts the recording of a command. A detached supervisor runs it and fills the run folder."""
 
 import contextlib
-import itertools
 import re
 import shlex
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from compiletui.errors import InputError, UsageError
-from compiletui.profiling import backends, locking, nofollow
+from compiletui.profiling import backends, locking, nofollow, shell
 from compiletui.profiling.backends import EAGER, BackendSpec
-from compiletui.profiling.masking import MASK, command_line
+from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.environment import Probe
 from compiletui.profiling.records.launch import Invocation
 from compiletui.profiling.records.layout import RunFolder
@@ -34,9 +32,6 @@ from compiletui.profiling.scratch import escapes
 from compiletui.workloads import files
 
 _STEP_AT = re.compile(r"(?P<place>.+):\w+(\.[\w<>]+)*")
-_VARIABLE = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
-_QUOTED = re.compile(r"""\\.|'[^']*'|"[^"$`]*["]""")
-_SHELL_SYNTAX = re.compile(r"[|&;<>$`*?\n]|(?<![^\s=])~")
 _JOIN_TIMEOUT_S = 10
 
 
@@ -72,32 +67,6 @@ class RecordRequest:
         if protection.is_in_place():
             words.append("--in-place")
         return shlex.join(words)
-
-
-def split_command(text: str) -> tuple[str, ...]:
-    """The words of a command that was typed as one string."""
-    try:
-        return tuple(shlex.split(text))
-    except ValueError as error:
-        raise UsageError(f"the command cannot be read: {str(error).lower()}") from None
-
-
-def parse_command(text: str) -> tuple[str, ...]:
-    """As `split_command`, but a command with pipes, variables or `~` is left to bash."""
-    text = text.strip()
-    words = split_command(text)
-    if MASK in text:
-        raise UsageError(f"secrets are never saved, so type the real value in place of {MASK}")
-    return ("bash", "-c", text) if needs_shell(text) else words
-
-
-def needs_shell(text: str) -> bool:
-    return _SHELL_SYNTAX.search(_QUOTED.sub("", text)) is not None
-
-
-def check_command(command: Sequence[str]) -> None:
-    """Raises if the command's program cannot be started."""
-    executable(command)
 
 
 def start(request: RecordRequest) -> Run:
@@ -182,7 +151,7 @@ def submit(run: Run, invocation: Invocation, submission: Submission) -> None:
 
 def invocation_of(command: Sequence[str], directory: str = "") -> Invocation:
     """`command`, given with its secrets, ready to start. Raises if it must not or cannot be."""
-    words = executable(command, directory)
+    words = shell.executable(command, directory)
     layer = protection.layer_for(words, Path(directory).absolute())
     return Invocation(words, command_line.masked(command)[1], layer)
 
@@ -199,7 +168,9 @@ def make_plan(request: RecordRequest) -> Plan:
     arguments = command_line.masked(request.command)[0]
     named = () if "all" in request.backends else chosen
     wanted = (
-        CellPlan("", script_name(arguments), {}, backend, "", backend in named, in_script=True)
+        CellPlan(
+            "", shell.script_name(arguments), {}, backend, "", backend in named, in_script=True
+        )
         for backend in (EAGER, *(chosen or backends.DEFAULT))
     )
     plan = planning.again(
@@ -274,39 +245,6 @@ def locked(run: Run) -> Iterator[BinaryIO]:
     with locking.open_lock(run.folder.lock) as lock:
         store.acquire(lock)
         yield lock
-
-
-def executable(command: Sequence[str], directory: str = "") -> tuple[str, ...]:
-    """The command as it can be started. Leading `NAME=VALUE` words go through `env`."""
-    program = next((word for word in command if not _VARIABLE.fullmatch(word)), None)
-    if program is None:
-        raise UsageError("the command only sets variables; add the program to run")
-    if program != command[0]:
-        return ("env", *command)
-    if shutil.which(Path(directory, program).absolute() if "/" in program else program):
-        return tuple(command)
-    shown = command_line.masked([program])[0][0]
-    if program.endswith(".py") and Path(program).is_file():
-        raise UsageError(f"{shown} is not executable; write `python {shown}`")
-    hint = "; give the command as separate words, with no quotes around it" if " " in shown else ""
-    raise UsageError(f"command not found: {shown}{hint}")
-
-
-def script_name(arguments: Sequence[str]) -> str:
-    """What the run calls its workload: the script's file, its module, or else the program."""
-    # A shell's -c takes a whole command line as one word.
-    arguments = [
-        part
-        for flag, word in itertools.pairwise(["", *arguments])
-        for part in (re.split(r"[\s;&|]+", word) if re.fullmatch(r"-\w*c", flag) else [word])
-    ]
-    for word in arguments:
-        if word.endswith(".py") and "=" not in word:
-            return Path(word).name
-    modules = [word for flag, word in itertools.pairwise(arguments) if flag == "-m"]
-    scripts = [word for word in arguments if word.endswith(".sh")]
-    programs = [word for word in arguments if not _VARIABLE.fullmatch(word)]
-    return Path((modules[-1:] or scripts or programs or ["command"])[0]).name
 
 
 def _run_to_join(folder: RunFolder, ours: Plan) -> Run:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from compiletui import spelling
 from compiletui.errors import CompiletuiError, InputError, UsageError, unknown_name
+from compiletui.profiling import shell
 from compiletui.profiling.records import codec
-from compiletui.profiling.runs import detached, protection, recording, store, trust
+from compiletui.profiling.runs import detached, protection, store, trust
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.starting import follow
 from compiletui.profiling.tuning.request import DEFAULT_BUDGET_S, TuneRequest
@@ -49,7 +50,7 @@ def start(request: TuneRequest) -> Run:
         budget_s = request.budget_s or (saved.budget_s if saved else None)
         request = replace(request, resume=str(run.folder.path), budget_s=budget_s, without=without)
     elif request.command:
-        recording.check_command(request.command)
+        shell.check_command(request.command)
     return _start_tuner(TunerOrder(request, started, protection.is_in_place()))
 
 

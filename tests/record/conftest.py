@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from compiletui.folders import cache_folder
+from compiletui.profiling import shell
 from compiletui.profiling.runs import recording
 from tests.support import until
 
@@ -40,7 +41,7 @@ def record(project):
     runs = []
 
     def record(command, backends=("dynamo-eager",), wait=True, timing_s=0.05, **more):
-        words = recording.split_command(command)
+        words = shell.split_command(command)
         runs.append(
             recording.start(recording.RecordRequest(words, backends, timing_s=timing_s, **more))
         )

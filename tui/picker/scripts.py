@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable
 
 from compiletui.errors import UsageError
+from compiletui.profiling import shell
 from compiletui.profiling.masking import MASK, command_line
-from compiletui.profiling.runs import recording
 from compiletui.tui.toolkit.editor import path_completions
 
 _MOST_REMEMBERED = 5
@@ -29,7 +29,7 @@ class Scripts:
         return name
 
     def words(self, name: str) -> tuple[str, ...]:
-        return self._with_secrets.get(name) or recording.split_command(name)
+        return self._with_secrets.get(name) or shell.split_command(name)
 
     def lacks_secrets(self, name: str) -> bool:
         """Says whether it was remembered from an earlier launch without its tokens or passwords."""
@@ -38,7 +38,7 @@ class Scripts:
 
 def parse_command(text: str) -> tuple[str, ...]:
     """The words of a command that was typed, or pasted with a prompt before it."""
-    words = recording.parse_command(_PASTED_PREFIX.sub("", text.strip()))
+    words = shell.parse_command(_PASTED_PREFIX.sub("", text.strip()))
     if not words:
         raise UsageError("type a command, such as: python train.py --config small.yaml")
     return words

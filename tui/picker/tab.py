@@ -5,8 +5,8 @@ from collections.abc import Callable
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from compiletui.profiling import backends
-from compiletui.profiling.runs import planning, recording
+from compiletui.profiling import backends, shell
+from compiletui.profiling.runs import planning
 from compiletui.tui.common.backend_options import BackendOptions
 from compiletui.tui.picker import entries, options, scripts
 from compiletui.tui.picker.choice import Choice, check_workload
@@ -220,7 +220,7 @@ class PickTab(Tab):
             entries.SCRIPT_HINT,
             add,
             text=start or "",
-            check=lambda text: recording.check_command(scripts.parse_command(text)),
+            check=lambda text: shell.check_command(scripts.parse_command(text)),
             complete=scripts.last_word_completions,
         )
         self.app.show(ask)

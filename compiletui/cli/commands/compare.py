@@ -73,8 +73,9 @@ def compare(
     Your files are not changed. It exits with 1 if the versions differ, and with 2 if it cannot
     judge.
     """
+    from compiletui.profiling import shell
     from compiletui.profiling.records.versions.request import PRECISIONS
-    from compiletui.profiling.runs import protection, recording, starting
+    from compiletui.profiling.runs import protection, starting
     from compiletui.profiling.runs.request import parse_allowed, parse_step_count
     from compiletui.profiling.runs.versions import comparing
     from compiletui.profiling.runs.versions.result import VersionsResult
@@ -83,8 +84,8 @@ def compare(
         command=tuple(command or ()),
         base=base,
         patch=patch,
-        before=None if before is None else recording.parse_command(before),
-        after=None if after is None else recording.parse_command(after),
+        before=None if before is None else shell.parse_command(before),
+        after=None if after is None else shell.parse_command(after),
         steps=parse_step_count(steps),
         allow=parse_allowed(allow or (), PRECISIONS),
         step_at=step_at,

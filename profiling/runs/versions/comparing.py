@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiletui.errors import UsageError
+from compiletui.profiling import shell
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.masking import command_line
 from compiletui.profiling.records.launch import JobVersion, VersionsOrder
@@ -62,7 +63,7 @@ class CompareRequest:
             raise UsageError("--steps must be at least 1")
         recording.check_options(self.step_at, self.out, self.timeout_s)
         for command in self.commands:
-            recording.check_command(command)
+            shell.check_command(command)
 
     def command_line(self) -> str:
         """The command line that makes this same request, with its secrets masked."""
@@ -122,7 +123,7 @@ class CompareRequest:
 def _as_typed(command: tuple[str, ...]) -> str:
     """The masked string that stands for a command, without the bash that was put around it."""
     masked = command_line.masked(command)[0]
-    if command[:2] == ("bash", "-c") and len(command) == 3 and recording.needs_shell(command[2]):
+    if command[:2] == ("bash", "-c") and len(command) == 3 and shell.needs_shell(command[2]):
         return masked[2]
     return shlex.join(masked)
 
@@ -183,7 +184,7 @@ def make_plan(request: CompareRequest, changes: ChangedFiles) -> Plan:
         FORMAT,
         run_id,
         created,
-        version_cells(recording.script_name(after)),
+        version_cells(shell.script_name(after)),
         recording.settings_of(request.timeout_s, request.timing_s),
         command=request.command_line(),
         directory=str(Path.cwd()),

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from compiletui import machine
 from compiletui.errors import InputError, UsageError
-from compiletui.profiling import locking, nofollow
+from compiletui.profiling import locking, nofollow, shell
 from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import FORMAT, Plan, WatchedCommand
@@ -101,7 +101,7 @@ def run_job(request: WatchRequest, run: Run) -> NodeStatus:
 
 def run_plainly(request: WatchRequest, variables: Mapping[str, str] | None = None) -> int:
     """The command's exit code, which is negative if a signal ended it."""
-    words = recording.executable(request.command)
+    words = shell.executable(request.command)
     with SignalRelay() as relay:
         try:
             job = subprocess.Popen(words, env={**os.environ, **(variables or {})}, close_fds=False)
@@ -114,7 +114,7 @@ def _make_plan(request: WatchRequest) -> Plan:
     if not request.command:
         raise UsageError("give the command after --, as in `compiletui watch -- python train.py`")
     recording.check_options(request.step_at, None, None)
-    recording.executable(request.command)
+    shell.executable(request.command)
     arguments = command_line.masked(request.command)[0]
     own = ["compiletui", "watch", *(("--step-at", request.step_at) if request.step_at else ())]
     return Plan(
@@ -123,7 +123,7 @@ def _make_plan(request: WatchRequest) -> Plan:
         cells=(),
         command=f"{shlex.join(own)} -- {command_line.masked_text(request.command)}",
         directory=str(Path.cwd()),
-        watched=WatchedCommand(arguments, recording.script_name(arguments), request.step_at),
+        watched=WatchedCommand(arguments, shell.script_name(arguments), request.step_at),
     )
 
 
