@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FrameType
@@ -27,6 +27,7 @@ from compiletui.profiling.records.patches.code import (
     SeenCall,
     SeenFunction,
     SeenValue,
+    ValueKind,
 )
 
 _USES = frozenset({"__next__", "step", "wrapper", "forward"})
@@ -36,6 +37,7 @@ _DRAWS = ("rand", "bernoulli", "normal", "uniform", "multinomial", "poisson", "e
 """How the names begin of torch's native functions that draw random numbers."""
 _Function = tuple[str, int]
 """Its file and its first line."""
+_Callback = Callable[[FrameType, str, Any], Any]
 _MOST_LOOKS = 8
 """How often a function's variables are read. One that is called for each sample is called a lot."""
 
@@ -55,14 +57,16 @@ class CodeTracer:
         self._entered_from: dict[_Function, dict[CodeSite, None]] = defaultdict(dict)
         self._used: set[int] = set()
         self._modules: list[torch.nn.Module] = []
+        self._failure: Exception | None = None
+        self._trace_line = self._guarded(self._on_line)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         trace, profile = sys.gettrace(), sys.getprofile()
         for frame in sites.own_frames(sys._getframe()):
-            frame.f_trace = self._on_line
-        sys.settrace(self._on_entry)
-        sys.setprofile(self._on_call)
+            frame.f_trace = self._trace_line
+        sys.settrace(self._guarded(self._on_entry))
+        sys.setprofile(self._guarded(self._on_call))
         try:
             yield
         finally:
@@ -77,6 +81,9 @@ class CodeTracer:
             self._read_variables(frame)
 
     def result(self) -> CodeFacts:
+        """Raises if something could not be followed, since edits must not rest on half the facts."""
+        if self._failure:
+            raise self._failure
         calls = (
             replace(
                 call,
@@ -104,20 +111,32 @@ class CodeTracer:
             blocks=blocks.by_model(self._modules),
         )
 
+    def _guarded(self, callback: _Callback) -> _Callback:
+        """An error in a trace function would be raised in the script, at the line being traced."""
+
+        def guarded(frame: FrameType, event: str, argument: Any) -> Any:
+            try:
+                return callback(frame, event, argument)
+            except Exception as error:
+                self._failure = self._failure or error
+                return None
+
+        return guarded
+
     def _on_entry(self, frame: FrameType, event: str, _: object) -> Any:
         path = sites.own_path(frame.f_code.co_filename)
         if not path:
             return None
         callers = sites.sites_of(sites.own_frames(frame.f_back))
         self._entered_from[path, _first_line(frame.f_code)].update(dict.fromkeys(callers))
-        return self._on_line
+        return self._trace_line
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
             self._lines[sites.own_path(frame.f_code.co_filename) or ""][str(frame.f_lineno)] += 1
         elif event == "return":
             self._read_variables(frame)
-        return self._on_line
+        return self._trace_line
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
         if event in ("c_call", "c_return") and argument.__name__.startswith(_DRAWS):
@@ -150,19 +169,21 @@ class CodeTracer:
     ) -> None:
         site = sites.site_of(caller)
         self._counts[site] += 1
-        if site not in self._calls:
-            if issubclass(type(receiver), torch.nn.Module):
-                self._modules.append(cast(torch.nn.Module, receiver))
-            self._calls[site] = SeenCall(
-                site,
-                sites.sites_of(sites.own_frames(caller.f_back)),
-                0,
-                callee,
-                None if receiver is None else values.describe(receiver),
-                under_autocast=torch.is_autocast_enabled(self._device_type),
-                has_grad=torch.is_grad_enabled(),
-                inputs=_module_inputs(entered) if entered else {},
-            )
+        if site in self._calls:
+            return
+        described = None if receiver is None else values.describe(receiver)
+        if described and described.kind is ValueKind.MODULE:
+            self._modules.append(cast(torch.nn.Module, receiver))
+        self._calls[site] = SeenCall(
+            site,
+            sites.sites_of(sites.own_frames(caller.f_back)),
+            0,
+            callee,
+            described,
+            under_autocast=torch.is_autocast_enabled(self._device_type),
+            has_grad=torch.is_grad_enabled(),
+            inputs=_module_inputs(entered) if entered else {},
+        )
 
     def _note_draw(self, caller: FrameType, module: str) -> None:
         if module in _GENERATORS and sources.is_model_code(caller.f_code.co_filename):

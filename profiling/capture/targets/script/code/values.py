@@ -3,7 +3,7 @@
 import re
 from collections import UserDict
 from dataclasses import replace
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -22,18 +22,28 @@ _KINDS = (
 
 
 def describe(value: Any, depth: int = 2) -> SeenValue:
-    kind = type(value)
-    classes = tuple(f"{each.__module__}.{each.__qualname__}" for each in kind.__mro__[:-1])
+    classes = tuple(f"{each.__module__}.{each.__qualname__}" for each in type(value).__mro__[:-1])
     seen = SeenValue(ValueKind.OTHER, classes, id(value))
+    try:
+        return _with_details(seen, value, depth)
+    except (AttributeError, RuntimeError):
+        # Its constructor has yet to run, or it is a lazy weight that has no shape yet.
+        return seen
+
+
+def _with_details(seen: SeenValue, value: Any, depth: int) -> SeenValue:
+    kind = type(value)
     if issubclass(kind, torch.Tensor):
         return _tensor(seen, value)
     if issubclass(kind, nn.Module):
         first = next(nn.Module.parameters(value), None)
         weight = _tensor(seen, first) if first is not None else seen
         return replace(weight, kind=ValueKind.MODULE, shape=())
-    if issubclass(kind, bool | int | float):
+    if kind is bool:
+        return replace(seen, kind=ValueKind.NUMBER, number=value)
+    if issubclass(kind, int | float):
         number = float(value) if issubclass(kind, float) else int(value)
-        return replace(seen, kind=ValueKind.NUMBER, number=value if kind is bool else number)
+        return replace(seen, kind=ValueKind.NUMBER, number=number)
     if kind is torch.device or (kind is str and _DEVICE.fullmatch(value)):
         return replace(seen, kind=ValueKind.DEVICE, device=str(value).partition(":")[0])
     if issubclass(kind, list | tuple):
@@ -42,7 +52,10 @@ def describe(value: Any, depth: int = 2) -> SeenValue:
     if issubclass(kind, dict | UserDict):
         items = value.data if issubclass(kind, UserDict) else value
         return replace(seen, kind=ValueKind.MAPPING, items=_items(items, depth))
-    return replace(seen, kind=next((k for base, k in _KINDS if issubclass(kind, base)), seen.kind))
+    for base, value_kind in _KINDS:
+        if issubclass(kind, base):
+            return replace(seen, kind=value_kind)
+    return seen
 
 
 def variables(frame: FrameType) -> dict[str, SeenValue]:
@@ -102,14 +115,14 @@ def _attributes(value: Any) -> dict[str, Any]:
         return {}
     try:
         found = dict(object.__getattribute__(value, "__dict__"))
+        if issubclass(type(value), nn.Module):
+            found |= nn.Module.named_children(value)
+            found |= nn.Module.named_parameters(value, recurse=False)
+            found |= nn.Module.named_buffers(value, recurse=False)
     except AttributeError:
         return {}
-    if issubclass(type(value), nn.Module):
-        found |= nn.Module.named_children(value)
-        found |= nn.Module.named_parameters(value, recurse=False)
-        found |= nn.Module.named_buffers(value, recurse=False)
     return found
 
 
 def _is_data(value: Any) -> bool:
-    return not issubclass(type(value), ModuleType | type | type(describe))
+    return not issubclass(type(value), ModuleType | type | FunctionType)
