@@ -76,6 +76,14 @@ def test_a_step_counts_what_it_fed_its_first_model():
     assert (step.fed, step.size, step.call_count) == (20 * 12, 20 * 21, 40)
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_call_may_take_only_a_nested_tensor():
+    steps, batch = live_steps(), torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
+    steps.keeper.keeps_new_shapes = True
+    step = one_step(steps, lambda: steps.note_call(torch.nn.Identity(), (batch,), {}))
+    assert (step.call_count, step.shapes, len(steps.keeper.take())) == (1, "", 1)
+
+
 def test_the_garbage_collector_runs_between_runs_whenever_the_steps_have_doubled(monkeypatch):
     steps, collected_after = live_steps(), []
     monkeypatch.setattr(gc, "collect", lambda: collected_after.append(count))

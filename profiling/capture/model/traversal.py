@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from compiletui.profiling.capture import sources
@@ -34,6 +35,26 @@ def leaves(value: Any, path: str, deepest: int = _DEEPEST) -> Iterator[tuple[str
         return
     for step, child in children:
         yield from leaves(child, path + step, deepest - 1)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for _, leaf in leaves(value, "") if isinstance(leaf, Tensor)]
+
+
+def shapes_in(value: Any) -> list[torch.Size]:
+    """Those of its ordinary tensors. A nested tensor has no one shape."""
+    return [each.shape for each in tensors_in(value) if type(each) is Tensor and not each.is_nested]
+
+
+def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    """Those of the modules that are not a child of another."""
+    modules = list(modules)
+    inner = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in inner]
+
+
+def optimized_by(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def held_by(function: Any, depth: int = 0) -> Iterator[tuple[str, Tensor | nn.Module]]:

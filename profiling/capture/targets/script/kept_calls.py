@@ -143,8 +143,7 @@ class CallKeeper:
         is_wanted = self.keeps_each_kind and kind not in self._kinds_in_step
         self._kinds_in_step.add(kind)
         if self.keeps_new_shapes:
-            leaves = traversal.leaves((call.args, call.kwargs), "")
-            shapes = kind, tuple(leaf.shape for _, leaf in leaves if type(leaf) is Tensor)
+            shapes = kind, tuple(traversal.shapes_in((call.args, call.kwargs)))
             is_wanted |= shapes not in self._shapes_seen
             self._shapes_seen.add(shapes)
         return is_wanted

@@ -304,9 +304,7 @@ class LiveSteps:
 
 def _input_shapes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Size]:
     """Other objects are searched only if plain containers hold no tensor."""
-    return list(_shapes((args, kwargs))) or [
-        leaf.shape for _, leaf in traversal.leaves((args, kwargs), "") if type(leaf) is Tensor
-    ]
+    return list(_shapes((args, kwargs))) or traversal.shapes_in((args, kwargs))
 
 
 def _shapes(value: Any, depth: int = 0) -> Iterator[torch.Size]:
