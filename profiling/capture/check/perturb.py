@@ -73,8 +73,9 @@ def add_noise(tensor: Tensor, rounding: float, seed: int) -> None:
 
 
 def _chunks_with_noise(tensor: Tensor, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each chunk of a floating-point tensor, with random numbers from -1 to 1."""
-    if not tensor.is_floating_point() or tensor.dtype.itemsize == 1 or not tensor.numel():
+    """Each chunk of a dense floating-point tensor, with random numbers from -1 to 1."""
+    has_arithmetic = tensor.is_floating_point() and tensor.dtype.itemsize > 1
+    if not has_arithmetic or tensor.layout is not torch.strided or not tensor.numel():
         return
     generator = torch.Generator(tensor.device).manual_seed(seed)
     for chunk in storages.chunks(tensor):

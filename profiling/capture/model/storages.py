@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from compiletui import machine
+from compiletui.profiling.capture.hooks.tensors import version
 
 _Key = tuple[torch.device, int, torch.dtype]
 
@@ -30,6 +31,23 @@ def key(tensor: Tensor) -> _Key:
 def whole(tensor: Tensor) -> Tensor:
     """The tensor's entire storage, as a flat tensor that autograd knows nothing of."""
     return tensor.new_empty(0).set_(tensor.untyped_storage())
+
+
+def stamp(tensor: Tensor) -> tuple[int, int]:
+    """Its version and address, one of which changes when it is written to or given other data."""
+    changes = 0 if tensor.is_inference() else version(tensor)
+    if tensor.layout is not torch.strided:
+        return changes, 0
+    local = tensor if is_plain(tensor) else local_part(tensor)
+    return changes, local.data_ptr()
+
+
+def span(tensor: Tensor) -> int:
+    """How many elements of its storage lie from its first to its last."""
+    if not tensor.numel():
+        return 0
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps)
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:

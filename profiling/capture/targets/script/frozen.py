@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from torch import nn
 
 from compiletui.profiling.capture.engine.side import Side
-from compiletui.profiling.capture.hooks.tensors import parameter_table, version
+from compiletui.profiling.capture.hooks.tensors import parameter_table
 from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.scopes.variant import EAGER
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
@@ -73,9 +73,8 @@ class FrozenWatch:
 
 
 def _stamps(module: nn.Module) -> dict[str, tuple[int, int]]:
-    stamps = {}
-    for name, weight in parameter_table(module).items():
-        if weight is not None and storages.is_plain(weight):
-            changes = 0 if weight.is_inference() else version(weight)
-            stamps[name] = weight.data_ptr(), changes
-    return stamps
+    return {
+        name: storages.stamp(weight)
+        for name, weight in parameter_table(module).items()
+        if weight is not None and storages.is_plain(weight)
+    }

@@ -77,7 +77,7 @@ class ModelGenerators:
     @contextlib.contextmanager
     def in_use(self, step: int, has_grad: bool) -> Iterator[None]:
         """They start anew in each step, and an evaluation does not move those of the training."""
-        key, loops = (step, has_grad), _torch_state()
+        key, state_of_loop = (step, has_grad), _torch_state()
         if key in self._states:
             _set_torch_state(self._states[key])
         else:
@@ -86,7 +86,7 @@ class ModelGenerators:
             yield
         finally:
             self._states[key] = _torch_state()
-            _set_torch_state(loops)
+            _set_torch_state(state_of_loop)
 
 
 def separate_loaders() -> None:
@@ -106,15 +106,13 @@ def separate_loaders() -> None:
 @contextlib.contextmanager
 def _seeded(*key: object) -> Iterator[None]:
     numpy = sys.modules.get("numpy")
-    states = _torch_state(), random.getstate(), numpy and numpy.random.get_state()
-    seed_all(*key)
-    try:
-        yield
-    finally:
-        _set_torch_state(states[0])
-        random.setstate(states[1])
+    with contextlib.ExitStack() as undo:
+        undo.callback(_set_torch_state, _torch_state())
+        undo.callback(random.setstate, random.getstate())
         if numpy:
-            numpy.random.set_state(states[2])
+            undo.callback(numpy.random.set_state, numpy.random.get_state())
+        seed_all(*key)
+        yield
 
 
 def _seed(*key: object) -> int:
@@ -133,7 +131,8 @@ def _seed_torch(seed: int) -> None:
 
 
 def _torch_state() -> _TorchState:
-    return torch.get_rng_state(), torch.cuda.get_rng_state() if _has_gpu_generator() else None
+    on_gpu = torch.cuda.get_rng_state() if _has_gpu_generator() else None
+    return torch.get_rng_state(), on_gpu
 
 
 def _set_torch_state(state: _TorchState) -> None:

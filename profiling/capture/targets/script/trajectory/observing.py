@@ -89,10 +89,12 @@ class TrajectoryHooks:
         if not self._open or self._open[-1] is not module:
             return
         self._open.pop()
+        result = rest[-1]
         if self._open:
-            self._tell(self._recorder.inner_call_ended, module, rest[-1])
+            self._tell(self._recorder.inner_call_ended, module, result)
         else:
-            self._tell(self._recorder.call_ended, rest[-1], rest[1] if len(rest) > 2 else {})
+            kwargs = rest[1] if len(rest) > 2 else {}
+            self._tell(self._recorder.call_ended, result, kwargs)
 
     def _compiled_begins(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> bool:
         if self._is_in_loop and not self._open:

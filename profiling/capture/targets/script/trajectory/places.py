@@ -12,12 +12,10 @@ def running_line(module: str = "") -> SourceLocation:
 
     A `module` inside a library's model is best shown by the library's line that calls it.
     """
-    frames = traceback.walk_stack(inspect.currentframe())
-    stack = [(frame.f_code.co_filename, line) for frame, line in frames]
-    lines = [each for each in stack if sources.is_model_code(each[0])]
     if not module:
-        lines = [each for each in lines if not sources.is_installed(each[0])] or lines
-    if not lines:
-        return SourceLocation(module)
-    file, line = lines[0]
-    return SourceLocation(module, sources.public_name(file), line)
+        return sources.calling_line()
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        file = frame.f_code.co_filename
+        if sources.is_model_code(file):
+            return SourceLocation(module, sources.public_name(file), line)
+    return SourceLocation(module)

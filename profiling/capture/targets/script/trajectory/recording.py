@@ -5,6 +5,7 @@ sketching is captured too, and the reading is done after each replay.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -80,7 +81,7 @@ class TrajectoryRecorder:
         self._read_update: _Event = lambda: None
         self._passes_at_update = 0
         self._drawing_has_grad: bool | None = None
-        """Of the models' calls that have drawn random numbers. One with gradients goes first."""
+        """Whether a model's call with gradients has drawn random numbers. None if no call has."""
         self._numbers_of_replay = contextlib.ExitStack()
 
     @property
@@ -98,8 +99,8 @@ class TrajectoryRecorder:
             return len(history.updates) > order.steps
         if self._optimizers or self._backward_passes or self._began_s is None:
             return False
-        has_waited = time.monotonic() - self._began_s > _SECONDS_BEFORE_TRAINING
-        has_waited = has_waited or self._events > _CALLS_BEFORE_TRAINING
+        waited_s = time.monotonic() - self._began_s
+        has_waited = waited_s > _SECONDS_BEFORE_TRAINING or self._events > _CALLS_BEFORE_TRAINING
         return has_waited and len(history.inference) > order.steps + _SPARE_STEPS
 
     def trajectory(self, has_ended: bool) -> Trajectory:
@@ -167,12 +168,11 @@ class TrajectoryRecorder:
         self._begin_event(callee if is_module else None)
         self.arithmetic.before_call(self._weights.modules())
         mode = callee.training if is_module else None
+        new_call = functools.partial(ObservedCall, name_of(callee), running_line(), has_grad, mode)
         if self._captured is not None:
-            self._capture_call(
-                callee, (name_of(callee), running_line(), has_grad, mode), args, kwargs
-            )
+            self._capture_call(callee, new_call, args, kwargs)
             return
-        call = ObservedCall(name_of(callee), running_line(), has_grad, mode)
+        call = new_call()
         is_kept = self._add_call(call, callee)
         if is_kept:
             call.inputs = sketching.saved(_inputs(args, kwargs))
@@ -229,12 +229,14 @@ class TrajectoryRecorder:
 
         def read() -> None:
             self._events += 1
-            pending, factor = self._history.pending, 1.0 if scale is None else float(scale)
+            pending = self._history.pending
+            factor = 1.0 if scale is None else float(scale)
             pending.overflows += factor < (self._last_scale or 0.0)
             self._last_scale = factor
             for _, total, non_finite, *_ in sketching.fetched(losses):
                 value = float("nan") if non_finite else total / factor
-                pending.loss, pending.loss_place = (pending.loss or 0.0) + value, place
+                pending.loss = (pending.loss or 0.0) + value
+                pending.loss_place = place
 
         self._now_or_in_replays(read)
 
@@ -319,14 +321,16 @@ class TrajectoryRecorder:
         self._events += 1
         return self._history.add_call(call, id(callee), self._order.steps + _SPARE_STEPS)
 
-    def _capture_call(self, callee: Any, facts: tuple[Any, ...], args: Any, kwargs: Any) -> None:
+    def _capture_call(
+        self, callee: Any, new_call: Callable[[], ObservedCall], args: Any, kwargs: Any
+    ) -> None:
         inputs = _inputs(args, kwargs)
 
         def end(result: Any, late_kwargs: Mapping[str, Any]) -> None:
             every_input, outputs = inputs + _inputs((), late_kwargs), self._outputs(result)
 
             def read() -> None:
-                call = ObservedCall(*facts)
+                call = new_call()
                 if self._add_call(call, callee):
                     call.inputs, call.outputs = map(sketching.saved, (every_input, outputs))
 
@@ -360,9 +364,8 @@ class TrajectoryRecorder:
     def _reseed_loop(self) -> None:
         if self._order.alignment is Alignment.RESEEDED:
             is_training = self._optimizers or self._backward_passes
-            generators.seed_all(
-                "loop", "after", self._backward_passes if is_training else self.steps
-            )
+            progress = self._backward_passes if is_training else self.steps
+            generators.seed_all("loop", "after", progress)
 
 
 def _inputs(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[DeviceSketch]:

@@ -57,16 +57,17 @@ def layer_settings(modules: Iterable[nn.Module]) -> dict[str, str]:
 
 def schedulers() -> list[str]:
     """Each that is alive, with its settings."""
-    found = []
-    for scheduler in instances.alive(LRScheduler):
-        settings = [
-            f"{name}={sorted(value) if isinstance(value, dict) else value}"
-            for name, value in vars(scheduler).items()
-            if not name.startswith("_") and name not in _SCHEDULER_PROGRESS
-            if type(value) in (int, float) or name == "milestones"
-        ]
-        found.append(f"{type(scheduler).__name__}({', '.join(settings)})")
-    return found
+    return [_with_settings(scheduler) for scheduler in instances.alive(LRScheduler)]
+
+
+def _with_settings(scheduler: LRScheduler) -> str:
+    settings = []
+    for name, value in vars(scheduler).items():
+        is_setting = not name.startswith("_") and name not in _SCHEDULER_PROGRESS
+        if is_setting and (type(value) in (int, float) or name == "milestones"):
+            shown = sorted(value) if isinstance(value, dict) else value
+            settings.append(f"{name}={shown}")
+    return f"{type(scheduler).__name__}({', '.join(settings)})"
 
 
 class Arithmetic:

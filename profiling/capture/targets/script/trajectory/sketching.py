@@ -19,6 +19,9 @@ from compiletui.profiling.records.versions.trajectory import BUCKETS, PackedSket
 
 _MOST_TENSORS = 16
 """Of one call's arguments or results. A key-value cache can hold hundreds."""
+_MOST_DENSIFIED = 2**31
+"""A sparse tensor with more elements, such as a graph's adjacency, is sketched by its stored values.
+Any other is made dense first, so that it equals its dense twin in another version."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class DeviceSketch:
 def of(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """The doubles of a `PackedSketch`."""
     with torch.no_grad():
+        if tensor.layout is not torch.strided and tensor.numel() > _MOST_DENSIFIED:
+            tensor = tensor.to_sparse().coalesce().values()
         return sketch.on_device(tensor, BUCKETS, device)
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from compiletui.profiling.capture.hooks.watching import training
+from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.targets.script.trajectory import settings, sketching
 from compiletui.profiling.capture.targets.script.trajectory.places import running_line
 from compiletui.profiling.capture.targets.script.trajectory.weights import WeightTracker
@@ -56,5 +57,4 @@ class SketchedUpdate:
 
 
 def parameters_of(optimizer: Optimizer, weights: WeightTracker) -> dict[str, Tensor]:
-    parameters = (each for group in optimizer.param_groups for each in group["params"])
-    return {weights.name_of(each): each for each in parameters}
+    return {weights.name_of(each): each for each in traversal.optimized_by(optimizer)}

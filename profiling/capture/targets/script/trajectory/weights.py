@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from compiletui.profiling.capture.check import perturb
 from compiletui.profiling.capture.hooks import tensors
-from compiletui.profiling.capture.model import instances, storages
+from compiletui.profiling.capture.model import instances, storages, traversal
 from compiletui.profiling.capture.targets.script.trajectory import sketching
 from compiletui.profiling.records.versions.trajectory import (
     PackedSketch,
@@ -31,7 +31,7 @@ class _TrackedWeight:
     reference: "weakref.ref[Tensor]"
     is_buffer: bool
     start: StartingWeight | None = None
-    identity: tuple[int, int] = (0, 0)
+    stamp: tuple[int, int] = (0, 0)
     """Its version and address when `start` was taken."""
     origin: list[float] | None = None
     """The sketch from which its movement counts, which in a control is after the nudge."""
@@ -71,8 +71,7 @@ class WeightTracker:
         gc.collect()
         modules = instances.alive(nn.Module)
         built = [each for each in modules if tensors.module_tables(each)]
-        inner = {id(child) for module in built for child in module.children()}
-        for root in sorted((each for each in built if id(each) not in inner), key=_largest_first):
+        for root in sorted(traversal.outermost(built), key=_largest_first):
             self.add_module(root)
 
     def add_module(self, root: nn.Module) -> None:
@@ -99,8 +98,8 @@ class WeightTracker:
         """
         due = []
         for weight, tensor in self._alive():
-            has_changed = may_have_changed and not weight.is_buffer
-            if weight.start is None or (has_changed and weight.identity != _identity(tensor)):
+            can_change = may_have_changed and not weight.is_buffer
+            if weight.start is None or (can_change and weight.stamp != storages.stamp(tensor)):
                 due.append((weight, tensor))
         for weight, tensor in due:
             self._redraw(weight, tensor)
@@ -110,7 +109,7 @@ class WeightTracker:
             weight.start = StartingWeight(
                 weight.name, tuple(tensor.shape), epsilon, weight.is_buffer, sketch
             )
-            weight.identity, weight.origin, weight.latest = _identity(tensor), values, values
+            weight.stamp, weight.origin, weight.latest = storages.stamp(tensor), values, values
         self._prepare([(weight, tensor) for weight, tensor in due if not weight.is_buffer])
 
     def start_again(self) -> None:
@@ -202,11 +201,6 @@ class WeightTracker:
 
 def _sketches(weights: list[tuple[_TrackedWeight, Tensor]]) -> list[list[float]]:
     return sketching.fetched([sketching.of(tensor) for _, tensor in weights])
-
-
-def _identity(tensor: Tensor) -> tuple[int, int]:
-    version = 0 if tensor.is_inference() else tensors.version(tensor)
-    return version, storages.local_part(tensor).data_ptr()
 
 
 def _largest_first(root: nn.Module) -> tuple[int, bool, float]:
