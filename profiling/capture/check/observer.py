@@ -1,6 +1,7 @@
 """Runs one step from the saved state, and keeps a sketch of everything that it produces."""
 
 import contextlib
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +18,8 @@ from compiletui.profiling.records.measurements import TensorKey, TensorRole
 
 Setup = Callable[[Step, dict[TensorKey, Any]], contextlib.AbstractContextManager[object]]
 """Alters one run. It is given the side that is about to run, and may add to the run's values."""
+_NUMBER_KINDS, _TEXT_KINDS = "biufc", "SU"
+"""NumPy's letters for the kinds of its types."""
 
 
 @dataclass
@@ -165,9 +168,22 @@ def _run_step(
 
 
 def _keep(leaf: Any) -> Any:
+    """A sketch of whatever holds numbers, a plain value as it is, or else the name of its type."""
+    if isinstance(leaf, int | str | bytes | None):
+        return leaf
+    if isinstance(leaf, Tensor):
+        return sketch.of(leaf)
     if isinstance(leaf, float | complex):
         # A Python float has usually come from a float32 tensor's item().
         return sketch.of(torch.tensor(leaf))
-    if isinstance(leaf, Tensor) or hasattr(leaf, "__array__"):
-        return sketch.of(torch.as_tensor(leaf))
-    return leaf if isinstance(leaf, int | str | bytes | None) else type(leaf).__name__
+    return _keep_array(leaf) if hasattr(leaf, "__array__") else type(leaf).__name__
+
+
+def _keep_array(array: Any) -> Any:
+    kind = getattr(getattr(array, "dtype", None), "kind", "f")
+    if kind in _TEXT_KINDS:
+        return array.tolist()
+    if kind not in _NUMBER_KINDS:
+        return type(array).__name__
+    # torch refuses negative strides, as of `scores.argsort()[::-1]`. A copy has none.
+    return sketch.of(torch.as_tensor(copy.copy(array)))

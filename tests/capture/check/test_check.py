@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -173,6 +174,19 @@ def test_nested_and_dataclass_outputs_are_compared_leaf_by_leaf():
     assert check(make)[0].tensors == 2
     assert check(make, after(spoil))[0].reason.startswith("output.parts['a'][1]")
     assert "output.count is 3" in check(make, after(lambda o: Out(o.parts, 3)))[0].reason
+
+
+def test_numpy_outputs_are_compared_whatever_their_strides_and_type():
+    def ranked(scores):
+        order = scores.numpy().argsort()[::-1]
+        return order, np.array(["cat", "dog", "owl"])[order], np.array([object()])
+
+    def make():
+        return ranked, torch.tensor([0.2, 0.7, 0.1])
+
+    assert check(make)[0].outcome == "passed"
+    assert check(make, after(lambda y: (y[0][::-1], *y[1:])))[0].reason.startswith("output[0]")
+    assert check(make, after(lambda y: (y[0], y[1][::-1], y[2])))[0].reason.startswith("output[1]")
 
 
 def test_a_model_in_a_closure_is_trained_restored_and_run_in_float64():
