@@ -1,5 +1,6 @@
 """Copying tensors by their storage, which keeps strides and aliasing."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compiletui import machine
+from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture.hooks.tensors import version
 
 _Key = tuple[torch.device, int, torch.dtype]
@@ -113,7 +115,6 @@ class StorageSnapshot:
 
     def __init__(self, tensors: Iterable[Tensor], device: torch.device) -> None:
         self._live = {key(tensor): whole(tensor) for tensor in _ordinary(tensors)}
-        self._saved = dict(self._live)
         if device.type == "cuda" and size_of(self._live.values()) < _GPU_SHARE * free_bytes(device):
             self._saved = {at: flat.clone() for at, flat in self._live.items()}
         else:
@@ -168,4 +169,12 @@ def _off_device(flats: dict[_Key, Tensor]) -> dict[_Key, Tensor]:
 
 def _in_file(flat: Tensor) -> Tensor:
     with tempfile.NamedTemporaryFile() as file:
+        try:
+            # Writing to a mapped page that the disk has no room for would end the process.
+            os.posix_fallocate(file.fileno(), 0, flat.nbytes)
+        except OSError as error:
+            raise CompiletuiError(
+                f"copies of the model's tensors fit neither in memory nor in "
+                f"{tempfile.gettempdir()}: {error.strerror}"
+            ) from error
         return torch.from_file(file.name, True, flat.numel(), dtype=flat.dtype).copy_(flat)

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import errno
 import itertools
+import os
 import random
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 
+from compiletui.errors import CompiletuiError
 from compiletui.profiling.capture.check import checker
 from compiletui.profiling.capture.model import storages
 from compiletui.profiling.capture.model.state import State, random_state
@@ -193,6 +196,16 @@ def test_copies_go_to_a_file_when_memory_is_short(monkeypatch):
     state.restore()
     assert model.weight.tolist() == before
     assert all(saved.untyped_storage().filename for saved in state.contents._saved.values())
+
+
+def test_copies_that_fit_on_no_disk_either_are_an_error_and_no_crash(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(storages, "free_bytes", lambda device: 0)
+    monkeypatch.setattr(os, "posix_fallocate", full)
+    with pytest.raises(CompiletuiError, match=r"neither in memory nor in .*: No space left"):
+        State(BuiltWorkload(nn.Linear(4, 4), [], CPU, Mode.INFERENCE))
 
 
 @dataclasses.dataclass
