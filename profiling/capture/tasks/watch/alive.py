@@ -1,6 +1,5 @@
 """What is alive on a device now, by kind and module."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -13,17 +12,18 @@ from compiletui.profiling.capture.hooks.tensors import (
     path_without_wrappers,
 )
 from compiletui.profiling.capture.hooks.watching import memory
-from compiletui.profiling.capture.model import traversal
+from compiletui.profiling.capture.model import instances, traversal
 from compiletui.profiling.capture.recorder.known_tensors import storages
 from compiletui.profiling.records.watch.events import HeldBytes, HeldKind
 
 _ROWS_KEPT = 200
+_Row = tuple[HeldKind, str | None]
 _Use = tuple[object, HeldKind, str | None]
 
 
 def held_on(device: torch.device, allocated: int | None) -> tuple[HeldBytes, ...]:
     """`allocated` is the allocator's own count, if there is one."""
-    sizes, counts = Counter[tuple[HeldKind, str | None]](), Counter[tuple[HeldKind, str | None]]()
+    sizes, counts = Counter[_Row](), Counter[_Row]()
     seen = set()
     for value, kind, module in _uses():
         for storage in storages(value, device):
@@ -42,7 +42,7 @@ def held_on(device: torch.device, allocated: int | None) -> tuple[HeldBytes, ...
 
 def _uses() -> Iterator[_Use]:
     """A storage counts for the first use that is found for it."""
-    objects = gc.get_objects()
+    objects = instances.alive(nn.Module, torch.optim.Optimizer, Tensor)
     # `isinstance` would ask each object for its `__class__`, which wakes lazy proxies.
     modules = [each for each in objects if issubclass(type(each), nn.Module)]
     optimizers = [each for each in objects if issubclass(type(each), torch.optim.Optimizer)]
@@ -58,18 +58,17 @@ def _uses() -> Iterator[_Use]:
             yield tensor.grad, HeldKind.GRADIENT, owners.get(id(tensor))
     for optimizer in optimizers:
         for weight, state in list(vars(optimizer).get("state", {}).items()):
-            for _, value in traversal.leaves(state, ""):
+            for value in traversal.tensors_in(state):
                 yield value, HeldKind.OPTIMIZER_STATE, owners.get(id(weight))
     yield from _activations(tensors, owners)
     for tensor in tensors:
-        yield tensor, HeldKind.WEIGHT if isinstance(tensor, nn.Parameter) else HeldKind.OTHER, None
+        kind = HeldKind.WEIGHT if isinstance(tensor, nn.Parameter) else HeldKind.OTHER
+        yield tensor, kind, None
 
 
 def _paths(modules: Sequence[nn.Module]) -> Iterator[tuple[str, nn.Module]]:
     """The model with most weights has plain paths. Any other's begin with its class."""
-    whole = [module for module in modules if "_modules" in vars(module)]
-    inner = {id(child) for module in whole for child in module.children()}
-    roots = [module for module in whole if id(module) not in inner]
+    roots = traversal.outermost(module for module in modules if "_modules" in vars(module))
     roots.sort(key=lambda root: -sum(map(_elements, root.parameters())))
     for root in roots:
         prefix = "" if root is roots[0] else type(root).__name__
