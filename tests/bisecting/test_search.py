@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from compiletui.profiling.capture.tasks.bisect.reproducer import writing
 from compiletui.profiling.capture.tasks.bisect.search import narrow
 from compiletui.profiling.records.jobs.bisection import Stage
 from tests.bisecting.cases.planted import Fault
@@ -126,6 +127,16 @@ def test_a_reproducer_carries_data_only_when_random_data_hides_the_fault(bisecte
     assert "carries real weights or input data" in " ".join(
         (tmp_path / "bug.py").read_text().split()
     )
+
+
+def test_a_reproducer_is_tried_with_the_packages_on_pythonpath_but_not_the_users_code(
+    tmp_path, monkeypatch
+):
+    for folder in ("packages/library", "packages/library-1.dist-info", "project/model"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/project:{tmp_path}/packages")
+    assert writing._passes("import library", tmp_path / "bug.py")
+    assert not writing._passes("import model", tmp_path / "bug.py")
 
 
 def test_a_fault_that_does_not_come_back_is_not_placed(bisected):

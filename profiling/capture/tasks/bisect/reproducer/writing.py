@@ -94,12 +94,13 @@ def _failure(text: str, path: Path, fault: TrialOutcome) -> str | None:
     done = _run(text, path)
     lines = done.stderr.splitlines() if done.returncode else []
     if fault.raised:
-        at_compile = any(line.strip().startswith(script.COMPILE_LINE) for line in lines)
-        stated = (line for line in reversed(lines) if at_compile and f"{fault.raised}:" in line)
-        return next(stated, None)
+        if not any(line.strip().startswith(script.COMPILE_LINE) for line in lines):
+            return None
+        return next((line for line in reversed(lines) if f"{fault.raised}:" in line), None)
+    if not any(line.endswith(", in compare") for line in lines):
+        return None
     wanted = _FAILS + (script.GRADIENT if fault.phase is Phase.BACKWARD else "")
-    in_comparison = any(line.endswith(", in compare") for line in lines)
-    return next((line for line in lines if in_comparison and line.startswith(wanted)), None)
+    return next((line for line in lines if line.startswith(wanted)), None)
 
 
 def _passes(text: str, path: Path) -> bool:
@@ -112,13 +113,15 @@ def _without_compiling(text: str) -> str:
 
 
 def _run(text: str, path: Path) -> "subprocess.CompletedProcess[str]":
-    """In an empty folder and with no PYTHONPATH, so that it finds none of the user's files."""
+    """In an empty folder, where it finds installed packages and none of the user's files."""
     path.write_text(text)
-    hidden = ("PYTHONPATH", LAUNCH_VARIABLE)
+    variables = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
+    folders = variables.get("PYTHONPATH", "").split(os.pathsep)
+    variables["PYTHONPATH"] = os.pathsep.join(filter(_holds_packages, folders))
     done = subprocess.run(
         [sys.executable, path.name],
         cwd=path.parent,
-        env={name: value for name, value in os.environ.items() if name not in hidden},
+        env=variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -127,3 +130,10 @@ def _run(text: str, path: Path) -> "subprocess.CompletedProcess[str]":
     )
     print(done.stderr[-2000:] or done.stdout)
     return done
+
+
+def _holds_packages(folder: str) -> bool:
+    """A cluster's modules, or `pip install --target`, put torch itself on PYTHONPATH."""
+    return bool(folder) and (
+        Path(folder, "torch").is_dir() or any(Path(folder).glob("*.dist-info"))
+    )
