@@ -81,7 +81,7 @@ class CodeTracer:
             self._read_variables(frame)
 
     def result(self) -> CodeFacts:
-        """Raises if something could not be followed, since edits must not rest on half the facts."""
+        """Raises if anything could not be followed, since edits must rest on all the facts."""
         if self._failure:
             raise self._failure
         calls = (

@@ -20,7 +20,7 @@ from compiletui.profiling.records.versions.trajectory import BUCKETS, PackedSket
 _MOST_TENSORS = 16
 """Of one call's arguments or results. A key-value cache can hold hundreds."""
 _MOST_DENSIFIED = 2**31
-"""A sparse tensor with more elements, such as a graph's adjacency, is sketched by its stored values.
+"""A sparse tensor with more elements, such as a graph's adjacency, is sketched by its values.
 Any other is made dense first, so that it equals its dense twin in another version."""
 
 
