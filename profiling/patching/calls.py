@@ -32,15 +32,11 @@ def with_argument(call: cst.Call, name: str, code: str, position: int | None = N
     if not call.args:
         return call.with_changes(args=[new])
     *others, last = call.args
-    if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
-        inner = last.value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-        last = last.with_changes(value=inner)
-    has_comma = isinstance(last.comma, cst.Comma)
-    ending = (
-        last.comma.whitespace_after
-        if isinstance(last.comma, cst.Comma)
-        else last.whitespace_after_arg
-    )
+    if isinstance(last.value, cst.GeneratorExp):
+        last = last.with_changes(value=as_operand(last.value))
+    has_comma, ending = False, last.whitespace_after_arg
+    if isinstance(last.comma, cst.Comma):
+        has_comma, ending = True, last.comma.whitespace_after
     between = _before_last(call)
     if not isinstance(between, cst.ParenthesizedWhitespace):
         between = _new_line_if_long(call, f", {name}={code}") or between
@@ -71,6 +67,13 @@ def with_keyword(call: cst.Call, name: str, code: str, position: int | None = No
     item = cst.DictElement(cst.SimpleString(f'"{name}"'), cst.parse_expression(code))
     merged = last.with_changes(value=cst.Dict([*items, item]))
     return call.with_changes(args=[merged if each is last else each for each in call.args])
+
+
+def as_operand(node: cst.BaseExpression) -> cst.BaseExpression:
+    """In brackets, unless a method can be called on it as it is."""
+    if node.lpar or isinstance(node, cst.Name | cst.Attribute | cst.Subscript | cst.Call):
+        return node
+    return node.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
 
 
 def _new_line_if_long(call: cst.Call, added: str) -> cst.ParenthesizedWhitespace | None:

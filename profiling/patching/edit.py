@@ -8,6 +8,8 @@ from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.labels import SourceLocation
 
+Rewrite = Callable[[SourceRewriter], None]
+
 
 @dataclass(frozen=True, eq=False)
 class Edit:
@@ -21,7 +23,7 @@ class Edit:
     reason: str
     """A sentence for the patch's reviewer."""
     location: SourceLocation
-    rewrite: Callable[[SourceRewriter], None]
+    rewrite: Rewrite
     answers: tuple[str, ...] = ()
     """The codes of the plan's rows that it follows."""
     is_worth_a_guess: bool = False

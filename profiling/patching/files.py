@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import libcst as cst
-from libcst import matchers, metadata
+from libcst import metadata
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling.records.patches.code import CodeSite
@@ -46,12 +46,17 @@ class UserFile:
     def code(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
 
-    def find(self, kind: type[Node], inside: cst.CSTNode | None = None) -> list[Node]:
+    def nodes(self, inside: cst.CSTNode | None = None) -> Sequence[cst.CSTNode]:
         """In the order of the source."""
         root = inside or self.module
         if root not in self._nodes:
-            self._nodes[root] = matchers.findall(root, matchers.MatchIfTrue(lambda _: True))
-        return [node for node in self._nodes[root] if isinstance(node, kind)]
+            collector = _Collector()
+            root.visit(collector)
+            self._nodes[root] = collector.nodes
+        return self._nodes[root]
+
+    def find(self, kind: type[Node], inside: cst.CSTNode | None = None) -> list[Node]:
+        return [node for node in self.nodes(inside) if isinstance(node, kind)]
 
     @cached_property
     def text(self) -> str:
@@ -77,6 +82,13 @@ class UserFile:
         while holder is not None:
             yield holder
             holder = self.parent(holder)
+
+    def ancestor(self, node: cst.CSTNode, levels: int) -> cst.CSTNode:
+        return list(self.around(node))[levels]
+
+    def top_level(self, node: cst.CSTNode) -> cst.CSTNode:
+        """The statement of the file's own body that holds the node."""
+        return list(self.around(node))[-2]
 
     def nearest(self, kind: type[Node], node: cst.CSTNode) -> Node | None:
         return next((each for each in self.around(node) if isinstance(each, kind)), None)
@@ -124,3 +136,12 @@ class UserFile:
             (end.line, len(lines[end.line - 1][: end.column].encode())): call
             for call, end in ends.items()
         }
+
+
+class _Collector(cst.CSTVisitor):
+    def __init__(self) -> None:
+        self.nodes: list[cst.CSTNode] = []
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        self.nodes.append(node)
+        return True

@@ -12,7 +12,13 @@ import libcst as cst
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.records.compilation import CompileEvent
 from compiletui.profiling.records.environment import Device
-from compiletui.profiling.records.patches.code import CodeFacts, SeenCall, SeenValue
+from compiletui.profiling.records.patches.code import (
+    CodeFacts,
+    MadeObject,
+    SeenCall,
+    SeenValue,
+    ValueKind,
+)
 
 _MOST_OTHER_BYTES = 300_000
 
@@ -91,8 +97,27 @@ class ScriptJob:
 
     def runs_per_step(self, file: UserFile, node: cst.CSTNode) -> float:
         """How often its first line ran. A statement of several lines may count more than once."""
-        counts = self.facts.lines.get(str(file.path), {})
-        return counts.get(str(file.line(node)), 0) / self.facts.steps
+        return self.times_run(file, file.line(node)) / self.facts.steps
+
+    def times_run(self, file: UserFile, line: int) -> int:
+        """In all of the watched steps."""
+        return self.facts.lines.get(str(file.path), {}).get(str(line), 0)
+
+    def is_usual(self, times: int) -> bool:
+        """Whether what happened that many times is a part of most steps."""
+        return 2 * times > self.facts.steps
+
+    @property
+    def optimizers(self) -> list[MadeObject]:
+        """Those that the watched steps used."""
+        used = (made for made in self.facts.made if made.is_used)
+        return [made for made in used if made.value.kind == ValueKind.OPTIMIZER]
+
+    @property
+    def has_replicas(self) -> bool:
+        """Whether DataParallel spreads the step over several GPUs."""
+        used = (made for made in self.facts.made if made.is_used)
+        return any((made.settings.get("devices") or 0) > 1 for made in used)
 
     def variables(self, file: UserFile, node: cst.CSTNode) -> dict[str, SeenValue]:
         """Those of the function that holds the node, or of the file's top level."""

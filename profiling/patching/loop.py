@@ -119,8 +119,7 @@ class WrittenStep:
 
     def ran(self, node: cst.CSTNode) -> bool:
         """Whether any line of a node of the step's file ran in the watched steps."""
-        counts = self.job.facts.lines.get(str(self.file.path), {})
-        return any(str(line) in counts for line in self.file.lines(node))
+        return any(self.job.times_run(self.file, line) for line in self.file.lines(node))
 
     def flow(self, statements: Sequence[cst.BaseStatement]) -> NameFlow:
         return flow_of(self.file, statements)

@@ -31,6 +31,13 @@ def statements(code: str) -> Statements:
     return [first.with_changes(leading_lines=module.header), *others]
 
 
+def lines_above(statement: cst.BaseStatement) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
+    """The blank ones, and then all from its first comment on."""
+    lines = list(getattr(statement, "leading_lines", ()))
+    first_comment = next((index for index, line in enumerate(lines) if line.comment), len(lines))
+    return lines[:first_comment], lines[first_comment:]
+
+
 class SourceRewriter:
     """Collects the changes of a patch's edits."""
 
@@ -57,12 +64,11 @@ class SourceRewriter:
         self, file: UserFile, user: cst.CSTNode, function: Callable[[], cst.BaseStatement]
     ) -> None:
         """Puts a function at the top level, above `user`. It is asked for once that is edited."""
-        top, gap = list(file.around(user))[-2], [cst.EmptyLine(indent=False)] * 2
+        top, gap = file.top_level(user), [cst.EmptyLine(indent=False)] * 2
 
         def above(old: Statements) -> Statements:
-            lines = list(getattr(old[0], "leading_lines", ()))
-            blank = next((index for index, line in enumerate(lines) if line.comment), len(lines))
-            first = old[0].with_changes(leading_lines=[*gap, *lines[blank:]])
+            _, comments = lines_above(old[0])
+            first = old[0].with_changes(leading_lines=[*gap, *comments])
             return [function().with_changes(leading_lines=gap), first, *old[1:]]
 
         self.wrap(file, top, top, above)
@@ -155,11 +161,10 @@ def _above(new: Statements, old: Statements) -> Statements:
     """The blank lines above the old statements stay on top, unless those are a definition."""
     if not old or isinstance(old[0], cst.FunctionDef | cst.ClassDef):
         return [*new, *old]
-    above = list(getattr(old[0], "leading_lines", ()))
-    blank = next((index for index, line in enumerate(above) if line.comment), len(above))
+    blanks, comments = lines_above(old[0])
     own = getattr(new[0], "leading_lines", ())
-    new[0] = new[0].with_changes(leading_lines=[*above[:blank], *own])
-    return [*new, old[0].with_changes(leading_lines=above[blank:]), *old[1:]]
+    new[0] = new[0].with_changes(leading_lines=[*blanks, *own])
+    return [*new, old[0].with_changes(leading_lines=comments), *old[1:]]
 
 
 def _standard_import(file: UserFile, module: str) -> cst.BaseStatement | None:

@@ -95,7 +95,9 @@ def check_training(
     if may_be_chance or (found.is_swamped and (found.check.steps or not is_coarse)):
         resetting = orders.changed(resets_weights=True)
         other = yield from attempt(resetting, found.rounding)
-        if other.fault or other.check.steps > found.check.steps - may_be_chance:
+        # A step that differed only by chance does not count as one that was compared.
+        agreed_steps = found.check.steps - 1 if may_be_chance else found.check.steps
+        if other.fault or other.check.steps > agreed_steps:
             found, orders = other, resetting
     if found.is_swamped and is_coarse:
         precise = orders.changed(resets_weights=True, in_float32=True)

@@ -167,7 +167,9 @@ class StepByStep:
 def _has_jumped(gap: StepGap) -> bool:
     """Whether a choice has come out otherwise, such as a token or an action."""
     is_choice = gap.quantity in (Quantity.INPUT, Quantity.OUTPUT) and not gap.is_float
-    return gap.distance > 0 if is_choice else gap.quantity is Quantity.INPUT and gap.error > GROSS
+    if is_choice:
+        return gap.distance > 0
+    return gap.quantity is Quantity.INPUT and gap.error > GROSS
 
 
 def _finite(value: float | None) -> float | None:

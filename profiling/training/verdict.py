@@ -16,7 +16,7 @@ from compiletui.profiling.training.steps import JudgedStep, StepByStep
 
 Ranks = Sequence[Trajectory]
 _FEWEST_STEPS = 3
-"""With fewer, nothing that carries over from one step to the next has been seen to."""
+"""Fewer would not show a fault in what carries over between steps, such as momentum."""
 
 
 @dataclass(frozen=True)

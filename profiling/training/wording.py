@@ -31,9 +31,9 @@ def described(gap: StepGap, allowed: float) -> str:
     name = subject(gap)
     if gap.quantity in (Quantity.LOSS, Quantity.HYPERPARAMETER, Quantity.WEIGHT_NORM):
         after, before = _told_apart(gap.after, gap.before)
-        place = f" for {gap.place.module}" if gap.place.module else ""
-        is_general = gap.quantity is Quantity.HYPERPARAMETER
-        return f"{name}{place if is_general else ''} is {after}, and was {before}"
+        if gap.quantity is Quantity.HYPERPARAMETER and gap.place.module:
+            name += f" for {gap.place.module}"
+        return f"{name} is {after}, and was {before}"
     if math.isinf(gap.distance):
         return f"{name} has NaN or infinity in other places"
     if not gap.is_float:

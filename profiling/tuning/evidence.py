@@ -59,6 +59,7 @@ def subject_of(profiles: RunProfiles, tuning: Tuning) -> TuningSubject:
     labels = eager.load_labels() if eager.has_labels else None
     params = with_defaults(eager.cell.plan.params)
     classes = labels.classes if labels else {}
+    has_optimizer = plan.script is not None or params["optimizer"] != "none"
     return TuningSubject(
         tuning.goal,
         params,
@@ -68,9 +69,7 @@ def subject_of(profiles: RunProfiles, tuning: Tuning) -> TuningSubject:
         is_script=plan.script is not None,
         on_gpu=eager.cell.plan.device.startswith("cuda"),
         uses_tf32=bool(eager.compilation and eager.compilation.tf32_matmul),
-        optimizer=_unfused_optimizer(eager)
-        if plan.script or params["optimizer"] != "none"
-        else None,
+        optimizer=_unfused_optimizer(eager) if has_optimizer else None,
         compiles_itself=bool(eager.compilation and eager.compilation.own_compiles),
         has_loss=eager.compilation is None or eager.compilation.has_loss,
         classes=classes,

@@ -77,7 +77,8 @@ class Standings:
     @cached_property
     def patch(self) -> PatchResult | None:
         """The checked patch, unless the backend in `winner` is faster still."""
-        answer, best = self.edits.answer if self.edits else None, self.ranking.winner
+        answer = self.edits.answer if self.edits else None
+        best = self.ranking.winner
         merit = answer.merit(self.tuning.goal) if answer else None
         if merit is None or best is None:
             return answer

@@ -42,7 +42,8 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     candidates = [result for result in ranking.results if result is not ranking.baseline]
     measured = sum(result.first.status.measured for result in candidates)
     late, edits = cut_short(standings), standings.edits
-    measured += sum(result.speedup is not None for result in edits.results) if edits else 0
+    if edits:
+        measured += sum(result.speedup is not None for result in edits.results)
     has_gained = edits and edits.leader and any(r.gains(edits.goal) for r in edits.results)
     if has_gained and not standings.is_complete:
         reason = "some edits were faster, but there was no time to check them"

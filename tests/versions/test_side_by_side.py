@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from compiletui.profiling.capture.engine.steps import run_to_end
-from compiletui.profiling.capture.supervise.versions import floor
+from compiletui.profiling.capture.supervise.versions import timing_lock
 from compiletui.profiling.capture.supervise.versions.launches import VersionError
 from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
@@ -58,15 +58,18 @@ def test_only_the_first_versions_trajectories_serve_another_comparison(tmp_path)
     assert (first.started, second.started) == (6, 3)
 
 
-def test_one_comparison_has_the_floor_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(floor, "_STOPPING_S", 0)
-    one, other = floor.Floor(tmp_path / "floor"), floor.Floor(tmp_path / "floor")
+def test_one_comparison_holds_the_timing_lock_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(timing_lock, "_STOPPING_S", 0)
+    one, other = (
+        timing_lock.TimingLock(tmp_path / "lock"),
+        timing_lock.TimingLock(tmp_path / "lock"),
+    )
     with contextlib.ExitStack() as others_turn:
         with contextlib.ExitStack() as ones_turn:
             run_to_end(one.take(ones_turn))
-            assert (one.is_anothers, other.is_anothers) == (False, True)
+            assert (one.is_held_by_another, other.is_held_by_another) == (False, True)
             waiting = other.take(others_turn)
             assert next(waiting, "taken") is None
         assert next(waiting, "taken") == "taken"
-        assert (one.is_anothers, other.is_anothers) == (True, False)
-    assert not one.is_anothers
+        assert (one.is_held_by_another, other.is_held_by_another) == (True, False)
+    assert not one.is_held_by_another

@@ -1,29 +1,21 @@
 """Searching all of the user's own files, whether or not the code ran in the watched steps."""
 
 import ast
-import contextlib
-import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 import libcst as cst
 
 from compiletui.profiling.patching.files import Node, UserFile
 from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.names import files_with
 from compiletui.profiling.records.labels import SourceLocation
 
 NOT_LITERAL = object()
 
 
 def nodes(job: ScriptJob, *words: str) -> Iterator[tuple[UserFile, cst.CSTNode]]:
-    """Those of each file that has one of the words. The other files are not parsed."""
-    for path in job.searched_files:
-        text = b""
-        with contextlib.suppress(OSError):
-            text = Path(path).read_bytes()
-        if any(word.encode() in text for word in words):
-            file = job.file(path)
-            yield from ((file, node) for node in inside(file.module))
+    """Those of each file that has one of the words."""
+    return ((file, node) for file in files_with(job, *words) for node in file.nodes())
 
 
 def search(job: ScriptJob, kind: type[Node], *words: str) -> Iterator[tuple[UserFile, Node]]:
@@ -58,6 +50,14 @@ def targets_of(statement: cst.CSTNode) -> list[cst.BaseExpression]:
     return [statement.target] if isinstance(statement, cst.AnnAssign | cst.AugAssign) else []
 
 
+def small_statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
+    """A compound statement stays whole."""
+    found: list[cst.CSTNode] = []
+    for each in block.body:
+        found += each.body if isinstance(each, cst.SimpleStatementLine) else [each]
+    return found
+
+
 def chain(node: cst.CSTNode) -> list[str]:
     """Gives `a`, `b`, `c` and `d` for `a.b["c"].d()`. Any other index is an empty name."""
     if isinstance(node, cst.Name):
@@ -87,20 +87,3 @@ def literal(node: cst.CSTNode) -> object:
 
 def location(file: UserFile, node: cst.CSTNode) -> SourceLocation:
     return SourceLocation(file=str(file.path), line=file.line(node))
-
-
-@functools.lru_cache(maxsize=64)
-def inside(holder: cst.CSTNode) -> list[cst.CSTNode]:
-    """In the order of the source."""
-    collector = _Collector()
-    holder.visit(collector)
-    return collector.nodes
-
-
-class _Collector(cst.CSTVisitor):
-    def __init__(self) -> None:
-        self.nodes: list[cst.CSTNode] = []
-
-    def on_visit(self, node: cst.CSTNode) -> bool:
-        self.nodes.append(node)
-        return True

@@ -14,8 +14,9 @@ from compiletui.profiling.runs.versions.result import VersionsResult
 
 def with_cures_of_compiling(offers: Offers, job: ScriptJob, tuning: Run) -> Offers:
     """They are for the first compiling edit to have been tried, and each needs that one."""
-    search = tuning.folder.patches.read() or PatchSearch()
-    trials = () if job.compiles_itself else search.trials
+    if job.compiles_itself:
+        return offers
+    trials = (tuning.folder.patches.read() or PatchSearch()).trials
     ended = [(n, trial) for n, trial in enumerate(trials) if trial.finished and not trial.error]
     for number, trial in sorted(ended, key=lambda each: each[1].finished or 0):
         compiling = [name for name, edit in offers.edits.items() if edit.backend]

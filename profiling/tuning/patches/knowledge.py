@@ -96,20 +96,23 @@ class EditKnowledge:
     @cached_property
     def unverified(self) -> PatchResult | None:
         """With no answer, the fastest patch of those whose check could not judge or did not run."""
-        found = [
-            result
-            for result in self.results
-            if result.gains(self.goal) and not result.trial.base and not result.has_passed
-            if self._left_out.isdisjoint(result.trial.edits) and not self._holds_a_fault(result)
-            if not any(self.offered[name].in_words for name in result.trial.edits)
-        ]
-        fastest = max(found, key=lambda r: r.speedup.value if r.speedup else 0.0, default=None)
-        return None if self.answer else fastest
+        if self.answer:
+            return None
+        found = filter(self._is_unverified, self.results)
+        return max(found, key=lambda r: r.speedup.value if r.speedup else 0.0, default=None)
 
     def own_trial(self, name: str) -> PatchResult | None:
         """The latest that timed this edit by itself, on top of others or none."""
         found = (r for r in reversed(self.results) if r.trial.tries == (name,) and r.speedup)
         return next(found, None)
+
+    def _is_unverified(self, result: PatchResult) -> bool:
+        edits = result.trial.edits
+        if result.has_passed or result.trial.base or not result.gains(self.goal):
+            return False
+        if any(name in self._left_out or self.offered[name].in_words for name in edits):
+            return False
+        return not self._holds_a_fault(result)
 
     def _holds_a_fault(self, result: PatchResult) -> bool:
         failed = (r for r in self.results if r.check and r.check.outcome is Outcome.FAILED)

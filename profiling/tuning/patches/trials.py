@@ -84,9 +84,10 @@ class _Trials:
         self._tuned, self._offers, self._command = tuned, offers, command
         self._run = tuned.profiles.run
         self._shared = self._run.folder.trials / ".shared"
-        trials = enumerate(self._search().trials)
         self._running = {
-            n: Run(self._run.folder.trial(n).path) for n, t in trials if not t.finished
+            number: Run(self._run.folder.trial(number).path)
+            for number, trial in enumerate(self._search().trials)
+            if not trial.finished
         }
         self.close()  # Those are a killed tuner's.
         self._shared.mkdir(parents=True)

@@ -64,10 +64,8 @@ def without_compiler(subject: TuningSubject, base: Recipe) -> Iterator[Move]:
         )
     if modules.convolves(subject.classes):
         yield Move({CHANNELS_LAST: True}, 0.05, "convolutions often run faster in channels_last")
-    is_float32 = subject.params["autocast"] == "off" and subject.params["dtype"] in (
-        "keep",
-        "float32",
-    )
+    params = subject.params
+    is_float32 = params["autocast"] == "off" and params["dtype"] in ("keep", "float32")
     if is_float32 and subject.on_gpu and not subject.uses_tf32:
         yield Move({MATMUL: "high"}, 0.15, "--allow permits TF32")
     # float16 has no advantage over bfloat16 in training, where it also needs loss scaling.

@@ -177,12 +177,9 @@ class _Search:
         yield from self._combination(base)
         if self._fastest and not self._ranking.fits(self._fastest):
             for over in (base, self._fastest):
-                saving = (
-                    ()
-                    if self._ranking.fits(over)
-                    else moves.to_save_memory(subject, over.candidate)
-                )
-                yield from (self._apply(move, over.candidate) for move in saving)
+                if not self._ranking.fits(over):
+                    saving = moves.to_save_memory(subject, over.candidate)
+                    yield from (self._apply(move, over.candidate) for move in saving)
 
     def _leads_to_a_loser(self, move: Move, base: Result) -> bool:
         """Whether the move goes to a scope that is broken, or too slow for its gain to help."""
@@ -299,7 +296,9 @@ class _Search:
 
     def _hints(self, result: Result | None) -> Iterator[Move]:
         """If the whole step cannot be captured, the compiler's CUDA graphs take its place."""
-        for hint in result.hints if result else ():
+        if result is None:
+            return
+        for hint in result.hints:
             if hint.change.get(STEP_GRAPH) and not self._can_capture:
                 yield replace(hint, change={CUDA_GRAPHS: True})
             else:

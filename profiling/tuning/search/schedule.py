@@ -250,8 +250,9 @@ def _wave(
         # A change can be judged only beside the candidate that it was made to.
         is_in_wave = any(proposal.parent == other.candidate for other in wave)
         has_parent = ranking.find(proposal.parent) or is_in_wave
-        if fits and is_likely and is_new and has_parent and not _runs_alone(proposal):
-            wave += [proposal][: subject.side_by_side - len(wave)]
+        has_room = fits and len(wave) < subject.side_by_side and not _runs_alone(proposal)
+        if has_room and is_likely and is_new and has_parent:
+            wave.append(proposal)
     expected_s = max(costs.preparing_s(proposal.candidate) for proposal in wave)
     needed_s = _SLACK * expected_s
     if len(wave) == len(possible):
@@ -259,8 +260,10 @@ def _wave(
         needed_s = max(needed_s, _MAX_COMPILE_SHARE * search_s)
     # A compile is paused while another cell is timed, so the wave's timings come on top of it.
     room_s = search_s - (costs.wave_s(wave) - expected_s)
-    limits = (min(needed_s, max(room_s, expected_s), search_s), _MAX_COMPILE_SHARE * search_s)
-    return Wave(tuple(wave), *(_limit_s(ranking, search_s, s, costs.least_s) for s in limits))
+    needed_s = min(needed_s, max(room_s, expected_s), search_s)
+    limit_s = _limit_s(ranking, search_s, needed_s, costs.least_s)
+    patient_limit_s = _limit_s(ranking, search_s, _MAX_COMPILE_SHARE * search_s, costs.least_s)
+    return Wave(tuple(wave), limit_s, patient_limit_s)
 
 
 def _limit_s(ranking: Ranking, search_s: float, needed_s: float = 0, least_s: float = 0) -> float:

@@ -16,10 +16,10 @@ from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command.script_plan import ScriptPlan
 from compiletui.profiling.capture.supervise.deadlines import Interruption
 from compiletui.profiling.capture.supervise.supervisor import POLL_S, Supervisor
-from compiletui.profiling.capture.supervise.versions.floor import Floor
 from compiletui.profiling.capture.supervise.versions.launches import VersionError, VersionLaunches
 from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.timer import VersionTimer
+from compiletui.profiling.capture.supervise.versions.timing_lock import TimingLock
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
@@ -65,7 +65,7 @@ class VersionsLauncher:
     ) -> None:
         self._order, self._cells, self._use = order, cells, use
         self._shared = Path(order.shared) if order.shared else None
-        self._floor = Floor(self._shared and self._shared / "floor")
+        self._timing_lock = TimingLock(self._shared and self._shared / "timing.lock")
         self._launches = VersionLaunches(versions, cells, use.cache)
         self._loops = {name: each.loop for name, each in versions.items() if each.loop}
         """What is known of each version's loop. Its trajectory shows that, if nothing else has."""
@@ -77,7 +77,7 @@ class VersionsLauncher:
         """The generator starts what it needs."""
 
     def watch(self) -> None:
-        if self._floor.is_anothers:
+        if self._timing_lock.is_held_by_another:
             self._launches.hold()
             time.sleep(POLL_S)
             return
@@ -117,7 +117,9 @@ class VersionsLauncher:
         wanted = plan.versions
         # Without a layer, two launches would write the same files.
         room = LaunchRoom(plan.settings.jobs, may_grow=self._is_on_layer and not order.is_a_trial)
-        timer = VersionTimer(self._launches, plan.settings, room, self._floor, self._save_timing)
+        timer = VersionTimer(
+            self._launches, plan.settings, room, self._timing_lock, self._save_timing
+        )
 
         def get_ready_to_time() -> None:
             knows_loops = wanted.is_timed and len(self._loops) == 2

@@ -19,13 +19,13 @@ from compiletui.profiling import nofollow
 from compiletui.profiling.capture.engine import samples
 from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, rounded
 from compiletui.profiling.capture.process import process_tree
-from compiletui.profiling.capture.supervise.versions.floor import Floor
 from compiletui.profiling.capture.supervise.versions.launches import (
     LiveVersion,
     VersionError,
     VersionLaunches,
 )
 from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
+from compiletui.profiling.capture.supervise.versions.timing_lock import TimingLock
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
 from compiletui.profiling.records.plan import Settings
@@ -43,11 +43,11 @@ class VersionTimer:
         launches: VersionLaunches,
         settings: Settings,
         room: LaunchRoom,
-        floor: Floor,
+        timing_lock: TimingLock,
         save: Callable[[list[Timing]], None],
     ) -> None:
         """`save` gets the timing of each version after the first."""
-        self._launches, self._floor, self._save = launches, floor, save
+        self._launches, self._timing_lock, self._save = launches, timing_lock, save
         self._budget_s, self._room = settings.timing_s, room
         self._orders: dict[str, TurnOrder] = {}
         self._timings: list[Timing] = []
@@ -81,7 +81,7 @@ class VersionTimer:
         for name in filter(lacks_profile, self._orders):
             with contextlib.ExitStack() as stack:
                 version = yield from self._start(name, stack)
-                yield from self._floor.take(stack)
+                yield from self._timing_lock.take(stack)
                 yield from self._profile(version)
 
     def close(self) -> None:
@@ -92,14 +92,14 @@ class VersionTimer:
         with contextlib.closing(self):
             alive = yield from self._start_together()
             if alive:
-                yield from self._floor.take(self._stack)
+                yield from self._timing_lock.take(self._stack)
                 self._note((yield from self._take_turns(alive)))
                 for version in alive:
                     if lacks_profile(version.live.name):
                         yield from self._profile(version)
                 return
         with contextlib.ExitStack() as stack:
-            yield from self._floor.take(stack)
+            yield from self._timing_lock.take(stack)
             yield from self._time_mirrored()
 
     def _note(self, timings: list[Timing]) -> None:

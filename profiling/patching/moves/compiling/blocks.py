@@ -1,9 +1,10 @@
 """Compiling each repeated block in place. They share one graph, so that takes the least time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import libcst as cst
 
+from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import WrittenStep
@@ -19,7 +20,7 @@ _NEEDS_PLAIN_BLOCKS = (
 
 def compiling_blocks(
     job: ScriptJob, step: WrittenStep, model: OwnCall, losses: Sequence[OwnCall]
-) -> Callable[[SourceRewriter], None] | None:
+) -> Rewrite | None:
     assert model.seen.receiver is not None
     identity, file = model.seen.receiver.identity, step.loop_file
     classes = job.facts.blocks.get(str(identity))

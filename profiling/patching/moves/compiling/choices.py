@@ -1,13 +1,13 @@
 """The ways to compile a script, the likeliest best first."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import libcst as cst
 
 from compiletui.profiling.backends import BackendSpec, ScopeName
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import (
@@ -52,7 +52,6 @@ _DESCRIPTIONS = {
         "The compiler times several kernels for each matmul and convolution, which takes longer.",
     ),
 }
-_Rewrite = Callable[[SourceRewriter], None]
 
 
 def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
@@ -115,7 +114,7 @@ class _TrainingPath:
         keeps_gradients = any("False" in call.file.code(call.node) for call in step.zero_grads)
         return self.run.gives_tensors(self.job) and not keeps_gradients
 
-    def compiled(self, mode: str | None = None) -> _Rewrite:
+    def compiled(self, mode: str | None = None) -> Rewrite:
         def rewrite(rewriter: SourceRewriter) -> None:
             if mode == _REPLAYED and rewriter.has("cuda-graph"):
                 raise CannotEditError("one CUDA graph cannot be captured inside another")
@@ -129,7 +128,7 @@ class _TrainingPath:
 
 
 def _training_path(job: ScriptJob) -> _TrainingPath:
-    if any(made.is_used and (made.settings.get("devices") or 0) > 1 for made in job.facts.made):
+    if job.has_replicas:
         raise CannotEditError("DataParallel runs the model in threads, which would stay eager")
     try:
         step: WrittenStep | None = find_step(job)
@@ -169,7 +168,7 @@ def _edit(
     name: str,
     file: UserFile,
     node: cst.CSTNode,
-    rewrite: _Rewrite,
+    rewrite: Rewrite,
     mode: str | None = None,
 ) -> Edit:
     backend = BackendSpec(mode or job.compiler)

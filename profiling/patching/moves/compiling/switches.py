@@ -1,13 +1,14 @@
 """Turning on, or up, the compiling that a script already provides for."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import libcst as cst
 from libcst import matchers as m
 
 from compiletui.profiling.patching import calls
+from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves.compiling.writing import HAS_GPU
@@ -23,7 +24,7 @@ class CompileSwitch:
 
     file: UserFile
     node: cst.CSTNode
-    rewrite: Callable[[SourceRewriter], None]
+    rewrite: Rewrite
     in_words: str | None = None
 
 
@@ -113,11 +114,11 @@ def _turned_on(job: ScriptJob, file: UserFile, test: cst.BaseExpression) -> Comp
     return None
 
 
-def _setting_true(file: UserFile, node: cst.CSTNode) -> Callable[[SourceRewriter], None]:
+def _setting_true(file: UserFile, node: cst.CSTNode) -> Rewrite:
     return lambda rewriter: rewriter.replace(file, node, lambda _: cst.Name("True"))
 
 
-def _on_by_default(file: UserFile, option: cst.Call) -> Callable[[SourceRewriter], None]:
+def _on_by_default(file: UserFile, option: cst.Call) -> Rewrite:
     def changed(old: cst.Call) -> cst.Call:
         new = calls.with_argument(old, "action", "argparse.BooleanOptionalAction")
         return calls.with_argument(new, "default", "True")

@@ -36,7 +36,7 @@ def define(
     """Puts a compiled function at the top level, above the statement that holds `user`."""
     decorator = f"torch.compile({arguments})" if arguments else "torch.compile"
     decorators = [cst.Decorator(cst.parse_expression(decorator))]
-    rewriter.need_import(file, list(file.around(user))[-2], "torch")
+    rewriter.need_import(file, file.top_level(user), "torch")
     rewriter.define(file, user, lambda: function().with_changes(decorators=decorators))
 
 

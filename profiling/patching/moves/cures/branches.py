@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import libcst as cst
 from libcst import matchers as m
 
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.cures import sites
-from compiletui.profiling.patching.moves.cures.sites import BreakSite, Rewrite, cure
+from compiletui.profiling.patching.moves.cures.sites import BreakSite, cure
 from compiletui.profiling.patching.names import mention, unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 from compiletui.profiling.records.causes.cause import CompileCause
@@ -68,7 +68,7 @@ def _as_a_choice(site: BreakSite) -> Iterator[Edit]:
         return sites.replacing(file, inline[0], choose(_condition(file, inline[0].test), *values))
 
     name = site.name("branch")
-    if all(_is_harmless(value) for value in values):
+    if all(_is_harmless(file, value) for value in values):
         reason = "Both sides are computed, and the condition picks one without leaving the graph."
         yield cure(f"{name}:where", "`torch.where`", reason, site.events, written(where))
     reason = "The graph holds both sides, and runs the one that the condition picks."
@@ -79,14 +79,14 @@ def _choices(file: UserFile, node: cst.If) -> list[_Choice]:
     """Empty unless both sides only assign the same variables, or only return."""
     if not file.siblings(node) or isinstance(node.orelse, cst.If):
         return []
-    if_true = [_given(each) for each in sites.small_statements(node.body)]
+    if_true = [_given(each) for each in own_code.small_statements(node.body)]
     following = _final_return(file, node)
     if node.orelse:
-        if_false = [_given(each) for each in sites.small_statements(node.orelse.body)]
+        if_false = [_given(each) for each in own_code.small_statements(node.orelse.body)]
     elif following:
         if_false = [_given(following.body[0])]
     else:
-        if_false = [_unchanged(each) for each in sites.small_statements(node.body)]
+        if_false = [_unchanged(each) for each in own_code.small_statements(node.body)]
     if len(if_true) != len(if_false):
         return []
     choices = []
@@ -125,7 +125,7 @@ def _final_return(file: UserFile, node: cst.If) -> cst.SimpleStatementLine | Non
     """The `return` that follows an `if` which returns, and so stands for its `else`."""
     siblings = list(file.siblings(node))
     following = siblings[siblings.index(node) + 1 :][:1]
-    if node.orelse or not isinstance(sites.small_statements(node.body)[-1], cst.Return):
+    if node.orelse or not isinstance(own_code.small_statements(node.body)[-1], cst.Return):
         return None
     if following and isinstance(following[0], cst.SimpleStatementLine):
         return following[0]
@@ -145,7 +145,7 @@ def _as_an_assertion(job: ScriptJob, site: BreakSite) -> Iterator[Edit]:
     file, node = site.file, site.statement
     if not isinstance(node, cst.If) or node.orelse or not file.siblings(node):
         return
-    raised, *others = sites.small_statements(node.body)
+    raised, *others = own_code.small_statements(node.body)
     if others or not isinstance(raised, cst.Raise) or raised.exc is None:
         return
     if mention(job, rf"except\b.*\b{own_code.last_name(raised.exc)}\b"):
@@ -205,8 +205,8 @@ def _may_be_a_tensor(file: UserFile, value: cst.BaseExpression) -> bool:
     return is_single and (literal is own_code.NOT_LITERAL or isinstance(literal, float))
 
 
-def _is_harmless(value: cst.BaseExpression) -> bool:
-    for node in own_code.inside(value):
+def _is_harmless(file: UserFile, value: cst.BaseExpression) -> bool:
+    for node in file.nodes(value):
         if isinstance(node, cst.Subscript) and not m.matches(node, _BY_KEY):
             return False
         if isinstance(node, cst.Call) and not _HARMLESS.fullmatch(own_code.last_name(node)):

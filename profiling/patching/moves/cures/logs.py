@@ -71,7 +71,7 @@ def _moved_out(site: BreakSite, call: cst.Call) -> Edit:
     function = f"@torch.compiler.disable\ndef {name}({parameters}):\n    {body}\n"
 
     def rewrite(rewriter: SourceRewriter) -> None:
-        top = list(file.around(call))[-2]
+        top = file.top_level(call)
         rewriter.need_import(file, top, "torch")
         registration = statements(f"\n\n\n{_REORDERABLE}.add({name})")[0]
         rewriter.define(file, call, lambda: registration)

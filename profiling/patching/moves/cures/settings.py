@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compiletui.profiling.patching import calls
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import switches
 from compiletui.profiling.patching.moves.compiling.switches import compile_calls
-from compiletui.profiling.patching.moves.cures.sites import Rewrite, cure, events_of, own_sites
+from compiletui.profiling.patching.moves.cures.sites import cure, events_of, own_sites
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent

@@ -1,19 +1,18 @@
 """Finding the events that a cure is for, and the user's statements at which they happened."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.calls import as_operand
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent
-
-Rewrite = Callable[[SourceRewriter], None]
 
 
 @dataclass(frozen=True)
@@ -79,18 +78,7 @@ def replacing(file: UserFile, node: cst.CSTNode, code: str) -> Rewrite:
 
 
 def operand(file: UserFile, node: cst.BaseExpression) -> str:
-    """Its code, in brackets unless a method can be called on it as it is."""
-    if node.lpar or isinstance(node, cst.Name | cst.Attribute | cst.Subscript | cst.Call):
-        return file.code(node)
-    return f"({file.code(node)})"
-
-
-def small_statements(block: cst.BaseSuite) -> list[cst.CSTNode]:
-    """A compound statement stays whole."""
-    found: list[cst.CSTNode] = []
-    for each in block.body:
-        found += each.body if isinstance(each, cst.SimpleStatementLine) else [each]
-    return found
+    return file.code(as_operand(node))
 
 
 def read_tensor(node: cst.CSTNode) -> cst.BaseExpression | None:

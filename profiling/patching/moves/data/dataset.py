@@ -45,7 +45,7 @@ def change_by_itself(loader: WrittenLoader) -> str | None:
     """Where the data set alters its own attributes as it is read."""
     for file, method in _methods(loader):
         if method.name.value in _READING:
-            for node in own_code.inside(method):
+            for node in file.nodes(method):
                 if any(own_code.chain(each)[0] == "self" for each in own_code.targets_of(node)):
                     return file.where(node)
             for call in file.find(cst.Call, method):
@@ -133,12 +133,12 @@ def _rebound_globals(loader: WrittenLoader) -> Iterator[tuple[UserFile, cst.CSTN
             continue
         scope = file.scope(method.body.body[0])
         for access in scope.accesses:
+            if file is not loader.file and len(access.referents) <= 1:
+                continue
             for each in access.referents:
                 is_global = isinstance(each.scope, metadata.GlobalScope)
-                if is_global and type(each) is metadata.Assignment:
-                    is_name = isinstance(each.node, cst.Name)
-                    if is_name and (file is loader.file or len(access.referents) > 1):
-                        yield file, each.node
+                if is_global and type(each) is metadata.Assignment and type(each.node) is cst.Name:
+                    yield file, each.node
 
 
 def _methods(loader: WrittenLoader) -> Iterator[tuple[UserFile, cst.FunctionDef]]:

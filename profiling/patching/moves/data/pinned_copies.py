@@ -13,11 +13,8 @@ from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import ValueKind
 from compiletui.profiling.records.patches.search import Refusal
 
-_NAME, _TITLE, _ANSWERS = (
-    "pinned-copies",
-    "pinned memory and non-blocking copies",
-    ("unpinned-copy",),
-)
+_NAME, _TITLE = "pinned-copies", "pinned memory and non-blocking copies"
+_ANSWERS = ("unpinned-copy",)
 
 
 def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
@@ -105,7 +102,7 @@ def _write_to_source(job: ScriptJob, copy: OwnCall) -> str | None:
     if statement and source in (n.value for n in file.find(cst.Name, statement.targets[0])):
         return None  # The name now stands for the GPU's tensor.
     scope = file.nearest(cst.FunctionDef, copy.node) or file.module
-    for node in own_code.inside(scope):
+    for node in file.nodes(scope):
         for target in own_code.targets_of(node):
             is_in_place = isinstance(node, cst.AugAssign) or isinstance(target, cst.Subscript)
             if is_in_place and own_code.chain(target)[0] == source:

@@ -140,5 +140,4 @@ def _varying_count(loader: WrittenLoader, rewriter: SourceRewriter) -> str | Non
         return None
     if rewriter.has("workers") and workers.sets_the_call(loader):
         return None
-    is_atom = isinstance(given, cst.Name | cst.Attribute | cst.Subscript | cst.Call)
-    return loader.file.code(given) if is_atom else f"({loader.file.code(given)})"
+    return loader.file.code(calls.as_operand(given))

@@ -112,7 +112,9 @@ def _where_to_set(loader: WrittenLoader) -> tuple[WrittenNumber | None, str | No
         return None, None
     (number,) = now
     # A constant of another name may serve for something else too, as for the batch size.
-    return number if "worker" in number.name.lower() or number.flag else None, None
+    if "worker" in number.name.lower() or number.flag:
+        return number, None
+    return None, None
 
 
 def _may_break_another(loader: WrittenLoader) -> bool:

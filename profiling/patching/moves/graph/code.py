@@ -42,9 +42,8 @@ class RunningCode:
         yield from self._below(self.root, True)
 
     def is_usual(self, statement: ast.stmt) -> bool:
-        counts = self.job.facts.lines.get(str(self.file.path), {})
         lines = range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
-        return 2 * max(counts.get(str(line), 0) for line in lines) > self.job.facts.steps
+        return self.job.is_usual(max(self.job.times_run(self.file, line) for line in lines))
 
     def value(self, node: ast.AST) -> SeenValue | None:
         is_named = isinstance(node, ast.Name | ast.Attribute)

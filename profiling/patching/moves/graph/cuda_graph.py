@@ -77,7 +77,7 @@ def _obstacles_in_job(step: WrittenStep) -> Iterator[str]:
     classes = (name.lower() for model in models for name in model.classes)
     if job.ranks > 1 or any(".distributed." in name for name in classes):
         yield "the job is distributed, and every rank would have to capture at the same step"
-    if any(made.is_used and (made.settings.get("devices") or 0) > 1 for made in job.facts.made):
+    if job.has_replicas:
         yield "DataParallel runs the step on several GPUs, from several threads"
     if job.gpu and 2 * job.facts.room.gpu_peak_bytes > job.gpu.memory_bytes:
         yield "the job takes over half of the GPU's memory, and a graph would keep that for itself"

@@ -77,7 +77,7 @@ def is_scaler(value: SeenValue | None) -> bool:
 
 def _holding(step: WrittenStep, calls: list[OwnCall]) -> set[cst.BaseStatement]:
     """Those that lead to a call which most steps make."""
-    usual = (call for call in calls if 2 * call.seen.count > step.job.facts.steps)
+    usual = (call for call in calls if step.job.is_usual(call.seen.count))
     return set(filter(None, map(step.statement_of, usual)))
 
 

@@ -15,7 +15,7 @@ from compiletui.profiling.records.patches.code import MadeObject, SeenValue, Val
 
 def obstacles(step: WrittenStep) -> Iterator[str]:
     job = step.job
-    for made in _optimizers(job):
+    for made in job.optimizers:
         module, _, name = made.value.classes[0].rpartition(".")
         if not module.startswith("torch.optim.") or name not in helper.OPTIMIZERS:
             yield f"{name} may keep numbers on the host, which a replay would not update"
@@ -33,7 +33,7 @@ def obstacles(step: WrittenStep) -> Iterator[str]:
 
 def obstacles_in_graph(cut: GraphCut, state: dict[str, SeenValue]) -> Iterator[str]:
     step, named = cut.step, {value.identity for value in state.values()}
-    if any(made.value.identity not in named for made in _optimizers(step.job)):
+    if any(made.value.identity not in named for made in step.job.optimizers):
         yield f"an optimizer has no name of its own at {step.file.where(cut.run[0])}"
     for code in cut.codes:
         for node in ast.walk(code.root):
@@ -55,29 +55,27 @@ def why_fused(step: WrittenStep) -> str | None:
 
 
 def unfused(job: ScriptJob) -> list[MadeObject]:
-    return [made for made in _optimizers(job) if not made.settings.get("fused")]
-
-
-def _optimizers(job: ScriptJob) -> list[MadeObject]:
-    return [m for m in job.facts.made if m.is_used and m.value.kind == ValueKind.OPTIMIZER]
+    return [made for made in job.optimizers if not made.settings.get("fused")]
 
 
 def _scheduler_steps(job: ScriptJob) -> Iterator[tuple[OwnCall, SeenValue]]:
     """Those of most steps, also in the function that calls the step."""
     for call in job.calls():
-        owner, is_usual = owner_of(job, call), 2 * call.seen.count > job.facts.steps
-        if owner and owner.kind == ValueKind.SCHEDULER and called_name(call) == "step" and is_usual:
+        if called_name(call) != "step" or not job.is_usual(call.seen.count):
+            continue
+        owner = owner_of(job, call)
+        if owner and owner.kind == ValueKind.SCHEDULER:
             yield call, owner
 
 
 def _changes_of_rate(job: ScriptJob) -> Iterator[str]:
     yield from (_where(call) for call, _ in _scheduler_steps(job))
-    for path, counts in job.facts.lines.items():
+    for path in job.facts.lines:
         file = job.file(path)
         for node in ast.walk(tree_of(file)):
             match node:
                 case ast.Subscript(_, ast.Constant("lr"), ast.Store()):
-                    if 2 * counts.get(str(node.lineno), 0) > job.facts.steps:
+                    if job.is_usual(job.times_run(file, node.lineno)):
                         yield f"{file.path.name}:{node.lineno}"
 
 

@@ -9,7 +9,13 @@ from compiletui.profiling.patching.moves.graph import helper
 from compiletui.profiling.patching.moves.graph.arguments import GraphArguments
 from compiletui.profiling.patching.moves.graph.cut import GraphCut
 from compiletui.profiling.patching.names import unused_name
-from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, joined, statements
+from compiletui.profiling.patching.rewriter import (
+    SourceRewriter,
+    Statements,
+    joined,
+    lines_above,
+    statements,
+)
 
 _WIDTH = 100
 _BLANK = cst.EmptyLine(indent=False)
@@ -28,15 +34,17 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
     blank = [] if first is cut.step.statements[0] else [_BLANK]
 
     def regroup(parts: list[Statements | None]) -> Statements:
-        inside, after, is_inside = list[Statements | None](), list[Statements | None](), True
+        inside: list[Statements | None] = []
+        after: list[Statements | None] = []
+        is_inside = True
         for statement, part in zip(cut.run, parts, strict=True):
             if part is None and is_inside != (statement in cut.inside):
                 raise CannotEditError(f"another edit takes {file.where(statement)} into the graph")
             is_inside = statement in cut.inside
             (inside if is_inside else after).append(part)
         top, *rest = joined(inside)
-        lines = _from_first_comment(top)
-        body = cst.IndentedBlock([top.with_changes(leading_lines=lines), *rest, *ending])
+        _, comments = lines_above(top)
+        body = cst.IndentedBlock([top.with_changes(leading_lines=comments), *rest, *ending])
         defined = function.with_changes(body=body, leading_lines=blank)
         return [defined, call.with_changes(leading_lines=[_BLANK]), *joined(after)]
 
@@ -58,7 +66,8 @@ def _call(cut: GraphCut, arguments: GraphArguments, runner: str, function: str) 
 
 
 def _add_helper(rewriter: SourceRewriter, cut: GraphCut, runner: str) -> None:
-    file, code, kind, modules = cut.step.file, helper.GRAPHED_STEP, "GraphedStep", ["itertools"]
+    file = cut.step.file
+    code, kind, modules = helper.GRAPHED_STEP, "GraphedStep", ["itertools"]
     if cut.step.optimizer_steps:
         code, kind = f"{code}\n{helper.GRAPHED_UPDATE}", "GraphedUpdate"
         modules.append("warnings")
@@ -66,25 +75,20 @@ def _add_helper(rewriter: SourceRewriter, cut: GraphCut, runner: str) -> None:
     for name in ("GraphedStep", "GraphedUpdate"):
         code = code.replace(name, unused_name(file, name))
     # The lines inside a docstring are not given the file's style as others are.
-    code = code.replace("    ", file.module.default_indent).replace(
-        "\n", file.module.default_newline
-    )
-    top = list(file.around(cut.run[0]))[-2]
+    code = code.replace("    ", file.module.default_indent)
+    code = code.replace("\n", file.module.default_newline)
+    top = file.top_level(cut.run[0])
     for module in ("torch", *reversed(modules)):
         rewriter.need_import(file, top, module)
 
     def above(old: Statements) -> Statements:
         new, *others = cst.parse_module(code).body
-        lines = [_BLANK, _BLANK, *_from_first_comment(old[0])]
+        _, comments = lines_above(old[0])
+        lines = [_BLANK, _BLANK, *comments]
         first = new.with_changes(leading_lines=[_BLANK, _BLANK])
         return [first, *others, old[0].with_changes(leading_lines=lines), *old[1:]]
 
     rewriter.wrap(file, top, top, above)
-
-
-def _from_first_comment(statement: cst.BaseStatement) -> list[cst.EmptyLine]:
-    lines = list(getattr(statement, "leading_lines", ()))
-    return lines[next((index for index, line in enumerate(lines) if line.comment), len(lines)) :]
 
 
 def _define_first(rewriter: SourceRewriter, file: UserFile, user: cst.CSTNode, name: str) -> None:

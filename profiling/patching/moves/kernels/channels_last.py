@@ -106,12 +106,7 @@ def _is_written_through(file: UserFile, view: cst.Call) -> bool:
 
 
 def _converted(image: cst.BaseExpression) -> cst.BaseExpression:
-    if (
-        not isinstance(image, cst.Name | cst.Attribute | cst.Subscript | cst.Call)
-        and not image.lpar
-    ):
-        image = image.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-    call = cst.Call(cst.Attribute(image, cst.Name("to")))
+    call = cst.Call(cst.Attribute(calls.as_operand(image), cst.Name("to")))
     return calls.with_argument(call, "memory_format", "torch.channels_last")
 
 

@@ -72,14 +72,14 @@ def _as_foreach(job: ScriptJob, file: UserFile, loop: cst.For) -> str:
     other = CannotEditError(f"{file.where(loop)} does more than add a multiple of each gradient")
     if not isinstance(loop.target, cst.Name) or loop.orelse:
         raise other
-    name, body, test = loop.target.value, list(loop.body.body), ""
+    name, body, test = loop.target.value, own_code.small_statements(loop.body), ""
     if name in flow_of(file, [loop]).leaves:
         raise CannotEditError(f"`{name}` is used after the loop at {file.where(loop)}")
     if len(body) == 1 and isinstance(body[0], cst.If) and not body[0].orelse:
-        test, body = file.code(body[0].test), list(body[0].body.body)
+        test, body = file.code(body[0].test), own_code.small_statements(body[0].body)
     if test not in ("", f"{name}.grad is not None", f"{name}.requires_grad"):
         raise other
-    first, *rest = (node for line in body for node in _small_statements(line))
+    first, *rest = body
     update = _read_update(first)
     weights, gradients = (name, f"{name}.data"), (f"{name}.grad", f"{name}.grad.data")
     zeroes = [file.code(node) for node in rest]
@@ -100,10 +100,6 @@ def _as_foreach(job: ScriptJob, file: UserFile, loop: cst.For) -> str:
     if zeroes:
         lines.append(f"torch._foreach_zero_({changes})")
     return "\n".join(lines)
-
-
-def _small_statements(line: cst.CSTNode) -> list[cst.CSTNode]:
-    return list(line.body) if isinstance(line, cst.SimpleStatementLine) else [line]
 
 
 def _read_update(statement: cst.CSTNode) -> _Update | None:

@@ -13,7 +13,7 @@ from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code, trainers
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.labels import SourceLocation
-from compiletui.profiling.records.patches.code import MadeObject, ValueKind
+from compiletui.profiling.records.patches.code import MadeObject
 from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "fused-optimizer", "a fused optimizer", ("slow-optimizer",)
@@ -40,8 +40,9 @@ class _WrittenOptimizer:
 
 
 def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
-    used = [m for m in job.facts.made if m.value.kind == ValueKind.OPTIMIZER and m.is_used]
-    used = [made for made in used if made.sites and _faster_option(job, made, scales=False)]
+    used = [
+        made for made in job.optimizers if made.sites and _faster_option(job, made, scales=False)
+    ]
     if not used:
         return
     location = SourceLocation(file=used[0].sites[0].file, line=used[0].sites[0].line)

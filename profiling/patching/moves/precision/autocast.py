@@ -1,11 +1,11 @@
 """The forward pass and the loss in half precision, with the weights still in float32."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.loop import LibraryLoopError, WrittenStep, find_step
@@ -17,7 +17,7 @@ from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.patches.search import Refusal
 
 _ANSWERS = ("low-precision-unused",)
-_Plan = tuple[SourceLocation, Callable[[SourceRewriter], None], str | None]
+_Plan = tuple[SourceLocation, Rewrite, str | None]
 """Where the edit is, its rewrite, and its `in_words`."""
 
 
@@ -51,7 +51,7 @@ def _is_all_float32(job: ScriptJob) -> bool:
 
 def _plan(job: ScriptJob, dtype: str) -> _Plan:
     if job.gpu and "aten::binary_cross_entropy" in job.operators:
-        raise CannotEditError("autocast rejects `binary_cross_entropy`, but for that with logits")
+        raise CannotEditError("autocast rejects `binary_cross_entropy` unless it takes logits")
     try:
         step = find_step(job)
     except LibraryLoopError:

@@ -3,10 +3,9 @@
 Checkpoints do not hold its scale, so they stay as they were. A resumed job finds it in a few steps.
 """
 
-from collections.abc import Callable
-
 import libcst as cst
 
+from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.loop import WrittenStep
 from compiletui.profiling.patching.moves import own_code
@@ -14,7 +13,7 @@ from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter
 
 
-def plan(step: WrittenStep) -> Callable[[SourceRewriter], None]:
+def plan(step: WrittenStep) -> Rewrite:
     """Raises unless the step has one plain backward pass, and one plain step of an optimizer."""
     _require_plain_step(step)
     file, (backward,), (update,) = step.file, step.backwards, step.optimizer_steps
@@ -22,7 +21,7 @@ def plan(step: WrittenStep) -> Callable[[SourceRewriter], None]:
     optimizer = file.code(cst.ensure_type(update.node.func, cst.Attribute).value)
     loss = cst.ensure_type(backward.node.func, cst.Attribute).value
     # One scaler serves all epochs, so it is made at the top level.
-    top = next(each for each in file.module.body if each in file.around(step.holder))
+    top = file.top_level(step.holder)
     gap = "\n\n" if isinstance(top, cst.FunctionDef | cst.ClassDef) else ""
 
     def scaled(old: cst.BaseExpression) -> cst.BaseExpression:
@@ -51,7 +50,7 @@ def _require_plain_step(step: WrittenStep) -> None:
         if call.file is not file or call.node.args or type(call.node.func) is not cst.Attribute:
             raise CannotEditError(f"a GradScaler cannot be put around {call.file.where(call.node)}")
     ran = {call.node for call in (backward, update, *step.clippings)}
-    for node in own_code.inside(step.holder):
+    for node in file.nodes(step.holder):
         name = own_code.last_name(node) if isinstance(node, cst.Attribute | cst.Call) else ""
         is_other_call = isinstance(node, cst.Call) and node not in ran
         if name == "grad" or (is_other_call and name.startswith(("backward", "clip_grad"))):

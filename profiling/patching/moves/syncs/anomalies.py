@@ -43,7 +43,9 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
         setting = _setting(file, call)
         if setting:
             in_words = f"Turn off `{setting}`, which turns anomaly detection on."
-    yield Edit(_NAME, _TITLE, _REASON, location, rewrite, answers, True, in_words=in_words)
+    yield Edit(
+        _NAME, _TITLE, _REASON, location, rewrite, answers, is_worth_a_guess=True, in_words=in_words
+    )
 
 
 def _is_on(job: ScriptJob, file: UserFile, call: cst.Call) -> bool:

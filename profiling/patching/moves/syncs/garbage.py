@@ -15,7 +15,7 @@ from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.search import Refusal
 
 _NAME, _TITLE, _ANSWERS = "gc-freeze", "less garbage collection", ("garbage-collection",)
-_FREEZE = "gc.freeze()  # Collections need not search what is here to stay."
+_FREEZE = "gc.freeze()  # The collector then skips the objects that were made before training."
 
 
 def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
@@ -41,7 +41,9 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     reason = "A full collection searches every object, and most of those are made before training."
     if collections:
         reason += " Python collects by itself when that is due."
-    yield Edit(_NAME, _TITLE, reason, location, rewrite, _ANSWERS, bool(collections))
+    yield Edit(
+        _NAME, _TITLE, reason, location, rewrite, _ANSWERS, is_worth_a_guess=bool(collections)
+    )
 
 
 def _before_all_training(step: WrittenStep) -> tuple[UserFile, cst.CSTNode]:

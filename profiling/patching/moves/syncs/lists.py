@@ -48,14 +48,9 @@ def kept_list(job: ScriptJob, file: UserFile, append: cst.Call, conversion: str)
     owner = cst.ensure_type(cst.ensure_type(append.func, cst.Attribute).value, cst.Name)
     loop, bindings = find_step(job).loop, holders.bindings(file, owner, owner.value)
     empty = m.List([]) | m.Call(m.Name("list"), [])
+    making = m.Assign([m.AssignTarget()], empty | m.Tuple([m.ZeroOrMore(m.Element(empty))]))
     starts = [file.nearest(cst.Assign, each.node) for each in bindings]
-    is_own = all(
-        each
-        and m.matches(
-            each, m.Assign([m.AssignTarget()], empty | m.Tuple([m.ZeroOrMore(m.Element(empty))]))
-        )
-        for each in starts
-    )
+    is_own = all(each and m.matches(each, making) for each in starts)
     if not is_own or loop not in file.around(append):
         raise CannotEditError(f"the list at {file.where(append)} may be read under another name")
     if m.findall(loop, m.Return() | m.Yield()) or file.nearest(cst.Try, loop):

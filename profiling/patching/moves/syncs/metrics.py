@@ -97,7 +97,7 @@ class _Changes:
 
 def _define_helper(rewriter: SourceRewriter, file: UserFile, users: list[cst.Call]) -> str:
     name, first = unused_name(file, "number_on_gpu"), min(users, key=file.line)
-    rewriter.need_import(file, list(file.around(first))[-2], "torch")
+    rewriter.need_import(file, file.top_level(first), "torch")
     rewriter.define(file, first, statements(_PORTABLE.format(name=name)).pop)
     return name
 
@@ -134,7 +134,7 @@ def _as_written(file: UserFile, line: cst.CSTNode) -> str:
 def _list_of_tensors(job: ScriptJob, reading: GpuReading) -> KeptList:
     """Only one number for each sample is worth the GPU's memory."""
     file, where = reading.file, reading.file.where(reading.node)
-    call = list(file.around(reading.node))[2]
+    call = file.ancestor(reading.node, 2)
     if not m.matches(call, m.Call(m.Attribute(m.Name(), m.Name("append")))):
         raise CannotEditError(f"the use of the copy at {where} cannot be followed")
     if len(reading.seen.shape) > 1:

@@ -1,10 +1,10 @@
 """`empty_cache` and `synchronize` in every step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import libcst as cst
 
-from compiletui.profiling.patching.edit import Edit
+from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.syncs import sites
@@ -38,7 +38,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
         yield _offer("no-synchronize", "no synchronize", reason, places, obstacle)
 
 
-def removal(places: list[sites.Place]) -> Callable[[SourceRewriter], None]:
+def removal(places: list[sites.Place]) -> Rewrite:
     def rewrite(rewriter: SourceRewriter) -> None:
         for place in places:
             sites.remove_call(rewriter, *place)

@@ -90,7 +90,7 @@ def _whole(file: UserFile, node: cst.Call, seen: SeenValue) -> GpuReading | None
     if _method(tensor) in _TO_THE_HOST:
         return None
     while True:
-        outer = list(file.around(node))[2]
+        outer = file.ancestor(node, 2)
         if not isinstance(outer, cst.Call):
             break
         if _is_cast(outer):

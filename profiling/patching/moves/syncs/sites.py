@@ -14,10 +14,9 @@ Place = tuple[UserFile, cst.Call]
 
 def is_in_every_step(job: ScriptJob, file: UserFile, node: cst.CSTNode) -> bool:
     """A statement of several lines returns to its first, so its rarest line counts."""
-    counts = job.facts.lines.get(str(file.path), {})
     small = (each for each in file.around(node) if isinstance(each, cst.BaseSmallStatement))
-    ran = [counts[str(line)] for line in file.lines(next(small, node)) if str(line) in counts]
-    return min(ran, default=0) >= job.facts.steps
+    counts = [job.times_run(file, line) for line in file.lines(next(small, node))]
+    return min(filter(None, counts), default=0) >= job.facts.steps
 
 
 def calls_of(job: ScriptJob, pattern: str) -> Iterator[Place]:

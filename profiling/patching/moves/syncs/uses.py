@@ -66,7 +66,9 @@ class UseFollower:
             self._pass(value, user)
         elif isinstance(user, cst.Return):
             self._return(value, None)
-        elif isinstance(user, cst.Element) and m.matches(_up(file, user, 2), m.Return(m.Tuple())):
+        elif isinstance(user, cst.Element) and m.matches(
+            file.ancestor(user, 2), m.Return(m.Tuple())
+        ):
             self._return(value, cst.ensure_type(file.parent(user), cst.Tuple).elements.index(user))
         else:
             raise _needed(self._job, value)
@@ -120,7 +122,7 @@ class UseFollower:
         for file, node in found:
             if _is_stored(file, node):
                 continue
-            read = value.at(_up(file, node, 1) if is_method else node, file)
+            read = value.at(file.ancestor(node, 1) if is_method else node, file)
             if not value.meter:
                 is_known = self._job.value(file, node.value) is not None
                 is_ours = is_known or file.code(node.value) == "self"
@@ -134,7 +136,7 @@ class UseFollower:
                 self._read_shared(read)
 
     def _pass(self, value: FollowedValue, argument: cst.Arg) -> None:
-        call = cst.ensure_type(_up(value.file, argument, 1), cst.Call)
+        call = cst.ensure_type(value.file.ancestor(argument, 1), cst.Call)
         if m.matches(call, m.Call(m.Attribute(m.Name(), m.Name("append")))):
             owner = self._job.value(value.file, cst.ensure_type(call.func, cst.Attribute).value)
             if owner and owner.classes[0] == "builtins.list" and not value.meter:
@@ -160,7 +162,7 @@ class UseFollower:
             self._attribute(value, name, is_method=not is_property)
             return
         for caller, call in holders.callers(self._job, file, function):
-            user = _up(caller, call, 1)
+            user = caller.ancestor(call, 1)
             if isinstance(user, cst.Expr):
                 continue
             if position is None:
@@ -208,13 +210,9 @@ class UseFollower:
 _BINDERS = (cst.BaseSmallStatement, cst.BaseCompoundStatement, cst.CompFor, cst.NamedExpr)
 
 
-def _up(file: UserFile, node: cst.CSTNode, levels: int) -> cst.CSTNode:
-    return list(file.around(node))[levels]
-
-
 def _is_stored(file: UserFile, node: cst.CSTNode) -> bool:
     while isinstance(file.parent(node), cst.Element | cst.Tuple):
-        node = _up(file, node, 1)
+        node = file.ancestor(node, 1)
     user = file.parent(node)
     return isinstance(user, cst.AssignTarget) or getattr(user, "target", None) is node
 

@@ -1,4 +1,4 @@
-"""The right to time things, among comparisons that run side by side."""
+"""A lock that lets one comparison time its versions while the others stand still."""
 
 import contextlib
 import time
@@ -11,14 +11,14 @@ _STOPPING_S = 0.5
 """How long the others get to notice, and to stop their processes."""
 
 
-class Floor:
+class TimingLock:
     """While one comparison has it, the others stop their processes. With no path it is alone."""
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._is_ours = path, False
 
     @property
-    def is_anothers(self) -> bool:
+    def is_held_by_another(self) -> bool:
         return self._path is not None and not self._is_ours and locking.is_locked(self._path)
 
     def take(self, stack: contextlib.ExitStack) -> Waiting[None]:
