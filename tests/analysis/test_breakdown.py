@@ -1,9 +1,13 @@
 """Where a step goes, on runs from a real GPU."""
 
+import shutil
+from dataclasses import replace
+
 import pytest
 
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.step import python_lines
+from compiletui.profiling.analysis.step.breakdown import breakdown
 from compiletui.profiling.records.host.samples import (
     HostActivity,
     HostSamples,
@@ -11,7 +15,8 @@ from compiletui.profiling.records.host.samples import (
     SampledLine,
     SampledPlace,
 )
-from tests.support import frame_of, profile_of, recorded
+from compiletui.profiling.runs.run import Run
+from tests.support import cell_of, frame_of, profile_of, recorded
 
 
 @pytest.mark.parametrize("backend", ["eager", "inductor", "reduce-overhead"])
@@ -42,3 +47,14 @@ def test_the_gpus_idle_time_goes_to_the_lines_that_left_it_idle_and_not_to_a_wai
     exposed = python_lines.sampled_lines(profile).set_index("function")["exposed_us"]
     expected = {"loop": 0.1 * wall_us, "numpy": 0.9 * wall_us - busy_us, "wait": 0}
     assert exposed.to_dict() == pytest.approx(expected)
+
+
+def test_on_a_gpu_the_wait_for_a_core_takes_only_its_share_of_the_idle_time(tmp_path):
+    run = Run(shutil.copytree(recorded("resnet18").folder.path, tmp_path / "run"))
+    file = cell_of(run, "eager").folder.timing
+    file.write(replace(file.read(), queued_share=0.25))
+    profile = profile_of(run, "eager")
+    idle_us = wall_time.wall_us(profile) - profile.totals.busy_us
+    parts = {part.part: part.step_us for part in breakdown(profile)}
+    assert parts["core-wait"] == pytest.approx(0.25 * idle_us)
+    assert sum(parts.values()) == pytest.approx(wall_time.wall_us(profile))

@@ -210,3 +210,19 @@ def test_operators_that_the_profiler_stretched_do_not_take_the_time_of_further_c
     file.write(replace(file.read(), period=16, further_calls_share=0.6))
     shares = frame_of(run, "breakdown", "aot_eager").set_index("part")["share"]
     assert shares.to_dict() == pytest.approx({"further-calls": 0.6, "matmul": 0.4})
+
+
+@pytest.mark.parametrize(
+    ("queued_share", "matmul_us", "expected"),
+    [
+        (0.6, 300, {"core-wait": 0.6, "matmul": 0.3, "python": 0.1}),
+        (0.6, 700, {"core-wait": 0.3, "matmul": 0.7}),
+        (0.02, 300, {"matmul": 0.3, "python": 0.7}),
+    ],
+)
+def test_the_wait_for_a_core_is_not_counted_as_python(queued_share, matmul_us, expected):
+    run = on_cpu("aot_eager", [operator("aten::mm", 1, matmul_us)])
+    file = cell_of(run, "eager").folder.timing
+    file.write(replace(file.read(), queued_share=queued_share))
+    shares = frame_of(run, "breakdown", "eager").set_index("part")["share"]
+    assert shares.to_dict() == pytest.approx(expected)

@@ -58,7 +58,12 @@ def breakdown(profile: Profile) -> list[BreakdownPart]:
     unexplained_us = max(host_us - plain["cost_us"].sum(), 0.0)
     further_us = min(unprofiled_us, unexplained_us)
     parts.append(BreakdownPart(StepPart.FURTHER_CALLS.value, further_us))
-    parts += _host_parts(profile, host_us - further_us, plain)
+    # While the GPU is busy, the host's wait for a core costs the step nothing.
+    exposed_us = host_us if on_gpu else wall_us
+    queued_us = timing.queued_share * exposed_us if wall_time.waited_for_cores(timing) else 0.0
+    queued_us = min(queued_us, unexplained_us - further_us)
+    parts.append(BreakdownPart(StepPart.CORE_WAIT.value, queued_us))
+    parts += _host_parts(profile, host_us - further_us - queued_us, plain)
     loader = timing.loader
     place = SourceLocation("", loader.file, loader.line) if loader else SourceLocation()
     parts.append(BreakdownPart(StepPart.DATA.value, data_us, place))

@@ -17,6 +17,8 @@ class StepPart(StrEnum):
     COMMUNICATION = "communication"
     FURTHER_CALLS = "further-calls"
     """Model calls that only some steps make, as in acting. The profiled steps make none."""
+    CORE_WAIT = "core-wait"
+    """Waiting for a free CPU core, as far as no operator or sampled line already holds that."""
     COMPILING = "compiling"
     UNKNOWN = "unknown"
 

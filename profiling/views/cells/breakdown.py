@@ -25,6 +25,7 @@ _IN_A_SENTENCE = {
     StepPart.SYNC.value: "idle time after the host has waited for the GPU",
     StepPart.TRANSFER.value: "transfers",
     StepPart.FURTHER_CALLS.value: "model calls that only some steps make",
+    StepPart.CORE_WAIT.value: "waiting for a free core",
     StepPart.COMMUNICATION.value: "communication that nothing overlaps",
 }
 

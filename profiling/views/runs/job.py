@@ -28,6 +28,7 @@ _PART_NAMES = {
     StepPart.SYNC.value: "idle after syncs",
     StepPart.TRANSFER.value: "transfers",
     StepPart.FURTHER_CALLS.value: "further model calls",
+    StepPart.CORE_WAIT.value: "waiting for a core",
 }
 
 
