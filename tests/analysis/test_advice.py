@@ -191,6 +191,25 @@ def test_the_samples_name_a_straggler_that_the_profiled_steps_hide(job, monkeypa
     assert straggler(ranks) is None
 
 
+@pytest.mark.parametrize(
+    ("library", "action"),
+    [
+        (None, "vectorize log, or take it out of the step"),
+        (
+            SampledPlace("json/encoder.py", 9, "dumps"),
+            "make this call less often, for many items at once, or outside the step",
+        ),
+    ],
+)
+def test_only_the_users_own_python_is_to_be_vectorized(library, action):
+    profile = profile_of(recorded("resnet18"), "eager")
+    line = SampledLine(SampledPlace("t.py", 3, "log"), library, HostActivity.PYTHON, 1.0)
+    profile.python_samples = PythonSamples(HostSamples((line,), 400, 1.0), HostSamples())
+    change = advise(profile).rows[0].change
+    assert (change.code, change.action) == ("slow-python", action)
+    assert (change.location.file, change.location.line) == ("t.py", 3)
+
+
 def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
     profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
     profile.cores = 2
