@@ -30,6 +30,7 @@ _AFTER_A_SIGN = (
     re.compile(rb"""://([^/\s:@"'{}]{8,}):?@"""),
     re.compile(rb"ignature=([\w%+/=-]{16,})"),
     re.compile(rb"Bearer ([\w.~+/=-]{8,})"),
+    re.compile(rb"uthorization: Basic ([\w+/=-]{8,})"),
     re.compile(rb"PRIVATE KEY-----((?:[\w\s+/=]|\\n){40,})"),
 )
 _WELL_KNOWN = [re.compile(pattern.encode()) for pattern in signs.WELL_KNOWN_TOKENS]

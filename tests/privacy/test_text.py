@@ -19,6 +19,7 @@ SECRET = "MadeUp0123456"
         "cloning https://me:SECRET@example.com/x.git",
         "GET https://example.com/a?token=SECRET&part=1",
         "Authorization: Bearer SECRET",
+        "> Authorization: Basic SECRET",
         "self.config['password'] == 'SECRET'",
     ],
 )
