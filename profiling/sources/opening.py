@@ -15,7 +15,17 @@ Source = RunSource | WatchSource | TraceSource | RanksSource
 
 def open_source(name: str, progress: Progress | None = None) -> Source:
     """A run folder, a run's id, `last`, a trace or a folder of them. Nothing large is read."""
-    path = Path(name).expanduser()
+    try:
+        path = Path(name).expanduser()
+    except RuntimeError:
+        raise InputError(f"no such file, folder or run: {name}") from None
+    try:
+        return _run_or_traces(name, path, progress)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {(error.strerror or str(error)).lower()}") from None
+
+
+def _run_or_traces(name: str, path: Path, progress: Progress | None) -> Source:
     try:
         if run := store.find(name):
             return WatchSource(run) if run.plan.watched else source_of(run)

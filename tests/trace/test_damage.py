@@ -7,6 +7,7 @@ import pickle
 import pytest
 
 from compiletui.errors import InputError
+from compiletui.profiling.sources.opening import open_source
 from compiletui.profiling.trace import limits
 from compiletui.profiling.trace.read.reader import read_trace
 from tests.trace.building import codes, document, frame, kernel, span, totals
@@ -141,6 +142,16 @@ def test_a_missing_file_and_a_folder(tmp_path):
         read_trace(tmp_path / "gone.json")
     with pytest.raises(InputError, match="is a directory"):
         read_trace(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("~no-such-user/trace.json", "no such file"), ("x" * 300, "file name too long")],
+    ids=["unknown home", "long name"],
+)
+def test_a_name_that_cannot_be_looked_up_is_refused_with_the_cause(name, cause):
+    with pytest.raises(InputError, match=cause):
+        open_source(name)
 
 
 def nested(levels):
