@@ -86,6 +86,22 @@ def test_findings_name_the_edited_line_and_the_new_and_fixed_breaks(diff, versio
     assert fixed == [f"{file} (before)"]
 
 
+def test_a_line_of_a_new_file_is_not_said_to_be_unedited(command, versions, tmp_path):
+    file, (first, second) = versions
+    moved = Run(shutil.copytree(second, tmp_path / "moved"))
+    heavy, new_file = line_of(file, HEAVY), str(file.with_name("new.py"))
+    for cell in moved.cells():
+        labels, texts = cell.folder.labels.read(), cell.folder.texts.read()
+        places = (replace(p, file=new_file) if p.line == heavy else p for p in labels.places)
+        cell.folder.labels.write(replace(labels, places=tuple(places)))
+        sources = texts.sources | {new_file: file.read_text()}
+        cell.folder.texts.write(replace(texts, sources=sources))
+    out = command("diff", first, moved.folder.path, "--view", "findings", "--format", "json")[1]
+    (row,) = (row for row in json.loads(out)["rows"] if row["code"] == "slower-line")
+    assert row["file"] == new_file
+    assert row["message"].endswith("It is new, or had no work of its own there.")
+
+
 def test_why_and_the_gate_name_the_edited_line(command, versions):
     file, runs = versions
     line = f"m.py:{line_of(file, HEAVY)}"

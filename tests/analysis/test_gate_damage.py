@@ -102,3 +102,10 @@ def test_a_deleted_trace_is_not_blamed_on_no_profile(command, runs):
     trace.unlink()
     code, _, err = command("report", runs[0].folder.path, "--view", "kernels", "-b", "inductor")
     assert (code, f"{trace} is missing" in err) == (2, True)
+
+
+def test_a_cell_that_stopped_without_an_error_has_no_verdict_and_no_made_up_cause(command, runs):
+    cancel(runs[1], "inductor")
+    paths = (run.folder.path for run in runs)
+    out = command("diff", *paths, "--view", "why", "-b", "inductor", "--format", "json")[1]
+    assert json.loads(out)["headline"].startswith("No verdict: the second run is cancelled.")

@@ -76,7 +76,8 @@ def _verdict(comparison: Comparison, parts: pd.DataFrame) -> str:
     if gain is None:
         side = 0 if comparison.after.state.status is Status.OK else 1
         state = comparison.profiles[side].state
-        return f"No verdict: {comparison.names[side]} is {state.status}: {state.error}."
+        cause = f": {state.error}" if state.error else ""
+        return f"No verdict: {comparison.names[side]} is {state.status}{cause}."
     if unlike := mismatch.between_runs(comparison):
         return f"No verdict: {unlike.message}."
     before, after = step_times(comparison)

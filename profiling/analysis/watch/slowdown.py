@@ -108,7 +108,7 @@ def _blamed(rise: StepRise) -> BlamedPart | None:
     is_own_python = part.activity in (HostActivity.PYTHON, HostActivity.GARBAGE)
     first = part.lines[0] if is_own_python else None
     if first and _stands_out(rise, first.before_us, first.after_us):
-        return replace(part, words=f"The job waits longer for a core. Besides, {part.words}")
+        return replace(part, words=f"The job also waits longer for a core. {part.words}")
     return None
 
 

@@ -34,11 +34,16 @@ def slower_line(evidence: Evidence) -> Iterator[Finding]:
         module = f" in {change.location.module}" if change.location.module else ""
         message = (
             f"This line{module} takes {duration(change.after_us)}, against "
-            f"{duration(change.before_us)} in {comparison.names[0]}. "
-            f"It was {'edited' if change.edited else 'not edited'}."
+            f"{duration(change.before_us)} in {comparison.names[0]}."
         )
         advice = "Compare its kernels on the two sides, in the delta view."
-        if not change.edited and change.location.file:
+        if change.edited:
+            message += " It was edited."
+        elif not change.before_us:
+            # A run saves only the files that it ran, so a new file looks like a library's.
+            message += " It is new, or had no work of its own there."
+        elif change.location.file:
+            message += " It was not edited."
             advice = "Its inputs, or what it is fused with, have changed. See the delta view."
         stake_us = change.after_us - change.before_us
         yield Finding("slower-line", message, stake_us, advice, change.location)
