@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from compiletui.profiling.trace.kinds import NONE, HostKind, WorkKind
-from compiletui.profiling.trace.nesting import nearest, self_times
+from compiletui.profiling.trace.nesting import nearest, positions_in, self_times
 
 
 def timed_work(host: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
@@ -16,7 +16,7 @@ def timed_work(host: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     rows = np.flatnonzero(is_operator)
     parent = host["parent"].to_numpy()
     outer = nearest(parent, is_operator, parent[rows])
-    position = np.where(outer == NONE, NONE, np.searchsorted(rows, outer))
+    position = positions_in(rows, outer)
     self_ns = self_times(host["dur_ns"].to_numpy()[rows], position)
 
     order = np.argsort(host["start_ns"].to_numpy()[rows], kind="stable")

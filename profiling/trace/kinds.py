@@ -96,6 +96,8 @@ _CATEGORIES: dict[str, WorkKind | HostKind | OtherKind] = {
 GRAPH_CALL = "## Call CompiledFxGraph"
 COMPILED_REGION = "Torch-Compiled Region|CompiledFunction"
 AUTOGRAD_NODE = "autograd::engine::evaluate_function"
+DATA_LOADER = r"enumerate\(Data"
+OPTIMIZER_STEP = "Optimizer.step#"
 STEP_NAME = re.compile(r"ProfilerStep ?#(\d{1,18})$")
 UNNAMED_TRITON = re.compile(r"triton_(_\d[\ddce]*)?(\.kd)?")
 """What Inductor calls all its kernels unless `unique_kernel_names` is set."""

@@ -36,9 +36,9 @@ def depths(parent: Array) -> Array:
     above = parent.copy()
     rows = np.flatnonzero(depth).astype(np.int32)
     while len(rows):
-        ancestors = above[rows]
-        depth[rows] += depth[ancestors]
-        above[rows] = above[ancestors]
+        reached = above[rows]
+        depth[rows] += depth[reached]
+        above[rows] = above[reached]
         rows = rows[above[rows] != NONE]
     return depth
 
@@ -51,6 +51,21 @@ def nearest(parent: Array, wanted: Array, rows: Array) -> Array:
         found[active] = parent[found[active]]
         active = active[found[active] != NONE]
     return found
+
+
+def ancestors(parent: Array, rows: Array) -> Array:
+    """A mask of the rows that enclose any of `rows`."""
+    found = np.zeros(len(parent), bool)
+    while len(rows):
+        above = parent[rows]
+        rows = np.unique(above[above != NONE])
+        found[rows] = True
+    return found
+
+
+def positions_in(rows: Array, wanted: Array) -> Array:
+    """Where each of `wanted` stands in `rows`, which are sorted. `NONE` stays `NONE`."""
+    return np.where(wanted == NONE, NONE, np.searchsorted(rows, wanted))
 
 
 def self_times(duration: Array, parent: Array) -> Array:

@@ -114,9 +114,5 @@ def _last_launched(graph: LaunchGraph, kernels: Array) -> Array:
 def _line_of(evidence: Evidence, calls: Array) -> SourceLocation:
     """The line of the wait, among these, after which the GPU was idle for longest."""
     profile = evidence.profile
-    lines = syncs.places(profile)
-    for _, step in syncs.in_operators(profile.trace).groupby("step"):
-        wanted = step["row"].isin(calls).to_numpy()
-        if wanted.any() and len(step) == len(lines):
-            return lines[int(np.where(wanted, step["idle_ns"], -1).argmax())]
-    return evidence.location_of(np.flatnonzero(profile.trace.timed["launch"].isin(calls)))
+    launched = np.flatnonzero(profile.trace.timed["launch"].isin(calls))
+    return syncs.costliest_place(profile, calls) or evidence.location_of(launched)

@@ -19,7 +19,7 @@ from compiletui.profiling.analysis.events.intervals import Intervals
 from compiletui.profiling.analysis.events.ranges import named, outermost
 from compiletui.profiling.analysis.step.host_line import on_the_line
 from compiletui.profiling.analysis.timeline import idle
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE, Trace
 
 _START_US = 5.0
@@ -114,7 +114,7 @@ def _host_work_us(trace: Trace, edges: Array, calls: Array, waits: Array) -> Arr
     host = trace.host
     is_graph = np.isin(calls, trace.work["launch"][cuda_graphs.replayed(trace)])
     is_stalled = (host["dur_ns"].to_numpy()[calls] > _LONGEST_LAUNCH_NS) & ~is_graph
-    is_no_work = named(trace, idle.LOADING) & on_the_line(trace)
+    is_no_work = named(trace, DATA_LOADER) & on_the_line(trace)
     is_no_work[idle.blocking_calls(trace)] = True
     is_no_work[calls[waits | is_stalled]] = True
     return _by_node_us(np.diff(edges) - _within(host[is_no_work], edges))
@@ -125,7 +125,7 @@ def _computing_us(trace: Trace, edges: Array) -> Array:
     start, duration = host["start_ns"].to_numpy(), host["dur_ns"].to_numpy()
     launches_nothing = np.searchsorted(edges, start) == np.searchsorted(edges, start + duration)
     is_long_operator = named(trace, "aten::") & (duration > _LONGEST_VIEW_NS)
-    is_loading = outermost(trace, named(trace, idle.LOADING), np.arange(len(host))) != NONE
+    is_loading = outermost(trace, named(trace, DATA_LOADER), np.arange(len(host))) != NONE
     return _by_node_us(_within(host[is_long_operator & launches_nothing & ~is_loading], edges))
 
 

@@ -20,7 +20,7 @@ from compiletui.profiling.analysis.kernels.fused_names import parse_fusion
 from compiletui.profiling.records.labels import Labels, Mark, Phase, Site, SourceLocation
 from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import nearest
+from compiletui.profiling.trace.nesting import ancestors, nearest
 
 _AROUND_NAME = re.compile(r"^aten::|^GeneratedBackwardFor_|_default$")
 """A custom operator that needs gradients is recorded as `GeneratedBackwardFor_NAME_default`."""
@@ -44,12 +44,8 @@ def _operator_calls(trace: Trace, inside_functions: bool) -> Array:
 
 def _spans_lines(trace: Trace) -> Array:
     """Which rows of `host` have marks inside, as the range of an autograd function does."""
-    parent = trace.host["parent"].to_numpy()
-    found = np.zeros(len(parent), bool)
-    rows = np.flatnonzero(of_kind(trace, HostKind.LABEL))
-    while len(rows := np.unique(parent[rows][parent[rows] != NONE])):
-        found[rows] = True
-    return found
+    marks = np.flatnonzero(of_kind(trace, HostKind.LABEL))
+    return ancestors(trace.host["parent"].to_numpy(), marks)
 
 
 def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> LabelledStep:

@@ -6,7 +6,7 @@ import pandas as pd
 from compiletui.profiling.analysis.events.operators import host_text
 from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import depths, look_up, nearest, self_times
+from compiletui.profiling.trace.nesting import depths, look_up, nearest, positions_in, self_times
 
 MODULE_PREFIX = "nn.Module: "
 
@@ -81,8 +81,8 @@ def _by_range(trace: Trace, wanted: Array, *, follow_forward: bool) -> pd.DataFr
     rows = np.flatnonzero(wanted)
     parent = trace.host["parent"].to_numpy()
     outer_row = nearest(parent, wanted, parent[rows])
-    outer = _positions(rows, outer_row)
-    owner = _positions(rows, owners(trace, wanted, follow_forward))
+    outer = positions_in(rows, outer_row)
+    owner = positions_in(rows, owners(trace, wanted, follow_forward))
 
     own = np.zeros(len(rows) + 1, np.int64)  # The extra last entry takes work outside any range.
     np.add.at(own, owner, trace.timed["dur_ns"].to_numpy())
@@ -146,10 +146,6 @@ def _forward_operators(trace: Trace, nodes: Array) -> Array:
     forward = np.flatnonzero(_is_forward(trace))
     makers = pd.Series(forward, sequence[forward]).groupby(level=0).last()
     return makers.reindex(sequence[nodes], fill_value=NONE).to_numpy(np.int32)
-
-
-def _positions(rows: Array, among: Array) -> Array:
-    return np.where(among == NONE, NONE, np.searchsorted(rows, among))
 
 
 def _inside_same_name(name: Array, outer: Array) -> Array:

@@ -20,7 +20,7 @@ from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.timeline.activity import from_labels
 from compiletui.profiling.analysis.timeline.idle import blocking_calls
-from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
@@ -36,7 +36,7 @@ class Pass(StrEnum):
 
 
 _MARKS = {
-    Pass.DATA: r"enumerate\(DataLoader\)",
+    Pass.DATA: DATA_LOADER,
     Pass.BACKWARD: AUTOGRAD_NODE,
     Pass.OPTIMIZER: r"Optimizer\.(step|zero_grad)#",
 }

@@ -18,11 +18,10 @@ from compiletui.profiling.analysis.findings.finding import (
 from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.candidate import Candidate
-from compiletui.profiling.trace.kinds import COMPILED_REGION
+from compiletui.profiling.trace.kinds import COMPILED_REGION, OPTIMIZER_STEP
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.workloads.parameters import UNIVERSAL
 
-_STEP = "Optimizer.step#"
 _HAS_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
 _CANNOT_COMPILE = ("LBFGS", "SparseAdam")
 """Dynamo captures neither a step that branches on its loss nor one on sparse tensors."""
@@ -77,7 +76,7 @@ def slow_optimizer(evidence: Evidence) -> Iterator[Finding]:
 
 def _advice(evidence: Evidence, trace: Trace, name: str) -> str | None:
     """None if the optimizer has no fused form, and compiling it was tried or cannot work."""
-    steps = np.flatnonzero(named(trace, re.escape(_STEP)))
+    steps = np.flatnonzero(named(trace, OPTIMIZER_STEP))
     in_region = (outermost(trace, named(trace, COMPILED_REGION), steps) != NONE).any()
     spec = evidence.profile.backend
     was_tried = in_region or (spec is not None and spec.compiles_optimizer)
@@ -91,9 +90,7 @@ def _advice(evidence: Evidence, trace: Trace, name: str) -> str | None:
 
 def optimizer_name(trace: Trace) -> str | None:
     """PyTorch names the range of a step `Optimizer.step#AdamW.step`."""
-    ranges = trace.host[named(trace, re.escape(_STEP))].sort_values("dur_ns")
-    return (
-        str(ranges["name"].iloc[-1]).removeprefix(_STEP).removesuffix(".step")
-        if len(ranges)
-        else None
-    )
+    ranges = trace.host[named(trace, OPTIMIZER_STEP)].sort_values("dur_ns")
+    if ranges.empty:
+        return None
+    return str(ranges["name"].iloc[-1]).removeprefix(OPTIMIZER_STEP).removesuffix(".step")

@@ -41,10 +41,6 @@ class Tensor:
             n for n, stride in zip(self.shape, strides, strict=False) if stride or not n
         )
 
-    @property
-    def bytes(self) -> int:
-        return self.elements * self.itemsize
-
 
 @dataclass(frozen=True)
 class OperatorCall:

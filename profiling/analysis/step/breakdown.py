@@ -20,9 +20,8 @@ from compiletui.profiling.analysis.roofline import model
 from compiletui.profiling.analysis.step import python_lines, syncs
 from compiletui.profiling.analysis.step.critical import CriticalPaths
 from compiletui.profiling.analysis.step.parts import StepPart, part_of
-from compiletui.profiling.analysis.timeline import idle
 from compiletui.profiling.records.labels import SourceLocation
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE
 
 _MOSTLY_COUNTED = 0.5
@@ -85,7 +84,7 @@ def step_kernels_ns(profile: Profile) -> Array:
     times_ns = intervals.exclusive_ns(trace, (profile.families == Family.COMMUNICATION).to_numpy())
     if not trace.on_gpu:
         # A loader with no workers runs its operators inside the wait for data.
-        callers = outermost(trace, named(trace, idle.LOADING), trace.timed["launch"].to_numpy())
+        callers = outermost(trace, named(trace, DATA_LOADER), trace.timed["launch"].to_numpy())
         times_ns[callers != NONE] = 0
     return times_ns
 
@@ -108,7 +107,7 @@ def _host_parts(profile: Profile, host_us: float, plain: pd.DataFrame) -> list[B
     python_us = min(float(plain["cost_us"].sum()), host_us)
     times = {part: share * (host_us - python_us) for part, share in _host_shares(profile).items()}
     times[StepPart.PYTHON] = times.get(StepPart.PYTHON, 0.0) + python_us
-    places = {StepPart.SYNC: syncs.costliest_place(profile)}
+    places = {StepPart.SYNC: syncs.costliest_place(profile) or SourceLocation()}
     if python_us > times[StepPart.PYTHON] / 2:
         hottest = plain.nlargest(1, "cost_us").iloc[0]
         file, line = str(hottest["file"]), int(hottest["line"])

@@ -18,14 +18,12 @@ from compiletui.profiling.analysis.roofline.convention import CountedCall
 from compiletui.profiling.analysis.roofline.work import OperatorCall
 from compiletui.profiling.analysis.step.samples import BatchEvidence, batch_evidence
 from compiletui.profiling.records.labels import Labels, Phase
-from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, Array
+from compiletui.profiling.trace.kinds import AUTOGRAD_NODE, DATA_LOADER, OPTIMIZER_STEP, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import look_up, nearest
+from compiletui.profiling.trace.nesting import ancestors, look_up, nearest
 
 TOLERANCE = 0.05
 """A figure that could be off by more than this share is unknown."""
-_LOADER = r"enumerate\(Data"
-_OPTIMIZER = r"Optimizer\.step#"
 _PYTORCHS_OWN = r"(aten|prims?|profiler|fsdp|_?c10d\w*|_dtensor|gloo|nccl)::|record_param_comms"
 _MULTIPLIES = (Family.MATMUL, Family.CONVOLUTION, Family.ATTENTION)
 _MOVES_DATA = (Family.TRANSFER, Family.COMMUNICATION)
@@ -96,7 +94,7 @@ def _library_rows(trace: Trace) -> Array:
     is_library[outer[repeats & (outer != NONE)]] = False
     found = np.unique(outermost(trace, is_library, trace.timed["launch"].to_numpy()))
     found = found[found != NONE]
-    return np.asarray(found[~_inside(trace, _LOADER, found)])
+    return np.asarray(found[~_inside(trace, DATA_LOADER, found)])
 
 
 def _of_the_model(trace: Trace, labels: Labels, rows: Array) -> list[int]:
@@ -104,8 +102,8 @@ def _of_the_model(trace: Trace, labels: Labels, rows: Array) -> list[int]:
     marks, start = Marks(trace, labels), trace.host["start_ns"].to_numpy()
     # An optimizer may step inside a backward pass, and its closure may run one.
     parent = trace.host["parent"].to_numpy()
-    innermost = nearest(parent, named(trace, f"{_OPTIMIZER}|{AUTOGRAD_NODE}"), rows)
-    in_optimizer = look_up(named(trace, _OPTIMIZER), innermost, False)
+    innermost = nearest(parent, named(trace, f"{OPTIMIZER_STEP}|{AUTOGRAD_NODE}"), rows)
+    in_optimizer = look_up(named(trace, OPTIMIZER_STEP), innermost, False)
     may_recompute = _builds_a_passing_graph(trace, rows)
     found = []
     for position, row in enumerate(rows.tolist()):
@@ -144,7 +142,7 @@ def _why_uncountable(trace: Trace, calls: dict[int, CountedCall]) -> str | None:
     is_call[list(calls)] = True
     launch, durations = timed["launch"].to_numpy(), timed["dur_ns"].to_numpy()
     is_counted = nearest(parent, is_call, launch) != NONE
-    is_apart = _inside(trace, f"{_LOADER}|{_OPTIMIZER}", launch)
+    is_apart = _inside(trace, f"{DATA_LOADER}|{OPTIMIZER_STEP}", launch)
     rows = _may_multiply(trace, np.flatnonzero(~is_counted & ~is_apart), is_call)
     if durations[rows].sum() <= TOLERANCE * durations[is_counted].sum():
         return None
@@ -169,10 +167,7 @@ def _may_multiply(trace: Trace, rows: Array, is_call: Array) -> Array:
         # There, the own time of an autograd function is its Python.
         is_custom &= look_up(named(trace, r"\w+::"), operator, False)
     # An operator such as `linear` only passes its work on.
-    passes_on = np.zeros(len(parent), bool)
-    above = np.flatnonzero(is_call)
-    while len(above := np.unique(parent[above][parent[above] != NONE])):
-        passes_on[above] = True
+    passes_on = ancestors(parent, np.flatnonzero(is_call))
     multiplies = families.isin(_MULTIPLIES).to_numpy() & ~look_up(passes_on, operator, False)
     computes = ~families.isin(_MOVES_DATA).to_numpy()
     return np.asarray(rows[multiplies | (is_custom & computes)])

@@ -15,7 +15,7 @@ from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.kernels.families import classify
 from compiletui.profiling.analysis.step.parts import StepPart, part_of
 from compiletui.profiling.analysis.timeline import idle, threads
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
@@ -41,7 +41,7 @@ class HostLine:
         calls = of_kind(trace, HostKind.OPERATOR, HostKind.RUNTIME)
         layers = [
             (named(trace, idle.COMPILING) & on_line, StepPart.COMPILING),
-            (named(trace, idle.LOADING) & on_line, StepPart.DATA),
+            (named(trace, DATA_LOADER) & on_line, StepPart.DATA),
             (waits & on_line, StepPart.SYNC),
             (calls & on_line, StepPart.LAUNCH),
             (named(trace, "gloo:"), StepPart.COMMUNICATION),

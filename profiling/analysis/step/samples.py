@@ -14,6 +14,7 @@ import numpy as np
 from compiletui.profiling.analysis.events.ranges import named
 from compiletui.profiling.analysis.roofline.work import OperatorCall
 from compiletui.profiling.records.measurements import StepBatch
+from compiletui.profiling.trace.kinds import DATA_LOADER
 from compiletui.profiling.trace.model import NONE, Trace
 from compiletui.profiling.trace.nesting import nearest
 
@@ -80,7 +81,7 @@ def _first_shape(batch: StepBatch) -> tuple[int, ...]:
 
 def _first_call(trace: Trace, names: str) -> OperatorCall | None:
     rows = np.flatnonzero(named(trace, f"aten::({names})$"))
-    loader = nearest(trace.host["parent"].to_numpy(), named(trace, r"enumerate\(Data"), rows)
+    loader = nearest(trace.host["parent"].to_numpy(), named(trace, DATA_LOADER), rows)
     rows = rows[loader == NONE]
     if not len(rows):
         return None

@@ -1,11 +1,13 @@
 """Where a step makes the host wait for the GPU."""
 
+import numpy as np
 import pandas as pd
 
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.timeline import idle
 from compiletui.profiling.records.labels import SourceLocation
+from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import Trace
 
 
@@ -32,10 +34,11 @@ def places(profile: Profile) -> list[SourceLocation]:
     return found
 
 
-def costliest_place(profile: Profile) -> SourceLocation:
-    """The one after which the GPU is idle for longest."""
+def costliest_place(profile: Profile, among: Array | None = None) -> SourceLocation | None:
+    """The wait after which the GPU is idle for longest. `among` limits it to rows of `host`."""
     lines = places(profile)
     for _, step in in_operators(profile.trace).groupby("step"):
-        if len(step) == len(lines):
-            return lines[int(step["idle_ns"].to_numpy().argmax())]
-    return SourceLocation()
+        wanted = np.full(len(step), True) if among is None else np.isin(step["row"], among)
+        if wanted.any() and len(step) == len(lines):
+            return lines[int(np.where(wanted, step["idle_ns"], -1).argmax())]
+    return None

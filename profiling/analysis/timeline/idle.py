@@ -9,7 +9,7 @@ from compiletui.profiling.analysis.events import intervals
 from compiletui.profiling.analysis.events.intervals import Intervals
 from compiletui.profiling.analysis.events.operators import host_text
 from compiletui.profiling.analysis.events.ranges import named, of_kind, outermost
-from compiletui.profiling.trace.kinds import Array
+from compiletui.profiling.trace.kinds import DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
@@ -39,11 +39,10 @@ MEANINGS = {
     "recording or from another process, or a server may have had no request.",
 }
 COMPILING = r"(?!CUDAGraph|CompiledFxGraph).* \(dynamo_timed\)$"
-LOADING = r"enumerate\(Data"
 # Where two of these overlap, the first gets the time.
 _ACTIVITIES = {
     Cause.COMPILING: COMPILING,
-    Cause.DATA: LOADING,
+    Cause.DATA: DATA_LOADER,
     Cause.ALLOCATION: r"(cuda|hip)(Malloc|Free|HostAlloc|HostMalloc|HostFree|HostRegister)",
 }
 _BLOCKING = r"(cuda|cu|hip)((Device|Ctx|Stream|Event)Synchronize|Memcpy(WithStream|DtoH)?(_v\d+)?$)"

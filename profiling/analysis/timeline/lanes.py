@@ -23,7 +23,7 @@ from compiletui.profiling.analysis.timeline.lane import (
 )
 from compiletui.profiling.trace.kinds import Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
-from compiletui.profiling.trace.nesting import depths, look_up, nearest
+from compiletui.profiling.trace.nesting import depths, look_up, nearest, positions_in
 
 _HOST_GROUPS = {
     "steps": (HostKind.STEP,),
@@ -127,7 +127,7 @@ def _host_lanes(trace: Trace) -> list[Lane]:
         wanted = of_kind(trace, *kinds)
         rows = np.flatnonzero(wanted)
         outer = nearest(parent, wanted, parent[rows])
-        level = depths(np.where(outer == NONE, NONE, np.searchsorted(rows, outer)))
+        level = depths(positions_in(rows, outer))
         for (number, depth), members in _split(rows, thread[rows], level):
             role, tid = roles.get(number), trace.threads[number].rpartition("/")[2]
             alone = list(roles.values()).count(role or "") == 1
