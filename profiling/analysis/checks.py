@@ -34,7 +34,8 @@ def worst_first(check: Check) -> list[TensorCheck]:
 
     def key(row: TensorCheck) -> tuple[int, float]:
         used = row.error / row.allowed if row.error and row.allowed else 0.0
-        return _WORST_FIRST.index(row.outcome), -used if row.outcome is TensorOutcome.PASSED else 0
+        nearness = used if row.outcome is TensorOutcome.PASSED else 0.0
+        return _WORST_FIRST.index(row.outcome), -nearness
 
     return sorted(check.rows, key=key)
 

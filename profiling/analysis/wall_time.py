@@ -19,7 +19,8 @@ _OFF_PACE = 2
 CPU_NOISE = 1.25
 """On a CPU, the same call differs by this ratio between two profiles, and at times by far more."""
 _SLOW_PROFILE = 1.5
-_MISSED_SHARE = 0.1
+_NOTABLE_SHARE = 0.1
+"""From this share of a step, a wait for a core, or calls that the profile lacks, are reported."""
 _PROFILER_US = 10  # More than the profiler itself adds to one kernel or operator.
 _DISTURBANCES = ("gpu-shared", "throttled", "compiled-while-timing", "unpaired")
 
@@ -48,7 +49,7 @@ def timing_warnings(profile: Profile) -> list[Notice]:
 
 
 def waited_for_cores(timing: Timing | None) -> bool:
-    return timing is not None and timing.queued_share >= _MISSED_SHARE
+    return timing is not None and timing.queued_share >= _NOTABLE_SHARE
 
 
 def _shared_cpu_warnings(timing: Timing) -> list[Notice]:
@@ -153,8 +154,11 @@ def _side_names(profile: Profile) -> tuple[str, str]:
 
 
 def _drift_warnings(timing: Timing, is_control: bool, names: tuple[str, str]) -> list[Notice]:
-    """Alternation cancels drift only if both sides have it. A CUDA graph does not wait for the
-    host, so when eager slows down, its time stays and its speed-up grows."""
+    """Alternation cancels drift only if both sides have it.
+
+    A CUDA graph does not wait for the host, so when eager slows down, the graph's time stays and
+    its speed-up grows.
+    """
     eager, backend = _drift(timing.eager.blocks_us), _drift(timing.backend.blocks_us)
     has_ratio_moved = not is_control and _has_moved(eager / backend)
     if not (_has_moved(eager) or has_ratio_moved):
@@ -228,7 +232,7 @@ def profile_warnings(profile: Profile) -> list[Notice]:
 
 def unprofiled_share(timing: Timing) -> float:
     """The share of the step that goes to recurring model calls which the profile lacks."""
-    is_missed = timing.period > 1 and timing.further_calls_share >= _MISSED_SHARE
+    is_missed = timing.period > 1 and timing.further_calls_share >= _NOTABLE_SHARE
     return timing.further_calls_share if is_missed else 0.0
 
 

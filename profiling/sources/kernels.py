@@ -74,12 +74,13 @@ class CellKernel:
         site = site_of(profile, self.name) if profile.has_attribution else None
         code = profile.generated_code.kernel(site) if site and not site.library else None
         if site is None or code is None:
-            is_generated = parse_fusion(self.name) is not None
+            if parse_fusion(self.name):
+                raise UsageError(
+                    f"the run did not keep the code of {self.name}; its cell's log says why"
+                )
             raise UsageError(
-                f"the run did not keep the code of {self.name}; its cell's log says why"
-                if is_generated
-                else f"Inductor did not generate {lookup.function_of(self.name)}: it comes from "
-                "ATen or a library, so there is no code to put in a script"
+                f"Inductor did not generate {lookup.function_of(self.name)}: it comes from ATen "
+                "or a library, so there is no code to put in a script"
             )
         wanted = WantedKernel(site.name, code.text, real_data)
         saved = f"its saved code of {site.name}"

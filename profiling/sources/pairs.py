@@ -33,7 +33,7 @@ class RunPair:
 
     @property
     def are_watched_profiles(self) -> bool:
-        """The gate does not judge wall time, which is just what those are taken to explain."""
+        """Such profiles are taken to explain a change in wall time, which the gate ignores."""
         return self.before.is_watched_profile and self.after.is_watched_profile
 
     @property
@@ -49,9 +49,10 @@ class RunPair:
             raise unknown_name("view for two runs:", name, self.views)
         if selection.steps:
             raise UsageError("two runs are compared over all their steps, so take no --step")
-        if (chosen := self.after.of_selected_rank(selection))[1] != selection:
-            before = self.before.of_selected_rank(selection)[0]
-            return RunPair(before, chosen[0], self._percent).view(name, chosen[1])
+        after_rank, rest = self.after.of_selected_rank(selection)
+        if rest != selection:
+            before_rank, _ = self.before.of_selected_rank(selection)
+            return RunPair(before_rank, after_rank, self._percent).view(name, rest)
         entry, after = registry.VIEWS[name], self.after.profiles()
         if entry.takes is Takes.TWO_RUNS:
             return entry.function(self.before.profiles(), after, selection, self._percent)

@@ -47,7 +47,8 @@ def nearest(parent: Array, wanted: Array, rows: Array) -> Array:
     """For each of `rows`, the row itself or its innermost ancestor that is `wanted`, or `NONE`."""
     found = rows.astype(np.int32)
     active = np.flatnonzero(found != NONE)
-    while len(active := active[~wanted[found[active]]]):
+    while len(active):
+        active = active[~wanted[found[active]]]
         found[active] = parent[found[active]]
         active = active[found[active] != NONE]
     return found

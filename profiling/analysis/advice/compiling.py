@@ -17,8 +17,9 @@ CODE = "compile"
 
 
 def best_backend(profile: Profile, others: Sequence[Profile]) -> Profile | None:
-    """The fastest of those that passed their check, if it beats this one. It may be eager."""
-    sound, own = list(filter(_is_sound, others)), wall_time.speedup_of(profile)
+    """The fastest other backend that passed its check, if it beats `profile`. It may be eager."""
+    sound = [other for other in others if _is_sound(other)]
+    own = wall_time.speedup_of(profile)
     if own and own.verdict is Verdict.SLOWER:
         sound += [other for other in others if other.is_eager and other.has_trace]
     best = max(sound, key=_gain, default=None)
@@ -47,7 +48,7 @@ def change_to(best: Profile, compiled: StepModel, own: Evidence, model: StepMode
 
 
 def _is_sound(profile: Profile) -> bool:
-    """While a loader sets the pace, no backend is faster, whatever it does to the rest."""
+    """A step that mostly waits for data hides any gain, so there a backend need not be faster."""
     gain, check = wall_time.speedup_of(profile), profile.check
     if profile.is_eager or not profile.has_trace or gain is None:
         return False

@@ -20,7 +20,7 @@ _HANDOVER_US = 1500.0
 
 
 def workers_for(loading: Loading, step_us: float) -> int | None:
-    """How many keep up with that step, within the cores. None if it has as many."""
+    """The workers that keep up with this step, at most one a core. None if it has enough."""
     wanted = math.ceil(loading.busy_us / max(step_us, 1.0))
     workers = min(wanted, loading.cores or wanted)
     return workers if workers > loading.workers else None
@@ -38,7 +38,7 @@ def more_workers(evidence: Evidence, loading: Loading, workers: int | None) -> I
     yield StepChange(
         "data-wait",
         f"give the DataLoader {counted(workers, 'worker')}",
-        f"Loading takes {duration(loading.busy_us)} for each step, {_on(loading)}.",
+        f"Loading takes {duration(loading.busy_us)} for each step, {_who_loads(loading)}.",
         with_workers,
         SourceLocation("", timing.loader.file, timing.loader.line),
     )
@@ -85,7 +85,7 @@ def _in_loader_code(lines: pd.DataFrame) -> pd.DataFrame:
     return both[both["file"] != ""]
 
 
-def _on(loading: Loading) -> str:
+def _who_loads(loading: Loading) -> str:
     if not loading.workers:
         return "in the training process itself"
     return f"shared by {counted(loading.workers, 'worker')}"

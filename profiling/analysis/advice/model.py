@@ -91,7 +91,7 @@ class StepModel:
 
 
 def fitted(evidence: Evidence) -> StepModel:
-    """Its `wall_us` is the timed step's."""
+    """The model of the profiled step, scaled so that its `wall_us` is the timed step's."""
     profile, wall_us = evidence.profile, evidence.wall_us
     if wall_us is None:
         raise UsageError(f"{profile.title} was not timed")
@@ -114,7 +114,7 @@ def _as_profiled(evidence: Evidence) -> StepModel:
     graph = LaunchGraph.of(trace, step) if trace.on_gpu else None
     if graph and len(graph.calls):
         kernel_us = trace.work["dur_ns"].to_numpy()[graph.kernels] / 1000
-        plain_us = _in_the_longest(graph.host_us, python_us)
+        plain_us = _spread_over_longest(graph.host_us, python_us)
         dispatch_us = (graph.host_us - plain_us).clip(min=0.0)
         return StepModel(graph, graph.kernels, kernel_us, dispatch_us, plain_us, graph.waits)
     kernel_us = step_kernels_ns(profile) / 1000 / trace.step_count
@@ -127,8 +127,8 @@ def _as_profiled(evidence: Evidence) -> StepModel:
     return StepModel(None, rows, kernel_us, np.array([between_us]), np.array([python_us]), never)
 
 
-def _in_the_longest(gaps_us: Array, total_us: float) -> Array:
-    """Samples do not say when in the step a line ran. A long one shows as a long gap, though."""
+def _spread_over_longest(gaps_us: Array, total_us: float) -> Array:
+    """Takes `total_us` off the longest gaps, since samples do not say when a slow line ran."""
     longest = float(gaps_us.max())
     level = longest * _largest(lambda share: (gaps_us - share * longest).clip(0).sum() >= total_us)
     above = (gaps_us - level).clip(min=0.0)

@@ -81,7 +81,7 @@ class _Planner:
         self._changes.append(compiling.change_to(best, model, self._evidence, self._model))
 
     def offer_loader_changes(self) -> None:
-        fastest_us = replace(self._with(self._changes), loading=Loading()).work_us
+        fastest_us = replace(self._model_after(self._changes), loading=Loading()).work_us
         self.workers = data.workers_for(self._model.loading, fastest_us)
         self._changes += data.more_workers(self._evidence, self._model.loading, self.workers)
         self._changes += data.cheaper_loading(self._evidence, self._model)
@@ -92,42 +92,45 @@ class _Planner:
         while chosen := self._next(made):
             for change in chosen:
                 made.append(change)
-                yield change, self._with(made).wall_us / self._model.wall_us
+                yield change, self._model_after(made).wall_us / self._model.wall_us
 
     def _next(self, made: list[StepChange]) -> list[StepChange]:
         left = [change for change in self._changes if change not in made]
         exact = [change for change in left if not change.changes_arithmetic]
-        enough_us = (1 - WORTH_SAYING) * self._with(made).wall_us
+        enough_us = (1 - WORTH_SAYING) * self._model_after(made).wall_us
         for allowed, count in itertools.product((exact, left), (1, 2)):
-            groups = [_after_needs(each, left) for each in itertools.combinations(allowed, count)]
-            times = [self._with(made + group).wall_us for group in groups]
+            choices = itertools.combinations(allowed, count)
+            groups = [_with_prerequisites(choice, left) for choice in choices]
+            times = [self._model_after(made + group).wall_us for group in groups]
             if times and min(times) < enough_us:
-                return self._without_idle_end(made, groups[times.index(min(times))], enough_us)
+                return self._without_useless_tail(made, groups[times.index(min(times))], enough_us)
         return []
 
-    def _without_idle_end(
+    def _without_useless_tail(
         self, made: list[StepChange], group: list[StepChange], enough_us: float
     ) -> list[StepChange]:
-        """What a change needs can be all that pays, as where a graph needs a wait removed."""
-        whole_us = self._with(made + group).wall_us
+        """A prerequisite may bring the whole gain, as removing a sync before a CUDA graph can."""
+        whole_us = self._model_after(made + group).wall_us
         for count in range(1, len(group)):
-            part_us = self._with(made + group[:count]).wall_us
+            part_us = self._model_after(made + group[:count]).wall_us
             if part_us < enough_us and whole_us >= (1 - WORTH_SAYING) * part_us:
                 return group[:count]
         return group
 
-    def _with(self, changes: list[StepChange]) -> StepModel:
-        model, rest = self._model, list(changes)
-        for backend in (change for change in changes if change.code == compiling.CODE):
+    def _model_after(self, changes: list[StepChange]) -> StepModel:
+        model, rest = self._model, changes
+        backend = next((change for change in changes if change.code == compiling.CODE), None)
+        if backend:
             model = backend.apply(model)
-            compiled = (self._once_compiled.get(each, each) for each in rest if each is not backend)
-            rest = [change for change in compiled if change]
+            others = [change for change in changes if change is not backend]
+            once_compiled = [self._once_compiled.get(change, change) for change in others]
+            rest = [change for change in once_compiled if change]
         for change in rest:
             model = change.apply(model)
         return model
 
 
-def _after_needs(wanted: Sequence[StepChange], left: list[StepChange]) -> list[StepChange]:
+def _with_prerequisites(wanted: Sequence[StepChange], left: list[StepChange]) -> list[StepChange]:
     codes = {code for change in wanted for code in change.needs}
     needed = [change for change in left if change.code in codes]
     return needed + [change for change in wanted if change not in needed]

@@ -47,7 +47,7 @@ class LaunchGraph:
     kernels: Array
     """Rows of `Trace.work`, in the order of their nodes."""
     node: Array
-    """Each kernel's."""
+    """Each kernel's node."""
     stream: Array
     follows: Array
     """For each kernel, the position of the one that ended last before it began, or `NONE`."""

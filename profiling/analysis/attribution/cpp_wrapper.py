@@ -44,7 +44,10 @@ def site_marks(
     found: dict[int, Mark] = {}
     for (_, mark), by_call in graphs.items():
         calls = list(by_call.values())
-        names = [kernels[r] if operator[r] == NONE else operators[operator[r]] for r, *_ in calls]
+        names = []
+        for first, *_ in calls:
+            has_operator = operator[first] != NONE
+            names.append(operators[operator[first]] if has_operator else kernels[first])
         sites = [labels.sites[index] for index in mark.unmarked_sites]
         for call_index, site_index in pair_calls(names, sites):
             placed = replace(mark, site=mark.unmarked_sites[site_index])

@@ -67,16 +67,20 @@ def align(trace: Trace, labelled: Trace, input_copies: Array) -> list[StepAlignm
     names, labelled_names = signatures(trace), signatures(labelled)
     plain, labelled_plain = (each.timed["name"].to_numpy(object) for each in (trace, labelled))
     labelled_steps = steps_of(labelled)
+    if not labelled_steps:
+        return []
     found = []
-    for index, rows in enumerate(steps_of(trace) if labelled_steps else ()):
-        rows, labelled_rows = rows[~input_copies[rows]], labelled_steps[index % len(labelled_steps)]
+    for index, step_rows in enumerate(steps_of(trace)):
+        rows = step_rows[~input_copies[step_rows]]
+        labelled_rows = labelled_steps[index % len(labelled_steps)]
         pairs = alignment.common(names[rows].tolist(), labelled_names[labelled_rows].tolist())
         if not trace.on_gpu:
             # The labelled step of a live job may have had a batch of another shape.
             pairs = _with_gaps_aligned(pairs, plain[rows], labelled_plain[labelled_rows])
         elif len(pairs) < _ALIKE * len(rows):
             by_call = _pairs_by_call(_calls(trace, rows), _calls(labelled, labelled_rows))
-            pairs = by_call if _ALIKE * len(by_call) > len(pairs) else pairs
+            if _ALIKE * len(by_call) > len(pairs):
+                pairs = by_call
         found.append(StepAlignment(rows, labelled_rows, pairs))
     return found
 
@@ -118,12 +122,13 @@ def _pairs_by_call(
     For another shape a GPU library picks other kernels, and perhaps more of them.
     """
     common = alignment.common([name for name, _ in calls], [name for name, _ in labelled_calls])
-    return [
-        (position, theirs[min(index, len(theirs) - 1)])
-        for one, other in common
-        for theirs in [labelled_calls[other][1]]
-        for index, position in enumerate(calls[one][1])
-    ]
+    pairs = []
+    for call, labelled_call in common:
+        ours, theirs = calls[call][1], labelled_calls[labelled_call][1]
+        for index, position in enumerate(ours):
+            # Any further kernels go with the last one of the labelled call.
+            pairs.append((position, theirs[min(index, len(theirs) - 1)]))
+    return pairs
 
 
 def with_replayed_families(trace: Trace, labelled: Trace, steps: list[StepAlignment]) -> Trace:

@@ -78,20 +78,13 @@ def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> 
                 kind, name = UnitKind.GRADIENT, "storing gradients"
             else:
                 source = forward.of(sequence[node[row]]) or mark
-        call = library[row]
-        key = WorkKey(
-            mark.phase, marks.place(source), library_of(names[call]) if call != NONE else None
-        )
-        return Unit(kind, name, {f"row {row}": key})
+        family = library_of(names[library[row]]) if library[row] != NONE else None
+        return Unit(kind, name, {f"row {row}": WorkKey(mark.phase, marks.place(source), family)})
 
     units: dict[object, tuple[int, Unit]] = {}
     unit = np.zeros(len(launch), np.int64)
     for row, mark in mark_of.items():
-        if (
-            mark
-            and mark.site is not None
-            and _is_other_kernel(labels.sites[mark.site], kernels[row])
-        ):
+        if mark and _is_at_wrong_site(mark, labels, kernels[row]):
             mark = replace(mark, site=None)
         identity: object
         if mark is None:
@@ -116,9 +109,11 @@ def read_units(trace: Trace, labels: Labels, inside_functions: bool = False) -> 
     return LabelledStep(trace, labels, [found for _, found in units.values()], unit)
 
 
-def _is_other_kernel(site: Site, kernel: str) -> bool:
-    """Whether the trace names one of Inductor's kernels, and the site another."""
-    expected, launched = parse_fusion(site.name), parse_fusion(kernel)
+def _is_at_wrong_site(mark: Mark, labels: Labels, kernel: str) -> bool:
+    """Whether the trace names one of Inductor's kernels, and the mark's site another."""
+    if mark.site is None:
+        return False
+    expected, launched = parse_fusion(labels.sites[mark.site].name), parse_fusion(kernel)
     return bool(expected and launched and expected != launched)
 
 

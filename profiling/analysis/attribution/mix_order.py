@@ -70,12 +70,8 @@ class _ForwardNodes:
 
     def norm_of(self, arguments: list[str], operators: set[str]) -> list[GraphNode]:
         """A node for each line of the one norm that these arguments and operators agree on."""
-        statistics = [
-            node
-            for name in arguments
-            for node in self._named.get(name, ())
-            if node.operator in _BACKWARD_OPERATORS
-        ]
+        saved = [node for name in arguments for node in self._named.get(name, ())]
+        statistics = [node for node in saved if node.operator in _BACKWARD_OPERATORS]
         modules = {self._places[node.place].module for node in statistics}
         if len(modules) != 1:
             return []

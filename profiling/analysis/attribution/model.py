@@ -21,6 +21,7 @@ _LIBRARIES = {
     Family.MATMUL: r"(add|b|badd|addb|_int_|_scaled_|_grouped_|_scaled_grouped_)?mm|(add)?mv|dot"
     r"|_addmm_activation|_linear_pointwise|_mkl_linear",
 }
+_TEMPLATE = re.compile("_tem_|^cpp_fused.*_flex_attention")
 
 
 @lru_cache(maxsize=1 << 12)
@@ -86,9 +87,7 @@ class Unit:
     @property
     def template(self) -> bool:
         """Whether it is an autotuned Triton template, which replaces a library call."""
-        return self.site is not None and bool(
-            re.search("_tem_|^cpp_fused.*_flex_attention", self.name)
-        )
+        return self.site is not None and _TEMPLATE.search(self.name) is not None
 
     @property
     def library(self) -> bool:

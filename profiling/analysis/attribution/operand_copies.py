@@ -33,7 +33,8 @@ def mark_weight_writers(labelled: LabelledStep, generated: GeneratedCode) -> Lab
     last_use: dict[str, Unit] = {}
     for unit in units:
         call = generated.call(unit.site) if unit.site else ""
-        writer = last_use.get(weight[1]) if (weight := _WEIGHT.search(call)) else None
+        weight = _WEIGHT.search(call)
+        writer = last_use.get(weight[1]) if weight else None
         if writer and writer.site and not writer.site.library:
             writer.prepares += unit.keys
         last_use |= dict.fromkeys(_BUFFER.findall(call), unit)

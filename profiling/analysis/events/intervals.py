@@ -99,9 +99,8 @@ def exclusive_ns(trace: Trace, background: Array) -> Array:
         return found
     end = (start + duration)[~background]
     reached = np.maximum.accumulate(end)
-    found[~background] = reached - np.maximum(
-        start[~background], np.append(start[:1], reached)[:-1]
-    )
+    reached_before = np.append(start[:1], reached)[:-1]
+    found[~background] = reached - np.maximum(start[~background], reached_before)
     if total := duration[background].sum():
         found[background] *= (busy_ns(trace, trace.timed) - found[~background].sum()) / total
     return found

@@ -50,7 +50,10 @@ def open_at(trace: Trace, wanted: Array, times: Array) -> Array:
     for rows in np.split(candidates, np.flatnonzero(np.diff(thread[candidates])) + 1):
         found = look_up(rows, np.searchsorted(start[rows], times, side="right") - 1)
         active = np.flatnonzero(found != NONE)
-        while len(active := active[start[found[active]] + duration[found[active]] < times[active]]):
+        while len(active):
+            # An event that had ended by then gives way to the one around it.
+            end = start[found[active]] + duration[found[active]]
+            active = active[end < times[active]]
             found[active] = nearest(parent, wanted, parent[found[active]])
             active = active[found[active] != NONE]
         best = np.where(look_up(start, found) > look_up(start, best), found, best)

@@ -34,7 +34,8 @@ def signature(call: OperatorCall) -> Hashable:
     found: list[Hashable] = [re.sub("^b?add", "", call.name)]
     for name, value in _named(call).items():
         if isinstance(value, Tensor):
-            found.append((name, value.shape, value.dtype, value.strides and (*_strides(value),)))
+            strides = tuple(_strides(value)) if value.strides else ()
+            found.append((name, value.shape, value.dtype, strides))
         else:
             found.append((name, value))
     return tuple(found)

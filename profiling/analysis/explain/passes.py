@@ -129,16 +129,17 @@ def _starts_forward(trace: Trace) -> Array:
 
 def _fill_gaps(marked: list[_Stretch], start: int, end: int) -> Iterator[_Stretch]:
     trains = any(name is Pass.BACKWARD for _, _, name in marked)
-    # Operators after the last backward pass, such as a metric's, are not a forward pass.
     last_backward = max((at for at, _, name in marked if name is Pass.BACKWARD), default=end)
-    marked = [m for m in marked if m[2] is not Pass.FORWARD or m[0] < last_backward]
     reached, previous = start, None
     for begin, stop, name in marked:
-        if stop > reached:
-            if begin > reached:
-                yield reached, begin, _between(previous, name, trains)
-            yield max(begin, reached), min(stop, end), name
-            reached, previous = min(stop, end), name
+        # Operators after the last backward pass, such as a metric's, are not a forward pass.
+        is_late_forward = name is Pass.FORWARD and begin >= last_backward
+        if is_late_forward or stop <= reached:
+            continue
+        if begin > reached:
+            yield reached, begin, _between(previous, name, trains)
+        yield max(begin, reached), min(stop, end), name
+        reached, previous = min(stop, end), name
     yield reached, end, _between(previous, None, trains)
 
 

@@ -111,7 +111,8 @@ def _verdict(comparison: Comparison, parts: pd.DataFrame) -> str:
     if direction * main.delta_us <= 0 or is_dwarfed:
         return f"{verdict}. The profiles do not show why."
     *first, last = map(str, (main, *besides))
-    return f"{verdict}: {', '.join(first)}, and {last}." if first else f"{verdict}: {last}."
+    listed = f"{', '.join(first)}, and {last}" if first else last
+    return f"{verdict}: {listed}."
 
 
 def _worth_adding(main: _Effect, others: list[_Effect], least_us: float) -> list[_Effect]:
@@ -175,12 +176,12 @@ def _fused_labels(comparison: Comparison) -> set[str]:
 
 
 def _line_effects(comparison: Comparison) -> list[_Effect]:
-    """The profiler can make a side's work look longer than its step, which it is then cut to."""
-    before, after = (t.wall_us / max(t.wall_us, t.busy_us) for t in step_times(comparison))
+    """Where the profiler stretched a side's work beyond its step, that work is scaled down."""
+    scales = [side.wall_us / max(side.wall_us, side.busy_us) for side in step_times(comparison)]
     return [
         _Effect(
             file_and_line(change.location) or "work with no source line",
-            change.after_us * after - change.before_us * before,
+            change.after_us * scales[1] - change.before_us * scales[0],
             "it was edited" if change.edited else "",
         )
         for change in line_changes(comparison)

@@ -50,7 +50,9 @@ def step_times(comparison: Comparison) -> list[StepTimes]:
     found = []
     sides = zip(comparison.profiles, walls_us, _data_waits_us(comparison), strict=True)
     for profile, wall_us, wait_us in sides:
-        data_us = min(max(wait_us - _loaders_operators_us(profile), 0.0), wall_us) if wait_us else 0
+        data_us = 0.0
+        if wait_us:
+            data_us = min(max(wait_us - _loaders_operators_us(profile), 0.0), wall_us)
         launches = host.launches(profile.trace)
         found.append(StepTimes(wall_us, profile.totals.busy_us, launches, data_us))
     return found
@@ -102,11 +104,8 @@ def parts(comparison: Comparison) -> pd.DataFrame:
 
 
 def _side(comparison: Comparison, side: int, times: StepTimes) -> pd.DataFrame:
-    profile, trace, causes = (
-        comparison.profiles[side],
-        comparison.traces[side],
-        comparison.causes[side],
-    )
+    profile, trace = comparison.profiles[side], comparison.traces[side]
+    causes = comparison.causes[side]
     exclusive_ns = intervals.exclusive_ns(
         trace, background=(profile.families == Family.COMMUNICATION).to_numpy()
     )

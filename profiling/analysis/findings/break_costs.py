@@ -30,9 +30,11 @@ def costs_us(profile: Profile) -> dict[CompileEvent, float]:
         return {}
     side, wall_us = profile.attribution, wall_time.wall_us(profile)
     lines = _lines_between_graphs(side.labelled.labels)
+    if not lines:
+        return {}
     costs: dict[CompileEvent, float] = defaultdict(float)
     scale = host.unprofiled_scale(side.trace, wall_us) / side.trace.step_count
-    for step in range(len(side.trace.steps) if lines else 0):
+    for step in range(len(side.trace.steps)):
         ran = lines[step % len(lines)]
         pauses = _pauses_us(side.trace, step, len(ran) - 1)
         for index, (micros, seen) in enumerate(zip(pauses, ran, strict=False)):
@@ -74,7 +76,8 @@ def _pauses_us(trace: Trace, step: int, graphs: int) -> list[float]:
     end = int(backward.min()) if len(backward) else start + int(trace.steps["dur_ns"].iloc[step])
     edges = np.column_stack([calls["start_ns"], calls["start_ns"] + calls["dur_ns"]]).ravel()
     waits = events.iloc[synchronizations(trace)["row"].to_numpy(int)]
-    return [
-        max(high - low - waits["dur_ns"][waits["start_ns"].between(low, high)].sum(), 0) / 1000
-        for low, high in list(pairwise([start, *edges.tolist(), end]))[::2]
-    ]
+    pauses_us = []
+    for low, high in list(pairwise([start, *edges.tolist(), end]))[::2]:
+        waited_ns = waits["dur_ns"][waits["start_ns"].between(low, high)].sum()
+        pauses_us.append(max(high - low - waited_ns, 0) / 1000)
+    return pauses_us

@@ -12,18 +12,16 @@ from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 
 NEEDED_VERSIONS = (CompileCause.PARAMETER_SHAPE, CompileCause.MODE, CompileCause.MODULE)
-"""Below the limit the advice for these changes nothing, so no time is at stake."""
+"""Recompiles that no advice avoids. Below the recompile limit they have no time at stake."""
 _NUMBERS = (CompileCause.NUMBER, CompileCause.HYPERPARAMETER)
 
 
 def graph_break(evidence: Evidence) -> Iterator[Finding]:
     events = _own_events(evidence, EventKind.BREAK)
     costs = break_costs.costs_us(evidence.profile)
-    new_breaks = (
-        event_changes(evidence.comparison, EventKind.BREAK).new
-        if evidence.comparison.across_runs
-        else []
-    )
+    new_breaks = []
+    if evidence.comparison.across_runs:
+        new_breaks = event_changes(evidence.comparison, EventKind.BREAK).new
     for same in _by_line_and_reason(events):
         event = same[0]
         message = breaks.message(event)

@@ -27,10 +27,8 @@ def cudagraph_skipped(evidence: Evidence) -> Iterator[Finding]:
     if evidence.ran_no_graph:
         return
     # PyTorch may count no skips even when it captured nothing, so the trace is checked too.
-    skips, share = (
-        evidence.profile.events(EventKind.SKIP),
-        host.replayed_share(trace) if trace else None,
-    )
+    skips = evidence.profile.events(EventKind.SKIP)
+    share = host.replayed_share(trace) if trace else None
     if share:
         share /= 1 - evidence.profile.input_copies.mean()
     explained = evidence.profile.events(EventKind.PARTITION)

@@ -19,7 +19,7 @@ def data_wait(evidence: Evidence) -> Iterator[Finding]:
     loader, wall_us = _slow_loader(evidence), evidence.wall_us
     if loader is None or wall_us is None:
         return
-    # The first releases took the median for a step's time, and a mean wait can exceed that.
+    # Where a saved run has the median as its step time, the mean wait can exceed that.
     wait_us = min(evidence.data_wait_us, wall_us)
     workers = counted(loader.workers, "worker") if loader.workers else "no workers"
     message = (

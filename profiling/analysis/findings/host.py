@@ -46,9 +46,8 @@ def host_bound(evidence: Evidence) -> Iterator[Finding]:
     launches = host.launches(trace)
     message = _host_bound_message(evidence, trace, waiting)
     spec = evidence.profile.backend
-    has_graphs = host.replayed_share(trace) > 0.5 or (
-        spec and (spec.cuda_graphs or spec.captures_step)
-    )
+    asks_for_graphs = spec is not None and (spec.cuda_graphs or spec.captures_step)
+    has_graphs = asks_for_graphs or host.replayed_share(trace) > 0.5
     if trace.steps["by_server"].any() and not has_graphs:
         advice = "Let the server use CUDA graphs at this batch size, or batch more requests."
         yield Finding("host-bound", message, waiting, advice)
@@ -141,12 +140,13 @@ def host_sync(evidence: Evidence) -> Iterator[Finding]:
         stake = trace.step_us(sum(pauses)) * scale
         if evidence.wall_us and stake < NOTICEABLE * evidence.wall_us:
             continue
+        if evidence.idle_us is not None:
+            stake = min(stake, evidence.idle_us)
         times = len(pauses) / trace.step_count
-        yield Finding(
-            "host-sync",
-            f"{operator}{f' in {frame}' if frame else ''} makes the host wait for the GPU "
-            f"{'once' if times == 1 else f'{times:.3g} times'} a step, which empties its queue.",
-            stake if evidence.idle_us is None else min(stake, evidence.idle_us),
-            _COPY_ADVICE if operator in _COPIES else _READ_ADVICE,
-            place,
+        how_often = "once" if times == 1 else f"{times:.3g} times"
+        caller = f"{operator} in {frame}" if frame else operator
+        message = (
+            f"{caller} makes the host wait for the GPU {how_often} a step, which empties its queue."
         )
+        advice = _COPY_ADVICE if operator in _COPIES else _READ_ADVICE
+        yield Finding("host-sync", message, stake, advice, place)

@@ -102,13 +102,12 @@ def tf32_off(evidence: Evidence) -> Iterator[Finding]:
     if "tf32" in rates and "float32" in rates:
         message += f" This GPU multiplies {rates['tf32'] / rates['float32']:.1f}x as fast in TF32."
         durations = trace.timed["dur_ns"].to_numpy()[rows]
+        saved_share = 1 - rates["float32"] / rates["tf32"]
         # A short kernel is mostly latency, which no arithmetic shortens.
-        saved_ns = (durations - _FLOOR_NS).clip(min=0).sum() * (
-            1 - rates["float32"] / rates["tf32"]
-        )
+        saved_ns = (durations - _FLOOR_NS).clip(min=0).sum() * saved_share
         left = 1 - saved_ns / durations.sum()
         gain = KernelGain("let matmuls use TF32", rows, left, changes_arithmetic=True)
-        micros *= 1 - rates["float32"] / rates["tf32"]
+        micros *= saved_share
     advice = 'If 10 bits of mantissa will do, call torch.set_float32_matmul_precision("high").'
     backend = evidence.profile.backend
     candidate = Candidate(backend, {"matmul": "high"}) if backend else None
@@ -119,7 +118,7 @@ def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
     trace, profile, peaks = evidence.trace, evidence.profile, evidence.profile.peaks
     if not (trace and trace.on_gpu and peaks and evidence.attribution):
         return
-    models = _products(evidence)
+    models = _matmul_models(evidence)
     # Beside 16-bit work, float32 is taken to be on purpose.
     is_mixed = any(model.work.dtype != "float32" for model in models.values())
     if is_mixed or evidence.params["autocast"] != "off":
@@ -152,7 +151,7 @@ def low_precision_unused(evidence: Evidence) -> Iterator[Finding]:
     yield Finding("low-precision-unused", message, stake, advice, place, candidate, gain)
 
 
-def _products(evidence: Evidence) -> dict[int, CallModel]:
+def _matmul_models(evidence: Evidence) -> dict[int, CallModel]:
     """By row of `timed`, the model's matmuls and convolutions. Autocast leaves the optimizer be."""
     attribution, families = evidence.profile.attribution, evidence.profile.families
     rows = np.flatnonzero(families.isin((Family.MATMUL, Family.CONVOLUTION)))

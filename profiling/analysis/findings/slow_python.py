@@ -53,7 +53,7 @@ def is_notable(profile: Profile, sampled_us: float) -> bool:
 def slow_functions(
     profile: Profile, column: str, most_us: float = math.inf
 ) -> Iterator[SlowFunction]:
-    """By that column of `plain_python`."""
+    """The functions whose time, by that column of `plain_python`, is a notable part of a step."""
     if profile.python_samples is None:
         return
     plain = python_lines.plain_python(profile)

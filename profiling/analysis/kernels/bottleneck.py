@@ -37,9 +37,8 @@ def sentence(launch: CountedLaunch) -> str:
     compute = value_of(launch, "Compute (SM) Throughput", "%")
     if memory is None or compute is None:
         return "What limits it is unknown: ncu gave no throughput for it."
-    spills = (
-        "; it also spills registers" if value_of(launch, "Local Memory Spilling Requests") else ""
-    )
+    has_spills = value_of(launch, "Local Memory Spilling Requests")
+    spills = "; it also spills registers" if has_spills else ""
     if max(memory, compute) < _BUSY_PERCENT:
         busy = f"memory runs at only {memory:.0f}% of its peak and compute at {compute:.0f}%"
         return f"Latency-bound: {busy}{_why_waiting(launch)}{spills}."
@@ -68,10 +67,8 @@ def _why_waiting(launch: CountedLaunch) -> str:
         return f", and its grid of {blocks:.0f} leaves some of the {processors:.0f} SMs empty"
     if (micros := duration_us(launch)) and micros < _SHORT_US:
         return f", and at {duration(micros)} it is too short to fill the GPU"
-    allowed, warps = (
-        value_of(launch, "Theoretical Occupancy"),
-        value_of(launch, "Block Limit Warps"),
-    )
+    allowed = value_of(launch, "Theoretical Occupancy")
+    warps = value_of(launch, "Block Limit Warps")
     if allowed is not None and allowed < _LOW_OCCUPANCY_PERCENT:
         limits = [(value_of(launch, name) or 0, what) for name, what in _BLOCK_LIMITS.items()]
         tightest = min((each for each in limits if 0 < each[0] < (warps or 0)), default=None)

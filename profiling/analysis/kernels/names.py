@@ -26,6 +26,7 @@ _TYPES = {
     "i32": r"(?<!unsigned )\bint\b",
     "u8": r"unsigned char",
 }
+_FLOATING_TYPES = ("bf16", "fp8", "f16", "c64", "f64", "f32")
 _ANY_TYPE = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TYPES.items())
 # Checking the first letter spares trying every pattern at every position.
 _TYPE = re.compile(f"(?=[BbFeEHhfcdkliu_])(?:{_ANY_TYPE})")
@@ -173,9 +174,10 @@ def _demangled(name: str) -> tuple[str, str]:
     groups = _identifiers(name)
     tile = re.search(r"GemmShapeILi(\d+)ELi(\d+)ELi(\d+)", name)
     arguments = ", ".join("::".join(group) for group in groups[1:])
-    return (groups[0] or [name])[-1], f"<{arguments}" + (
-        f"_{'x'.join(tile.groups())}" if tile else ""
-    )
+    if tile:
+        arguments += f"_{'x'.join(tile.groups())}"
+    function = groups[0][-1] if groups[0] else name
+    return function, f"<{arguments}"
 
 
 def _describe(function: str, arguments: str) -> Iterable[str]:
@@ -190,17 +192,20 @@ def _describe(function: str, arguments: str) -> Iterable[str]:
     if collective := re.match(r"(?:[nr]|ms)ccl(?:Dev)?Kernel_([A-Za-z]+)_?(\w*)", function):
         return collective[1], re.sub(r"_(?!t$)", " ", collective[2]).lower()
     if not _LAUNCHER.search(function):
-        return _plain(function) if arguments or function.endswith("Kernel") else function, _type(
-            arguments
-        )
+        is_cpp = arguments or function.endswith("Kernel")
+        return _plain(function) if is_cpp else function, _type(arguments)
     inner = [w for w in re.findall(r"\b[A-Za-z_]\w*", arguments) if not _BOILERPLATE.fullmatch(w)]
     doing = _plain(inner[0] if inner else function).replace("on_self_", "scalar_")
     if function.startswith("multi_tensor"):
         return "foreach", doing, _type(arguments)
     # These two launchers take the inputs that cannot be loaded as vectors.
-    strided = re.match(r"elementwise_kernel(_manual|$)", function)
-    manner = "strided" if strided else "unrolled" if function.startswith("unrolled") else ""
-    return doing, _type(re.sub(r"lambda\(int[^)]*\)|^<int,|, bool\)", "", arguments)), manner
+    manner = ""
+    if re.match(r"elementwise_kernel(_manual|$)", function):
+        manner = "strided"
+    elif function.startswith("unrolled"):
+        manner = "unrolled"
+    without_indices = re.sub(r"lambda\(int[^)]*\)|^<int,|, bool\)", "", arguments)
+    return doing, _type(without_indices), manner
 
 
 def _generated(name: str) -> Iterable[str]:
@@ -216,7 +221,7 @@ def _generated(name: str) -> Iterable[str]:
         if found := pattern.search(name):
             yield found[1].lower()
     if sides := re.search(r"Cijk_A(il|li)k_B(lj|jl)k", name):
-        yield "nt"[sides[1] == "li"] + "nt"[sides[2] == "jl"]
+        yield ("t" if sides[1] == "li" else "n") + ("t" if sides[2] == "jl" else "n")
     yield from dict.fromkeys(_TRAITS.findall(name))
 
 
@@ -229,7 +234,8 @@ def _plain(identifier: str) -> str:
 def _type(text: str) -> str:
     """The first floating-point type in the text or, if there is none, the first type."""
     found = [str(match.lastgroup) for match in _TYPE.finditer(text)]
-    return next((name for name in found if name[0] in "fc" or name == "bf16"), "".join(found[:1]))
+    floating = [name for name in found if name in _FLOATING_TYPES]
+    return next(iter(floating or found), "")
 
 
 def _clipped(text: str) -> str:

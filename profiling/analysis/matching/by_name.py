@@ -98,23 +98,16 @@ def _describe(trace: Trace, family: "pd.Series[str]") -> tuple[pd.DataFrame, Arr
     fused = _each(cases["kernel"], parse_fusion).notna()
     # Inductor names a layout copy after the operators near it, which it does not compute.
     copies_layout = fused & (cases["family"] == Family.LAYOUT)
-    names = {
-        column: _each(cases[column], stable_name).mask(
-            copies_layout & (cases[column] != ""), _LAYOUT_COPY
-        )
-        for column in ("kernel", "operator")
-    }
+    names = {}
+    for column in ("kernel", "operator"):
+        stable = _each(cases[column], stable_name)
+        names[column] = stable.mask(copies_layout & (cases[column] != ""), _LAYOUT_COPY)
     return cases.assign(fused=fused, **names), case
 
 
 def _comparable_shapes(cases: pd.DataFrame) -> list[str]:
     """Tensors only, and without the `out` tensor that Inductor passes where eager passes none."""
-    calls = [
-        (side, operator, _tensors(shapes))
-        for side, operator, shapes in zip(
-            cases["side"], cases["operator"], cases["shapes"], strict=True
-        )
-    ]
+    calls = list(zip(cases["side"], cases["operator"], map(_tensors, cases["shapes"]), strict=True))
     seen = set(calls)
     comparable = []
     for side, operator, tensors in calls:

@@ -1,6 +1,4 @@
-"""Dividing each unit, which is one operator call or one generated kernel call, between the pieces
-of eager's work that it replaces.
-"""
+"""Dividing each operator call or generated kernel between the pieces of eager's work it does."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -68,12 +66,7 @@ def claims(side: Attribution, eager_times: EagerTimes) -> dict[Unit, Claim]:
     origins. Counting those would chain half a model into one group.
     """
     active = [unit for unit in side.units if side.kernels[unit]]
-    translated = {
-        unit: unit.nodes
-        if unit.kind.is_overhead
-        else {node: eager_times.translate(key) for node, key in unit.nodes.items()}
-        for unit in active
-    }
+    translated = {unit: _eager_keys(unit, eager_times) for unit in active}
     implemented = {
         key for unit in active if unit.library for key in translated[unit].values() if key.library
     }
@@ -84,9 +77,8 @@ def claims(side: Attribution, eager_times: EagerTimes) -> dict[Unit, Claim]:
         first_computed = [key for node, key in own.items() if node not in seen]
         seen.update(own)
         # Inductor puts its write-backs to buffers on the graph's last line, so prefer eager's keys.
-        first_computed = [
-            key for key in first_computed if key in eager_times.step_us
-        ] or first_computed
+        known_to_eager = [key for key in first_computed if key in eager_times.step_us]
+        first_computed = known_to_eager or first_computed
         first_computed += [eager_times.translate(key) for key in unit.prepares]
         # A unit that only repeats or prepares work goes with the largest piece of that work.
         fallback = eager_times.heaviest((own or nodes).values())
@@ -94,9 +86,16 @@ def claims(side: Attribution, eager_times: EagerTimes) -> dict[Unit, Claim]:
     totals: Counter[WorkKey] = Counter()
     for counts in owned.values():
         totals.update(counts)
-    return {
-        unit: Claim(
-            {key: eager_times.step_us.get(key, 0) * n / totals[key] for key, n in counts.items()}
-        )
-        for unit, counts in owned.items()
-    }
+    found = {}
+    for unit, counts in owned.items():
+        # Units that share a key divide eager's time for it by their numbers of nodes.
+        weights = {k: eager_times.step_us.get(k, 0) * n / totals[k] for k, n in counts.items()}
+        found[unit] = Claim(weights)
+    return found
+
+
+def _eager_keys(unit: Unit, eager_times: EagerTimes) -> dict[str, WorkKey]:
+    """By node. What compiling adds has no counterpart in eager, and keeps its own keys."""
+    if unit.kind.is_overhead:
+        return unit.nodes
+    return {node: eager_times.translate(key) for node, key in unit.nodes.items()}

@@ -67,18 +67,17 @@ def paired_lines(old_text: str, new_text: str) -> dict[int, int]:
     if old == new:
         return {number: number for number in range(1, len(old) + 1)}
     changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    pairs = {
-        i: j
-        for tag, i1, i2, j1, j2 in changes
-        if tag == "equal"
-        for i, j in zip(range(i1, i2), range(j1, j2), strict=True)
-    }
+    pairs: dict[int, int] = {}
+    for tag, i1, i2, j1, j2 in changes:
+        if tag == "equal":
+            pairs.update(zip(range(i1, i2), range(j1, j2), strict=True))
     # A diff shows a moved block as deleted in one place and inserted in another.
     unused = sorted(set(range(len(new))) - set(pairs.values()))
     for i in sorted(set(range(len(old))) - set(pairs)):
-        if (j := next((j for j in unused if new[j] == old[i]), None)) is not None:
-            pairs[i] = j
-            unused.remove(j)
+        moved_to = next((j for j in unused if new[j] == old[i]), None)
+        if moved_to is not None:
+            pairs[i] = moved_to
+            unused.remove(moved_to)
     for tag, i1, i2, j1, j2 in changes:
         if tag == "replace":
             olds = [i for i in range(i1, i2) if i not in pairs]

@@ -52,14 +52,18 @@ class _DisjointKeys:
         self.micros: dict[WorkKey, list[float]] = defaultdict(lambda: [0.0, 0.0])
 
     def find(self, key: WorkKey) -> WorkKey:
-        while (parent := self._parent.get(key, key)) != key:
-            self._parent[key] = key = self._parent.get(parent, parent)
+        while key in self._parent:
+            parent = self._parent[key]
+            grandparent = self._parent.get(parent, parent)
+            self._parent[key] = grandparent  # Halving the path keeps later searches short.
+            key = grandparent
         return key
 
     def join(self, one: WorkKey, other: WorkKey, most: tuple[float, float] | None = None) -> None:
         one, other = self.find(one), self.find(other)
         both = [a + b for a, b in zip(self.micros[one], self.micros[other], strict=True)]
-        if one != other and not (most and (both[0] > most[0] or both[1] > most[1])):
+        is_too_large = most is not None and (both[0] > most[0] or both[1] > most[1])
+        if one != other and not is_too_large:
             self._parent[other], self.micros[one] = one, both
 
 
@@ -92,6 +96,7 @@ def match(
 def _join(
     sides: tuple[Attribution, Attribution], claimed: tuple[dict[Unit, Claim], dict[Unit, Claim]]
 ) -> tuple[_DisjointKeys, dict[Unit, WorkKey]]:
+    """Joins the keys of which a unit does most, then its others while the groups stay small."""
     sets = _DisjointKeys()
     main_key_of: dict[Unit, WorkKey] = {}
     ties: list[tuple[float, WorkKey, WorkKey]] = []
@@ -104,9 +109,8 @@ def _join(
                     main_unit[key] = unit
         for unit, claim in placed.items():
             main_keys = [key for key in claim.weights if main_unit[key] is unit]
-            main_key = main_key_of[unit] = max(
-                main_keys or claim.weights, key=claim.weights.__getitem__
-            )
+            main_key = max(main_keys or claim.weights, key=claim.weights.__getitem__)
+            main_key_of[unit] = main_key
             sets.micros[sets.find(main_key)][index] += side.step_us[unit]
             for key in main_keys:
                 sets.join(main_key, key)
@@ -125,7 +129,9 @@ def _merge_one_sided(groups: list[Group], eager_times: EagerTimes) -> list[Group
     matched_keys: dict[object, list[WorkKey]] = defaultdict(list)
     owner: dict[WorkKey, Group] = {}
     for group in groups:
-        for key in group.keys if all(group.sides) else ():
+        if not all(group.sides):
+            continue
+        for key in group.keys:
             owner[key] = group
             matched_keys[key.phase, key.location].append(key)
             matched_keys[key.phase, key.location.module].append(key)
@@ -197,9 +203,8 @@ def _split_library_calls(group: Group, sides: tuple[Attribution, Attribution]) -
     parts = [Group(keys=group.keys, basis=group.basis) for _ in before]
     for index, calls in enumerate((before, after)):
         position = sides[index].positions
-        part_of = dict(
-            zip(sorted(calls, key=lambda u: (u.shapes, position[u])), parts, strict=True)
-        )
+        by_shape = sorted(calls, key=lambda call: (call.shapes, position[call]))
+        part_of = dict(zip(by_shape, parts, strict=True))
         for unit, call in _nearest_calls(group.sides[index], calls, position).items():
             part_of[call].sides[index].append(unit)
     return parts

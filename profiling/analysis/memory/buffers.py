@@ -74,11 +74,13 @@ class _GraphCall:
         self._variables.update(zip(reversed(names), reversed(self.waiting), strict=False))
         filled = self.waiting
         for line in lines:
-            if found := _RESULT.match(line):
-                self._name_result(found[1], found[2])
-            elif (found := _REUSE.match(line)) and found[2] in self._variables:
-                block = self._variables[found[1]] = self._variables.pop(found[2])
-                filled.append(block)
+            result, reuse = _RESULT.match(line), _REUSE.match(line)
+            if result:
+                self._name_result(*result.groups())
+            elif reuse and reuse[2] in self._variables:
+                new_name, old_name = reuse.groups()
+                self._variables[new_name] = self._variables.pop(old_name)
+                filled.append(self._variables[new_name])
         self.waiting, self.results = [], []
         return filled
 

@@ -34,11 +34,11 @@ def peak_of(profile: Profile) -> SidePeak:
         return SidePeak(None, None, "its runtime allocates memory that PyTorch cannot see")
     timed = profile.timing.backend.peak_bytes if profile.timing else None
     allocations = profile.load_allocations()
-    if allocations is None or (labels := profile.load_labels()) is None:
+    labels = None if allocations is None else profile.load_labels()
+    if allocations is None or labels is None:
         status = profile.state.status
-        return SidePeak(
-            None, timed, _NOT_RECORDED if status.measured else f"its status is {status}"
-        )
+        reason = _NOT_RECORDED if status.measured else f"its status is {status}"
+        return SidePeak(None, timed, reason)
     peak = find_peak(allocations, labels, profile.generated_code)
     on_cpu = profile.plan is not None and profile.plan.device == "cpu"
     replays = not on_cpu and bool(cuda_graphs.replayed(profile.trace).any())

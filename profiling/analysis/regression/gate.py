@@ -147,7 +147,10 @@ def _judge_speedup(old: Profile, new: Profile, tolerance: float, found: Judgemen
 
 def _new_compile_events(comparison: Comparison) -> Iterator[str]:
     for kind, noun in ((EventKind.BREAK, "graph break"), (EventKind.RECOMPILE, "recompile")):
-        if new := event_changes(comparison, kind).new:
-            event, more = new[0], f" (and {len(new) - 1} more)" if new[1:] else ""
-            where = f" at {file_and_line(event.location)}" if event.file else ""
-            yield f"a new {noun}{where}{more}: {event.reason}"
+        new = event_changes(comparison, kind).new
+        if not new:
+            continue
+        first, *others = new
+        where = f" at {file_and_line(first.location)}" if first.file else ""
+        more = f" (and {len(others)} more)" if others else ""
+        yield f"a new {noun}{where}{more}: {first.reason}"

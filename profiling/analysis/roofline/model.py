@@ -11,6 +11,7 @@ from compiletui.profiling.analysis.kernels.families import Family, classify
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.roofline import operators, triton
 from compiletui.profiling.analysis.roofline.work import OperatorCall, Work, traffic
+from compiletui.profiling.records.measurements import DevicePeaks
 from compiletui.profiling.trace.model import NONE
 
 _HELPERS = (Family.LAYOUT, Family.TRANSFER, Family.COPY, Family.BOOKKEEPING)
@@ -36,14 +37,15 @@ def by_kernel(profile: Profile) -> pd.DataFrame:
     for name, duration, labelled_row in zip(
         timed["name"], timed["dur_ns"], side.labelled_row.tolist(), strict=True
     ):
-        if model := models.get(labelled_row):
-            work = model.work
-            rate = peaks.flops_per_s.get(model.arithmetic) if peaks else None
-            moving = work.bytes / peaks.bytes_per_s * 1e9 if peaks else np.nan
-            computing = work.flops / rate * 1e9 if rate else np.nan if work.tensor_cores else 0.0
-            floor = np.maximum(moving, computing)
-            bound = computing if computing > moving else 0.0
-            rows.append((name, duration, work.bytes, work.flops, floor, bound, work.formula))
+        model = models.get(labelled_row)
+        if model is None:
+            continue
+        work = model.work
+        moving_ns = work.bytes / peaks.bytes_per_s * 1e9 if peaks else np.nan
+        computing_ns = _computing_ns(model, peaks)
+        floor_ns = np.maximum(moving_ns, computing_ns)
+        compute_ns = computing_ns if computing_ns > moving_ns else 0.0
+        rows.append((name, duration, work.bytes, work.flops, floor_ns, compute_ns, work.formula))
     columns = ["name", "total_ns", "bytes", "flops", "floor_ns", "compute_ns", "formula"]
     calls = pd.DataFrame(rows, columns=columns).sort_values("total_ns", ascending=False)
     groups = calls.groupby("name")
@@ -51,6 +53,14 @@ def by_kernel(profile: Profile) -> pd.DataFrame:
     others = groups["formula"].nunique() - 1
     suffix = [f" (its longest call; it also runs {n} other sizes)" if n else "" for n in others]
     return found.assign(formula=groups["formula"].first().astype(str) + suffix)
+
+
+def _computing_ns(model: CallModel, peaks: DevicePeaks | None) -> float:
+    """Without a measured rate, a matmul's time is unknown, and other arithmetic counts as free."""
+    rate = peaks.flops_per_s.get(model.arithmetic) if peaks else None
+    if rate:
+        return model.work.flops / rate * 1e9
+    return np.nan if model.work.tensor_cores else 0.0
 
 
 def call_models(profile: Profile) -> dict[int, CallModel]:
@@ -103,6 +113,9 @@ def arithmetic_of(profile: Profile, family: Family, dtype: str) -> str:
 
 
 def _transfer(name: str, size: int) -> Work | None:
-    passes = 2 if "DtoD" in name else 1 if name.startswith("Memset") else 0
+    """A copy within the GPU reads and writes, and a fill only writes. Others cross the bus."""
+    if size <= 0 or not ("DtoD" in name or name.startswith("Memset")):
+        return None
+    passes = 2 if "DtoD" in name else 1
     count, written = traffic([(size, 1)] * passes)
-    return Work(count, 0, written) if passes and size > 0 else None
+    return Work(count, 0, written)

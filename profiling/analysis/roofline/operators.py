@@ -59,9 +59,8 @@ def _work(
     sizes: list[tuple[int, int]], flops: float, how: str, like: Tensor, tensor_cores: bool = False
 ) -> Work:
     count, written = traffic(sizes)
-    return Work(
-        count, flops, f"{written}; FLOPs: {how}" if how else written, like.dtype, tensor_cores
-    )
+    formula = f"{written}; FLOPs: {how}" if how else written
+    return Work(count, flops, formula, like.dtype, tensor_cores)
 
 
 def _matmul(call: OperatorCall) -> Work:
@@ -119,10 +118,7 @@ def _attention(call: OperatorCall) -> Work:
     query, key, value = attention_operands(call)
     heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
     depth, width = query.shape[-1], value.shape[-1]
-    # is_causal follows dropout_p, or in the efficient kernel's backward the mask of gradients.
-    texts = [argument for argument in call.arguments if isinstance(argument, str)]
-    after_dropout = next(texts[i + 1 :] for i, text in enumerate([*texts, "."]) if "." in text)
-    causal = next((text == "True" for text in after_dropout if text in ("True", "False")), False)
+    causal = _is_causal(call)
     # Forward has two matmuls. Backward has five, since it computes the scores again.
     inner = 3 * depth + 2 * width if backward else depth + width
     flops = 2 * heads * queries * keys * inner / (2 if causal else 1)
@@ -130,3 +126,15 @@ def _attention(call: OperatorCall) -> Work:
     sizes.append((heads * queries * width, query.itemsize))
     how = f"2 x {heads} x {queries} x {keys} x {inner}" + (" / 2 (causal)" if causal else "")
     return _work(sizes * (2 if backward else 1), flops, how, query, tensor_cores=True)
+
+
+def _is_causal(call: OperatorCall) -> bool:
+    """`is_causal` is the first flag after `dropout_p`, which is the first float."""
+    is_after_dropout = False
+    for argument in call.arguments:
+        if not isinstance(argument, str):
+            continue
+        if is_after_dropout and argument in ("True", "False"):
+            return argument == "True"
+        is_after_dropout |= "." in argument
+    return False

@@ -58,12 +58,13 @@ class OperatorCall:
             for column in ("shapes", "dtypes", "strides", "concrete")
         )
         padding: list[Any] = [""] * len(shapes)
-        arguments = (
-            Tensor(tuple(shape), tuple(stride), *_TYPES[dtype]) if dtype in _TYPES else str(value)
-            for shape, dtype, stride, value in zip(
-                shapes, dtypes, strides or padding, values or padding, strict=False
-            )
-        )
+        columns = zip(shapes, dtypes, strides or padding, values or padding, strict=False)
+        arguments: list[Tensor | str] = []
+        for shape, dtype, stride, value in columns:
+            if dtype in _TYPES:
+                arguments.append(Tensor(tuple(shape), tuple(stride), *_TYPES[dtype]))
+            else:
+                arguments.append(str(value))
         return cls(str(event["name"]).removeprefix("aten::"), tuple(arguments))
 
     @property
@@ -90,10 +91,10 @@ class Work:
 def traffic(sizes: list[tuple[int, int]]) -> tuple[int, str]:
     """The bytes of (elements, item size) pairs, and their sum written out."""
     counts = {size: sizes.count(size) for size in sizes if size[0]}
-    terms = (
-        " x ".join([*([str(times)] if times > 1 else []), _power(elements), str(itemsize)])
-        for (elements, itemsize), times in sorted(counts.items(), reverse=True)
-    )
+    terms = []
+    for (elements, itemsize), times in sorted(counts.items(), reverse=True):
+        term = f"{_power(elements)} x {itemsize}"
+        terms.append(f"{times} x {term}" if times > 1 else term)
     total = sum(elements * itemsize for elements, itemsize in sizes)
     return total, f"{' + '.join(terms) or 0} bytes"
 

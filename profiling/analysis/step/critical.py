@@ -120,11 +120,11 @@ class CriticalPaths:
         row = self._last_to_end(now, now)
         while True:
             if row == NONE:
-                wait = bisect.bisect_right(self._waits[0], now) - 1
+                wait = bisect.bisect_right(self._waits, now, key=lambda each: each[0]) - 1
                 if wait < 0:
                     yield from self._on_host(int(self._line.start[0]), now)
                     return
-                returned, call, row = (int(each[wait]) for each in self._waits)
+                returned, call, row = self._waits[wait]
                 yield from self._on_host(returned, now)
                 now = int(self._end[row])
                 yield PathEvent(now, returned, StepPart.SYNC, host=call)
@@ -172,7 +172,7 @@ class CriticalPaths:
             end = began
 
     @cached_property
-    def _waits(self) -> tuple[list[int], list[int], list[int]]:
+    def _waits(self) -> list[tuple[int, int, int]]:
         """The calls that waited for a kernel: when each returned, its row, and that kernel's."""
         trace = self.trace
         blocking = named(trace, _MAY_BLOCK) & of_kind(trace, HostKind.RUNTIME)
@@ -187,8 +187,7 @@ class CriticalPaths:
             row = own_copies[call] if call in own_copies else self._last_to_end(start + 1, end)
             if row != NONE and start < self._end[row] <= end and self._issued[row] <= start:
                 found.append((end, call, row))
-        returned, calls, rows = zip(*sorted(found), strict=True) if found else ((), (), ())
-        return list(returned), list(calls), list(rows)
+        return sorted(found)
 
     @cached_property
     def _parts(self) -> Array:

@@ -66,7 +66,7 @@ def model_work(eager: Profile | None) -> ModelWork:
 
 
 def _counted_calls(trace: Trace) -> dict[int, CountedCall]:
-    """By row of `host`. None is inside another, and on a GPU each one launched a kernel."""
+    """By row of `host`. No call is inside another, and on a GPU each one launched a kernel."""
     rows = _library_rows(trace)
     codes = {name: trace.host[name].cat.codes.to_numpy()[rows] for name in _SIGNATURE}
     found: dict[int, CountedCall] = {}
@@ -104,7 +104,7 @@ def _of_the_model(trace: Trace, labels: Labels, rows: Array) -> list[int]:
     parent = trace.host["parent"].to_numpy()
     innermost = nearest(parent, named(trace, f"{OPTIMIZER_STEP}|{AUTOGRAD_NODE}"), rows)
     in_optimizer = look_up(named(trace, OPTIMIZER_STEP), innermost, False)
-    may_recompute = _builds_a_passing_graph(trace, rows)
+    may_recompute = _builds_a_temporary_graph(trace, rows)
     found = []
     for position, row in enumerate(rows.tolist()):
         mark = marks.at(start[row])
@@ -116,7 +116,7 @@ def _of_the_model(trace: Trace, labels: Labels, rows: Array) -> list[int]:
     return found
 
 
-def _builds_a_passing_graph(trace: Trace, rows: Array) -> Array:
+def _builds_a_temporary_graph(trace: Trace, rows: Array) -> Array:
     """Which calls ran inside an autograd node with autograd on, for a graph that ends with it.
 
     Checkpointing does that. A double backward also turns autograd on, but its graph is run later.

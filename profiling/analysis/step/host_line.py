@@ -19,7 +19,7 @@ from compiletui.profiling.trace.kinds import DATA_LOADER, Array
 from compiletui.profiling.trace.model import NONE, HostKind, Trace
 from compiletui.profiling.trace.nesting import look_up, nearest
 
-_EVER = 2**62
+_LONG_AGO_NS = -(2**62)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class HostLine:
         ]
         outer = [(_outermost_rows(trace, wanted), part) for wanted, part in layers]
         bounds = [times[rows] for rows, _ in outer for times in (start, end)]
-        edges = np.unique(np.concatenate([[-_EVER], *bounds]))
+        edges = np.unique(np.concatenate([[_LONG_AGO_NS], *bounds]))
         row, part = np.full(len(edges), NONE), np.full(len(edges), StepPart.PYTHON.value, object)
         for rows, name in reversed(outer):
             running = _running_at(edges, rows, start, end)
@@ -87,9 +87,8 @@ def _running_at(times: Array, rows: Array, start: Array, end: Array) -> Array:
     found = np.full(len(times), NONE)
     for positions in (look_up(longest, latest), latest):
         candidates = look_up(rows, positions)
-        found = np.where(
-            (candidates != NONE) & (look_up(end, candidates) > times), candidates, found
-        )
+        is_running = (candidates != NONE) & (look_up(end, candidates) > times)
+        found = np.where(is_running, candidates, found)
     return found
 
 

@@ -59,8 +59,9 @@ def plain_python(profile: Profile) -> pd.DataFrame:
 
 
 def _per_step(samples: HostSamples) -> pd.DataFrame:
+    lines = samples.lines if samples.steps else ()
     rows = []
-    for line in samples.lines if samples.steps else ():
+    for line in lines:
         own, library = (asdict(each) if each else _NOWHERE for each in (line.own, line.library))
         times = (getattr(line, name) / samples.steps for name in _TIMES)
         rows.append((*own.values(), *library.values(), line.activity.value, *times))

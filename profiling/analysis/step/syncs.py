@@ -18,7 +18,7 @@ def in_operators(trace: Trace) -> pd.DataFrame:
 
 
 def places(profile: Profile) -> list[SourceLocation]:
-    """The source line of each of those in the first labelled step."""
+    """The source line of each row of `in_operators` in the first labelled step."""
     if not profile.has_attribution:
         return []
     labelled = profile.attribution.labelled
@@ -28,8 +28,9 @@ def places(profile: Profile) -> list[SourceLocation]:
     for row in syncs["row"][syncs["step"] == 0]:
         mark = marks.at(int(start.iloc[row]))
         place = marks.place(mark) if mark else SourceLocation()
-        if mark and mark.site is not None and (origins := labelled.labels.sites[mark.site].origins):
-            place = labelled.labels.places[origins[-1].place]
+        if mark and mark.site is not None:
+            origins = labelled.labels.sites[mark.site].origins
+            place = labelled.labels.places[origins[-1].place] if origins else place
         found.append(SourceLocation("", place.file, place.line))
     return found
 

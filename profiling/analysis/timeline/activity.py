@@ -49,10 +49,9 @@ def stretches(events: pd.DataFrame, names: Names, breaks: Array) -> pd.DataFrame
     known = np.flatnonzero(np.asarray(names != ""))
     start = events["start_ns"].to_numpy()[known]
     end = start + events["dur_ns"].to_numpy()[known]
-    changed = (np.diff(names.codes[known], prepend=NONE) != 0) | (
-        np.diff(breaks[known], prepend=NONE) != 0
-    )
-    first = np.flatnonzero(changed)
+    is_renamed = np.diff(names.codes[known], prepend=NONE) != 0
+    is_after_break = np.diff(breaks[known], prepend=NONE) != 0
+    first = np.flatnonzero(is_renamed | is_after_break)
     ends = np.maximum.reduceat(end, first) if len(first) else end
     ends[:-1] = np.minimum(ends[:-1], start[first[1:]])
     name = names.take(known[first])

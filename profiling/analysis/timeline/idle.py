@@ -89,12 +89,13 @@ def gaps(trace: Trace) -> pd.DataFrame:
 def idle_by_cause(trace: Trace) -> pd.DataFrame:
     """A row per device and cause, longest first: device, cause, gaps, total_ns, longest_ns."""
     found = gaps(trace)
-    rows = [
-        (device, cause.value, int((part > 0).sum()), int(part.sum()), int(part.max()))
-        for device, pauses in found.groupby("device")
-        for cause in Cause
-        if (part := pauses[cause.value]).any()
-    ]
+    rows = []
+    for device, pauses in found.groupby("device"):
+        for cause in Cause:
+            part = pauses[cause.value]
+            if part.any():
+                count = int((part > 0).sum())
+                rows.append((device, cause.value, count, int(part.sum()), int(part.max())))
     table = pd.DataFrame(rows, columns=["device", "cause", "gaps", "total_ns", "longest_ns"])
     return table.sort_values(["device", "total_ns"], ascending=[True, False], ignore_index=True)
 

@@ -70,18 +70,20 @@ class Timeline:
         sign = -1 if backward else 1
         found = []
         for order, lane in enumerate(lanes):
-            if not len(positions := lane.matching(text)[::sign]):
+            positions = lane.matching(text)[::sign]
+            if not len(positions):
                 continue
             start = lane.starts(positions) * sign
             passed = np.zeros(len(positions), bool)
             if after:
+                # Events that start together go in the order of their lanes, then of their places.
                 own = lanes.index(after.lane) if after.lane in lanes else NONE
-                tied = (
-                    positions * sign <= after.index * sign
-                    if order == own
-                    else (order - own) * sign < 0
-                )
-                passed = (start < after.start_ns * sign) | ((start == after.start_ns * sign) & tied)
+                if order == own:
+                    comes_first = positions * sign <= after.index * sign
+                else:
+                    comes_first = np.full(len(positions), (order - own) * sign < 0)
+                now = after.start_ns * sign
+                passed = (start < now) | ((start == now) & comes_first)
             best = int(passed.argmin())
             found.append(((passed[best], start[best], order * sign), lane, int(positions[best])))
         if not found:
@@ -195,7 +197,10 @@ def _stream_lanes(trace: Trace) -> Iterator[Lane]:
 
 
 def _split(rows: Array, major: Array, minor: Array) -> Iterator[tuple[tuple[int, int], Array]]:
+    """Groups `rows` by their pairs of `major` and `minor`, in the order of those."""
+    if not len(rows):
+        return
     order = np.lexsort((minor, major))
     changes = np.flatnonzero((np.diff(major[order]) != 0) | (np.diff(minor[order]) != 0)) + 1
-    for part in np.split(order, changes) if len(order) else ():
+    for part in np.split(order, changes):
         yield (int(major[part[0]]), int(minor[part[0]])), rows[part]

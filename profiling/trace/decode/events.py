@@ -102,6 +102,7 @@ class Slice:
 _decode_events = msgspec.json.Decoder(list[ChromeEvent], strict=False).decode
 _decode_kineto_events = msgspec.json.Decoder(list[_KinetoEvent], strict=False).decode
 _decode_event = msgspec.json.Decoder(ChromeEvent, strict=False).decode
+_encode = msgspec.json.encode
 split_list = msgspec.json.Decoder(list[Raw]).decode
 split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
@@ -155,9 +156,6 @@ def _well_typed(item: Raw, damage: Counter[Damage]) -> bytes | None:
     if any(bytes(fields[key]) != b"null" for key in fields.keys() - kept.keys()):
         damage[Damage.VALUE] += 1
     return _encode(kept)
-
-
-_encode = msgspec.json.encode
 
 
 def _is_event(text: bytes | Raw) -> bool:

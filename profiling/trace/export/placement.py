@@ -56,8 +56,9 @@ class Placement:
         if work_row != NONE:
             kept = self._kept_work[work_row]
             return self.shift_at(int(self._launched[work_row])) if kept else None
-        end = self._kept_ends.get(bisect_right(self._all_starts, time) - 1)
-        return self.shift_at(time) if self.is_whole or (end is not None and time <= end) else None
+        step = bisect_right(self._all_starts, time) - 1
+        is_in_kept_step = step in self._kept_ends and time <= self._kept_ends[step]
+        return self.shift_at(time) if self.is_whole or is_in_kept_step else None
 
     @cached_property
     def _kept_work(self) -> Array:
@@ -68,7 +69,8 @@ class Placement:
         work = self.trace.work
         launch = work["launch"].to_numpy()
         at = look_up(self.trace.host["start_ns"].to_numpy(), launch)
-        return np.where(launch == NONE, np.where(work["step"] == NONE, 0, work["start_ns"]), at)
+        without_launch = np.where(work["step"] == NONE, 0, work["start_ns"])
+        return np.where(launch == NONE, without_launch, at)
 
     @cached_property
     def _streams(self) -> dict[int, tuple[Array, Array]]:

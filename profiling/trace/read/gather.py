@@ -20,6 +20,13 @@ from compiletui.profiling.trace.kinds import Array
 _ONE_OF_EACH = (
     b"""{"ph": "B", "cat": "cpu_op", "ts": 1}, {"ph": "i", "name": "[memory]", "ts": 1}"""
 )
+_TEXT = {
+    "host": ("name", "thread", "shapes", "dtypes", "strides", "concrete"),
+    "work": ("name", "thread", "grid", "block"),
+    "memory": ("thread",),
+    "marks": ("thread",),
+}
+"""The columns of each table that hold codes of strings."""
 # Programs that save a trace again may write a size of 1000 as 1000.0, 1e3 or "1000".
 _SIZES = ("shapes", "strides", "grid", "block")
 _FLOAT = re.compile(r"(?<=[\[,])\d++(?=[.eE])(?:\.\d++)?(?:[eE][-+]?\d++)?(?=[\],])")
@@ -93,11 +100,3 @@ class ColumnBuilder:
     def words(self, table: str) -> dict[str, list[str]]:
         """For each column of text, what its codes stand for."""
         return {name: list(self._vocabularies[table, name].texts) for name in _TEXT[table]}
-
-
-_TEXT = {
-    "host": ("name", "thread", "shapes", "dtypes", "strides", "concrete"),
-    "work": ("name", "thread", "grid", "block"),
-    "memory": ("thread",),
-    "marks": ("thread",),
-}

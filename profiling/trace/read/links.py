@@ -81,12 +81,12 @@ def name_triton_kernels(
         return
     operators, which = np.unique(host["name"][work["operator"][rows]], return_inverse=True)
     codes = {name: code for code, name in enumerate(names)}
-    new = np.array(
-        [
-            codes.setdefault(name, len(codes)) if name.startswith("triton_") else NONE
-            for name in (host_names[operator] for operator in operators)
-        ]
-    )[which]
+    new_codes = np.full(len(operators), NONE)
+    for position, operator in enumerate(operators):
+        name = host_names[operator]
+        if name.startswith("triton_"):
+            new_codes[position] = codes.setdefault(name, len(codes))
+    new = new_codes[which]
     work["name"][rows] = np.where(new == NONE, work["name"][rows], new)
     names[:] = codes
 

@@ -25,6 +25,8 @@ _AFTER_EVENT = re.compile(AFTER_EVENT)
 # A run of NUL bytes, which a file system leaves where a block was never written.
 _HOLE = re.compile(rb"\0{4,}+")
 _FAULT_POSITION = re.compile(r"trailing characters \(byte (\d+)\)")
+_MALFORMED = 0
+_UNFINISHED = -1
 _MAX_FALSE_BOUNDARIES = 64
 _MAX_REPAIRED_BYTES = limits.MIB
 
@@ -67,9 +69,9 @@ def repair(text: bytes, *, last: bool, can_grow: bool) -> RepairedEvents:
         if stop <= position:
             stop = _next_boundary(text, position)
         hole = _HOLE.search(text, position, stop)
-        if end := _intact_until(
-            text, position, hole.start() if hole else stop, ends_there=bool(hole)
-        ):
+        limit = hole.start() if hole else stop
+        end = _intact_until(text, position, limit, ends_there=bool(hole))
+        if end:
             repaired.events.append(text[position:end])
             position = end
         elif hole:
@@ -99,10 +101,6 @@ def _repair_event(text: bytes, position: int, stop: int, last: bool, into: Repai
     else:
         into.damage[Damage.LOST] += 1
     return event.end
-
-
-_MALFORMED = 0
-_UNFINISHED = -1
 
 
 def _valid_length(text: bytes) -> int:

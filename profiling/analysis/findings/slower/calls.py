@@ -53,12 +53,14 @@ def slower_call(evidence: Evidence) -> Iterator[Finding]:
         return
     matching = comparison.matching
     for (location, family), calls in _calls_by_line(matching).items():
-        sides = [[pair[side] for pair in calls.pairs] for side in (0, 1)]
-        before, after = (sum(matching.sides[i].step_us[unit] for unit in sides[i]) for i in (0, 1))
+        old_units, new_units = [old for old, _ in calls.pairs], [new for _, new in calls.pairs]
+        before = sum(matching.before.step_us[unit] for unit in old_units)
+        after = sum(matching.after.step_us[unit] for unit in new_units)
         if after - before < NOTICEABLE * evidence.profile.totals.busy_us:
             continue
         on_gpu = matching.after.trace.on_gpu
-        if not is_slower(matching, *sides) or not (on_gpu or after > CPU_NOISE * before):
+        is_beyond_noise = on_gpu or after > CPU_NOISE * before
+        if not (is_beyond_noise and is_slower(matching, old_units, new_units)):
             continue
         difference = _difference(matching, calls.pairs)
         cause = _describe(difference)
@@ -108,11 +110,11 @@ def _difference(matching: Matching, pairs: list[tuple[Unit, Unit]]) -> _Differen
 
     worst = max(pairs, key=loss_us)
     module = worst[0].keys[0].location.module
-    forward = [
-        pair
-        for pair in pairs
-        if (key := pair[0].keys[0]).phase is Phase.FORWARD and key.location.module == module
-    ]
+    forward = []
+    for pair in pairs:
+        key = pair[0].keys[0]
+        if key.phase is Phase.FORWARD and key.location.module == module:
+            forward.append(pair)
     values: list[str] = []
     layouts: list[str] = []
     turns_channels_last = False
@@ -122,9 +124,8 @@ def _difference(matching: Matching, pairs: list[tuple[Unit, Unit]]) -> _Differen
             values = arguments.changed_values(before, after)
             layouts = arguments.changed_layouts(before, after)
             turns_channels_last = arguments.turns_channels_last(before, after)
-    old, new = (
-        costliest_kernel(side, [unit]) for side, unit in zip(matching.sides, worst, strict=True)
-    )
+    old = costliest_kernel(matching.before, [worst[0]])
+    new = costliest_kernel(matching.after, [worst[1]])
     is_comparable = matching.after.trace.on_gpu or "attention" in old
     kernels = (old, new) if is_comparable else (old, old)
     return _Difference(values, layouts, turns_channels_last, kernels)

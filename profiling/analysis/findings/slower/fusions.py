@@ -33,13 +33,10 @@ def slower_fusion(evidence: Evidence) -> Iterator[Finding]:
     if not _can_judge_kernels(comparison):
         return
     matching = comparison.matching
-    losers = (
-        FoldedGroup([group for group in folded.groups if _fusion_lost(group, evidence.comparison)])
-        for folded in matching.folded
-    )
     least_us = NOTICEABLE * evidence.profile.totals.busy_us
     found = []
-    for folded in losers:
+    for layers in matching.folded:
+        folded = FoldedGroup([group for group in layers.groups if _fusion_lost(group, comparison)])
         before = sum(matching.micros(group)[0] for group in folded.groups)
         after = sum(matching.micros(group)[1] for group in folded.groups)
         if after - before > least_us and is_slower(matching, folded.units(0), folded.units(1)):
@@ -54,9 +51,8 @@ def _can_judge_kernels(comparison: Comparison) -> bool:
 
 def _fusion_lost(group: Group, comparison: Comparison) -> bool:
     # Beside a library call, a generated kernel is a layout copy or a bias, not a fusion.
-    if group.basis is not Basis.SOURCE or any(
-        unit.library or unit.prepares for unit in group.after
-    ):
+    has_library_call = any(unit.library or unit.prepares for unit in group.after)
+    if group.basis is not Basis.SOURCE or has_library_call:
         return False
     matching = comparison.matching
     before, after = matching.micros(group)
