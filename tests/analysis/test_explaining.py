@@ -74,7 +74,7 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(sweep, file):
-    backends = ["inductor", "inductor+scope=blocks"]
+    backends = ["inductor", "inductor+scope=blocks", "aot_eager"]
     run = sweep(file, backends=backends, params={"mode": "train", "optimizer": "adamw"})
     return remove_preemption(run)
 
@@ -196,8 +196,7 @@ def test_a_slower_call_says_what_differs_and_its_advice_cures_it(run, file):
     assert finding(run, "slower-call", row["try_backend"]) == []
 
 
-def test_a_slower_call_counts_its_backward_pass_when_matched_by_order(sweep, file):
-    run = remove_preemption(sweep(file, backends=["aot_eager"], params={"mode": "train"}))
+def test_a_slower_call_counts_its_backward_pass_when_matched_by_order(run):
     row, *_ = finding(run, "slower-call", "aot_eager")
     rows = frame_of(run, "delta", "aot_eager")
     attention = rows[rows["label"].str.contains("scaled_dot_product")]

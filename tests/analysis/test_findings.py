@@ -32,7 +32,8 @@ CASES = """
         return chain, torch.randn(1)
 
     def sizes():
-        return chain, [torch.randn(2**11), torch.randn(2**10)]
+        # Its first kernel is tiny's, which spares a C++ build.
+        return chain, [torch.randn(1), torch.randn(2**10)]
 
     @torch.compiler.disable
     def kept_out(x):

@@ -1,5 +1,6 @@
 """The analysis of real GPU runs, from the recordings that ship with the package."""
 
+import functools
 import gzip
 import re
 import shutil
@@ -36,9 +37,14 @@ CASES = {
 }
 
 
-def findings(case, code):
+@functools.cache
+def all_findings(case):
     name, backend, workload, params = CASES[case]
-    rows = frame_of(recorded(name), "findings", backend, workload, **params)
+    return frame_of(recorded(name), "findings", backend, workload, **params)
+
+
+def findings(case, code):
+    rows = all_findings(case)
     return rows[rows["code"] == code].to_dict("records")
 
 

@@ -50,9 +50,8 @@ def test_an_event_too_short_for_its_column_still_shows(read):
 
 def test_stepping_and_the_nearest_event(timeline):
     stream = timeline.lanes[0]
-    assert [stream.nearest(us * 1000).name for us in (0, 50, 60, 999)] == ["gemm"] * 2 + [
-        "clamp"
-    ] * 2
+    nearest = [stream.nearest(us * 1000).name for us in (0, 50, 60, 999)]
+    assert nearest == ["gemm", "gemm", "clamp", "clamp"]
     assert (stream.event(-1), stream.event(1).name, stream.event(2)) == (None, "clamp", None)
 
 

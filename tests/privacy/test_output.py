@@ -15,7 +15,7 @@ from compiletui.profiling.output.saved import CAP_BYTES, KEPT_BYTES, OutputFollo
 SECRET = "MadeUp-0123456789"
 
 
-def copy(code, path, meanwhile=lambda: None):
+def copy(code, path, meanwhile=lambda: time.sleep(0.01)):
     """Saves what the Python `code` prints."""
     code = f"import os, sys, time; write = sys.stdout.write\n{code}"
     with subprocess.Popen([sys.executable, "-u", "-c", code], stdout=subprocess.PIPE) as process:
