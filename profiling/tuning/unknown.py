@@ -25,7 +25,7 @@ class UnknownAnswer:
         if self.budget_s is None:
             return ""
         command = f"compiletui tune --resume {run} --budget {self.budget_s}"
-        return f"It needs a budget of about {self.budget_s} s: `{command}`"
+        return f"It needs about {self.budget_s} s more: `{command}`"
 
 
 def unknown_answer(standings: Standings) -> UnknownAnswer | None:

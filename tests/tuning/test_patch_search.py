@@ -132,6 +132,18 @@ def test_a_slight_gain_in_the_plan_stays_out_of_the_first_answer():
     assert fused.started >= first.finished
 
 
+def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():
+    class WithOnlyASlightGain(Job):
+        def plan(self, edits):
+            return (ExpectedGain("slow-optimizer", "fuse it", 1.05),)
+
+    job = WithOnlyASlightGain()
+    job.tune(2000)
+    fused = [result.trial for result in job.results if "fused" in result.trial.edits]
+    assert fused[0] is job.results[0].trial
+    assert not any(trial.is_checked for trial in fused)
+
+
 def test_trials_side_by_side_come_to_the_same_patch_sooner():
     alone, together = Job(), Job(lanes=3)
     assert together.tune(2000) == alone.tune(2000)

@@ -82,11 +82,14 @@ class PatchPolicy:
         return any(result.trial.is_checked for result in self._results)
 
     def _planned_check(self, experiments: list[PatchTrial]) -> PatchTrial | None:
-        """What the plan expects to pay is checked at once, which saves timing it twice."""
+        """A clear gain in the plan is checked at once, which saves timing it twice.
+
+        A slight one is as likely to be noise, and a check takes several times as long as a timing.
+        """
         if self._leader or not experiments:
             return None
         edits = [self._known.offered[name] for name in experiments[0].tries]
-        if all(self._planned_gain(edit) and not edit.in_words for edit in edits):
+        if all(self._planned_gain(edit) >= CLEAR_GAIN and not edit.in_words for edit in edits):
             return self._as_check(experiments[0])
         return None
 

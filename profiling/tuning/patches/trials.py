@@ -1,6 +1,7 @@
 """Carrying out the search over a script's edits. Each trial goes to a supervisor of its own."""
 
 import contextlib
+import os
 import shutil
 import time
 import traceback
@@ -192,7 +193,7 @@ class _Trials:
             plan.script.arguments,
             self._title(trial.base),
             self._title(trial.edits),
-            tuple(file.path for file in versions[-1].files),
+            tuple(os.path.relpath(file.path, plan.directory) for file in versions[-1].files),
             steps=self._tuned.checked_steps,
             allow=tuple(name for name in allow if name in used),
             is_checked=trial.is_checked,

@@ -203,9 +203,9 @@ class VersionsLauncher:
             cell = self._launches.cell(name)
             warnings = self._warnings_of(name)
             if error is None or cells.folder(cell).timing.path.exists():
-                if error and not cells.folder(cell).labels.path.exists():
-                    warnings.append(Notice("no-profile", f"it has no profile: {failed}: {error}"))
                 is_cancelled = error is not None and error.status is Status.CANCELLED
+                if error and not is_cancelled and not cells.folder(cell).labels.path.exists():
+                    warnings.append(Notice("no-profile", f"it has no profile: {failed}: {error}"))
                 status = Status.CANCELLED if is_cancelled else Status.OK
                 cells.finish(cell, status, str(error) if is_cancelled else None, warnings)
             elif name == failed:
