@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from compiletui.profiling.capture.check.judge import GROSS_ERROR, MARGIN, tolerance
 from compiletui.profiling.capture.check.report import CheckReport
+from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.state import random_state_kept, restored
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import SEED
@@ -105,7 +106,7 @@ def _compare(eager: Step, backend: Step) -> list[TensorCheck]:
     eager.variant.activate()
     optimizer = eager.subject.optimizer
     assert optimizer is not None
-    updated = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+    updated = set(map(id, traversal.optimized_by(optimizer)))
     trained = eager.subject.trained.items()
     weights = _chosen({name: weight for name, weight in trained if id(weight) in updated})
     tensors = _tensors(optimizer, weights)

@@ -97,7 +97,5 @@ def cpu_peak(step: Step) -> int:
     assert profile.kineto_results is not None
     events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    moments = subject.optimizer.state.values() if subject.optimizer else ()
-    held = [*subject.tensors.values(), *subject.cotangents.values()]
-    held += [t for state in moments for t in state.values() if isinstance(t, torch.Tensor)]
+    held = [*subject.tensors.values(), *subject.cotangents.values(), *subject.moments]
     return storages.size_of(held) + int(max(itertools.accumulate(changes, initial=0)))

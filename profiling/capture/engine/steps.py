@@ -4,7 +4,7 @@ A script calls us between its steps. So code that needs several steps is a gener
 `yield` lets the script run one. On a workload the same generator runs straight through.
 """
 
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -82,12 +82,17 @@ class RanStep:
             sum(_microseconds(*wait) for wait in self.waits),
             frozenset(self.calls),
             max(self.size, 1),
-            ", ".join(str(list(shape)) for shape in self.shapes),
+            shapes_text(self.shapes),
             self.call_count,
             self.fed,
             self.page_faults,
             len(self.waits),
         )
+
+
+def shapes_text(shapes: Iterable[Sequence[int]]) -> str:
+    """Such as `[8, 128], [8]`."""
+    return ", ".join(str(list(shape)) for shape in shapes)
 
 
 def _microseconds(began: Any, ended: Any) -> float:

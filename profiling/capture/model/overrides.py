@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.hooks import live
@@ -91,9 +90,7 @@ class _ChannelsLast:
     """
 
     def __init__(self, subject: BuiltWorkload) -> None:
-        states = subject.optimizer.state.values() if subject.optimizer else ()
-        moments = [item for state in states for item in state.values() if isinstance(item, Tensor)]
-        tensors = {id(tensor): tensor for tensor in (*subject.tensors.values(), *moments)}
+        tensors = {id(tensor): tensor for tensor in (*subject.tensors.values(), *subject.moments)}
         self._copies = [
             (tensor, torch.empty_like(tensor, memory_format=torch.channels_last))
             for tensor in tensors.values()

@@ -97,6 +97,12 @@ class BuiltWorkload:
         """The tensors that a backward pass gives a gradient."""
         return {name: t for name, t in self.tensors.items() if t.requires_grad and t.is_leaf}
 
+    @property
+    def moments(self) -> list[Tensor]:
+        """The tensors in its optimizer's state."""
+        states = self.optimizer.state.values() if self.optimizer else ()
+        return [item for state in states for item in state.values() if isinstance(item, Tensor)]
+
     def cotangent(self, path: str, like: Tensor) -> Tensor:
         """The gradient that backward starts from, for an output that is not a loss.
 
@@ -185,8 +191,7 @@ def convert(subject: BuiltWorkload, device: torch.device | None, dtype: torch.dt
 
 def roots(subject: BuiltWorkload) -> list[nn.Module]:
     """The modules that are not inside another."""
-    inside = {id(child) for module in subject.modules.values() for child in module.children()}
-    return [module for module in subject.modules.values() if id(module) not in inside]
+    return traversal.outermost(subject.modules.values())
 
 
 def _dtype(name: Value) -> torch.dtype | None:

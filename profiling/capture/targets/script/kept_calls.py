@@ -194,8 +194,5 @@ def _same_layout(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if not storages.is_plain(tensor) or not tensor.numel():
         return tensor.clone()
-    span = 1 + sum(
-        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    flat = tensor.as_strided((span,), (1,)).clone()
+    flat = tensor.as_strided((storages.span(tensor),), (1,)).clone()
     return flat.as_strided(tensor.shape, tensor.stride()).detach()

@@ -11,6 +11,7 @@ from compiletui.profiling.capture.check.checker import CheckResult, CheckSetting
 from compiletui.profiling.capture.engine.calls import CannotReplayError, Replay, ReplayableCall
 from compiletui.profiling.capture.engine.side import Side
 from compiletui.profiling.capture.hooks.tensors import has_step_hooks
+from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.profiling.capture.scopes.variant import EAGER
@@ -37,10 +38,9 @@ class OptimizerCall(ReplayableCall):
             for path, module in modules.items()
             for name, weight in module.named_parameters(recurse=False)
         }
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
         self._weights = {
             names.get(weight, f"parameter {number}"): weight
-            for number, weight in enumerate(weights)
+            for number, weight in enumerate(traversal.optimized_by(optimizer))
             if weight.requires_grad
         }
 

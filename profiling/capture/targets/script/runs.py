@@ -151,8 +151,7 @@ class StepRuns:
             return (yield from steps.several(count))
         # On a busy host, even a batch that is ready takes a while to be handed over. A real wait is
         # like those in which most of the waiting is done.
-        recurring = (step for step in self.seen if step.number not in self._rare)
-        waits_us = [step.wait_us for step in recurring if step.compiled == compiled]
+        waits_us = [step.wait_us for step in self.recurring if step.compiled == compiled]
         real_wait_us = sum(wait**2 for wait in waits_us) / (sum(waits_us) or 1.0) / 2
         ran = []
         for _ in range(steps.ranks.decide(self.draining_steps)):

@@ -26,6 +26,7 @@ from compiletui.profiling.capture.engine.steps import RanStep, Steps
 from compiletui.profiling.capture.engine.target import ProfileLength, ProfilerInUseError, Target
 from compiletui.profiling.capture.failures import UnavailableError
 from compiletui.profiling.capture.hooks import inductor, live, switching
+from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.recorder.compile_history import CompileHistory
 from compiletui.profiling.capture.recorder.profiler import ProfiledSteps
 from compiletui.profiling.capture.recorder.recorder import LabelledSteps, Recorder
@@ -39,10 +40,7 @@ from compiletui.profiling.capture.targets.script.frozen import FrozenWatch
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.optimizer_call import OptimizerCall
-from compiletui.profiling.capture.targets.script.replay import (
-    ScriptCall,
-    marks_steps,
-)
+from compiletui.profiling.capture.targets.script.replay import ScriptCall, marks_steps
 from compiletui.profiling.capture.targets.script.reporter import Reporter
 from compiletui.profiling.capture.targets.script.stacks import steps as stacks
 from compiletui.profiling.capture.targets.script.steps.watcher import Watcher
@@ -379,8 +377,11 @@ class ScriptTarget(Target):
 
 def _device_of(watcher: Watcher) -> torch.device:
     """The GPU that holds the weights, if any does."""
-    weights = [p for root in watcher.roots for p in (*root.parameters(), *root.buffers())]
-    weights += [p for o in watcher.finder.stepped for g in o.param_groups for p in g["params"]]
+    weights: list[torch.Tensor] = []
+    for root in watcher.roots:
+        weights += [*root.parameters(), *root.buffers()]
+    for optimizer in watcher.finder.stepped:
+        weights += traversal.optimized_by(optimizer)
     for weight in weights:
         if weight.is_cuda:
             return weight.device

@@ -4,8 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-from torch import Tensor
-
+from compiletui.profiling.capture.engine.steps import shapes_text
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.targets.workload import blocks
@@ -51,12 +50,11 @@ def batch_of(calls: Sequence[Call]) -> StepBatch | None:
 
 
 def _text(shapes: _Shapes) -> str:
-    return ", ".join(str(list(shape)) for shape in shapes) or "no tensor"
+    return shapes_text(shapes) or "no tensor"
 
 
 def _shapes(call: Call) -> _Shapes:
-    leaves = (leaf for _, leaf in traversal.leaves((call.args, call.kwargs), ""))
-    tensors = (leaf for leaf in leaves if isinstance(leaf, Tensor))
+    tensors = traversal.tensors_in((call.args, call.kwargs))
     # A nested tensor has no one shape, so it counts by its size.
     return tuple(
         (tensor.numel(),) if tensor.is_nested else tuple(tensor.shape) for tensor in tensors

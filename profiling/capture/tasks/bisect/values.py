@@ -45,7 +45,7 @@ class EagerValues:
         self.is_inside = False
 
     def add(self, result: Any) -> None:
-        for tensor in _tensors(result):
+        for tensor in traversal.tensors_in(result):
             self._by_shape[tensor.shape].append(_fingerprint(tensor))
         stack = traceback.walk_stack(inspect.currentframe()) if self.is_inside else ()
         lines = ((frame.f_code.co_filename, line) for frame, line in stack)
@@ -54,7 +54,7 @@ class EagerValues:
             self.lines.append(line)
 
     def holds(self, result: Any) -> bool:
-        return all(map(self._holds, _tensors(result)))
+        return all(map(self._holds, traversal.tensors_in(result)))
 
     def _holds(self, tensor: Tensor) -> bool:
         if not (known := self._by_shape.get(tensor.shape)):
@@ -62,10 +62,6 @@ class EagerValues:
         ours = _fingerprint(tensor)
         allowed = judge.tolerance(tensor.dtype) if tensor.is_floating_point() else 0.0
         return bool((torch.stack(known) - ours).norm(dim=1).min() <= allowed * ours.norm())
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    return [leaf for _, leaf in traversal.leaves(value, "") if isinstance(leaf, Tensor)]
 
 
 def _fingerprint(tensor: Tensor) -> Tensor:
@@ -105,7 +101,7 @@ class BlameTracker:
         self.places.append(place)
         if self._phase is Phase.FORWARD:
             return None if self._eager.holds(result) else self._blame(place, inherited)
-        new = [tensor.grad_fn for tensor in _tensors(result)]
+        new = [tensor.grad_fn for tensor in traversal.tensors_in(result)]
         while new:
             node = new.pop()
             if node is not None and node not in self._seen and node.next_functions:
@@ -115,7 +111,7 @@ class BlameTracker:
         return None
 
     def note_inputs(self, inputs: Any) -> None:
-        self._seen.update(tensor.grad_fn for tensor in _tensors(inputs))
+        self._seen.update(tensor.grad_fn for tensor in traversal.tensors_in(inputs))
 
     def escape(self, blames: list[_Blame]) -> None:
         self._escaped += blames

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from compiletui.errors import UsageError
+from compiletui.profiling.capture.model import storages
 
 _ALIGNMENT = 64
 _MOST_DATA_BYTES = 64 * 2**20
@@ -79,7 +80,7 @@ def _add_buffer(found: Arguments, buffer: str, tensors: dict[str, Tensor], real_
         found.carries += [f"{n} ({str(t.dtype)[6:]} {list(t.shape)})" for n, t in read.items()]
         filling = f"real({buffer!r}, {first.dtype})"
     else:
-        filling = _random_like(flat)
+        filling = _random_for_timing(flat)
     found.lines.append(f"{buffer} = {filling}")
     for name, tensor in tensors.items():
         typed = buffer if tensor.dtype == first.dtype else f"{buffer}.view({tensor.dtype})"
@@ -93,13 +94,7 @@ def _add_buffer(found: Arguments, buffer: str, tensors: dict[str, Tensor], real_
 def _bytes_used(tensors: Sequence[Tensor]) -> range:
     """From the first to the last byte of their storage that any of them holds."""
     starts = [int(t.storage_offset()) * t.itemsize for t in tensors]
-    spans = (
-        1 + sum((n - 1) * s for n, s in zip(t.shape, t.stride(), strict=True)) for t in tensors
-    )
-    ends = (
-        start + span * t.itemsize * bool(t.numel())
-        for t, start, span in zip(tensors, starts, spans, strict=True)
-    )
+    ends = [(int(t.storage_offset()) + storages.span(t)) * t.itemsize for t in tensors]
     return range(min(starts), max(ends))
 
 
@@ -112,7 +107,8 @@ def _data_of(flat: Tensor, used: range) -> str:
     return textwrap.indent("\n".join(text[n : n + 92] for n in range(0, len(text), 92)), " " * 8)
 
 
-def _random_like(flat: Tensor) -> str:
+def _random_for_timing(flat: Tensor) -> str:
+    """Values that make the kernel as fast as the real ones do, whatever it then computes."""
     count, kind = len(flat), flat.dtype
     if kind is torch.bool:
         share = int(flat.count_nonzero()) / count

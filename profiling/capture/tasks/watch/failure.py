@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from compiletui.profiling.capture import failures
+from compiletui.profiling.capture.engine.steps import shapes_text
 from compiletui.profiling.capture.hooks.watching import memory, training
 from compiletui.profiling.capture.tasks.watch import alive, places, readings
 from compiletui.profiling.capture.tasks.watch.rank import LiveRank
@@ -139,8 +140,8 @@ class FailureLog:
             grad_enabled=grad_enabled,
             training=training,
             autocast=autocast,
-            shapes=_spelled(shapes),
-            usual_shapes=_spelled(usual),
+            shapes=shapes_text(shapes),
+            usual_shapes=shapes_text(usual),
             has_larger_inputs=_elements(shapes) > _elements(usual) > 0,
         )
 
@@ -175,7 +176,3 @@ def _phase(frames: _Frames) -> Phase | None:
 
 def _elements(shapes: list[torch.Size]) -> int:
     return sum(shape.numel() for shape in shapes)
-
-
-def _spelled(shapes: list[torch.Size]) -> str:
-    return ", ".join(str(list(shape)) for shape in shapes)

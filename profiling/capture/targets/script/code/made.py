@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.targets.script.code import contents, sites, values
 from compiletui.profiling.records.patches.code import CodeSite, MadeObject, Number
 
@@ -74,7 +75,7 @@ def note_batch(iterator: object, batch: object) -> None:
 
 def note_gradients(optimizer: torch.optim.Optimizer) -> None:
     """Call it as a step begins."""
-    gradients = [weight.grad for group in optimizer.param_groups for weight in group["params"]]
+    gradients = [weight.grad for weight in traversal.optimized_by(optimizer)]
     present = [gradient for gradient in gradients if gradient is not None]
     plain = [each for each in present if type(each) is torch.Tensor and not each.is_sparse]
     _observe(
@@ -158,6 +159,7 @@ def _held_classes(made: Any) -> tuple[str, ...]:
 
 
 def _kinds_of_weight(made: Any) -> list[torch.Tensor]:
-    groups = made.param_groups if isinstance(made, torch.optim.Optimizer) else ()
-    weights = (weight for group in groups for weight in group["params"])
+    if not isinstance(made, torch.optim.Optimizer):
+        return []
+    weights = traversal.optimized_by(made)
     return list({(type(each), each.dtype, each.device.type): each for each in weights}.values())

@@ -65,10 +65,10 @@ class TensorTable:
             if storage.data_ptr() in bases:
                 made = bases[storage.data_ptr()] + layout
             elif copy.is_contiguous() and copy.nbytes == storage.nbytes():
-                made = _random_like(copy, list(copy.shape), device)
+                made = _random_with_same_distribution(copy, list(copy.shape), device)
             else:
                 size = storage.nbytes() // copy.itemsize
-                made = _random_like(copy, [size], device) + layout
+                made = _random_with_same_distribution(copy, [size], device) + layout
             if copy.numel():
                 bases.setdefault(storage.data_ptr(), f't["{name}"].detach()')
             lines.append(f't["{name}"] = {made}')
@@ -122,28 +122,35 @@ class TensorTable:
         return marks
 
 
-def _random_like(values: Tensor, shape: list[int], device: torch.device) -> str:
-    """Integers stay within their range, so that they are valid wherever they serve as indices."""
-    flat, count = values.reshape(-1), torch.Size(shape).numel()
+def _random_with_same_distribution(values: Tensor, shape: list[int], device: torch.device) -> str:
+    """A fault may depend on the values. Integers keep their range, and so stay valid indices."""
+    flat = values.reshape(-1)
     place = "" if device.type == "cpu" else f'"{device.type}", '
     if values.is_complex() or not len(flat):
         made = f"torch.randn({shape})"
     elif values.dtype is torch.bool:
         made = f"(torch.rand({shape}) < {flat.float().mean():.2g})"
-    elif not values.is_floating_point():
-        low, high = int(flat.min()), int(flat.max())
-        if torch.equal(flat.long(), torch.arange(low, low + count, device="cpu")):
-            made = f"torch.arange({low}, {high + 1}).view({shape})"
-        elif len(flat.unique()) == count and high - low < 2**24:
-            made = f"(torch.randperm({high - low + 1})[:{count}] + {low}).view({shape})"
-        else:
-            made = f"torch.randint({low}, {high + 1}, {shape})"
+    elif values.is_floating_point():
+        made = _random_floats(flat, shape)
     else:
-        wide = flat.float().nan_to_num(0.0, 0.0, 0.0)
-        least, most = float(wide.min()), float(wide.max())
-        if least >= 0:
-            made = f"torch.empty({shape}).uniform_({least:.2g}, {most:.2g})"
-        else:
-            made = f"torch.empty({shape}).normal_({wide.mean():.2g}, {wide.std(correction=0):.2g})"
+        made = _random_integers(flat, shape)
     is_default = values.dtype in (torch.float32, torch.int64, torch.bool) and len(flat)
     return made if is_default and not place else f"{made}.to({place}{values.dtype})"
+
+
+def _random_floats(flat: Tensor, shape: list[int]) -> str:
+    finite = flat.float().nan_to_num(0.0, 0.0, 0.0)
+    least, most = float(finite.min()), float(finite.max())
+    if least >= 0:
+        return f"torch.empty({shape}).uniform_({least:.2g}, {most:.2g})"
+    return f"torch.empty({shape}).normal_({finite.mean():.2g}, {finite.std(correction=0):.2g})"
+
+
+def _random_integers(flat: Tensor, shape: list[int]) -> str:
+    """A run of numbers stays one, and numbers that are all distinct stay so."""
+    low, high, count = int(flat.min()), int(flat.max()), torch.Size(shape).numel()
+    if torch.equal(flat.long(), torch.arange(low, low + count, device="cpu")):
+        return f"torch.arange({low}, {high + 1}).view({shape})"
+    if len(flat.unique()) == count and high - low < 2**24:
+        return f"(torch.randperm({high - low + 1})[:{count}] + {low}).view({shape})"
+    return f"torch.randint({low}, {high + 1}, {shape})"
