@@ -148,13 +148,14 @@ class _Checker:
         observer = replace(self._observer, updated=True, steady=steady)
         expected = observer.run(observer.eager)
         verdicts = self._judge(observer, expected, observer.run(observer.backend))
-        return observer.any_rank(any(r.outcome is TensorOutcome.FAILED for r in verdicts.rows))
+        return observer.any_rank(verdicts.has_failed)
 
     def _cases(self) -> Iterator[tuple[str, Observer]]:
         """The inputs are spread over the list, since it is often sorted by size."""
         last = len(self._subject.calls) - 1
         for index in sorted({n * last // (_MOST_INPUTS - 1) for n in range(_MOST_INPUTS)}):
-            yield f" on input {index}" if index else "", replace(self._observer, index=index)
+            when = f" on input {index}" if index else ""
+            yield when, replace(self._observer, index=index)
         if self._observer.backend.copies_inputs:
             steady = frozenset(self._subject.inputs.keys() - self._mutated)
             scaled = functools.partial(perturb.with_new_inputs, self._subject, self._observer.state)
@@ -210,11 +211,13 @@ class _Checker:
 
 def _needs_logits(verdicts: Verdicts, expected: Observation) -> bool:
     """Whether nothing failed, but all results are integers, or an integer result is unchecked."""
-    if any(row.outcome is TensorOutcome.FAILED for row in verdicts.rows):
+    if verdicts.has_failed:
         return False
-    values = {key: value for key, value in expected.values.items() if key.role is TensorRole.OUTPUT}
-    discrete = {
-        key for key, value in values.items() if not (isinstance(value, Sketch) and value.is_inexact)
-    }
+    outputs = {key for key in expected.values if key.role is TensorRole.OUTPUT}
+    discrete = {key for key in outputs if not _is_inexact(expected.values[key])}
     unchecked = {row.key for row in verdicts.rows if row.outcome is TensorOutcome.UNCHECKED}
-    return discrete == values.keys() or bool(discrete & unchecked)
+    return discrete == outputs or bool(discrete & unchecked)
+
+
+def _is_inexact(value: object) -> bool:
+    return isinstance(value, Sketch) and value.is_inexact

@@ -35,6 +35,7 @@ GROSS_ERROR = 0.05
 """The limit wherever rounding does not add up: in a norm, in one update of a weight, against a run
 in higher precision, and between two runs of one backend."""
 _ALL_NOISE = 0.5
+"""A tensor that eager itself varies by this share of its norm is only rounding noise."""
 _LONGEST_VALUE = 60
 
 
@@ -151,20 +152,22 @@ class Judge:
         allowed_growth = max(least, MARGIN * _ratio(spread.growth, scale))
         row = TensorCheck.of(key, TensorOutcome.PASSED, _finite(error), _finite(allowed))
         if error > allowed:
-            reason = f"differs from eager's by {error:.2g} of its norm"
-            reason = "is not zero where eager's is" if math.isinf(error) else reason
+            if math.isinf(error):
+                reason = "is not zero where eager's is"
+            else:
+                reason = f"differs from eager's by {error:.2g} of its norm"
             return replace(row, outcome=TensorOutcome.FAILED, reason=reason)
         if growth > allowed_growth:
-            reason = f"is {growth:.1%} {'larger' if gap.growth > 0 else 'smaller'} than eager's"
+            direction = "larger" if gap.growth > 0 else "smaller"
+            reason = f"is {growth:.1%} {direction} than eager's"
             return TensorCheck.of(key, TensorOutcome.FAILED, growth, allowed_growth, reason)
         if error > max(tolerance, _MOST_ERROR) or growth > max(tolerance, GROSS_ERROR):
-            return self._against_reference(row) or replace(
-                row, outcome=TensorOutcome.UNCHECKED, reason="it is too sensitive to rounding"
-            )
+            reason = "it is too sensitive to rounding"
+            unchecked = replace(row, outcome=TensorOutcome.UNCHECKED, reason=reason)
+            return self._against_reference(row) or unchecked
         if scale != value.norm:
-            return replace(
-                row, reason="it is zero but for rounding, so is judged by other gradients"
-            )
+            reason = "it is zero but for rounding, so is judged by other gradients"
+            return replace(row, reason=reason)
         return row
 
     def _against_reference(self, row: TensorCheck) -> TensorCheck | None:
@@ -241,8 +244,10 @@ def _gap(
 
 
 def _described(value: Any) -> str:
-    if value is None or isinstance(value, Sketch):
-        return "missing" if value is None else "a tensor"
+    if value is None:
+        return "missing"
+    if isinstance(value, Sketch):
+        return "a tensor"
     text = repr(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
@@ -252,7 +257,9 @@ def _typical(value: Sketch) -> float:
 
 
 def _ratio(distance: float, scale: float) -> float:
-    return distance / scale if scale else math.inf if distance else 0.0
+    if scale:
+        return distance / scale
+    return math.inf if distance else 0.0
 
 
 def _finite(number: float) -> float | None:

@@ -113,19 +113,27 @@ class Observer:
         tensors = self.state.current_tensors()
         shown = self._shown_names(tensors)
         tensors = {name: tensors[name] for name in shown}
-        for name, tensor in tensors.items() if self.eager.trains else ():
-            gradient = tensor.grad if tensor.is_leaf else None
-            if gradient is not None and gradient is not self.state.gradient_of(tensor):
-                key = TensorKey(gradient_name(shown[name]), TensorRole.GRADIENT, shown[name])
-                seen.values[key] = sketch.of(gradient)
+        if self.eager.trains:
+            seen.values |= self._new_gradients(tensors, shown)
         keys = _state_keys(shown)
         if like is None:
-            watched = (item for item in tensors.items() if item[0] not in self.steady)
-            changed = [name for name, tensor in watched if self.state.has_changed(name, tensor)]
+            watched = (name for name in tensors if name not in self.steady)
+            changed = [name for name in watched if self.state.has_changed(name, tensors[name])]
             seen.changed = {keys[name]: name for name in changed if name in self.state.tensors}
         else:
             changed = [name for name in tensors if keys[name] in like.values]
         seen.values |= {keys[name]: sketch.of(tensors[name]) for name in changed}
+
+    def _new_gradients(
+        self, tensors: dict[str, Tensor], shown: dict[str, str]
+    ) -> dict[TensorKey, sketch.Sketch]:
+        found = {}
+        for name, tensor in tensors.items():
+            gradient = tensor.grad if tensor.is_leaf else None
+            if gradient is not None and gradient is not self.state.gradient_of(tensor):
+                key = TensorKey(gradient_name(shown[name]), TensorRole.GRADIENT, shown[name])
+                found[key] = sketch.of(gradient)
+        return found
 
     def _shown_names(self, tensors: dict[str, Tensor]) -> dict[str, str]:
         """A tensor that this call shares with other calls is listed only as this call's."""

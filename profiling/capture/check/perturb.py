@@ -89,9 +89,11 @@ def _move(chunk: Tensor, noise: Tensor, least: float) -> None:
         moved = chunk + chunk * noise * (least / 2)
     else:
         # Nothing can move by less than the type's spacing, so one element in four moves by that.
-        moved = chunk + chunk * (noise.sign() * (noise.abs() > 0.75) * spacing * 0.75)
+        is_chosen = noise.abs() > 0.75
+        moved = chunk + chunk * (noise.sign() * is_chosen * spacing * 0.75)
     # Whole numbers are masks, counts and indices, which rounding does not touch.
-    chunk.copy_(moved.where((chunk != chunk.round()).any() & chunk.isfinite(), chunk))
+    has_fractions = (chunk != chunk.round()).any()
+    chunk.copy_(moved.where(has_fractions & chunk.isfinite(), chunk))
 
 
 def _with_noise(

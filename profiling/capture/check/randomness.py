@@ -50,6 +50,10 @@ class Verdicts:
     doubt: str | None = None
     """A difference that is neither proven to be a fault nor explained. It rules out a pass."""
 
+    @property
+    def has_failed(self) -> bool:
+        return any(row.outcome is TensorOutcome.FAILED for row in self.rows)
+
 
 class RandomStepTest:
     """Compares the two sides of a step whose eager run draws random numbers."""
@@ -68,9 +72,15 @@ class RandomStepTest:
             if self._is_settled(observer, timed):
                 return Verdicts(timed.rows())
             doubted = _doubted(timed)
-        screened = self._screen(observer, expected, got)
-        if observer.any_rank(any(row.outcome is TensorOutcome.FAILED for row in screened)):
-            return Verdicts(screened)
+        screened = Verdicts(self._screen(observer, expected, got))
+        if observer.any_rank(screened.has_failed):
+            return screened
+        return self._compare_other_builds(observer, screened, doubted)
+
+    def _compare_other_builds(
+        self, observer: Observer, screened: Verdicts, doubted: list[TensorKey]
+    ) -> Verdicts:
+        """The verdicts of the first build that settles it, or else those of the screening."""
         # The timed build does not count: drawing Inductor's seed can advance a GPU's generator just
         # as far as one small dropout does.
         in_step = False
@@ -80,11 +90,7 @@ class RandomStepTest:
                 continue
             altered = observer.under(functools.partial(_rebuilt, modules))
             try:
-                expected = altered.run(observer.eager)
-                got = altered.run(observer.backend)
-                if not _same_draws(observer, expected, got):
-                    # Compiling can draw numbers too, to benchmark kernels.
-                    got = altered.run(observer.backend)
+                expected, got = _run_both(altered)
             except Exception as error:
                 print(f"The check could not use {build}: {type(error).__name__}: {error}")
                 continue
@@ -92,11 +98,8 @@ class RandomStepTest:
                 in_step = True
                 judge = self._sensitivity.compare(altered, expected, got)
                 if self._is_settled(altered, judge):
-                    if doubted and not judge.keys_with(TensorOutcome.FAILED):
-                        doubt = f"{doubted[-1].name} {_ONLY_WITH_DROPOUT}"
-                        return Verdicts(_unchecked(judge.rows(), doubted), build, doubt)
-                    return Verdicts(judge.rows(), build)
-                doubted += _doubted(judge)
+                    return _with_doubts(judge, build, doubted)
+                doubted = doubted + _doubted(judge)
             elif not observer.any_rank(expected.drew or bool(doubted)):
                 # The backend still draws, which may be harmless. Only agreement means anything.
                 judge = self._sensitivity.compare(altered, expected, got)
@@ -104,8 +107,8 @@ class RandomStepTest:
                     return Verdicts(judge.rows(), build)
         if doubted:
             doubt = f"{doubted[-1].name} differs from eager's, perhaps by other random numbers"
-            return Verdicts(screened, doubt=doubt)
-        return Verdicts(screened)
+            return replace(screened, doubt=doubt)
+        return screened
 
     def _is_settled(self, observer: Observer, judge: Judge) -> bool:
         """Whether nothing fails, or else other draws cannot be the reason.
@@ -191,6 +194,23 @@ class RandomStepTest:
         return self._drawing[observer.index]
 
 
+def _run_both(observer: Observer) -> tuple[Observation, Observation]:
+    expected = observer.run(observer.eager)
+    got = observer.run(observer.backend)
+    if not _same_draws(observer, expected, got):
+        # Compiling can draw numbers too, to benchmark kernels.
+        got = observer.run(observer.backend)
+    return expected, got
+
+
+def _with_doubts(judge: Judge, build: str, doubted: list[TensorKey]) -> Verdicts:
+    """Tensors that failed only in an earlier build, with more dropout on, do not pass."""
+    if not doubted or judge.keys_with(TensorOutcome.FAILED):
+        return Verdicts(judge.rows(), build)
+    doubt = f"{doubted[-1].name} {_ONLY_WITH_DROPOUT}"
+    return Verdicts(_unchecked(judge.rows(), doubted), build, doubt)
+
+
 def _same_draws(observer: Observer, expected: Observation, got: Observation) -> bool:
     return not observer.any_rank(expected.generators != got.generators)
 
@@ -210,12 +230,11 @@ def _is_large(judge: Judge, row: TensorCheck) -> bool:
 
 def _unchecked(rows: list[TensorCheck], keys: Iterable[TensorKey]) -> list[TensorCheck]:
     chosen = set(keys)
-    return [
-        TensorCheck.of(row.key, TensorOutcome.UNCHECKED, reason=_OTHER_DRAWS)
-        if row.key in chosen
-        else row
-        for row in rows
-    ]
+
+    def unchecked(row: TensorCheck) -> TensorCheck:
+        return TensorCheck.of(row.key, TensorOutcome.UNCHECKED, reason=_OTHER_DRAWS)
+
+    return [unchecked(row) if row.key in chosen else row for row in rows]
 
 
 def _classes(modules: list[nn.Module]) -> str:

@@ -30,7 +30,7 @@ from compiletui.profiling.records.measurements import TensorOutcome
 
 _MOST_TRIALS = 16
 _FEWEST_TRIALS = 4
-_PATIENCE_S = 30
+_TRIALS_S = 30
 """Slow steps stop after this long, once they have had the fewest trials."""
 _ATOMICS = 10
 """On a GPU, atomic sums make eager differ from itself by up to this many rounding errors."""
@@ -115,7 +115,8 @@ class SensitivityTest:
         room = storages.free_bytes(device) / max(_step_bytes(device, observer.state), 1)
         tensors = observer.state.tensors.values()
         is_half = self._lowest or any(t.is_floating_point() and t.itemsize < 4 for t in tensors)
-        for dtype in (torch.float64, torch.float32) if is_half else (torch.float64,):
+        wider_types = (torch.float64, torch.float32) if is_half else (torch.float64,)
+        for dtype in wider_types:
             if room < _GROWTH[dtype][device.type]:
                 continue
             widened = functools.partial(self._widened, observer, dtype)
@@ -136,15 +137,14 @@ class SensitivityTest:
 
     def _declared_type(self) -> torch.dtype | None:
         """The autocast type, or else the type of most weights if that is a half-precision one."""
+        declared = self._lower_precision or self._subject.autocast
+        if declared:
+            return declared
         sizes = collections.Counter[torch.dtype]()
         for weight in self._subject.weights.values():
             sizes[weight.dtype] += weight.numel()
         common = max(sizes, key=sizes.__getitem__, default=None)
-        return (
-            self._lower_precision
-            or self._subject.autocast
-            or (common if common in (torch.float16, torch.bfloat16) else None)
-        )
+        return common if common in (torch.float16, torch.bfloat16) else None
 
     def _find_arithmetic(self, observer: Observer) -> None:
         """Learns the size of a rounding error in the coarsest arithmetic that the step really uses.
@@ -172,7 +172,7 @@ def has_suspects(observer: Observer, judge: Judge) -> bool:
 
 def trials(observer: Observer, judge: Judge) -> Iterator[int]:
     """Counts from 1 for as long as a tensor would fail, up to a limit."""
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TRIALS_S
     for trial in range(1, _MOST_TRIALS + 1):
         is_late = trial > _FEWEST_TRIALS and time.monotonic() > deadline
         if observer.any_rank(is_late) or not has_suspects(observer, judge):

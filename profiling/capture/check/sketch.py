@@ -72,9 +72,7 @@ def of(tensor: Tensor) -> Sketch:
             return Sketch(shape, dtype, values.reshape(-1).to("cpu", torch.int64, copy=True), 1.0)
         return Sketch(shape, dtype, *_fold(values, _hashed))
     buckets, norm = _fold(values, _widened)
-    if norm < _MASK_VALUE:
-        return Sketch(shape, dtype, buckets, norm)
-    if dtype is torch.float64 and math.isfinite(norm):
+    if norm < _MASK_VALUE or (dtype is torch.float64 and math.isfinite(norm)):
         return Sketch(shape, dtype, buckets, norm)
     buckets, norm = _fold(values, lambda chunk: _widened(chunk).where(_kinds(chunk) == 0, 0))
     specials, _ = _fold(values, _kinds)
@@ -162,6 +160,7 @@ def _widened(chunk: Tensor) -> Tensor:
 
 
 def _kinds(chunk: Tensor) -> Tensor:
+    """0 for an ordinary number, 1 for infinity, 3 for minus infinity and 9 for NaN."""
     wide = chunk.double()
     return 1.0 * (wide >= _MASK_VALUE) + 3.0 * (wide <= -_MASK_VALUE) + 9.0 * wide.isnan()
 

@@ -4,6 +4,7 @@ The main check stops before the optimizer. Here both sides step once from the sa
 and gradients. Only a few weights are compared, since copies of all the moments might not fit.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -45,8 +46,9 @@ def with_update_checked(check: Check, eager: Step, backend: Step) -> Check:
     finally:
         eager.variant.activate()
     check = replace(check, rows=(*check.rows, *rows), tensors=check.tensors + len(rows))
-    if wrong := next((row for row in rows if row.outcome is TensorOutcome.FAILED), None):
-        return replace(check, outcome=Outcome.FAILED, reason=f"{wrong.name} {wrong.reason}")
+    for row in rows:
+        if row.outcome is TensorOutcome.FAILED:
+            return replace(check, outcome=Outcome.FAILED, reason=f"{row.name} {row.reason}")
     return check
 
 
@@ -80,14 +82,16 @@ def _give_gradients(optimizer: Optimizer, weights: Collection[Tensor]) -> None:
     generators: dict[torch.device, torch.Generator] = {}
     for weight in weights:
         if weight in optimizer.state or not optimizer.state:
-            new = torch.Generator(weight.device).manual_seed(SEED)
-            generator = generators.setdefault(weight.device, new)
-            weight.grad = torch.empty_like(weight).normal_(generator=generator)
+            if weight.device not in generators:
+                generators[weight.device] = torch.Generator(weight.device).manual_seed(SEED)
+            weight.grad = torch.empty_like(weight).normal_(generator=generators[weight.device])
 
 
 def _chosen(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A few that are small enough to copy, spread over the model."""
     small = [item for item in weights.items() if 0 < item[1].numel() <= _MOST_ELEMENTS]
-    return dict(small[:: -(-len(small) // _MOST_WEIGHTS) or 1])
+    stride = max(math.ceil(len(small) / _MOST_WEIGHTS), 1)
+    return dict(small[::stride])
 
 
 def _tensors(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> dict[TensorKey, Tensor]:

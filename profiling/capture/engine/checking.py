@@ -135,7 +135,7 @@ def _check_call(side: Side, call: ReplayableCall, warnings: list[Notice]) -> Cal
             warnings += result.warnings
             check = call.conclude(side, replay, result)
             check = wording.in_users_terms(check, replay.eager.subject.function)
-            return CallCheck(call.name, call.title, check, True)
+            return CallCheck(call.name, call.title, check, was_replayed=True)
     except Exception as error:
         if not call.is_expendable:
             raise
@@ -148,7 +148,8 @@ def _check_call(side: Side, call: ReplayableCall, warnings: list[Notice]) -> Cal
 def _not_replayed(call: ReplayableCall, why: str) -> CallCheck:
     reason = f"the call of {call.title} cannot be replayed: {why}"
     rows = (TensorCheck.of(key, TensorOutcome.UNCHECKED, reason=why) for key in call.tensors())
-    return CallCheck(call.name, call.title, Check(Outcome.SKIPPED, reason, rows=(*rows,)), False)
+    check = Check(Outcome.SKIPPED, reason, rows=tuple(rows))
+    return CallCheck(call.name, call.title, check, was_replayed=False)
 
 
 def _compare(side: Side, replay: Replay) -> CheckResult:
@@ -169,7 +170,7 @@ def _compare(side: Side, replay: Replay) -> CheckResult:
 
 
 def _named(result: CallCheck) -> Check:
-    """Says which of several calls it is of."""
+    """The check with the call's title in its rows and its reason, for a step of several calls."""
     check, title = result.check, result.title
     rows = (replace(row, name=f"{title}: {row.name}", called=result.name) for row in check.rows)
     reason = check.reason

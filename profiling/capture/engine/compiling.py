@@ -57,22 +57,23 @@ def settle(target: Target, side: Side) -> Steps[tuple[float, list[ReplayableCall
     It returns the time of the steps that did, and the calls of those that gave a new graph.
     """
     # CUDA graphs warm up on one pass, record on the next, and only then replay.
-    needed = 2 if target.device.type == "cuda" else 1
-    quiet, total_s, graphs = 0, 0.0, _graph_count(target)
+    quiet_needed = 2 if target.device.type == "cuda" else 1
+    quiet_passes, total_s, graphs = 0, 0.0, _graph_count(target)
     recompiled: list[ReplayableCall] = []
     target.switch(side)
     for _ in range(_MOST_PASSES):
-        quiet += 1
+        quiet_passes += 1
         for index in range(target.steps_in_a_pass):
             with target.keeping_calls() as calls:
                 seconds, has_compiled = yield from _timed_step(target, index)
             if has_compiled:
                 total_s += seconds
             if target.ranks.any(has_compiled):
-                quiet, before, graphs = 0, graphs, _graph_count(target)
-                if target.ranks.any(graphs > before):
+                quiet_passes = 0
+                graphs_before, graphs = graphs, _graph_count(target)
+                if target.ranks.any(graphs > graphs_before):
                     recompiled += calls
-        if quiet == needed:
+        if quiet_passes == quiet_needed:
             break
     return total_s, recompiled
 

@@ -46,7 +46,8 @@ class OwnWork:
         look delays only the next one, which is why it counts twice.
         """
         try:
-            ended = self._store.add(_ENDED, 0) - self._begun + self._is_busy
+            ended_here = self._begun - 1 if self._is_busy else self._begun
+            ended = self._store.add(_ENDED, 0) - ended_here
             begun = self._store.add(_BEGUN, 0) - self._begun
         except dist.DistError:
             # The rank that kept the store has ended.

@@ -70,9 +70,10 @@ def _profile(target: Target, match: Match) -> Steps[list[_Taken]]:
     profiles = []
     for side in match.filled:
         taken = yield from _take_and_save(target, match, side, new, length.tries, "no-profile")
-        if taken:
-            profiles.append(taken)
-        if taken and target.is_live:
+        if taken is None:
+            continue
+        profiles.append(taken)
+        if target.is_live:
             taken.profile.release()
     return profiles
 
@@ -119,7 +120,8 @@ def _take(
         taken = _Taken(side, new(), [])
         with target.profiling(taken.profile, is_retake=attempt > 0):
             yield from _run_steps(target, taken)
-        is_typical = not target.ranks.any(not match.sampler.are_typical(taken.steps))
+        is_typical_here = match.sampler.are_typical(taken.steps)
+        is_typical = not target.ranks.any(not is_typical_here)
         if kept and not is_typical and kept.total_us < taken.total_us:
             taken.profile.release()
             continue

@@ -22,7 +22,7 @@ from compiletui.profiling.capture.hooks import live
 
 T = TypeVar("T")
 
-_FOR_THE_CAUSE_S = 1.0
+_WAIT_FOR_THE_CAUSE_S = 1.0
 """The rank whose error has stranded the others gets this long to report it first."""
 
 
@@ -113,9 +113,9 @@ class RankGroup:
         except OtherRankError:
             raise
         except Exception as error:
-            is_plain = isinstance(error, CannotReplayError)
+            cause = str(error) if isinstance(error, CannotReplayError) else failures.cause(error)
             with contextlib.suppress(OtherRankError):
-                self._meet("an error", None, str(error) if is_plain else failures.cause(error))
+                self._meet("an error", None, cause)
             raise
         finally:
             self._are_inseparable = False
@@ -127,8 +127,8 @@ class RankGroup:
         for rank, (_, _, cause) in enumerate(answers):
             if cause:
                 raise OtherRankError(f"on rank {rank}, {cause}")
-        if {each[0] for each in answers} == {place}:
-            return [each[1] for each in answers]
+        if {their_place for their_place, _, _ in answers} == {place}:
+            return [their_value for _, their_value, _ in answers]
         self._set_in_step(False)
         if self._are_inseparable:
             self._end_the_job(error)
@@ -143,7 +143,7 @@ class RankGroup:
         if error:
             message = f"its replay for the check failed while others were in a collective: {error}"
         else:
-            time.sleep(_FOR_THE_CAUSE_S)
+            time.sleep(_WAIT_FOR_THE_CAUSE_S)
             message = "the ranks took different paths through the check"
         self._give_up(CompiletuiError(message))
 

@@ -14,7 +14,7 @@ _TIGHT = speedup.NOISE_FLOOR / 2
 _SLOW_STEPS_BUDGETS = 4
 _NEAR_THRESHOLD_BUDGETS = 3
 _DOUBTFUL_BUDGETS = 10
-"""How many times the budget may be spent on too few rounds, and on a verdict that may change."""
+"""Multiples of the budget: with too few rounds, near the threshold, and with a doubtful verdict."""
 MUCH_LONGER = 3
 _RECURS = 3
 """How often something must have been seen for its mean to count."""
@@ -37,10 +37,11 @@ def is_enough(
     if gain.is_doubtful or gain.may_hide_a_difference:
         # Chance gives a verdict at one moment in twenty, but seldom keeps it up for long. And
         # processes spend much of the budget on changing turns.
-        is_verdict = gain.verdict is not speedup.Verdict.NOISE
-        gets_longer = is_verdict or layout is not SideLayout.ONE_PROCESS
+        has_verdict = gain.verdict is not speedup.Verdict.NOISE
+        gets_longer = has_verdict or layout is not SideLayout.ONE_PROCESS
         return spent > _DOUBTFUL_BUDGETS * (2 if gets_longer else 1)
-    is_short_of_rounds, is_tight = len(eager_us) < ENOUGH_ROUNDS, gain.half_width <= _TIGHT
+    is_short_of_rounds = len(eager_us) < ENOUGH_ROUNDS
+    is_tight = gain.half_width <= _TIGHT
     if gain.is_near_threshold:
         return spent > (2 * _SLOW_STEPS_BUDGETS if is_short_of_rounds else _NEAR_THRESHOLD_BUDGETS)
     if is_short_of_rounds:

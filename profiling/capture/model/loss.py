@@ -51,13 +51,20 @@ def find(output: Any) -> Loss:
     scalars = [path for path, head in heads.items() if head.numel() == 1 and head.dim() <= 1]
     if not scalars or len(heads) == 1:
         return Loss(scalars[0] if scalars else None)
-    matches = ([p for p in scalars if re.search(name, p, re.IGNORECASE)] for name in _LOSS_NAMES)
-    named = next(filter(None, matches), None)
+    named = _named_like_a_loss(scalars)
     reach = {path: _parameters_behind([heads[path]]) for path in named or scalars}
     best = max(reach, key=reach.__getitem__)
     if not named and 2 * reach[best] < _parameters_behind(heads.values()):
         return Loss(None, tuple(scalars))
     return Loss(best, tuple(path for path in scalars if path != best))
+
+
+def _named_like_a_loss(paths: list[str]) -> list[str]:
+    for pattern in _LOSS_NAMES:
+        matching = [path for path in paths if re.search(pattern, path, re.IGNORECASE)]
+        if matching:
+            return matching
+    return []
 
 
 def _parameters_behind(tensors: Iterable[Tensor]) -> int:

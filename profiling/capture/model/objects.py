@@ -65,10 +65,9 @@ class Saved:
         self.write(self.value)
 
     def changed_keys(self) -> list[str]:
-        now = self.read()
-        return [
-            k for k in self.value | now if not _is(self.value.get(k, _ABSENT), now.get(k, _ABSENT))
-        ]
+        before, now = self.value, self.read()
+        every_key = before | now
+        return [k for k in every_key if not _is(before.get(k, _ABSENT), now.get(k, _ABSENT))]
 
     def limited_to(self, keys: list[str]) -> "Saved":
         """The same attributes, but only those named: others may belong to a compiler."""
@@ -96,16 +95,18 @@ class ObjectSnapshot:
                 continue
             seen[id(value)] = value
             if isinstance(value, Tensor):
-                self.tensors[name if name not in self.tensors else f"{name} ({len(seen)})"] = value
+                if name in self.tensors:
+                    name = f"{name} ({len(seen)})"
+                self.tensors[name] = value
                 continue
             if isinstance(value, Iterator) or _is_left_to_threads(value):
                 self.unsaved.add(id(value))
-            depth = 0 if isinstance(value, nn.Module) else depth
+            if isinstance(value, nn.Module):
+                depth = 0
             self.saved += _save(name, value)
             if depth < _DEEPEST:
-                queue += (
-                    (path.lstrip("."), child, depth + 1) for path, child in _children(name, value)
-                )
+                for path, child in _children(name, value):
+                    queue.append((path.lstrip("."), child, depth + 1))
 
     def holds(self, container: object) -> bool:
         """Whether what this list or dictionary holds was saved."""
@@ -145,29 +146,40 @@ def _save(name: str, value: Any) -> Iterator[Saved]:
         if value.size <= 100 * _MOST_ITEMS:
             yield saved(value.copy, functools.partial(numpy.copyto, value), _same_bytes)
     elif inspect.isfunction(value) and _is_users(value):
-        names = sorted(traversal.global_names(value.__code__))
-        yield replace(_attributes("", value.__globals__, names), identity=id(value))
-        for owner in _namespaces_used(value):
-            attributes = _attributes(owner.__name__, vars(owner), names)
-            yield replace(attributes, identity=hash((id(value), id(owner))))
-    yield from (_class_variable(value, key) for key in _class_variables(value))
+        yield from _save_globals(value)
+    for key in _class_variables(value):
+        yield _class_variable(value, key)
     if _is_opened(value):
-        if isinstance(value, nn.Module):
-            yield from (_attributes(name, table) for table in module_tables(value))
-        if hasattr(value, "__dict__"):
-            yield _attributes(name, vars(value))
-        for slot in _slots(value):
-            read, write = _accessors(value, slot.__name__)
-            yield Saved(
-                f"{name}.{slot.__name__}", hash((id(value), slot)), read, write, read(), _is
-            )
+        yield from _save_attributes(name, value)
+
+
+def _save_globals(function: types.FunctionType) -> Iterator[Saved]:
+    """Only those that the function names."""
+    names = sorted(traversal.global_names(function.__code__))
+    yield replace(_attributes("", function.__globals__, names), identity=id(function))
+    for owner in _namespaces_used(function):
+        attributes = _attributes(owner.__name__, vars(owner), names)
+        yield replace(attributes, identity=hash((id(function), id(owner))))
+
+
+def _save_attributes(name: str, value: Any) -> Iterator[Saved]:
+    if isinstance(value, nn.Module):
+        for table in module_tables(value):
+            yield _attributes(name, table)
+    if hasattr(value, "__dict__"):
+        yield _attributes(name, vars(value))
+    for slot in _slots(value):
+        read, write = _accessors(value, slot.__name__)
+        identity = hash((id(value), slot))
+        yield Saved(f"{name}.{slot.__name__}", identity, read, write, read(), _is)
 
 
 def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict) and len(value) <= _MOST_ITEMS:
         for index, (key, item) in enumerate(dict.items(value)):
             # An optimizer's state is keyed by tensors, which must not be printed.
-            yield f"{name}[{key if isinstance(key, int | str) else index!r}]", item
+            shown = key if isinstance(key, int | str) else index
+            yield f"{name}[{shown!r}]", item
     elif isinstance(value, list | tuple | collections.deque) and len(value) <= _MOST_ITEMS:
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
     elif isinstance(value, types.CellType):
@@ -178,35 +190,45 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif inspect.ismethod(value):
         yield from [(name, value.__self__), (name, value.__func__)]
     elif inspect.isfunction(value):
-        yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        if _is_users(value):
-            names = traversal.global_names(value.__code__)
-            yield from (item for item in value.__globals__.items() if item[0] in names)
-            yield from [("defaults", value.__defaults__), *(value.__kwdefaults__ or {}).items()]
-            for owner in _namespaces_used(value):
-                for key in sorted(names & vars(owner).keys()):
-                    yield f"{owner.__name__}.{key}", vars(owner)[key]
+        yield from _children_of_function(value)
     elif isinstance(value, type):
         for key, item in _class_variables(value).items():
             yield f"{value.__name__}.{key}", item
     elif callable(value) and hook_function(value) is not value:
         yield name, hook_function(value)
     if _is_opened(value):
-        tables = module_tables(value) if isinstance(value, nn.Module) else []
-        own = {
-            key: item for key, item in getattr(value, "__dict__", {}).items() if "hooks" not in key
-        }
-        own |= {slot.__name__: slot.__get__(value) for slot in _slots(value)}
-        for table in (*tables, own):
-            for key, item in table.items():
-                if not any(item is other for other in tables):
-                    yield f"{name}.{key}", item
-        yield from ((name, kind) for kind in type(value).__mro__)
-        # A method such as `forward` may use globals.
-        methods = (item for kind in type(value).__mro__ for item in vars(kind).values())
-        yield from (
-            (name, item) for item in methods if inspect.isfunction(item) and _is_users(item)
-        )
+        yield from _children_of_object(name, value)
+
+
+def _children_of_function(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """Its closure and, if it is the user's own, its defaults and the globals that it names."""
+    yield from zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    if not _is_users(function):
+        return
+    names = traversal.global_names(function.__code__)
+    yield from ((key, item) for key, item in function.__globals__.items() if key in names)
+    yield "defaults", function.__defaults__
+    yield from (function.__kwdefaults__ or {}).items()
+    for owner in _namespaces_used(function):
+        for key in sorted(names & vars(owner).keys()):
+            yield f"{owner.__name__}.{key}", vars(owner)[key]
+
+
+def _children_of_object(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Its attributes but for hooks, its classes, and their methods, which may use globals."""
+    tables = module_tables(value) if isinstance(value, nn.Module) else []
+    own = {key: item for key, item in getattr(value, "__dict__", {}).items() if "hooks" not in key}
+    own |= {slot.__name__: slot.__get__(value) for slot in _slots(value)}
+    for table in (*tables, own):
+        for key, item in table.items():
+            if not any(item is other for other in tables):
+                yield f"{name}.{key}", item
+    classes = type(value).__mro__
+    yield from ((name, kind) for kind in classes)
+    for kind in classes:
+        for item in vars(kind).values():
+            if inspect.isfunction(item) and _is_users(item):
+                yield name, item
 
 
 def _namespaces_used(function: types.FunctionType) -> Iterator[Any]:
@@ -302,10 +324,10 @@ def _attributes(name: str, table: dict[str, Any], keys: list[str] | None = None)
 
 
 def _accessors(owner: Any, attribute: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    read = functools.partial(getattr, owner, attribute)
     # This setter also works on frozen dataclasses.
-    return lambda: getattr(owner, attribute), functools.partial(
-        object.__setattr__, owner, attribute
-    )
+    write = functools.partial(object.__setattr__, owner, attribute)
+    return read, write
 
 
 def _refill(container: Any, items: Any) -> None:
@@ -320,6 +342,7 @@ def _refill(container: Any, items: Any) -> None:
 
 
 def _is(one: Any, other: Any) -> bool:
+    """Identity, or equality for plain values. A tensor's `==` would compare its elements."""
     plain = type(one) is type(other) and type(one) in (int, float, str, torch.Size)
     return one is other or (plain and one == other)
 

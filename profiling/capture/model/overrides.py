@@ -47,7 +47,8 @@ class Overrides:
             self._layout = _ChannelsLast(subject)
             variant.changes.insert(0, self._layout)
         changed = step.on(subject.calls)
-        changed.variant, changed.subject.autocast = variant, self._autocast or subject.autocast
+        changed.variant = variant
+        changed.subject.autocast = self._autocast or subject.autocast
         return changed
 
     def added_to(self, variant: Variant, optimizers: Iterable[torch.optim.Optimizer]) -> Variant:
@@ -57,9 +58,10 @@ class Overrides:
             changes.append(functools.partial(precision.tf32_matmul_set, True))
         if self.params.get("cudnn_benchmark"):
             changes.append(functools.partial(assigned, torch.backends.cudnn, "benchmark", True))
-        can_fuse = (optimizer for optimizer in optimizers if "fused" in optimizer.defaults)
-        for optimizer in can_fuse if "optimizer" in self.params else ():
-            changes += [functools.partial(_fused, optimizer), StepCountersOnDevice(optimizer)]
+        if "optimizer" in self.params:
+            for each in optimizers:
+                if "fused" in each.defaults:
+                    changes += [functools.partial(_fused, each), StepCountersOnDevice(each)]
         return replace(variant, changes=changes)
 
     @property

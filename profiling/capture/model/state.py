@@ -75,9 +75,8 @@ def tensors_of(subject: BuiltWorkload) -> dict[str, Tensor]:
 def objects_of(subject: BuiltWorkload) -> ObjectSnapshot:
     roots: dict[str, Any] = {"": subject.function}
     for name, call in subject.named_calls.items():
-        roots |= {
-            f"{name}[{key!r}]": item for key, item in (*enumerate(call.args), *call.kwargs.items())
-        }
+        for key, item in (*enumerate(call.args), *call.kwargs.items()):
+            roots[f"{name}[{key!r}]"] = item
     return ObjectSnapshot(roots)
 
 
@@ -109,13 +108,16 @@ def _same_view(one: Tensor, other: Tensor) -> bool:
     return same_layout and one.data_ptr() == other.data_ptr()
 
 
-def random_state(device: torch.device) -> tuple[bytes | None, ...]:
+def random_state(device: torch.device) -> tuple[bytes, ...]:
     """A value that changes whenever a global generator is drawn from."""
     states = [torch.get_rng_state()]
     if device.type == "cuda":
         states.append(torch.cuda.get_rng_state(device))
     numpy = sys.modules.get("numpy.random")
-    others = random.getstate(), numpy and (numpy.get_state()[1][0], numpy.get_state()[2])
+    others: list[object] = [random.getstate()]
+    if numpy:
+        _, keys, position, *_ = numpy.get_state()
+        others += [keys[0], position]
     return (*(bytes(state.tolist()) for state in states), repr(others).encode())
 
 

@@ -74,7 +74,8 @@ def converted(
         else:
             new = tensor.detach().to(**target, copy=copy)  # type: ignore[call-overload]
         # Attributes such as `mark_dynamic`'s live on the Python object.
-        vars(new).update(vars(tensor) if is_plain(tensor) else {})
+        if is_plain(tensor):
+            vars(new).update(vars(tensor))
         result[id(tensor)] = new.requires_grad_(tensor.requires_grad)
     return result
 

@@ -57,8 +57,9 @@ class StartingState:
             subject.rewind()
         # Tensors that the first step made are saved too, so the first copies make way.
         del given, made
-        for tensor in subject.trained.values() if eager.trains else ():
-            tensor.grad = None
+        if eager.trains:
+            for tensor in subject.trained.values():
+                tensor.grad = None
         self.contents = StorageSnapshot(tensors_of(subject).values(), subject.device)
         if _fills_half_the_gpu(subject):
             self.contents.leave_gpu()
@@ -67,7 +68,9 @@ class StartingState:
         """Frees the copies of all tensors but those named, and those that the optimizer updates."""
         subject = self._subject
         kept = [tensor for name, tensor in tensors_of(subject).items() if name in mutated]
-        self.contents.keep_only([*kept, *(subject.trained.values() if subject.optimizer else ())])
+        if subject.optimizer:
+            kept += subject.trained.values()
+        self.contents.keep_only(kept)
 
     def restore(self) -> None:
         # A backend's variant may stand its own objects in for the workload's.
@@ -79,9 +82,11 @@ class StartingState:
     def notices(self) -> list[Notice]:
         if not self._names:
             return []
-        others = f" and {counted(len(self._names) - 1, 'other value')}" if self._names[1:] else ""
+        changed, *others = self._names
+        if others:
+            changed += f" and {counted(len(others), 'other value')}"
         message = (
-            f"the step changes {self._names[0]}{others}, which each step here gets back as it was; "
+            f"the step changes {changed}, which each step here gets back as it was; "
             "in a real job such changes can make the backend recompile"
         )
         return [Notice("state-restored", message)]

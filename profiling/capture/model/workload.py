@@ -67,11 +67,11 @@ class BuiltWorkload:
         inside = {id(sub) for _, m in found.values() for sub in m.modules() if sub is not m}
         outer = [root for key, root in found.items() if key not in inside]
         seen: set[nn.Module] = set()
-        return {
-            path: module
-            for name, root in outer
-            for path, module in root.named_modules(seen, name if len(outer) > 1 else "")
-        }
+        modules: dict[str, nn.Module] = {}
+        for name, root in outer:
+            prefix = name if len(outer) > 1 else ""
+            modules.update(root.named_modules(seen, prefix))
+        return modules
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -83,10 +83,12 @@ class BuiltWorkload:
         found = [(path, t) for path, t in traversal.held_by(self.function) if isinstance(t, Tensor)]
         for path, module in self.modules.items():
             own = vars(module) | parameter_table(module) | buffer_table(module)
-            found += [
-                (f"{path}.{k}".lstrip("."), t) for k, t in own.items() if isinstance(t, Tensor)
-            ]
-        return dict({id(tensor): (name, tensor) for name, tensor in found}.values())
+            for name, value in own.items():
+                if isinstance(value, Tensor):
+                    found.append((f"{path}.{name}".lstrip("."), value))
+        # A tensor with several names, such as a tied weight, keeps the last.
+        by_id = {id(tensor): (name, tensor) for name, tensor in found}
+        return dict(by_id.values())
 
     @property
     def tensors(self) -> dict[str, Tensor]:
