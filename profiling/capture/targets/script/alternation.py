@@ -134,7 +134,8 @@ class Alternation(Sampler):
     ) -> Steps[None]:
         runs = self.runs
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
-            compiled = not (self._only_eager or (runs.runs and runs.runs[-1].compiled))
+            last_was_compiled = bool(runs.runs) and runs.runs[-1].compiled
+            compiled = not (self._only_eager or last_was_compiled)
             run = yield from runs.take(compiled, run_seconds(), self._reset_peak)
             self._read_peak(run)
             self._pair()
@@ -162,13 +163,13 @@ class Alternation(Sampler):
         self._steps_per_sample = period * (len(pieces[True]) // max(count, 1))
 
     def _times(self) -> tuple[list[float], list[float]]:
-        return [pair[0].us for pair in self._pairs], [pair[1].us for pair in self._pairs]
+        return [eager.us for eager, _ in self._pairs], [backend.us for _, backend in self._pairs]
 
     def _speedup(self) -> speedup.Speedup:
         return speedup.paired(*self._times())
 
     def _samples(self, compiled: bool) -> Samples:
-        own = [pair[compiled] for pair in self._pairs]
+        own = [backend if compiled else eager for eager, backend in self._pairs]
         waits = [sample.wait_us for sample in own] if self._steps.loader else []
         return Samples(
             rounded([sample.us for sample in own]),
@@ -187,9 +188,9 @@ class Alternation(Sampler):
         """If the inputs come in several shapes, the timing of each that has enough pairs."""
         if len(self.runs.shapes_seen) < 2:
             return ()
-        steps = [
-            step for run in self.runs.runs for (step,) in self.runs.whole_periods(run, period=1)
-        ]
+        steps: list[StepTime] = []
+        for run in self.runs.runs:
+            steps += [step for (step,) in self.runs.whole_periods(run, period=1)]
         usual = periods.usual_kind(steps)
         groups: dict[str, list[StepTime]] = defaultdict(list)
         for step in sorted(steps, key=lambda step: step.size):
@@ -230,7 +231,7 @@ class Alternation(Sampler):
             torch.cuda.reset_peak_memory_stats(self._steps.device)
 
     def _read_peak(self, run: StepRun) -> None:
-        """Keeps each side's lowest, which no evaluation pass has raised, unless sizes vary."""
+        """Keeps a side's lowest peak, as evaluations raise some. If sizes vary, its highest."""
         device = self._steps.device
         if device.type != "cuda" or not run.spoiled.isdisjoint(step.number for step in run.steps):
             return

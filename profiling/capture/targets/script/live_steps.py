@@ -34,7 +34,7 @@ _STEPS_TO_COUNT_FAULTS = 4
 
 @dataclass
 class _CallsOfAKind:
-    """A step's calls of one model in one mode, with what the last that was looked at had."""
+    """A step's calls of one model in one mode. The sizes are those of the last one examined."""
 
     count: int
     size: int
@@ -88,7 +88,7 @@ class LiveSteps:
         self._thread = threading.get_ident()
         self._running: RanStep | None = None
         self._loader_state: live.LoaderState | None = None
-        """Where the loader stood that the last whole step read from last."""
+        """The state, at the end of the last whole step, of the last loader that it read."""
         self._last_read: live.LoaderState | None = None
         self._batches_per_step = 1
         self._kinds: dict[tuple[int, bool, bool], _CallsOfAKind] = {}
@@ -229,7 +229,8 @@ class LiveSteps:
             sizes = [shape.numel() for shape in shapes]
             count = calls.count + 1 if calls else 1
             modes = self.keeper.call_begins(callee, args, kwargs)
-            calls = self._kinds[kind] = _CallsOfAKind(count, sum(sizes), sum(sizes[:1]), modes)
+            first_size = sizes[0] if sizes else 0
+            calls = self._kinds[kind] = _CallsOfAKind(count, sum(sizes), first_size, modes)
             if self.padding:
                 self.padding.note_call(callee, args, kwargs)
             step.calls.add(kind)
@@ -313,5 +314,6 @@ def _shapes(value: Any, depth: int = 0) -> Iterator[torch.Size]:
         if not value.is_nested:
             yield value.shape
     elif depth < 4 and isinstance(value, tuple | list | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
+        items = value.values() if isinstance(value, Mapping) else value
+        for item in items:
             yield from _shapes(item, depth + 1)

@@ -33,7 +33,7 @@ class OptimizerCall(ReplayableCall):
         self._optimizer, self._device = optimizer, device
         self.name = self.title = type(optimizer).__name__
         self.key = optimizer
-        names = {
+        names: dict[torch.Tensor, str] = {
             weight: f"{path}.{name}".lstrip(".")
             for path, module in modules.items()
             for name, weight in module.named_parameters(recurse=False)

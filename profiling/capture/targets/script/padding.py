@@ -73,11 +73,17 @@ class PaddingWatch:
         grouped = [list(itertools.islice(in_order, len(batch))) for batch in lengths]
         place = padded_at or self._caller
         return PaddedBatches(
-            len(batches), positions, sum(rows), _cut(lengths), _cut(grouped), place
+            len(batches),
+            positions,
+            sum(rows),
+            _positions_if_cut(lengths),
+            _positions_if_cut(grouped),
+            place,
         )
 
 
-def _cut(lengths: Sequence[Sequence[int]]) -> int:
+def _positions_if_cut(lengths: Sequence[Sequence[int]]) -> int:
+    """With each batch padded only to its own longest row."""
     return sum(len(batch) * max(batch) for batch in lengths)
 
 
@@ -114,7 +120,8 @@ def _real_by_mask(name: str, mask: Tensor) -> Tensor | None:
     """As in torch, a padding mask or an additive one is zero at the real positions."""
     marks_padding = "pad" in name.lower() or bool((mask < 0).any())
     real = mask == 0 if marks_padding else mask != 0
-    is_causal = torch.equal(real, torch.ones_like(real).tril()) and len(real) == real.shape[1]
+    is_square = real.shape[0] == real.shape[1]
+    is_causal = is_square and torch.equal(real, torch.ones_like(real).tril())
     return real if _is_padded_at_one_end(real) and not is_causal else None
 
 
@@ -139,7 +146,8 @@ def _before_padding(ids: Tensor) -> Tensor | None:
     """
     pad = ids[:, -1].mode().values
     is_pad = ids == pad
-    real = is_pad.flip(1).cummin(1).values.flip(1).logical_not()
+    is_trailing_pad = is_pad.flip(1).cummin(1).values.flip(1)
+    real = ~is_trailing_pad
     lengths = real.sum(1)
     has_a_run = 0 < lengths.min() <= ids.shape[1] - _SHORTEST_RUN
     if pad < 0 or not has_a_run or lengths.min() == lengths.max():

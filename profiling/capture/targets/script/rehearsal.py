@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from compiletui.profiling.capture.engine.calls import CannotReplayError
+from compiletui.profiling.capture.engine.ranks import is_in_a_job
 from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.hooks.tensors import hook_function
 from compiletui.profiling.capture.model import traversal
@@ -56,10 +57,11 @@ def rehearse(eager: Step) -> bool:
     _require_restorable_weights(subject)
     # Interrupting FSDP2 would leave it in disorder, so its weights must tell.
     communicates = _is_sharded(subject) or _run_guarded(eager)
-    hooks = [hook for table in subject.hook_tables for hook in table.values() if _is_foreign(hook)]
-    if communicates and hooks:
+    hooks = [hook for table in subject.hook_tables for hook in table.values()]
+    foreign = list(filter(_is_foreign, hooks))
+    if communicates and foreign:
         raise CannotReplayError(
-            f"it communicates with other ranks, so what its hook {_name(hooks[0])} does "
+            f"it communicates with other ranks, so what its hook {_name(foreign[0])} does "
             "cannot be tried out safely"
         )
     return communicates
@@ -92,7 +94,7 @@ def _run_guarded(eager: Step) -> bool:
     with contextlib.ExitStack() as stack:
         guard = _HookGuard(stack.enter_context(restored(eager.subject)))
         stack.enter_context(guard.watching(eager.subject))
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if is_in_a_job():
             stack.enter_context(live.refusing_collectives(_Communicates()))
         try:
             with contextlib.suppress(_Stopped):
@@ -153,7 +155,9 @@ class _HookGuard:
             return
         if frame.f_code is torch.save.__code__:
             self._stop("calls torch.save, which cannot be undone")
-        for value in _named_by(frame) if self._unsaved else ():
+        if not self._unsaved:
+            return
+        for value in _named_by(frame):
             if id(value) in self._unsaved:
                 self._stop(f"uses a {type(value).__name__}, whose state cannot be restored")
 

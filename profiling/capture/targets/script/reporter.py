@@ -123,15 +123,18 @@ class Reporter:
         return launch.path.exists() and not launch.ended.exists() and launch.run.is_locked()
 
     def _position(self) -> dict[str, Any]:
-        frame = sys._current_frames().get(self._thread or 0)
-        stack = list(traceback.walk_stack(frame)) if frame else []
-        theirs = [(f, line) for f, line in stack if sources.is_model_code(f.f_code.co_filename)]
-        own = [each for each in theirs if not sources.is_installed(each[0].f_code.co_filename)]
-        if self.report.parked or not theirs:
+        innermost = sys._current_frames().get(self._thread or 0)
+        if self.report.parked or innermost is None:
             return {}
-        frame, line = (own or theirs)[0]
+        stack = traceback.walk_stack(innermost)
+        lines = [(frame.f_code.co_filename, line) for frame, line in stack]
+        theirs = [(file, line) for file, line in lines if sources.is_model_code(file)]
+        own = [(file, line) for file, line in theirs if not sources.is_installed(file)]
+        if not theirs:
+            return {}
+        file, line = (own or theirs)[0]
         return {
-            "where": f"{Path(frame.f_code.co_filename).name}:{line}",
+            "where": f"{Path(file).name}:{line}",
             "in_backend": self._in_backend() or self.report.phase == "checking",
         }
 

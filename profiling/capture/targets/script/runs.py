@@ -138,19 +138,20 @@ class StepRuns:
         times = [step.us for step in self.seen if step.compiled == compiled]
         fitting = seconds * 1e6 / statistics.fmean(times) if times else 0
         period = self.shape.period
-        return period * math.ceil(min(max(fitting, _FEWEST_STEPS), _MOST_STEPS) / period)
+        count = min(max(fitting, _FEWEST_STEPS), _MOST_STEPS)
+        return period * math.ceil(count / period)
 
     def _settle(self, compiled: bool) -> Steps[list[RanStep]]:
         """The untimed steps that refill the caches and the GPU's queue, and use up the store."""
         steps = self._steps
         if compiled not in self.shape.held_up:
             # One more now and then, so that runs cannot fall into step with an unknown period.
-            extra = bool(self.runs) and self._random.random() < 0.2
+            extra = 1 if self.runs and self._random.random() < 0.2 else 0
             # The other side has left the loader behind, and it takes a burst to catch up.
             count = self.shape.period if self.shape.held_up else 1 + extra
             return (yield from steps.several(count))
-        # On a busy host, even a batch that is ready takes a while to be handed over. A real wait is
-        # like those in which most of the waiting is done.
+        # On a busy host, even a batch that is ready takes a while to be handed over. So a wait is
+        # real only above half the mean wait, with each wait weighted by its own length.
         waits_us = [step.wait_us for step in self.recurring if step.compiled == compiled]
         real_wait_us = sum(wait**2 for wait in waits_us) / (sum(waits_us) or 1.0) / 2
         ran = []
@@ -186,9 +187,10 @@ class StepRuns:
         # It only ever grows, so that the samples of one shape have time to add up.
         self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
         recurring, held_up = self.recurring, set(self.shape.held_up)
+        has_workers = bool(loader and loader.workers)
         for side in (False, True):
             own = [step for step in recurring if step.compiled == side]
-            if ranks.any(bool(loader and loader.workers) and _is_held_up(own)):
+            if ranks.any(has_workers and _is_held_up(own)):
                 held_up.add(side)
         self._set_shape(held_up)
 

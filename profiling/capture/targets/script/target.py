@@ -245,10 +245,12 @@ class ScriptTarget(Target):
         yield from self.steps.one()
         own = [call for call in calls if isinstance(call, ScriptCall)]
         plans = self.ranks.gather([call.plan for call in own])
-        common = [[each for each in plan if all(each in p for p in plans)] for plan in plans]
-        if all(plan == common[0] for plan in common):
+        shared = set(plans[0]).intersection(*plans)
+        # The ranks may replay those calls together only if all have them in the same order.
+        orders = {tuple(each for each in plan if each in shared) for plan in plans}
+        if len(orders) == 1:
             for call in own:
-                if call.plan in common[0]:
+                if call.plan in shared:
                     call.ranks = self.ranks
 
     def sampler(self, side: Side) -> Sampler:

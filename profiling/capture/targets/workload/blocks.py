@@ -38,7 +38,9 @@ _MOST_WARMING_STEPS = 4
 _LONG_STEP_S = 0.05
 _CACHES_MATTER_S = 0.01
 _TOO_SHORT = 1.5
+"""A block is sized again once it turns out to need this many times as many steps."""
 _ALIKE = 2
+"""Sides whose steps differ by less than this factor get blocks of the same length."""
 
 
 class TimedSide:
@@ -119,12 +121,13 @@ class TimedSide:
     def _lone_steps(self) -> list[float]:
         """The microseconds of this turn's single steps on an idle device, on the next inputs."""
         steps = self._count * self.turns
-        rate = max(min(steps * _LONE_SHARE, _MOST_LONE_STEPS), self._inputs * _LONE_SHARE)
+        per_round = min(steps * _LONE_SHARE, _MOST_LONE_STEPS)
+        per_round = max(per_round, self._inputs * _LONE_SHARE)
         rounds = len(self.blocks_us) + len(self._round_us) / self.turns
-        due = range(len(self.latencies_us) + len(self._round_latencies_us), round(rate * rounds))
+        taken = len(self.latencies_us) + len(self._round_latencies_us)
         # After a block this path is cold for a few steps, which shows when a step is microseconds.
         warming = min(int(self._count * _WARMING_SHARE), _MOST_WARMING_STEPS)
-        indices = range(due.start - warming, due.stop)
+        indices = range(taken - warming, round(per_round * rounds))
         return [self._alone(index % self._inputs) for index in indices][warming:]
 
     def _alone(self, index: int) -> float:

@@ -29,42 +29,53 @@ def bisect(suspect: Suspect, request: BisectRequest) -> BisectResult:
     result = Bisection(fault.symptom, fault.raised is not None, fault.phase)
     if choice.captures_step:
         limit = "A replay cannot be narrowed. To look into a compiler, run it without graph=step."
-        result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
-        return BisectResult(result, no_reproducer="the whole step is one CUDA graph")
+        return _not_narrowed(result, limit, "the whole step is one CUDA graph")
     if not (choice.backend.dynamo or choice.name == AS_WRITTEN):
         limit = f"{choice.name} does not go through torch.compile, so it cannot be narrowed."
-        result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
-        return BisectResult(result, no_reproducer=f"{choice.name} does not use torch.compile")
-    known, stage, detail = request.known, None, None
+        return _not_narrowed(result, limit, f"{choice.name} does not use torch.compile")
+    known = request.known
     traced = trials.with_graphs("Dynamo's graphs, with nothing compiled", compiling(()))
     if traced.repeats(fault):
-        found, stage = locate.among_modules(trials, fault), Stage.DYNAMO
+        found = locate.among_modules(trials, fault)
     else:
         found = locate.among_operators(trials, fault, known.span if known else None)
     if known and (known.culprit, known.span) == (found.culprit, found.span):
         result = known
     else:
-        if found.operators:
-            stage, detail = stages.stage_of(trials, found)
-        result = replace(
-            result,
-            culprit=found.culprit,
-            error=found.trial.error,
-            needed=_other_lines(found),
-            cleared=tuple(found.cleared),
-            stage=stage,
-            stage_detail=detail,
-            cures=cures.try_cures(trials, found, stage),
-            limits=tuple(found.limits),
-            span=found.span,
-        )
-        result = replace(result, compiles=trials.count)
+        result = _with_stage_and_cures(result, trials, found)
     if request.reproducer is None:
         return BisectResult(result)
     try:
         return BisectResult(result, writing.write(trials, found, result, Path(request.reproducer)))
     except writing.NoReproducerError as error:
         return BisectResult(result, no_reproducer=str(error))
+
+
+def _not_narrowed(result: Bisection, limit: str, no_reproducer: str) -> BisectResult:
+    result = replace(result, stage=Stage.BACKEND, limits=(limit,), compiles=1)
+    return BisectResult(result, no_reproducer=no_reproducer)
+
+
+def _with_stage_and_cures(result: Bisection, trials: Trials, found: locate.Located) -> Bisection:
+    stage, detail = None, None
+    if found.is_dynamos:
+        stage = Stage.DYNAMO
+    elif found.operators:
+        stage, detail = stages.stage_of(trials, found)
+    tried_cures = cures.try_cures(trials, found, stage)
+    return replace(
+        result,
+        culprit=found.culprit,
+        error=found.trial.error,
+        needed=_other_lines(found),
+        cleared=tuple(found.cleared),
+        stage=stage,
+        stage_detail=detail,
+        cures=tried_cures,
+        limits=tuple(found.limits),
+        span=found.span,
+        compiles=trials.count,
+    )
 
 
 def _other_lines(found: locate.Located) -> tuple[CodePlace, ...]:

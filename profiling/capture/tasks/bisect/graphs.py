@@ -37,8 +37,9 @@ def place_of(
     called: str | None = None,
 ) -> CodePlace:
     path = kind = None
-    if module is not None and (module := uncompiled(module)) in names:
-        path, kind = names[module], type(module).__name__
+    plain = None if module is None else uncompiled(module)
+    if plain is not None and plain in names:
+        path, kind = names[plain], type(plain).__name__
     if line is None:
         return CodePlace(path, kind, operator=called)
     text = linecache.getline(*line).strip() or None
@@ -94,8 +95,10 @@ class TracedGraph:
         """The nodes of each part, by its last. A switch of autocast or the like ends a part."""
         nodes = list(self.module.graph.nodes)
         at = [index for index, node in enumerate(nodes) if self.operators.get(node) in chosen]
+        if not at:
+            return {}
         runs: list[list[fx.Node]] = [[]]
-        for node in nodes[at[0] : at[-1] + 1] if at else ():
+        for node in nodes[at[0] : at[-1] + 1]:
             if interception.switches_a_mode(node):
                 runs.append([])
             elif node.op.startswith("call") and not (_unpacks(node) or _is_float_input(node)):
@@ -111,18 +114,17 @@ def _computes(node: fx.Node) -> bool:
 
 def _unpacks(node: fx.Node) -> bool:
     """Whether it takes one item of an operator's several results."""
-    source = node.args[0] if node.target is operator.getitem else None
-    return isinstance(source, fx.Node) and isinstance(
-        source.meta.get("example_value"), tuple | list
-    )
+    if node.target is not operator.getitem or not isinstance(node.args[0], fx.Node):
+        return False
+    return isinstance(node.args[0].meta.get("example_value"), tuple | list)
 
 
 def _with_unpacking(nodes: list[fx.Node]) -> list[fx.Node]:
-    return [
-        each
-        for node in nodes
-        for each in (node, *_with_unpacking([user for user in node.users if _unpacks(user)]))
-    ]
+    """Each node, followed by those that take its results apart."""
+    found = []
+    for node in nodes:
+        found += [node, *_with_unpacking(list(filter(_unpacks, node.users)))]
+    return found
 
 
 def _is_float(node: fx.Node) -> bool:

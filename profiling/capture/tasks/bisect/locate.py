@@ -50,7 +50,12 @@ def among_operators(
         tried[span] = trials.with_graphs(what, compiling(operators[span.start : span.stop]))
         return tried[span].repeats(fault)
 
-    if not (hint and hint[2] == len(whole) and fails(span := range(*hint[:2]))):
+    span = None
+    if hint:
+        start, stop, length = hint
+        if length == len(whole) and fails(range(start, stop)):
+            span = range(start, stop)
+    if span is None:
         span = search.narrow(whole, fails, last_first=fault.phase is Phase.BACKWARD)
     if span not in tried and not fails(span):
         limit = (
@@ -66,10 +71,8 @@ def among_operators(
         span=(span.start, span.stop, len(whole)),
         cleared=_cleared(places, tried, span),
     )
-    if (
-        len({(place.module, place.file, place.line) for place in places[span.start : span.stop]})
-        > 1
-    ):
+    lines = {(each.place.module, each.place.file, each.place.line) for each in found.operators}
+    if len(lines) > 1:
         found.limits.append(
             f"It cannot be narrowed to one line: it needs {counted(len(span), 'operator')} "
             "compiled together, and was not seen without the first or the last. The last is named."
@@ -100,7 +103,8 @@ def among_modules(trials: Trials, fault: TrialOutcome) -> Located:
             found.culprit = departure
             return found
         line = departure
-    found.culprit = place_of(module, names, line) if line or module is not None else None
+    if line or module is not None:
+        found.culprit = place_of(module, names, line)
     if line is None:
         found.limits.append("No single line could be named: the fault is in how Python is traced.")
     return found

@@ -34,9 +34,11 @@ def stage_of(trials: Trials, found: Located) -> tuple[Stage, str | None]:
         def swap(own: interception.Compiler) -> interception.Compiler:
             return own if name == backend else compilers.registered_backend(name)
 
-        return lambda how: trials.with_graphs(
-            f"compiling that part with {name}{how}", compiling(found.operators, swap)
-        )
+        def run(how: str) -> TrialOutcome:
+            what = f"compiling that part with {name}{how}"
+            return trials.with_graphs(what, compiling(found.operators, swap))
+
+        return run
 
     if on("aot_eager")("").repeats(found.trial):
         return Stage.AOT_AUTOGRAD, None

@@ -66,8 +66,9 @@ def _calls_up_to(target: Target, step: int) -> Steps[list[ReplayableCall]]:
     """Those of the first steps, and each with new shapes or modes up to the step that failed."""
     yield from target.prepare([])
     with target.keeping_calls() as first:
-        for _ in range(_KEPT_STEPS if target.is_live else 0):
-            yield from target.step()
+        if target.is_live:
+            for _ in range(_KEPT_STEPS):
+                yield from target.step()
     if target.steps_so_far >= step:
         return first
     with target.keeping_calls(only_new=True) as later:

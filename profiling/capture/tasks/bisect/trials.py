@@ -133,9 +133,8 @@ class Trials:
         self.count += 1
         self.suspect.say(f"Trial {self.count}: {what}")
         try:
-            trial = _checked(
-                checker.check(self.suspect.eager, make_step(), self.suspect.settings).check
-            )
+            result = checker.check(self.suspect.eager, make_step(), self.suspect.settings)
+            trial = _checked(result.check)
         except Exception as error:
             traceback.print_exception(error, limit=-3, chain=False)
             trial = _raised(error)
@@ -190,7 +189,7 @@ class LazyPart:
         self._builds: dict[object, Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = None if self._whole.is_dynamic else signature(args)
+        key = None if self._whole.is_dynamic else _signature(args)
         LazyPart.is_running = True
         try:
             if key not in self._builds:
@@ -213,7 +212,7 @@ class LazyPart:
         return switching.compile_ours(part.forward, backend=backend, dynamic=True)
 
 
-def signature(args: Iterable[Any]) -> tuple[object, ...]:
+def _signature(args: Iterable[Any]) -> tuple[object, ...]:
     """All about a call's arguments that compiled code may take for granted."""
     return tuple(
         (arg.shape, arg.dtype, arg.requires_grad, arg.layout is torch.strided and arg.stride())

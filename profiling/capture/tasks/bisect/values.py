@@ -47,11 +47,16 @@ class EagerValues:
     def add(self, result: Any) -> None:
         for tensor in traversal.tensors_in(result):
             self._by_shape[tensor.shape].append(_fingerprint(tensor))
-        stack = traceback.walk_stack(inspect.currentframe()) if self.is_inside else ()
-        lines = ((frame.f_code.co_filename, line) for frame, line in stack)
-        line = next((each for each in lines if sources.is_model_code(each[0])), None)
-        if line and self.lines[-1:] != [line]:
-            self.lines.append(line)
+        if self.is_inside:
+            self._note_running_line()
+
+    def _note_running_line(self) -> None:
+        for frame, number in traceback.walk_stack(inspect.currentframe()):
+            if sources.is_model_code(frame.f_code.co_filename):
+                line = frame.f_code.co_filename, number
+                if self.lines[-1:] != [line]:
+                    self.lines.append(line)
+                return
 
     def holds(self, result: Any) -> bool:
         return all(map(self._holds, traversal.tensors_in(result)))
@@ -180,11 +185,17 @@ def _one_sided_line(
     named = [(sources.public_name(file), line) for file, line in lines]
     traced = {(place.file, place.line) for place in tracker.places}
     skipped = [index for index, line in enumerate(named) if line not in traced]
-    if blamed := tracker.culprit:
-        following = (i for i in skipped if named[i + 1 : i + 2] == [(blamed.file, blamed.line)])
-        return next((lines[index] for index in following), None)
-    added = (place for place in tracker.places if (place.file, place.line) not in named)
-    return next(added, None) or (lines[skipped[-1]] if skipped else None)
+    blamed = tracker.culprit
+    if blamed:
+        # Its input may have been wrong, because the line just before it was skipped.
+        for index in skipped:
+            if named[index + 1 : index + 2] == [(blamed.file, blamed.line)]:
+                return lines[index]
+        return None
+    for place in tracker.places:
+        if (place.file, place.line) not in named:
+            return place
+    return lines[skipped[-1]] if skipped else None
 
 
 @contextlib.contextmanager

@@ -19,7 +19,8 @@ def inspect(job: JobFolder) -> InspectedKernel:
         raise UsageError(f"{ncu.NOT_FOUND}; {ncu.INSTALL}")
     wrapper = ncu.command(program, choice.function, choice.skip, choice.count)
     output = children.run_job(job, "counted-step", wrapper, ncu.ENVIRONMENT)
-    if launches := tuple(each for each in ncu.parse(output) if choice.function in each.kernel):
+    launches = tuple(each for each in ncu.parse(output) if choice.function in each.kernel)
+    if launches:
         return InspectedKernel(choice, launches)
     refusal = ncu.refusal(output)
     # ncu also reports a failure of the step as an error of its own, and says less about it.

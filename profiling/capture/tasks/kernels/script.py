@@ -104,17 +104,20 @@ DATA = {{
 
 
 def script_of(kernel: GeneratedKernel, arguments: Arguments, device: torch.device) -> str:
-    modules = ["statistics", *([] if kernel.is_triton else ["time"])]
-    modules += ["base64", "zlib"] if arguments.data else []
-    settings = {"compile_threads": 1} | ({} if kernel.is_triton else kernel.settings)
-    entries = "".join(
-        f'    "{name}": """\n{text}\n    """,\n' for name, text in arguments.data.items()
-    )
+    modules = ["statistics"]
+    settings: dict[str, object] = {"compile_threads": 1}
     if kernel.is_triton:
         setup = "torch.cuda.set_device(DEVICE)"
         timing = _TIME_TRITON.format(chosen=kernel.launch_settings, stream=calls.STREAM)
     else:
         setup, timing = f"torch.set_num_threads({torch.get_num_threads()})", _TIME_CPP
+        modules.append("time")
+        settings |= kernel.settings
+    if arguments.data:
+        modules += ["base64", "zlib"]
+    entries = "".join(
+        f'    "{name}": """\n{text}\n    """,\n' for name, text in arguments.data.items()
+    )
     return _SCRIPT.format(
         name=kernel.name,
         about=_about(arguments, device),

@@ -51,16 +51,17 @@ def kernel_call(job: JobFolder, target: Target) -> Steps[KernelReproducer]:
     largest = LargestCall(wanted)
     calls.watch(wanted.name, largest.is_wanted, largest.on_call)
     yield from saved_cell.compile_cell(job, target)
-    if largest.found is None:
+    if largest.found:
+        kernel, described = largest.found
+        text = script.script_of(kernel, described, target.device)
+        return KernelReproducer(text, tuple(described.carries))
+    if largest.was_generated:
         raise CompiletuiError(
             f"{wanted.name} is not called from Python, so its arguments cannot be seen"
-            if largest.was_generated
-            else f"the compiler no longer generates {wanted.name} as it did in this run: the "
-            "code has changed, or autotuning chose another kernel. Start a new run"
         )
-    kernel, described = largest.found
-    return KernelReproducer(
-        script.script_of(kernel, described, target.device), (*described.carries,)
+    raise CompiletuiError(
+        f"the compiler no longer generates {wanted.name} as it did in this run: the "
+        "code has changed, or autotuning chose another kernel. Start a new run"
     )
 
 

@@ -109,11 +109,11 @@ class FailureLog:
         message, frames = str(failures.innermost(error)), places.frames_of(error)
         observed, self._observed = self._observed, None
         is_on_gpu = torch.cuda.is_initialized() and re.search("CUDA|CUBLAS|CUDNN", message)
-        if is_on_gpu and observed and observed[1].step == self._rank.steps:
-            # A backward pass fails in another thread, which has no Python stack.
-            return observed[0], replace(
-                observed[1], where=self._where(frames), phase=_phase(frames)
-            )
+        if is_on_gpu and observed:
+            device, failure = observed
+            if failure.step == self._rank.steps:
+                # A backward pass fails in another thread, which has no Python stack.
+                return device, replace(failure, where=self._where(frames), phase=_phase(frames))
         device = torch.device("cpu")
         if is_on_gpu:
             device = torch.device("cuda", torch.cuda.current_device())

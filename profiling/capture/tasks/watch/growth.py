@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -108,11 +109,17 @@ class GrowthWatch:
         sizes, counts = Counter[_Line](), Counter[_Line]()
         for segment in memory.segments(self._device):
             for block in segment["blocks"]:
-                frames = block.get("frames", ()) if block["state"] == "active_allocated" else ()
-                theirs = [each for each in frames if sources.is_model_code(each["filename"])]
-                own = [each for each in theirs if is_own(each["filename"])] or theirs
-                if own:
-                    line = own[0]["filename"], own[0]["line"], own[0]["name"]
+                line = _allocating_line(block) if block["state"] == "active_allocated" else None
+                if line:
                     sizes[line] += block["size"]
                     counts[line] += 1
         return sizes, counts
+
+
+def _allocating_line(block: dict[str, Any]) -> _Line | None:
+    """The innermost line of the user's own code, or else of a library's."""
+    theirs = [each for each in block.get("frames", ()) if sources.is_model_code(each["filename"])]
+    if not theirs:
+        return None
+    frame = next((each for each in theirs if is_own(each["filename"])), theirs[0])
+    return frame["filename"], frame["line"], frame["name"]

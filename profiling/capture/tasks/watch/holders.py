@@ -9,6 +9,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -45,6 +46,17 @@ _JOINS = r"\b{name}" + _INDEXES + r" *=(?!=).*(?:cat|stack|concat\w*)\(.*\b{name
 _SHARED = (type, ModuleType, FunctionType, nn.Module, nn.Parameter, torch.optim.Optimizer)
 
 
+@dataclass(frozen=True)
+class _Growth:
+    """The bytes and the items that one variable has gained."""
+
+    variable: Variable
+    size: int
+    items: int
+    pattern: str
+    """What a line that adds them looks like."""
+
+
 class Census:
     """How much each variable held when this was made. It keeps nothing alive."""
 
@@ -55,37 +67,36 @@ class Census:
 
     def grown(self, device: torch.device, places: Places) -> tuple[GrowingContainer, ...]:
         """Those that now hold more of that device's memory, the largest first."""
-        found = []
+        found: list[_Growth] = []
         for variable, value in variables.reachable(self._root):
             if variable.path in self._lengths:
-                found += [(*each, variable) for each in self._growth(variable, value, device)]
+                found += self._growth(variable, value, device)
         grown: list[GrowingContainer] = []
-        for size, added, pattern, variable in sorted(found, key=lambda each: -each[0]):
-            if size <= 0 or len(grown) == _KEPT:
+        for growth in sorted(found, key=lambda each: -each.size):
+            if growth.size <= 0 or len(grown) == _KEPT:
                 break
-            place = _line_that_adds(variable, pattern, places)
+            place = _line_that_adds(growth.variable, growth.pattern, places)
             # A tensor that no line joins to itself is only a larger batch.
-            if place or pattern is not _JOINS:
-                grown.append(GrowingContainer(variable.name, added, size, place))
+            if place or growth.pattern is not _JOINS:
+                name = growth.variable.name
+                grown.append(GrowingContainer(name, growth.items, growth.size, place))
         return tuple(grown)
 
-    def _growth(
-        self, variable: Variable, value: Any, device: torch.device
-    ) -> Iterator[tuple[int, int, str]]:
-        """The bytes and the items that it has gained, and what a line that adds them looks like."""
+    def _growth(self, variable: Variable, value: Any, device: torch.device) -> Iterator[_Growth]:
         added = _length(value) - self._lengths[variable.path]
         if not isinstance(value, Tensor):
             if added > 0:
-                items = _last_items(value, min(added, _MEASURED_ITEMS))
-                yield self._size(items, device) * added // max(len(items), 1), added, _ADDS
+                measured = _last_items(value, min(added, _MEASURED_ITEMS))
+                size = self._size(measured, device) * added // max(len(measured), 1)
+                yield _Growth(variable, size, added, _ADDS)
             return
         if added > 0:
-            size = sum(each.nbytes() for each in storages(value, device))
-            yield size * added // _length(value), added, _JOINS
+            whole = sum(each.nbytes() for each in storages(value, device))
+            yield _Growth(variable, whole * added // _length(value), added, _JOINS)
         nodes = memory.nodes_behind([value], self._sequence)
         halfway = (self._sequence + next_sequence_number()) // 2
         if any(memory.age_of(node) < halfway for node in nodes):
-            yield self._size([value], device), len(nodes), _ADDS
+            yield _Growth(variable, self._size([value], device), len(nodes), _ADDS)
 
     def _size(self, items: Iterable[object], device: torch.device) -> int:
         objects = _objects_in(items)

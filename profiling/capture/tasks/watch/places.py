@@ -52,11 +52,8 @@ class Places:
         return SampledPlace(sources.public_name(file), line, function, text)
 
     def site(self, key: sampler.SampleKey) -> SampledSite:
-        own, library = (
-            each and self.place(each[0].co_filename, each[1], sampler.function_name(each[0]))
-            for each in key[:2]
-        )
-        return SampledSite(own, library, key[2])
+        own, library, activity = key
+        return SampledSite(self._sampled(own), self._sampled(library), activity)
 
     def stack(self, frames: Iterable[tuple[FrameType, int]]) -> tuple[StackFrame, ...]:
         """`frames` run from the outermost inwards. A deep stack keeps all the user's own lines."""
@@ -69,6 +66,12 @@ class Places:
                 found.append(StackFrame(name, line or 0, sampler.function_name(code), is_own(file)))
         outer = [each for each in found[:-_DEEPEST] if each.own]
         return (*outer[:_DEEPEST], *found[-_DEEPEST:])
+
+    def _sampled(self, code_line: sampler.CodeLine) -> SampledPlace | None:
+        if code_line is None:
+            return None
+        code, line = code_line
+        return self.place(code.co_filename, line, sampler.function_name(code))
 
     def _saved(self, file: str) -> list[str]:
         if file not in self._lines:
@@ -88,4 +91,7 @@ def frames_to(frame: FrameType | None) -> list[tuple[FrameType, int]]:
 def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     """From the outermost call down to where it was raised, even if it has not come up that far."""
     raised = list(traceback.walk_tb(error.__traceback__))
-    return frames_to(raised[0][0].f_back) + raised if raised else []
+    if not raised:
+        return []
+    outermost, _ = raised[0]
+    return frames_to(outermost.f_back) + raised

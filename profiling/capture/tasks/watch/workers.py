@@ -71,7 +71,9 @@ class _WorkerWatch:
         size, self._unseen_size = self._unseen_size, None
         if size:
             with self._log.guarded("workers"):
-                self._traces += filter(None, [self._growth.note(self._batches, size)])
+                trace = self._growth.note(self._batches, size)
+                if trace:
+                    self._traces.append(trace)
         self._batches += 1
         self._fetching_since = time.monotonic()
         try:

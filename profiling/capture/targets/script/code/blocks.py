@@ -33,8 +33,7 @@ def _repeated(model: nn.Module) -> tuple[str, ...]:
 
 
 def _are_alike(blocks: list[nn.Module]) -> bool:
-    if any(map(switching.copies_compiled_call, blocks)) or not any(
-        True for _ in blocks[0].children()
-    ):
+    has_children = next(blocks[0].children(), None) is not None
+    if not has_children or any(map(switching.copies_compiled_call, blocks)):
         return False
     return len({tuple(weight.shape for weight in block.parameters()) for block in blocks}) == 1

@@ -5,7 +5,7 @@ import functools
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from types import FrameType
 from typing import Any
 
@@ -67,7 +67,9 @@ def objects(used: Container[int]) -> tuple[MadeObject, ...]:
 
 def note_batch(iterator: object, batch: object) -> None:
     loaders = [loader() for each, loader in _loaders.items() if each is iterator]
-    for loader in filter(lambda each: each is not None, loaders):
+    for loader in loaders:
+        if loader is None:
+            continue
         tensors = contents.tensors(contents.reachable(batch))
         size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         _observe(loader, batch_bytes=size, gives_device_tensors=contents.any_on_device(tensors))
@@ -105,21 +107,25 @@ def _noting_origin(initialize: Callable[..., None]) -> Callable[..., None]:
 
 def _origin(made: object, caller: FrameType) -> tuple[tuple[CodeSite, ...], bool]:
     """A loader that a library copies from another, as Accelerate does, has that one's origin."""
-    by_library = _is_a_librarys(caller)
+    by_library = _is_made_by_a_library(caller)
     if by_library and isinstance(made, DataLoader):
-        frame: FrameType | None = caller
-        while frame and not sites.own_path(frame.f_code.co_filename):
-            code = frame.f_code
-            for name in code.co_varnames[: code.co_argcount]:
-                other: Any = frame.f_locals.get(name)
-                is_loader = issubclass(type(other), DataLoader)
-                if is_loader and other in _origins and other.dataset is made.dataset:
-                    return _origins[other]
-            frame = frame.f_back
+        for other in _arguments_of_library_calls(caller):
+            is_loader = issubclass(type(other), DataLoader)
+            if is_loader and other in _origins and other.dataset is made.dataset:
+                return _origins[other]
     return sites.sites_of(sites.own_frames(caller)), by_library
 
 
-def _is_a_librarys(frame: FrameType | None) -> bool:
+def _arguments_of_library_calls(frame: FrameType | None) -> Iterator[Any]:
+    """From this frame outwards, up to the user's own code."""
+    while frame and not sites.own_path(frame.f_code.co_filename):
+        code = frame.f_code
+        for name in code.co_varnames[: code.co_argcount]:
+            yield frame.f_locals.get(name)
+        frame = frame.f_back
+
+
+def _is_made_by_a_library(frame: FrameType | None) -> bool:
     """A subclass's constructor, or a wrapper that a library put around one, is not its maker."""
     while frame and not sites.own_path(frame.f_code.co_filename):
         code = frame.f_code
@@ -137,8 +143,9 @@ def _settings(made: Any) -> dict[str, Number | None]:
     found = {name: getattr(made, name) for name in _OF_A_LOADER}
     found["is_iterable"] = isinstance(made.dataset, torch.utils.data.IterableDataset)
     found["forks"] = _start_method(made) == "fork"
-    found["has_set_epoch"] = any(hasattr(type(each), "set_epoch") for each in _held(made))
-    found["holds_device_tensors"] = contents.any_on_device(_held(made))
+    held = _held(made)
+    found["has_set_epoch"] = any(hasattr(type(each), "set_epoch") for each in held)
+    found["holds_device_tensors"] = contents.any_on_device(held)
     with contextlib.suppress(TypeError, NotImplementedError):
         found["length"] = None if found["is_iterable"] else len(made)
     return {name: values.describe(value).number for name, value in found.items()}

@@ -14,6 +14,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
 from enum import Enum, auto
 from pathlib import Path
 from types import CodeType, FrameType
@@ -45,13 +46,22 @@ class _Origin(Enum):
     OTHER = auto()
 
 
+@dataclass(slots=True)
+class _Times:
+    """Nanoseconds at one line, in the order of `SampledLine`'s times."""
+
+    total: int = 0
+    idle: int = 0
+    native: int = 0
+    native_idle: int = 0
+
+
 class StackSampler:
     """Samples the main thread."""
 
     def __init__(self, is_gpu_idle: Callable[[], bool] = lambda: False) -> None:
         self._is_gpu_idle = is_gpu_idle
-        self._times: dict[SampleKey, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-        """Nanoseconds, in the order of `SampledLine`'s times."""
+        self._times: dict[SampleKey, _Times] = defaultdict(_Times)
         self._samples = self._cpu_ns = self._queued_ns = 0
         self._last_ns: int | None = None
         self._collection_ns = 0
@@ -87,10 +97,10 @@ class StackSampler:
             name = sources.public_name(code.co_filename)
             return SampledPlace(name, line, function_name(code), text)
 
-        lines = (
-            SampledLine(described(own), described(library), activity, *(ns / 1e3 for ns in times))
-            for (own, library, activity), times in self._times.items()
-        )
+        lines = []
+        for (own, library, activity), times in self._times.items():
+            times_us = (ns / 1e3 for ns in astuple(times))
+            lines.append(SampledLine(described(own), described(library), activity, *times_us))
         cpu_us, queued_us = self._cpu_ns / 1e3, self._queued_ns / 1e3
         return HostSamples(tuple(lines), self._samples, steps, cpu_us, queued_us)
 
@@ -118,12 +128,12 @@ class StackSampler:
         elapsed = time.perf_counter_ns() - last_ns
         own, library, found = key_of(frame)
         times, is_idle = self._times[own, library, activity or found], self._is_gpu_idle()
-        times[0] += elapsed
+        times.total += elapsed
         if elapsed <= 2 * _INTERVAL_NS:
-            times[1] += elapsed * is_idle
+            times.idle += elapsed * is_idle
         else:
-            times[2] += elapsed
-            times[3] += elapsed * is_idle
+            times.native += elapsed
+            times.native_idle += elapsed * is_idle
         self._last_ns = time.perf_counter_ns()
         return True
 

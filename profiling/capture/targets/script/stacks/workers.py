@@ -39,8 +39,9 @@ def watch(launch: LaunchFolder) -> None:
         if began > next_save:
             with contextlib.suppress(OSError):
                 launch.worker_samples(os.getppid(), os.getpid()).write(sampler.result(batches))
-            # The first time, most of it goes to reading the source.
-            next_save = began + (time.monotonic() - began) / _SAVING_SHARE * (batches > 1)
+            # The first time, most of the time goes to reading the source, which is not repeated.
+            if batches > 1:
+                next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
     training.surround_fetching(fetching)
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from compiletui.nouns import counted
 from compiletui.profiling.capture.hooks.tensors import uncompiled
 
 Callee = Callable[..., Any]
@@ -115,17 +114,18 @@ class StepFinder:
         if not isinstance(self.trigger, torch.optim.Optimizer):
             name = self.step_at or name_of(self.trigger)
             return f"one call of {name}, with all that the script does before the next"
-        names = " and ".join(dict.fromkeys(type(each).__name__ for each in self.stepped))
-        passes = "backward pass" if backward_passes == 1 else "backward passes"
-        optimizers = counted(len(self.stepped), "optimizer")
-        last = "its last " if self.trigger in self._updates_in_parts else ""
         extent = "one iteration"
         if self._updates_in_step > len(self.stepped):
             extent = f"one round of {self._updates_in_step} updates"
-        return (
-            f"{extent} up to {last}{type(self.trigger).__name__}.step(), "
-            f"data loading included, with {backward_passes} {passes}"
-        ) + (f" and {optimizers} ({names})" if len(self.stepped) > 1 else "")
+        end = f"{type(self.trigger).__name__}.step()"
+        if self.trigger in self._updates_in_parts:
+            end = f"its last {end}"
+        passes = "backward pass" if backward_passes == 1 else "backward passes"
+        text = f"{extent} up to {end}, data loading included, with {backward_passes} {passes}"
+        if len(self.stepped) > 1:
+            names = " and ".join(dict.fromkeys(type(each).__name__ for each in self.stepped))
+            text += f" and {len(self.stepped)} optimizers ({names})"
+        return text
 
     def _is_a_further_part(self, optimizer: torch.optim.Optimizer) -> bool:
         if self._parts is None:

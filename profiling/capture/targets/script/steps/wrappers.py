@@ -35,7 +35,8 @@ class Wrappers:
         """`around` are the calls that it is inside. They may now turn out to be no model's."""
         if around and around[-1].forward not in (None, _own_forward(around[-1].module)):
             self._note_redirection(around)
-        is_in_model = any(call.is_in_model for call in around[-1:]) or not self._leads_on(module)
+        caller_is_in_model = bool(around) and around[-1].is_in_model
+        is_in_model = caller_is_in_model or not self._only_leads_to_the_model(module)
         return OpenCall(module, _own_forward(module), is_in_model)
 
     def is_redirected(self, module: object) -> bool:
@@ -51,7 +52,7 @@ class Wrappers:
             for call in around:
                 call.is_in_model = False
 
-    def _leads_on(self, module: nn.Module) -> bool:
+    def _only_leads_to_the_model(self, module: nn.Module) -> bool:
         is_engine = any(kind.__name__ in _ENGINES for kind in type(module).__mro__)
         if is_engine or replicas.is_replica(module):
             return True

@@ -22,7 +22,7 @@ _MOST_CALLS = 3
 
 
 def each(trials: Trials, found: Located) -> Iterator[Callable[[], Draft]]:
-    """Each that holds the user's objects comes first with only what its code names."""
+    """A module or a step is tried first with only what its code names, then with all settings."""
     eager = trials.suspect.eager
     names = frozenset(names_in_running(lambda: run_once(eager, 0)))
     if found.operators:
@@ -50,23 +50,23 @@ def _with_all_it_names(make: Callable[[Needs], Draft], needs: Needs) -> Draft:
 
 
 def _of_operators(trials: Trials, found: Located) -> Draft:
-    draft = Draft(
-        f"{counted(len(found.operators), 'operator')} of the traced graph", SourceWriter(Needs())
-    )
+    holds = f"{counted(len(found.operators), 'operator')} of the traced graph"
+    draft = Draft(holds, SourceWriter(Needs()))
     subject, chosen = trials.backend.subject, frozenset(found.operators)
-    codes: set[str] = set()
+    first_code: str | None = None
     names: list[str] = []
 
     def recording(graph: TracedGraph, part: fx.GraphModule) -> Callable[..., Any]:
         def record(*args: Any) -> Any:
-            if len(draft.calls) == _MOST_CALLS or (codes and part.code not in codes):
+            nonlocal first_code, names
+            if len(draft.calls) == _MOST_CALLS or first_code not in (None, part.code):
                 return part(*args)
-            if not codes:
-                codes.add(part.code)
-                draft.function, names[:] = draft.writer.graph(part)
-                draft.arguments = _arguments(trials, found) | (
-                    {"dynamic": True} if graph.is_dynamic else {}
-                )
+            if first_code is None:
+                first_code = part.code
+                draft.function, names = draft.writer.graph(part)
+                draft.arguments = _arguments(trials, found)
+                if graph.is_dynamic:
+                    draft.arguments["dynamic"] = True
                 draft.note_modes(subject.device)
             given = list(map(draft.writer.expression, args, names))
             versions = list(map(version, args))
@@ -80,7 +80,10 @@ def _of_operators(trials: Trials, found: Located) -> Draft:
 
         return record
 
-    with trials.building(lambda g: g.with_compiled(chosen, lambda part: recording(g, part))):
+    def build(graph: TracedGraph) -> Callable[..., Any]:
+        return graph.with_compiled(chosen, partial(recording, graph))
+
+    with trials.building(build):
         for index in range(min(len(subject.calls), _MOST_CALLS)):
             run_once(trials.backend, index, backward=False)
     return draft

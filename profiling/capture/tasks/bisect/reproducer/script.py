@@ -91,17 +91,10 @@ def text(draft: Draft, settings: ScriptSettings, tensors: list[str], data: str |
     """`data` is None for random tensors, and otherwise the constant that holds the user's."""
     writer = draft.writer
     arguments = "".join(f", {k}={_setting(writer, v, k)}" for k, v in draft.arguments.items())
-    configs = [(*controls.config_of(name), value) for name, value in settings.options.items()]
-    imports = {*writer.imports, *(f"import {module}" for module, _, _ in configs)}
-    imports |= {"import base64", "import io"} if data else set()
     calls = "".join(f"    {call},\n" for call in draft.calls)
     build = [*writer.statements, f"function = {draft.function}", f"return function, [\n{calls}]"]
     blocks = [
-        _docstring(draft, settings, data is not None)
-        + "\n".join([*sorted(imports), contents.IMPORT_TREE_LEAVES, ""])
-        + "".join(f"\n{module}.{name} = {value!r}" for module, name, value in configs)
-        + "".join(f"\n{line}" for line in _precision(settings.device))
-        + f"\nTOLERANCE = {settings.tolerance:.2g}",
+        _docstring(draft, settings, data is not None) + _preamble(writer, settings, bool(data)),
         *writer.definitions,
         _function("make_tensors()", [*tensors, "return t"]),
         _function("build(t)", build),
@@ -133,6 +126,19 @@ def other_values(draft: Draft) -> str:
     return f"{sentence}."
 
 
+def _preamble(writer: SourceWriter, settings: ScriptSettings, embeds_data: bool) -> str:
+    """The imports, and then torch's settings."""
+    imports, assignments = set(writer.imports), []
+    for option, value in settings.options.items():
+        module, name = controls.config_of(option)
+        imports.add(f"import {module}")
+        assignments.append(f"{module}.{name} = {value!r}")
+    if embeds_data:
+        imports |= {"import base64", "import io"}
+    assignments += [*_precision(settings.device), f"TOLERANCE = {settings.tolerance:.2g}"]
+    return "\n".join([*sorted(imports), contents.IMPORT_TREE_LEAVES, "", *assignments])
+
+
 def _setting(writer: SourceWriter, value: Any, name: str) -> str:
     """An argument of `torch.compile`. Its `options` are read by torch, so all are needed."""
     if isinstance(value, str):
@@ -162,10 +168,9 @@ def _docstring(draft: Draft, settings: ScriptSettings, carries_data: bool) -> st
 
 def _precision(device: torch.device) -> list[str]:
     lines = []
-    if torch.get_float32_matmul_precision() != "highest":
-        lines.append(
-            f'torch.set_float32_matmul_precision("{torch.get_float32_matmul_precision()}")'
-        )
+    matmul = torch.get_float32_matmul_precision()
+    if matmul != "highest":
+        lines.append(f'torch.set_float32_matmul_precision("{matmul}")')
     if device.type == "cpu":
         lines.append(f"torch.set_num_threads({torch.get_num_threads()})")
     return lines

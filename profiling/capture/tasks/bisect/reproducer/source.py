@@ -110,10 +110,7 @@ class SourceWriter:
         """Defines a function that does what the graph does. Returns its name and its arguments'."""
         if any(node.op in ("get_attr", "call_module") for node in part.graph.nodes):
             raise UnwritableError("the part holds a subgraph")
-        inputs = [node.name for node in part.graph.find_nodes(op="placeholder")]
-        short = {name: _PATH_NOISE.sub("", name).strip("_") for name in inputs}
-        taken = [node.name for node in part.graph.nodes] + list(short.values())
-        short = {k: v if v.isidentifier() and taken.count(v) == 1 else k for k, v in short.items()}
+        short = _short_input_names(part.graph)
         code = part.graph.python_code("self")
         body = code.src[code.src.index("def forward(") :].splitlines()[1:]
         text = "\n".join(_FREED.sub("", line) for line in body if line.strip())
@@ -190,9 +187,8 @@ class SourceWriter:
             raise UnwritableError(f"{hint} is a {type(value).__name__}")
         if _INSTANCE not in self.definitions:
             self.definitions.append(_INSTANCE)
-        return (
-            f"instance({self._reference(type(value))}, {self._entries(attributes, hint, always)})"
-        )
+        kind = self._reference(type(value))
+        return f"instance({kind}, {self._entries(attributes, hint, always)})"
 
     def _reference(self, value: Any) -> str:
         """A class or a function: the user's own is copied, and a library's is imported."""
@@ -244,14 +240,32 @@ class SourceWriter:
         self.left_out |= lacking
         text = masked_python(text)
         self.named |= needs.names_in_source(text)
-        nodes = list(ast.walk(ast.parse(text)))
-        local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        used = [node for node in nodes if isinstance(node, ast.Name)]
-        local |= {node.id for node in used if isinstance(node.ctx, ast.Store)}
-        local -= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-        for name in dict.fromkeys(node.id for node in used if node.id not in local):
+        for name in _free_names(text):
             self._define(namespace, name)
         self.definitions.append(text.strip())
+
+
+def _short_input_names(graph: fx.Graph) -> dict[str, str]:
+    """`l_self_modules_head_parameters_bias_` becomes `head_bias`, unless that name is taken."""
+    inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+    wanted = {name: _PATH_NOISE.sub("", name).strip("_") for name in inputs}
+    taken = [node.name for node in graph.nodes] + list(wanted.values())
+    return {
+        name: short if short.isidentifier() and taken.count(short) == 1 else name
+        for name, short in wanted.items()
+    }
+
+
+def _free_names(text: str) -> list[str]:
+    """The names that this source uses and does not bind itself."""
+    nodes = list(ast.walk(ast.parse(text)))
+    used = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in used if isinstance(node.ctx, ast.Store)}
+    for node in nodes:
+        if isinstance(node, ast.Global):
+            local -= set(node.names)
+    return list(dict.fromkeys(node.id for node in used if node.id not in local))
 
 
 def _is_users(namespace: Mapping[str, Any]) -> bool:
