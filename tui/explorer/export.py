@@ -14,6 +14,7 @@ from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.app import BaseApp
 from compiletui.tui.toolkit.dialogs.dialog import Dialog
 from compiletui.tui.toolkit.dialogs.file_name import ask_file_name
+from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.waiting import ProgressDialog
 from compiletui.tui.toolkit.drawing.facts import listed
 from compiletui.tui.toolkit.drawing.spans import Line, paragraphs
@@ -49,21 +50,35 @@ def ask_and_report(app: BaseApp, stem: str, export: Callable[[Path, bool, Progre
 
 
 def ask_and_reproduce(
-    app: BaseApp, stem: str, export: Callable[[Path, bool, Relay], Sequence[str]]
+    app: BaseApp, stem: str, export: Callable[[Path, bool, Relay, bool], Sequence[str]]
 ) -> None:
-    """`export` writes the script, and returns what its sender should know."""
+    """`export` writes the script, and returns what its sender should know.
 
-    def write(path: Path, force: bool) -> None:
+    It takes the path, whether to replace a file there, a relay, and whether real data may go in.
+    """
+
+    def write(path: Path, force: bool, real_data: bool) -> None:
         def work(progress: Progress) -> Sequence[str]:
-            return export(path, force, lambda _: progress(0))
+            return export(path, force, lambda _: progress(0), real_data)
 
         def show_result(notes: Sequence[str]) -> None:
             app.show(ExportedDialog(path, is_trace=False, notes=notes))
 
         app.show(ProgressDialog(f"Writing and running {path.name}", work, show_result))
 
+    def ask_about_data(path: Path, force: bool) -> None:
+        options = [
+            Option("No", partial(write, path, force, False), "its tensors are random"),
+            Option("Yes", partial(write, path, force, True), "as with `export --real-data`"),
+        ]
+        preface = (
+            "Some faults and kernels need the real values. Whoever gets the script then has them."
+        )
+        app.show(Menu("May it carry your weights and inputs?", options, preface))
+
     hint = "A script that needs only torch. The cell is run again to make it."
-    ask_file_name(app, "Write a reproducer", hint, _file_name(stem, ".py"), (".py",), write)
+    name = _file_name(stem, ".py")
+    ask_file_name(app, "Write a reproducer", hint, name, (".py",), ask_about_data)
 
 
 def _file_name(stem: str, ending: str) -> str:

@@ -3,7 +3,13 @@
 import json
 import urllib.request
 
+import pytest
+
+from compiletui.profiling.records.jobs.bisection import WrittenReproducer
+from compiletui.profiling.runs import bisecting
+from compiletui.profiling.sources.kernels import CellKernel
 from compiletui.profiling.trace.read.reader import read_trace
+from tests import staging
 from tests.staging import EAGER, INDUCTOR
 from tests.support import recorded
 from tests.tui.driving import using
@@ -41,3 +47,35 @@ async def test_a_report_is_written_of_two_traces_and_of_a_whole_run(tmp_path):
         await user.sees("Exported")
     (page,) = tmp_path.glob("*.html")
     assert "Where the time went" in page.read_text()
+
+
+async def test_a_reproducer_carries_real_data_only_after_a_yes(tmp_path, monkeypatch):
+    staging.troubled()
+    written = WrittenReproducer("it failed", "the step", carries_data=True)
+    monkeypatch.setattr(bisecting, "reproducer", lambda *_: (written, b"script", b"tensors"))
+    async with using("last") as user:
+        await user.press("enter e enter enter")
+        await user.sees("May it carry your weights and inputs?")
+        await user.press("enter")
+        await user.sees("no script was written")
+        assert not list(tmp_path.glob("reproducer.*"))
+        await user.press("escape e enter enter down enter")
+        await user.sees("Exported", "It carries your weights or data")
+    assert (tmp_path / "reproducer.pt").read_bytes() == b"tensors"
+
+
+@pytest.mark.parametrize(("answer", "real_data"), [("enter", False), ("down enter", True)])
+async def test_so_does_a_kernels_script(monkeypatch, answer, real_data):
+    asked = []
+
+    def export(kernel, path, force, relay, real_data):
+        asked.append(real_data)
+        return []
+
+    monkeypatch.setattr(CellKernel, "export", export)
+    async with using(recorded("pointwise").folder.path) as user:
+        await user.press("enter 2")
+        await user.sees("(Triton)")
+        await user.press(f"enter w enter {answer}")
+        await user.sees("Exported")
+    assert asked == [real_data]
