@@ -1,5 +1,9 @@
 """Small pieces of English: a count with its noun, and the start of a sentence."""
 
+import re
+
+_PLAIN_FIRST_WORD = re.compile(r"[a-z][a-z'-]*[,.:;]?(\s|$)")
+
 
 def counted(number: float, noun: str) -> str:
     """Returns text such as "1 kernel" or "1,200 launches". A count per step may be fractional."""
@@ -9,5 +13,5 @@ def counted(number: float, noun: str) -> str:
 
 
 def capitalized(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves words such as "GPU" as they are."""
-    return text[:1].upper() + text[1:]
+    """Starts with a capital, unless the first word is a name such as `channels_last` or cuDNN."""
+    return text[0].upper() + text[1:] if _PLAIN_FIRST_WORD.match(text) else text
