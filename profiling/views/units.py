@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -39,16 +39,20 @@ def seconds(value: float) -> str:
 def rate(per_second: float, unit: str) -> str:
     if is_unknown(per_second):
         return ""
-    prefix, scale = ("T", 1e12) if per_second >= 1e12 else ("G", 1e9)
-    return f"{per_second / scale:.3g} {prefix}{unit}"
+    return _with_prefix(per_second / 1e9, "GTP") + unit
 
 
 def operations(count: float) -> str:
-    for prefix in ("", "k", "M", "G", "T"):
-        if count < 999.5:
-            return f"{count:.3g} {prefix}FLOP"
-        count /= 1000
-    return f"{count:.3g} PFLOP"
+    return _with_prefix(count, ("", *"kMGTP")) + "FLOP"
+
+
+def _with_prefix(value: float, prefixes: Sequence[str]) -> str:
+    """Three digits and a prefix. `value` is in the unit of the first of `prefixes`."""
+    for prefix in prefixes[:-1]:
+        if value < 999.5:
+            return f"{value:.3g} {prefix}"
+        value /= 1000
+    return f"{value:.3g} {prefixes[-1]}"
 
 
 def assignments(values: Mapping[str, object]) -> str:

@@ -6,10 +6,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from compiletui.errors import UsageError
+from compiletui.nouns import capitalized
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.views.formats import Format, render, save
 from compiletui.profiling.views.table import Column, Kind, View
-from compiletui.profiling.views.units import show
+from compiletui.profiling.views.units import rate, show
 
 COLUMNS = (
     Column("delta_us", Kind.DELTA_MICROS, "delta", ""),
@@ -86,3 +87,25 @@ def test_a_view_is_saved_in_the_format_that_its_name_gives(tmp_path):
 )
 def test_a_change_that_rounds_to_nothing_has_no_sign(micros, shown):
     assert show(micros, Kind.DELTA_MICROS) == shown
+
+
+@pytest.mark.parametrize(
+    ("per_second", "shown"),
+    [(999.7e9, "1 T"), (790e12, "790 T"), (1.4e15, "1.4 P")],
+)
+def test_a_rate_has_no_exponent(per_second, shown):
+    assert rate(per_second, "FLOP/s") == f"{shown}FLOP/s"
+
+
+def test_a_sentence_that_begins_with_a_name_keeps_its_spelling():
+    for text in (
+        "channels_last",
+        "cudnn.benchmark",
+        "train.py: it failed",
+        "cuDNN lost",
+        "GPU",
+        "",
+    ):
+        assert capitalized(text) == text
+    for text in ("attention's fast paths", "timeout: it hung", "data-bound, so", "queued"):
+        assert capitalized(text) == text.capitalize()
