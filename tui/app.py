@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
+from textual.widget import Widget
+
 from compiletui.tui.common.preferences import Preferences
 from compiletui.tui.common.requests import AskForSource, OpenHistory, OpenPicker, require_source
 from compiletui.tui.common.session import Session
@@ -15,7 +17,6 @@ from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.drawing.glyphs import locale_is_utf8
 from compiletui.tui.toolkit.drawing.themes import THEMES, Theme, choose_theme
 from compiletui.tui.toolkit.page import Page
-from compiletui.tui.toolkit.widgets.canvas import Canvas
 
 
 class Compiletui(BaseApp):
@@ -49,8 +50,8 @@ class Compiletui(BaseApp):
     def _restyle(self) -> None:
         self.preferences.save()
         for screen in self.screen_stack:
-            for canvas in screen.walk_children(Canvas):
-                canvas.refresh()
+            for widget in screen.walk_children(Widget):
+                widget.refresh()
 
     def _set_theme(self, theme: Theme) -> None:
         self.colours, self.preferences.theme = theme, theme.name

@@ -171,8 +171,9 @@ def _of_tuning(source: RunSource) -> Report:
                 )
     own = [notice for section in sections.values() for notice in section.warnings]
     own = [notice for notice in own if notice.code not in {each.code for each in view.warnings}]
+    name = profiles.cells[0].plan.workload if profiles.cells else profiles.plan.id
     report = Report(
-        f"Tuning {profiles.cells[0].plan.workload}",
+        f"Tuning {name}",
         list(sections.values()),
         [overview.candidates(view, sections, standings.edits.results if standings.edits else ())],
         verdict=f"{view.caption.rstrip('.')}.",

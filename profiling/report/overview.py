@@ -12,12 +12,12 @@ from compiletui.profiling.profiles.selection import short_titles
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.report.section import Section, gain_text, interval_text
+from compiletui.profiling.report.section import Section, gain_text
 from compiletui.profiling.report.tables import Heading, ReportTable, TableEntry, TableRow, table_of
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.patches.results import PatchResult
-from compiletui.profiling.views import formats
+from compiletui.profiling.views import formats, gains
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind, View
 
@@ -69,8 +69,7 @@ def candidates(
         result = TableEntry(record["status"], _STATUS_TONES.get(record["status"], "warn"))
         if not record["cell"]:
             result = _of_trial(trials[record["params"]["trial"]]) or result
-        elif record["status"] == Status.OK and record["speedup"]:
-            gain = Speedup(record["speedup"], record["speedup_low"], record["speedup_high"])
+        elif record["status"] == Status.OK and (gain := gains.of_row(record)):
             result = _gain(gain, record["check"]) if record["check"] else TableEntry("baseline")
         check = _check(record["check"])
         entries = [replace(name, link=links.get(record["cell"], "")), result, check, *figures]
@@ -105,13 +104,14 @@ def _walls_us(cell: Cell, row: Mapping[str, Any]) -> tuple[float | None, float |
 
 
 def _result(cell: Cell, row: Mapping[str, Any]) -> TableEntry:
-    status, verdict = cell.state.status, row["verdict"]
+    status = cell.state.status
     if status is not Status.OK:
         words = "wrong results" if status is Status.WRONG else status.value
         return TableEntry(words, _STATUS_TONES.get(status, "warn"), cell.state.error or "")
-    if cell.plan.backend == EAGER or verdict is None:
-        return TableEntry("baseline" if cell.plan.backend == EAGER else "unknown")
-    return _gain(Speedup(row["speedup"], row["speedup_low"], row["speedup_high"]), row["check"])
+    if cell.plan.backend == EAGER:
+        return TableEntry("baseline")
+    gain = gains.of_row(row)
+    return _gain(gain, row["check"]) if gain else TableEntry("unknown")
 
 
 def _gain(gain: Speedup, check: str | None) -> TableEntry:
@@ -119,8 +119,7 @@ def _gain(gain: Speedup, check: str | None) -> TableEntry:
     tone = _TONES.get(gain.verdict, "")
     if tone == "good" and check == Outcome.SKIPPED:
         tone = "warn"
-    interval = interval_text(gain.low, gain.high, gain.verdict)
-    return TableEntry(gain_text(gain.value, gain.verdict), tone, interval)
+    return TableEntry(gain_text(gain), tone, gains.interval(gain))
 
 
 def _check(outcome: str | None) -> TableEntry:

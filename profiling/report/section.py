@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compiletui.errors import CompiletuiError
-from compiletui.nouns import counted
+from compiletui.nouns import capitalized, counted
 from compiletui.profiling.analysis import checks, wall_time
 from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.profile import Profile
@@ -18,8 +18,8 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.report import commands, source
 from compiletui.profiling.report.fault import Fault, fault_of
 from compiletui.profiling.report.tables import ReportTable, table_of, waterfall
-from compiletui.profiling.speedup import Verdict
-from compiletui.profiling.views import formats, registry, units
+from compiletui.profiling.speedup import Speedup, Verdict
+from compiletui.profiling.views import formats, gains, registry, units
 from compiletui.profiling.views.cells.check import extent
 from compiletui.profiling.views.comparison.places import loader_waits
 from compiletui.profiling.views.table import View
@@ -128,17 +128,13 @@ def _say_if_unverified(section: Section, profile: Profile) -> None:
         section.remarks.append(f"Why results were not verified: {reason}.")
 
 
-def gain_text(ratio: float, verdict: str) -> str:
-    """A speed-up of 0.68 reads "1.47x slower"."""
-    if verdict == Verdict.NOISE:
-        return "no clear change"
-    return f"{max(ratio, 1 / ratio):.2f}x {verdict}"
+def gain_text(gain: Speedup) -> str:
+    return gains.in_words(gain, if_noise="no clear change")
 
 
-def interval_text(low: float, high: float, verdict: str) -> str:
-    low, high = (1 / high, 1 / low) if verdict == Verdict.SLOWER else (low, high)
-    digits = 3 if high - low < 0.01 else 2
-    return f"{low:.{digits}f}x to {high:.{digits}f}x"
+def speedup_figure(gain: Speedup) -> KeyFigure:
+    interval = f"95%: {gains.interval(gain)}"
+    return KeyFigure("speed-up", gain_text(gain), interval, TONES[gain.verdict])
 
 
 @contextmanager
@@ -232,9 +228,7 @@ def _plain_verdict(comparison: Comparison, section: Section) -> str:
     profile = comparison.after
     if comparison.before is not profile and (gain := comparison.speedup):
         section.tone = TONES[gain.verdict]
-        return (
-            f"{gain_text(gain.value, gain.verdict).capitalize()}. There is no profile to say why."
-        )
+        return f"{capitalized(gain_text(gain))}. There is no profile to say why."
     if not profile.has_trace:
         return "It was timed, but not profiled."
     if comparison.before is profile:
@@ -249,10 +243,8 @@ def _figures(comparison: Comparison, names: tuple[str, str]) -> list[KeyFigure]:
     profile, baseline = comparison.after, comparison.before
     compared, found = baseline is not profile, []
     if compared and (gain := comparison.speedup) and (walls := comparison.walls_us):
-        interval = f"95%: {interval_text(gain.low, gain.high, gain.verdict)}"
-        words = gain_text(gain.value, gain.verdict)
         before, after = map(units.duration, walls)
-        found.append(KeyFigure("speed-up", words, interval, TONES[gain.verdict]))
+        found.append(speedup_figure(gain))
         found.append(KeyFigure("step", after, f"{names[0]} {before}"))
     elif profile.state.status is Status.OK and (wall_us := wall_time.wall_us(profile)):
         found.append(KeyFigure("step", units.duration(wall_us)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from compiletui.nouns import counted
 from compiletui.profiling.records.measurements import Outcome
-from compiletui.profiling.report.section import TONES, KeyFigure, gain_text, interval_text
+from compiletui.profiling.report.section import TONES, KeyFigure, speedup_figure
 from compiletui.profiling.report.tables import ReportTable, table_of
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.views import units
@@ -69,10 +69,8 @@ def _steps(view: View, result: VersionsResult) -> ReportTable:
 
 def _figures(result: VersionsResult) -> list[KeyFigure]:
     found = []
-    if gain := result.gain:
-        interval = f"95%: {interval_text(gain.low, gain.high, gain.verdict)}"
-        words = gain_text(gain.value, gain.verdict)
-        found.append(KeyFigure("speed-up", words, interval, TONES[gain.verdict]))
+    if result.gain:
+        found.append(speedup_figure(result.gain))
     if result.outcome:
         steps = result.training.steps if result.training else 0
         note = f"{counted(steps, 'step')} compared" if steps else ""

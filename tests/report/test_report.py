@@ -8,6 +8,7 @@ import pytest
 
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import Trial, Tuning, TuningStage
+from tests import staging
 from tests.report.page import Page
 from tests.staging import DATA, EAGER
 from tests.support import cell_of, frame_of, recorded, write_file
@@ -117,3 +118,9 @@ def test_a_bad_request_writes_nothing(command, tmp_path):
     out.write_text("mine")
     assert "--force" in command("export", EAGER, "-o", out)[2]
     assert out.read_text() == "mine"
+
+
+def test_a_tuning_that_has_no_candidate_yet_has_a_report(export):
+    run = staging.planned([])
+    run.folder.tuning.write(Tuning(60, 0, stage=TuningStage.STOPPED))
+    assert "No winner." in export(run.folder.path, "tuning.md").read_text()

@@ -47,7 +47,7 @@ class CellWhyTab(WhyTab):
             change = " → ".join(map(column_format(Kind.BYTES, peaks), peaks))
             parts.append(line(("m", Style.KEY), (" peak memory ", Style.FAINT), change))
         if self._by_input:
-            low, high = (cell_text.gain(g.value, g.verdict) for g in self._by_input)
+            low, high = map(cell_text.gain, self._by_input)
             parts.append(line(("I", Style.KEY), (" by input ", Style.FAINT), *low, " to ", *high))
         return flowed([("", part) for part in parts], width)
 

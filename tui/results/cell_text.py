@@ -10,7 +10,8 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.views import units
+from compiletui.profiling.speedup import Speedup
+from compiletui.profiling.views import gains, units
 from compiletui.profiling.views.runs import compile_progress
 from compiletui.profiling.views.runs.summary import COLUMNS
 from compiletui.tui.toolkit.drawing.facts import Fact, flowed
@@ -27,7 +28,7 @@ _STATUSES = {
     Status.UNAVAILABLE: ("unavailable", Style.WARN),
 }
 _NEXT = {
-    Status.WRONG: "Its time means nothing while its results differ from eager's.",
+    Status.WRONG: "Its time means nothing while its results differ. On its page, B bisects it.",
     Status.TIMEOUT: "Raise the timeout in the picker's options, and run it again.",
     Status.CANCELLED: "Press R in the run's grid to finish what is left.",
 }
@@ -37,20 +38,20 @@ def figure(figures: Mapping[str, Any], name: str) -> str:
     return units.show(figures.get(name), _KINDS[name])
 
 
-def gain(ratio: float, verdict: str) -> Line:
-    """Words a speed-up. One of 0.68 reads "1.48x slower"."""
-    return [(f"{1 / ratio if verdict == 'slower' else ratio:.2f}x {verdict}", _VERDICTS[verdict])]
+def gain(measured: Speedup | None, interval: bool = False) -> Line:
+    """Words a speed-up, such as "1.48x slower". A cell without a valid one gets an empty line."""
+    if measured is None:
+        return []
+    said = [(gains.in_words(measured), _VERDICTS[measured.verdict])]
+    if interval:
+        low, high = gains.bounds(measured)
+        said.append((f" [{low:.2f}, {high:.2f}]", Style.FAINT))
+    return said
 
 
 def speedup(figures: Mapping[str, Any], interval: bool = True) -> Line:
-    """Words the speed-up and its verdict. A cell without a valid one gets an empty line."""
-    if figures.get("speedup") is None:
-        return []
-    verdict, low, high = figures["verdict"], figures["speedup_low"], figures["speedup_high"]
-    if verdict == "slower":
-        low, high = 1 / high, 1 / low
-    said = gain(figures["speedup"], verdict)
-    return [*said, (f" [{low:.2f}, {high:.2f}]", Style.FAINT)] if interval else said
+    """As `gain`, for a row of a view."""
+    return gain(gains.of_row(figures), interval)
 
 
 def agree(one: float, other: float) -> bool:
@@ -110,7 +111,7 @@ def trial(
     # With other parameters it has another eager beside it, so only the times can be compared.
     sides = CellProfile(tried), CellProfile(cell)
     ratio = wall_time.speedup_of(*sides) if tried.key.same_work(cell.key) else None
-    said = [*gain(ratio.value, ratio.verdict), (", ", Style.PLAIN)] if ratio else []
+    said = [*gain(ratio), (", ", Style.PLAIN)] if ratio else []
     shown = {"wall": "wall_us", "busy": "busy_us"}
     if ratio and not agree(old["wall_us"] / new["wall_us"], ratio.value):
         del shown["wall"]  # The host's speed changed, which the speed-up allows for.

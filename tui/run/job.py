@@ -16,7 +16,7 @@ from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab
 from compiletui.tui.toolkit.actions import action
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.tab import Tab
@@ -26,7 +26,8 @@ from compiletui.tui.toolkit.widgets.table import Table
 
 _NOT_YET = "This shows once the recording has ended, since reading it would disturb the timing."
 _TONES = {"good": Style.GOOD, "warn": Style.WARN, "bad": Style.BAD, "": Style.PLAIN}
-_MOST_SENTENCE_LINES = 2
+_COMPILING_LINES = 5
+"""The sentences on compiling share this many lines of a short terminal, and twice that if tall."""
 
 
 def _part(rows: ViewRows, row: int, width: int) -> Line:
@@ -123,11 +124,10 @@ class JobTab(Tab, NamesLines):
         if job is None:
             return []
         lines = paragraphs(job.headline, width - 2, Style.STRONG)
+        room = _COMPILING_LINES if self.app.is_short else 2 * _COMPILING_LINES
         for result in job.compiling:
-            sentence = paragraphs(result.sentence, width - 2, _TONES[result.tone])
-            if len(sentence) > _MOST_SENTENCE_LINES:
-                sentence[_MOST_SENTENCE_LINES - 1].append((" …", Style.FAINT))
-            lines += sentence[:_MOST_SENTENCE_LINES]
+            most = max(room // len(job.compiling), 2)
+            lines += abridged(result.sentence, width - 2, most, _TONES[result.tone])
         lines += paragraphs(job.next_step, width - 2)
         return [line(" ", *row) for row in lines]
 

@@ -29,6 +29,8 @@ from compiletui.tui.toolkit.widgets.chrome import (
 from compiletui.tui.toolkit.widgets.pane import Pane
 
 MOST_TABS = 9
+CHROME_LINES = 4
+"""The breadcrumb, the tabs, the status line and the keys."""
 _TYPING_KEYS: list[Button] = [
     ("enter", line(" ", ("enter", Style.KEY), " keep ")),
     ("escape", line(" ", ("esc", Style.KEY), " cancel ")),

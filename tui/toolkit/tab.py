@@ -4,6 +4,7 @@ from typing import Protocol
 
 from textual import getters
 from textual.app import ComposeResult
+from textual.strip import Strip
 from textual.widget import Widget
 
 from compiletui.tui.toolkit.actions import action
@@ -38,6 +39,10 @@ class Tab(Widget):
 
     def compose(self) -> ComposeResult:
         yield from self.panes
+
+    def render_line(self, y: int) -> Strip:
+        """Room that no pane takes has the theme's background, and not the terminal's."""
+        return Strip.blank(self.size.width, self.app.colours.style(Style.PLAIN))
 
     async def load(self) -> None:
         """Fills the panes. Slow work goes to a thread."""

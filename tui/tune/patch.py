@@ -23,7 +23,7 @@ from compiletui.tui.toolkit.dialogs.file_name import ask_file_name
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.dialogs.waiting import ProgressDialog
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.rows import Field, ListRows
@@ -83,14 +83,14 @@ class PatchTab(Tab, NamesLines):
         if handover is None:
             return []
         style = Style.STRONG | _TONES[handover.tone]
-        lines = paragraphs(handover.headline, width, style)[:_MOST_HEADLINE_LINES]
+        lines = abridged(handover.headline, width, _MOST_HEADLINE_LINES, style)
         if handover.is_beaten:
             best = f"{handover.candidates.caption}. Press u for its code."
             lines = [*paragraphs(best, width, Style.STRONG), *lines]
         elif handover.tone == "good":
             lines += paragraphs("Your files are unchanged. Press e to export the patch.", width)
         else:
-            lines += paragraphs(handover.obstacle_advice("Press R"), width)[:_MOST_HEADLINE_LINES]
+            lines += abridged(handover.obstacle_advice("Press R"), width, _MOST_HEADLINE_LINES)
         return [line(" ", *row) for row in lines]
 
     @property

@@ -5,11 +5,10 @@ from collections.abc import Hashable
 from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.runs.run import Cell, Run
-from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import unknown_answer
-from compiletui.profiling.views import units
+from compiletui.profiling.views import gains, units
 from compiletui.profiling.views.runs import trials
 from compiletui.profiling.views.runs.tuning import of_standings
 from compiletui.tui.results import cell_text
@@ -30,7 +29,6 @@ _STAGES = {
     TuningStage.FAILED: ("Failed", Style.BAD),
 }
 _CHECKS = {"passed": Style.FAINT, "failed": Style.BAD, "skipped": Style.WARN}
-_INTERVAL = ("speedup", "speedup_low", "speedup_high")
 _FIGURES = ("wall_us", "speedup", "compile_s")
 
 
@@ -68,7 +66,7 @@ class CandidateRows(ViewRows):
                 "winner": lambda _, row, width: self._best(row),
             },
             always=("check", "speedup"),
-            merged=(*_INTERVAL, "eager_wall_us", "first_speedup", "repeats"),
+            merged=(*gains.COLUMN_NAMES, "eager_wall_us", "first_speedup", "repeats"),
         )
         super().__init__(view, layout)
 
@@ -101,15 +99,14 @@ class CandidateRows(ViewRows):
         if trial := self.trial(row):
             return _result_of_trial(trial, interval)
         entry = self.entry(row)
-        figures = {name: self.value(row, name) for name in _INTERVAL}
-        if figures["speedup"] is None or self.value(row, "status") == Status.WRONG:
+        gain = gains.of_row({name: self.value(row, name) for name in gains.COLUMN_NAMES})
+        if gain is None or self.value(row, "status") == Status.WRONG:
             status = entry.result.status
             state = entry.cell.state if not status.finished else CellState(status)
             return cell_text.status(state)
         if entry.result is self.standings.ranking.baseline:
             return [("baseline", Style.FAINT)]
-        verdict = Speedup(*figures.values()).verdict.value
-        return cell_text.speedup(figures | {"verdict": verdict}, interval)
+        return cell_text.gain(gain, interval)
 
     def _before(self, row: int) -> Line:
         trial, micros = self.trial(row), self.value(row, "eager_wall_us")
@@ -127,12 +124,10 @@ class CandidateRows(ViewRows):
 
 
 def _result_of_trial(result: PatchResult, interval: bool) -> Line:
-    gain = result.speedup
-    if gain is None:
-        phase = result.error if result.status is Status.RUNNING else None
-        return cell_text.status(CellState(result.status, phase or ""))
-    figures = dict(zip(_INTERVAL, (gain.value, gain.low, gain.high), strict=True))
-    return cell_text.speedup(figures | {"verdict": gain.verdict.value}, interval)
+    if result.speedup:
+        return cell_text.gain(result.speedup, interval)
+    phase = result.error if result.status is Status.RUNNING else None
+    return cell_text.status(CellState(result.status, phase or ""))
 
 
 class TuningTab(ViewTab):

@@ -1,11 +1,15 @@
 """The verdict on two versions, both loss curves, and a row for each compared step."""
 
+from functools import partial
+
 from textual.app import ComposeResult
 
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.versions.result import VersionsResult
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.column_units import column_format
 from compiletui.profiling.views.table import Kind
 from compiletui.profiling.views.versions import answer, curves, wording
@@ -14,7 +18,7 @@ from compiletui.profiling.views.versions.trajectory import trajectory
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab
 from compiletui.tui.toolkit.drawing.facts import Fact, flowed
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.widgets.canvas import Banner
 from compiletui.tui.toolkit.widgets.pane import Pane
@@ -72,7 +76,8 @@ class VersionsTab(ViewTab):
     def fetch(self) -> ViewRows:
         result = VersionsResult.read(self._run)
         self.result, self.notices = result, answer.warnings(result)
-        layout = TableLayout(painters={"error": _error}, name="tensor", name_width=18)
+        painters = {name: partial(_error, name) for name in ("error", "allowed")}
+        layout = TableLayout(painters=painters, name="tensor", name_width=18)
         return ViewRows(trajectory(result), layout)
 
     def loaded(self, rows: ViewRows) -> None:
@@ -93,7 +98,7 @@ class VersionsTab(ViewTab):
         if result is None:
             return []
         style = Style.STRONG | _STYLES.get(result.outcome or Outcome.PASSED, Style.PLAIN)
-        lines = paragraphs(wording.headline(result), width, style)[:_MOST_HEADLINE_LINES]
+        lines = abridged(wording.headline(result), width, _MOST_HEADLINE_LINES, style)
         lines += flowed(_facts(result), width)
         if advice := wording.advice(result):
             lines += paragraphs(f"Next: {advice}", width)
@@ -110,9 +115,10 @@ def _facts(result: VersionsResult) -> list[Fact]:
     if result.training and result.outcome is Outcome.FAILED:
         facts.append(("first shows", wording.place(result.training)))
     if gain := result.gain:
-        facts.append(("speed-up, 95%", f"{gain.low:.2f}x to {gain.high:.2f}x"))
+        direction = "" if gain.verdict is Verdict.NOISE else f" {gain.verdict}"
+        facts.append(("95% interval", gains.interval(gain) + direction))
     elif result.walls_us:
-        facts.append(("step", _change(Kind.MICROS, result.walls_us)))
+        facts.append(("step time", _change(Kind.MICROS, result.walls_us)))
     if all(result.peaks_bytes):
         facts.append(("peak memory", _change(Kind.BYTES, result.peaks_bytes)))
     return facts
@@ -122,7 +128,10 @@ def _change(kind: Kind, values: tuple[float | None, float | None]) -> str:
     return " → ".join(map(column_format(kind, values), values))
 
 
-def _error(rows: ViewRows, row: int, width: int) -> Line:
-    error, allowed = rows.value(row, "error"), rows.value(row, "allowed")
-    is_beyond = error is not None and allowed is not None and error > allowed
-    return [(rows.cell(row, "error"), Style.BAD if is_beyond else Style.PLAIN)]
+def _error(column: str, rows: ViewRows, row: int, width: int) -> Line:
+    """An error and its limit are written alike, so that they can be compared by eye."""
+    value, allowed = rows.value(row, column), rows.value(row, "allowed")
+    if value is None:
+        return []
+    is_beyond = allowed is not None and value > allowed
+    return [(f"{value:.2e}" if value else "0", Style.BAD if is_beyond else Style.PLAIN)]

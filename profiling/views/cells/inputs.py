@@ -3,6 +3,7 @@
 from compiletui.errors import UsageError
 from compiletui.profiling.analysis import checks
 from compiletui.profiling.analysis.profile import Profile
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.table import Column, Kind, View
 
 COLUMNS = (
@@ -24,9 +25,8 @@ def inputs(profile: Profile) -> View:
     rows = []
     for each in checks.by_input(profile):
         row: dict[str, object] = dict(vars(each))
-        if gain := each.gain:
-            row |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
-            row["verdict"] = gain.verdict.value
+        if each.gain:
+            row |= gains.columns(each.gain)
         rows.append(row)
     caption = "Per step, on each shape of the inputs; speed-ups over eager"
     return View.of("inputs", COLUMNS, rows, caption if rows else _NO_ROWS)

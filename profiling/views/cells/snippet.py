@@ -11,15 +11,13 @@ from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.backends import ScopeName
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.profiles.cell import CellProfile
-from compiletui.profiling.records.compilation import (
-    ModuleGroup,
-    Scope,
-)
+from compiletui.profiling.records.compilation import ModuleGroup, Scope
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Speedup, Verdict
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import unknown_answer
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.cells.snippet_lines import snippet_of
 from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.table import Column, Kind, View
@@ -101,7 +99,7 @@ def _caveat(plan: CellPlan, status: Status, gain: Speedup | None) -> str:
     if gain is None:
         return _comment(f"This has no measured speed-up: its status is `{status}`.")
     if gain.verdict is Verdict.SLOWER:
-        return _comment(f"This measured {1 / gain.value:.2f}x slower than eager.")
+        return _comment(f"This measured {gains.in_words(gain)} than eager.")
     if gain.verdict is Verdict.NOISE:
         return _comment("This measured no faster than eager, beyond noise.")
     return ""

@@ -7,9 +7,10 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.patches.search import OfferedEdit
 from compiletui.profiling.records.tuning import TuningStage
-from compiletui.profiling.speedup import Speedup, Verdict
+from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.runs import patch, tuning
 from compiletui.profiling.views.table import View
 
@@ -25,11 +26,7 @@ class ShownEdit:
 
     @property
     def gain(self) -> str:
-        if self.speedup is None:
-            return ""
-        if self.speedup.verdict is Verdict.NOISE:
-            return "within noise"
-        return f"{max(self.speedup.value, 1 / self.speedup.value):.2f}x {self.speedup.verdict}"
+        return gains.in_words(self.speedup, if_noise="within noise") if self.speedup else ""
 
 
 def is_won_by_a_backend(standings: Standings) -> bool:

@@ -10,8 +10,8 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.speedup import Speedup, Verdict
-from compiletui.profiling.views import formats, units
+from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.views import formats, gains, units
 from compiletui.profiling.views.cells.breakdown import SHARED_CPU, SHARED_GPU, part_in_a_sentence
 from compiletui.profiling.views.column_units import ColumnUnit
 from compiletui.profiling.views.table import Kind, View
@@ -169,13 +169,14 @@ def _uncompiled_result(cell: Cell, what: str, advice: str) -> CompilingResult:
 
 
 def _timed_result(cell: Cell, row: SummaryRow) -> CompilingResult:
-    gain = Speedup(row["speedup"], row["speedup_low"], row["speedup_high"])
+    gain = gains.of_row(row)
+    assert gain is not None
     if gain.may_hide_a_difference:
         effect = f"is not clearly faster or slower ({gain.low:.2f}x to {gain.high:.2f}x)"
     elif gain.verdict is Verdict.NOISE:
         effect = f"is no faster than eager ({gain.value:.2f}x)"
     else:
-        effect = f"is {max(gain.value, 1 / gain.value):.2f}x {gain.verdict} than eager"
+        effect = f"is {gains.in_words(gain)} than eager"
     if row["check"] != Outcome.PASSED:
         sentence = f"{_subject(cell)} {effect}. Results were not verified."
         return CompilingResult(cell, sentence, "warn")

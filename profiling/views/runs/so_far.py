@@ -5,7 +5,9 @@ from contextlib import suppress
 from compiletui.errors import InputError
 from compiletui.profiling import speedup
 from compiletui.profiling.analysis.text import duration
+from compiletui.profiling.records.measurements import Timing
 from compiletui.profiling.runs.run import Cell
+from compiletui.profiling.views import gains
 
 
 def figures_so_far(cell: Cell) -> dict[str, str]:
@@ -22,14 +24,19 @@ def figures_so_far(cell: Cell) -> dict[str, str]:
             found["check"] = f"check {cell.check.outcome}"
         # The warnings about a timing are saved when the next phase begins.
         if state.phase != "timing" and cell.timing and speedup.is_valid(state.status, cell.check):
-            gain = speedup.of(cell.timing)
-            wall_us = speedup.wall_us(cell.timing)
-            codes = ", ".join(dict.fromkeys(notice.code for notice in state.warnings))
-            verdict = str(gain.verdict)
-            if gain.verdict is speedup.Verdict.SLOWER:
-                verdict = f"so {1 / gain.value:.2f}x slower"
-            found["speedup"] = (
-                f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {verdict}: "
-                f"{duration(wall_us)} a step, eager {duration(wall_us * gain.value)}"
-            ) + (f" (warnings: {codes})" if codes else "")
+            found["speedup"] = _speedup_text(cell.timing)
+            if state.warnings:
+                codes = dict.fromkeys(notice.code for notice in state.warnings)
+                found["speedup"] += f" (warnings: {', '.join(codes)})"
     return found
+
+
+def _speedup_text(timing: Timing) -> str:
+    gain, wall_us = speedup.of(timing), speedup.wall_us(timing)
+    verdict = str(gain.verdict)
+    if gain.verdict is speedup.Verdict.SLOWER:
+        verdict = f"so {gains.in_words(gain)}"
+    return (
+        f"speed-up {gain.value:.2f}x [{gain.low:.2f}, {gain.high:.2f}], {verdict}: "
+        f"{duration(wall_us)} a step, eager {duration(wall_us * gain.value)}"
+    )

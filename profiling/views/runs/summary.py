@@ -22,7 +22,7 @@ from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Speedup
-from compiletui.profiling.views import units
+from compiletui.profiling.views import gains, units
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.workloads.suites import SUITES
 
@@ -191,13 +191,7 @@ def _speedup(profile: Profile, baseline: Profile | None) -> dict[str, object]:
 
 
 def _gain(gain: Speedup, wall_us: float) -> dict[str, object]:
-    return {
-        "baseline_wall_us": wall_us * gain.value,
-        "speedup": gain.value,
-        "speedup_low": gain.low,
-        "speedup_high": gain.high,
-        "verdict": gain.verdict.value,
-    }
+    return gains.columns(gain) | {"baseline_wall_us": wall_us * gain.value}
 
 
 def _of_version(result: VersionsResult, cell: Cell) -> dict[str, object]:

@@ -8,6 +8,7 @@ from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.units import size
 
@@ -35,8 +36,7 @@ def row(result: PatchResult, standings: Standings) -> dict[str, object]:
         if steps := known.goal.steps:
             found["total_s"] = result.compiles_s[1] + steps * result.walls_us[1] / 1e6
     if result.speedup and result.walls_us and not trial.base:
-        gain = result.speedup
-        found |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
+        found |= gains.columns(result.speedup)
         found["eager_wall_us"] = result.walls_us[0]
     return found
 
@@ -68,11 +68,7 @@ def outcome(result: PatchResult, standings: Standings) -> str:
     if result.speedup is None:
         return f"{result.status}: {result.error or 'it has no timing'}"
     gain = result.speedup
-    measured = {
-        Verdict.FASTER: f"{gain.value:.2f}x faster",
-        Verdict.SLOWER: f"{1 / gain.value:.2f}x slower",
-        Verdict.NOISE: f"within noise, from {gain.low:.2f}x to {gain.high:.2f}x",
-    }[gain.verdict]
+    measured = gains.in_words(gain, f"within noise, from {gain.low:.2f}x to {gain.high:.2f}x")
     if trial.base:
         measured += f", against {title(trial.base, known)}"
     if not result.fits(known.goal):

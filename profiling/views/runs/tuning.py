@@ -19,6 +19,7 @@ from compiletui.profiling.tuning.search.ranking import Ranking
 from compiletui.profiling.tuning.search.recipe import AUTOCAST, SCOPE
 from compiletui.profiling.tuning.standings import Standings, TriedCandidate
 from compiletui.profiling.tuning.unknown import cut_short, unknown_answer
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.cells import snippet
 from compiletui.profiling.views.runs import patch, trials
 from compiletui.profiling.views.table import Column, Kind, View
@@ -109,7 +110,7 @@ def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
         # It is known before the cell has been profiled, although the cell cannot win until then.
         gain = result.first.speedup
     if gain and result.eager_us:
-        row |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
+        row |= gains.columns(gain)
         row |= {"eager_wall_us": result.eager_us, "wall_us": result.eager_us / gain.value}
         first = result.first.speedup
         row["first_speedup"] = first.value if first and not is_baseline else None
@@ -178,7 +179,7 @@ def _why_it_lost(result: Result, standings: Standings) -> str:
         return f"{counted(ranking.goal.steps or 0, 'step')} would not repay its compile time"
     if winner is None or winner is ranking.baseline or merit.verdict is not Verdict.FASTER:
         is_slower = merit.verdict is Verdict.SLOWER
-        return f"{1 / merit.value:.2f}x slower than eager" if is_slower else "within noise of eager"
+        return f"{gains.in_words(merit)} than eager" if is_slower else "within noise of eager"
     return _against_the_winner(result, winner, standings)
 
 
@@ -198,7 +199,7 @@ def _against_the_winner(result: Result, winner: Result, standings: Standings) ->
     if ratio.verdict is Verdict.NOISE:
         return f"within noise of the best{simpler}"
     return (
-        f"it ties with the best{simpler}: it measured {max(ratio.value, 1 / ratio.value) - 1:.1%} "
+        f"it ties with the best{simpler}: it measured {gains.factor(ratio) - 1:.1%} "
         f"{ratio.verdict}, but here two processes can differ by {math.expm1(ranking.tie_width):.1%}"
         " by chance, which their intervals do not show"
     )

@@ -6,6 +6,7 @@ from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.runs.versions.result import VersionsResult
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.table import Column, Kind, View
 from compiletui.profiling.views.versions import wording
 
@@ -97,7 +98,6 @@ def _timed(result: VersionsResult) -> dict[str, object]:
     found: dict[str, object] = {}
     found["before_wall_us"], found["after_wall_us"] = result.walls_us or (None, None)
     found["before_peak_bytes"], found["after_peak_bytes"] = result.peaks_bytes
-    if gain := result.gain:
-        found |= {"speedup": gain.value, "speedup_low": gain.low, "speedup_high": gain.high}
-        found["verdict"] = gain.verdict.value
+    if result.gain:
+        found |= gains.columns(result.gain)
     return found

@@ -8,6 +8,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Verdict
+from compiletui.profiling.views import gains
 from compiletui.profiling.views.units import duration
 
 _MOST_FILES_NAMED = 3
@@ -131,9 +132,7 @@ def _speed_sentence(result: VersionsResult) -> str | None:
     gain, walls_us = result.gain, result.walls_us
     if gain is None or walls_us is None:
         return None
-    change = f"{max(gain.value, 1 / gain.value):.2f}x {gain.verdict}"
-    if gain.verdict is Verdict.NOISE:
-        change = "No clear change in speed"
+    change = gains.in_words(gain, if_noise="No clear change in speed")
     return f"{change}: {' to '.join(map(duration, walls_us))}."
 
 

@@ -18,8 +18,8 @@ class HistoryChart:
     """A figure that holds from each of `steps` until the next."""
 
     title: str
-    note: str
-    """Its present value, and how it has changed."""
+    notes: tuple[str, ...]
+    """Its present value, and how it has changed. The most important comes first."""
     steps: tuple[int, ...]
     values: tuple[float, ...]
     top_label: str
@@ -27,6 +27,10 @@ class HistoryChart:
     last_step: int
     marks: tuple[int, ...]
     """The steps at which a rise began."""
+
+    @property
+    def note(self) -> str:
+        return ", ".join(self.notes)
 
     def across(self, step: float) -> float:
         return max(step - self.first_step, 0) / (self.last_step - self.first_step or 1)
@@ -102,7 +106,7 @@ def _chart(
     status, stretches = pace.rank.status, pace.rank.history.stretches
     return HistoryChart(
         capitalized(f"{title} of rank {status.rank}" if status.ranks > 1 else title),
-        ", ".join(notes),
+        tuple(notes),
         tuple(values),
         tuple(values.values()),
         top_label,

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from rich.color import Color
+
 from compiletui.profiling.records.labels import Texts
 from compiletui.profiling.records.state import Status
 from tests import staged_job, staging
@@ -101,3 +103,11 @@ async def test_a_script_that_failed_opens_on_its_error_and_its_output():
         await user.sees("2 failed", "KeyError: 'lr'", "Traceback")
         await user.press("1")
         await user.sees("train.py has no step time", "unknown: KeyError: 'lr'")
+
+
+async def test_room_that_no_pane_takes_has_the_themes_background():
+    cell_of(staged_job.finished(), "eager").folder.trace.unlink()
+    async with using("last") as user:
+        await user.sees("Where the step goes is unknown")
+        await user.pilot.pause()
+        assert user.app.screen.get_style_at(40, 20).bgcolor == Color.parse("color(234)")

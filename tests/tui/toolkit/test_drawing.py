@@ -9,7 +9,16 @@ from compiletui.tui.toolkit.drawing import charts
 from compiletui.tui.toolkit.drawing.glyphs import locale_is_utf8, to_ascii
 from compiletui.tui.toolkit.drawing.highlight import highlight
 from compiletui.tui.toolkit.drawing.names import shorten_all
-from compiletui.tui.toolkit.drawing.spans import clean, fit, line, marked, squeeze, text_of, wrap
+from compiletui.tui.toolkit.drawing.spans import (
+    abridged,
+    clean,
+    fit,
+    line,
+    marked,
+    squeeze,
+    text_of,
+    wrap,
+)
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.drawing.themes import THEMES, choose_theme
 from compiletui.tui.toolkit.widgets.chrome import breadcrumb, tab_buttons
@@ -31,6 +40,12 @@ def test_wrapping_loses_nothing_but_spaces(text, width, hang):
     rows = [text_of(row) for row in wrap(line(text), width, hang)]
     assert all(cell_len(row) <= width for row in rows)
     assert "".join(rows).replace(" ", "") == clean(text).replace(" ", "")
+
+
+def test_text_that_is_cut_short_says_so_and_splits_no_figure():
+    text = "the step went from 27.5 ms to 112.6 ms in all"
+    assert [text_of(row) for row in abridged(text, 24, 1)] == ["the step went from …"]
+    assert " ".join(text_of(row) for row in abridged(text, 24, 2)) == text
 
 
 def test_a_long_name_keeps_its_end():

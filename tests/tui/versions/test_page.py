@@ -77,3 +77,8 @@ async def test_a_version_that_failed_is_named():
         await user.sees(
             "Cannot judge: the before version stopped early: KeyError", "No step was compared"
         )
+
+
+async def test_a_slower_versions_interval_holds_the_figure_above_it():
+    async with using(staging.finish(staging.planned(), after_us=125_000).folder.path) as user:
+        await user.sees("1.47x slower: 85.0 ms to 125.0 ms", "95% interval 1.43x to 1.52x slower")

@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from compiletui.profiling.records.watch.folder import WatchFolder
+from compiletui.profiling.records.watch.stretches import MemoryReading
+from compiletui.profiling.sources.watched import WatchSource
 from tests.staging import going
 from tests.tui.driving import using
-from tests.watch.staging import StagedRank, end, planned, profiled, slowed
+from tests.watch.staging import StagedRank, end, planned, profiled, site, slowed
 
 
 async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
@@ -66,3 +70,19 @@ async def test_a_profile_is_asked_for_and_opens_and_two_compare():
             await user.sees("profiles/2")
             await user.press("c down c")
             await user.sees("Profile 1 vs 2", "by kind of work")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (120, 36)])
+async def test_the_charts_leave_room_for_a_findings_advice(size):
+    def memory(step):
+        held = 2**30 + max(step - 800, 0) * 2**20
+        return MemoryReading(held, host=2**32, workers=2**30, gpu_limit=2**36, peak_allocated=2**35)
+
+    run = planned()
+    rank = StagedRank(run).steps(800, 100_000, memory=memory, main={site(10): 1.0})
+    rank.steps(700, 150_000, memory=memory, main={site(10): 2 / 3, site(20): 1 / 3}).save()
+    end(run)
+    first, _ = WatchSource(run).health().findings
+    async with using(run.folder.path, size=size) as user:
+        await user.sees("1 of 2", "peak 32.0 GiB")
+        assert first.advice in " ".join(user.text.split())

@@ -27,6 +27,7 @@ from compiletui.tui.toolkit.drawing import charts
 from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
+from compiletui.tui.toolkit.page import CHROME_LINES
 from compiletui.tui.toolkit.rows import Rows
 from compiletui.tui.toolkit.widgets.canvas import Banner
 from compiletui.tui.toolkit.widgets.document import Content
@@ -37,7 +38,6 @@ _WATERFALL_HELP = (
 )
 
 
-_CHROME_LINES = 4
 _FINDING_LINES = 8
 _BARS_FROM_LINES = 28
 _BREAKDOWNS = {"why": "kind of work", "passes": "pass", "families": "kernel family"}
@@ -106,7 +106,7 @@ class WhyTab(ComparedTab):
         """The table gets the lines that it needs, as long as the first finding still shows."""
         super().sync_panes()
         width, height = self.app.size
-        room = height - _CHROME_LINES - len(self._headline(width)) - _FINDING_LINES
+        room = height - CHROME_LINES - len(self._headline(width)) - _FINDING_LINES
         wanted = self.rows.count + 3 if self.rows else 5
         self.table.styles.height = min(wanted, max(room, 6))
 
@@ -210,10 +210,9 @@ def _with_host_times(view: View, layout: TableLayout) -> tuple[View, TableLayout
 
 def _side_bars(subject: Subject) -> list[StepBar]:
     """Eager's time is the one taken beside the second side, so the bars agree with the speed-up."""
-    gain = subject.comparison.speedup
     verdicts = {
         ShownSide.BEFORE: [("baseline", Style.FAINT)],
-        ShownSide.AFTER: cell_text.gain(gain.value, gain.verdict) if gain else [],
+        ShownSide.AFTER: cell_text.gain(subject.comparison.speedup),
     }
     return [
         StepBar(

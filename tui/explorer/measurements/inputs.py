@@ -1,12 +1,11 @@
 """The speed-up on each shape of a workload's inputs."""
 
+from compiletui.profiling.views import gains
 from compiletui.tui.explorer.subject import Subject
 from compiletui.tui.explorer.view_tab import NamedViewTab
 from compiletui.tui.results import cell_text
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.spans import Line
-
-_SPEEDUP = ("speedup", "speedup_low", "speedup_high", "verdict")
 
 
 class InputsTab(NamedViewTab):
@@ -18,7 +17,7 @@ class InputsTab(NamedViewTab):
 
     def fetch(self) -> ViewRows:
         def speedup(rows: ViewRows, row: int, width: int) -> Line:
-            return cell_text.speedup({name: rows.value(row, name) for name in _SPEEDUP})
+            return cell_text.speedup({name: rows.value(row, name) for name in gains.COLUMN_NAMES})
 
         layout = TableLayout(
             ("shapes", "speedup", "eager_wall_us", "wall_us", "inputs", "bar"),
@@ -27,6 +26,6 @@ class InputsTab(NamedViewTab):
             bar="speedup",
             titles={"eager_wall_us": "eager"},
             painters={"speedup": speedup},
-            merged=_SPEEDUP,
+            merged=gains.COLUMN_NAMES,
         )
         return ViewRows(self.subject.view("inputs"), layout)

@@ -115,6 +115,19 @@ def paragraphs(text: str, width: int, style: Style = Style.PLAIN, hang: int = 0)
     return [row for part in parts for row in wrap([(part, style)], width, hang)]
 
 
+def abridged(text: str, width: int, most: int, style: Style = Style.PLAIN) -> list[Line]:
+    """`paragraphs` in at most `most` lines. If words are left out, it ends in an ellipsis."""
+    lines = paragraphs(text, width, style)
+    if len(lines) <= most:
+        return lines
+    *whole, last = paragraphs(text, width - 2, style)[:most]
+    return [*whole, [*last, (" …", Style.FAINT)]]
+
+
+def indented(lines: Iterable[Line], by: int = 1) -> list[Line]:
+    return [line(" " * by, *row) for row in lines]
+
+
 def marked(spans: Line, needle: str) -> Line:
     """`spans` with each occurrence of `needle` styled as a match."""
     whole, needle = text_of(spans).lower(), needle.lower()

@@ -11,6 +11,8 @@ from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.widgets.canvas import Canvas
 
 _WHEEL_LINES = 3
+_TITLE_TRIM = 8
+"""The rules and spaces of a title line."""
 
 
 class PaneHost(Protocol):
@@ -51,6 +53,10 @@ class Pane(Canvas):
         """Returns the text at the right end of the title."""
         return []
 
+    def note_width(self, width: int) -> int:
+        """The room for `title_note`: what the heading leaves, or else two thirds of the line."""
+        return max(width - len(self.heading) - _TITLE_TRIM, width * 2 // 3 - 2)
+
     def legend(self) -> list[tuple[str, str]]:
         """Returns the columns or marks that the help explains, each with its meaning."""
         return []
@@ -76,7 +82,7 @@ class Pane(Canvas):
     def _title(self, width: int, title_note: Line) -> Line:
         rule, style = ("━", Style.ACCENT) if self.has_keys else ("─", Style.RULE)
         name = (f" {self.heading} ", Style.STRONG if self.has_keys else Style.FAINT)
-        right = line(" ", *clip(title_note, width * 2 // 3 - 2), " ") if title_note else []
+        right = line(" ", *clip(title_note, self.note_width(width)), " ") if title_note else []
         left = clip([name] if self.heading else [], width - width_of(right) - 3)
         fill = rule * (width - width_of(left) - width_of(right) - 3)
         return [(rule, style), *left, (fill, style), *right, (rule, style), (" ", Style.PLAIN)]
