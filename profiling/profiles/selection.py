@@ -94,10 +94,11 @@ def _value(cell: Cell, name: str) -> str:
 
 def _has(cell: Cell, name: str, text: str) -> bool:
     value = with_defaults(cell.plan.params).get(name)
+    if spell(value) == text:
+        return True
+    parameter = UNIVERSAL.get(name, Parameter(name, value))
     try:
-        return spell(value) == text or value == UNIVERSAL.get(name, Parameter(name, value)).parse(
-            text
-        )
+        return parameter.parse(text) == value
     except UsageError:
         return False
 

@@ -135,14 +135,15 @@ def _of_run(
         report.overviews.append(overview.results(cells, figures, sections))
     elif sections and not report.job:
         report.title = report.sections[0].title
-    warned = [(n, titles[c]) for c in sections for n in sections[c].warnings]
-    for cell in matching:
-        if cell not in sections:
-            warned += [(notice, titles[cell]) for notice in _own(profiles, cell)]
-    if len(cells) == 1:
-        warned = [(notice, "") for notice, _ in warned]
-    script = profiles.plan.script
-    if script and script.ranks > 1 and (traced := [cell for cell in cells if cell.profiled]):
+
+    by_cell: dict[Cell, Sequence[Notice]] = {cell: each.warnings for cell, each in sections.items()}
+    by_cell |= {cell: _warnings_of(profiles, cell) for cell in matching if cell not in sections}
+    warned = []
+    for cell, notices in by_cell.items():
+        name = "" if len(cells) == 1 else titles[cell]
+        warned += [(notice, name) for notice in notices]
+    script, traced = profiles.plan.script, [cell for cell in cells if cell.profiled]
+    if script and script.ranks > 1 and traced:
         ranks = source.ranks_view(traced[0])
         report.overviews.append(table_of(ranks, "Ranks"))
         warned += [(notice, "") for notice in ranks.warnings]
@@ -175,11 +176,13 @@ def _of_tuning(source: RunSource) -> Report:
     report = Report(
         f"Tuning {name}",
         list(sections.values()),
-        [overview.candidates(view, sections, standings.edits.results if standings.edits else ())],
         verdict=f"{view.caption.rstrip('.')}.",
         code=code,
         environment=_run_facts(source.run, [profiles.profile(cell) for cell in profiles.cells[:1]]),
     )
+    if not view.frame.empty:
+        trials = standings.edits.results if standings.edits else ()
+        report.overviews.append(overview.candidates(view, sections, trials))
     notices = [*view.warnings, *own]
     if standings.edits:
         report.patch = patch_part(handover)
@@ -219,7 +222,7 @@ def _of_watched(source: WatchSource, selection: Selection) -> Report:
     return report
 
 
-def _own(profiles: RunProfiles, cell: Cell) -> Sequence[Notice]:
+def _warnings_of(profiles: RunProfiles, cell: Cell) -> Sequence[Notice]:
     """Of a baseline, only what casts doubt on the other cells is worth saying."""
     found = overview.warnings_of(profiles.profile(cell))
     return [each for each in found if cell.plan.backend != EAGER or each.code == "control-failed"]
@@ -255,12 +258,14 @@ def _section(profiles: RunProfiles, cell: Cell, number: int) -> Section:
 
 def _said_once(warned: Iterable[tuple[Notice, str]]) -> list[str]:
     """Warnings that differ only in their figures are given once, with the first one's figures."""
-    same: dict[tuple[str, str], tuple[str, dict[str, None]]] = {}
+    same: dict[tuple[str, str], list[tuple[Notice, str]]] = {}
     for notice, name in warned:
-        same.setdefault(notice.kind, (notice.message.rstrip("."), {}))[1][name] = None
+        same.setdefault(notice.kind, []).append((notice, name))
     found = []
-    for message, names in same.values():
-        first, *others = names
+    for pairs in same.values():
+        notices, names = zip(*pairs, strict=True)
+        message = notices[0].message.rstrip(".")
+        first, *others = dict.fromkeys(names)
         also = f" (also {_named(others, 'other cell')})" if others else ""
         found.append(f"{first}: {message}{also}." if first else f"{capitalized(message)}.")
     return found

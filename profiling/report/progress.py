@@ -47,8 +47,10 @@ def _news(cell: Cell) -> str:
     state, compiling = cell.state, cell.compile_progress()
     if state.status.finished:
         now = ": ".join(filter(None, (state.status, state.error)))
+    elif compiling:
+        now = compile_progress.current_work(compiling, time.time()) or state.phase
     else:
-        now = (compiling and compile_progress.current_work(compiling, time.time())) or state.phase
+        now = state.phase
     news = [now, *figures_so_far(cell).values()]
     if compiling and compiling.recompiling:
         news.append(compile_progress.recompile_warning(compiling.recompiling))

@@ -159,12 +159,14 @@ def _views_to_show(comparison: Comparison, offered: list[str]) -> list[str]:
         wanted += ["kernels", "idle", "communication", "steps"]
     elif profile.state.status is Status.OK:
         wanted += ["why", "folded" if "folded" in offered else "delta", "passes", "lines"]
-        wanted += ["inputs", "peak", "snippet", *([] if "why" in offered else ["families"])]
+        wanted += ["inputs", "peak", "snippet"]
+        if "why" not in offered:
+            wanted.append("families")
     return [name for name in wanted if name in offered]
 
 
 def _add(section: Section, name: str, comparison: Comparison) -> None:
-    view, (before, after) = registry.fill(name, comparison), section.names
+    view = registry.fill(name, comparison)
     section.warnings += [each for each in view.warnings if each.code != "wrong"]
     if view.frame.empty:
         return
@@ -180,23 +182,26 @@ def _add(section: Section, name: str, comparison: Comparison) -> None:
     elif name == "snippet":
         section.snippet = view.frame["code"].iloc[0]
     else:
-        if name == "passes":
-            view = replace(
-                view, frame=view.frame[view.frame[["before_us", "after_us"]].any(axis=1)]
-            )
-        title, columns, bar, note = _TABLES[name]
-        titles = dict.fromkeys(("before_us", "before_bytes"), before)
-        titles |= dict.fromkeys(("after_us", "after_bytes"), after)
-        titles |= {"delta_us": "change", "delta_bytes": "change"}
-        if "_kernels" in columns:
-            titles["before_kernels"] = _noun(comparison.after)
-        if name == "kernels":
-            titles["short_name"] = "kernel" if comparison.after.trace.on_gpu else "operator"
-            title = _noun(comparison.after).title()
-        table = table_of(view, title, columns, titles, bar, note)
-        if "before_us" in columns:
-            table = replace(table, caption=f"{comparison.after.trace.clock} per step")
-        section.tables[name] = table
+        section.tables[name] = _table(name, view, comparison.after, section.names)
+
+
+def _table(name: str, view: View, profile: Profile, sides: tuple[str, str]) -> ReportTable:
+    if name == "passes":
+        has_time = view.frame[["before_us", "after_us"]].any(axis=1)
+        view = view.with_rows(view.frame[has_time])
+    title, columns, bar, note = _TABLES[name]
+    titles = dict.fromkeys(("before_us", "before_bytes"), sides[0])
+    titles |= dict.fromkeys(("after_us", "after_bytes"), sides[1])
+    titles |= {"delta_us": "change", "delta_bytes": "change"}
+    if "_kernels" in columns:
+        titles["before_kernels"] = _noun(profile)
+    if name == "kernels":
+        titles["short_name"] = "kernel" if profile.trace.on_gpu else "operator"
+        title = _noun(profile).title()
+    table = table_of(view, title, columns, titles, bar, note)
+    if "before_us" in columns:
+        return replace(table, caption=f"{profile.trace.clock} per step")
+    return table
 
 
 def _findings(view: View, profile: Profile) -> list[dict[str, Any]]:

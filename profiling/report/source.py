@@ -64,15 +64,7 @@ def excerpts(
 
     A line with a note is always shown, and its file counts as one that changed most.
     """
-    columns = (lines.column(name) for name in ("before_us", "after_us", "delta_us"))
-    figures = zip(*(formats.column_text(lines, column) for column in columns), strict=True)
-    tones = tones_of(lines, "delta_us")
-    rows: list[dict[str, Any]] = [
-        row | {"figures": texts, "tone": tone}
-        for row, texts, tone in zip(formats.records(lines), figures, tones, strict=True)
-        if row["matched"] and row["line"] and sources.get(row["file"])
-    ]
-    rows.sort(key=lambda row: -max(row["before_us"], row["after_us"]))
+    rows = _rows_with_source(lines, sources)
     largest = max((abs(row["delta_us"]) for row in rows), default=0) or 1
     step_us = max(lines.frame["before_us"].sum(), lines.frame["after_us"].sum())
     notable = [r for r in rows if max(r["before_us"], r["after_us"]) >= _LEAST_SHARE * step_us]
@@ -95,6 +87,18 @@ def excerpts(
         shown = [replace(line, note=noted.get(line.number, "")) for line in shown]
         found.append(Excerpt(*_name_and_folder(file), tuple(map(time, totals)), weight, shown))
     return found
+
+
+def _rows_with_source(lines: View, sources: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Each also gets its `figures` as text, and its `tone`. The slowest line is first."""
+    columns = (lines.column(name) for name in ("before_us", "after_us", "delta_us"))
+    figures = zip(*(formats.column_text(lines, column) for column in columns), strict=True)
+    tones = tones_of(lines, "delta_us")
+    rows = []
+    for row, texts, tone in zip(formats.records(lines), figures, tones, strict=True):
+        if row["matched"] and row["line"] and sources.get(row["file"]):
+            rows.append(row | {"figures": texts, "tone": tone})
+    return sorted(rows, key=lambda row: -max(row["before_us"], row["after_us"]))
 
 
 def fault_excerpt(

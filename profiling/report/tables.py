@@ -93,7 +93,7 @@ def table_of(
 
     `bar` names the column to draw, and `note` the one to print under each row's first entry.
     """
-    shown = replace(view, frame=view.frame.head(_MOST_ROWS))
+    shown = view.head(_MOST_ROWS)
     names = columns.split() or [column.name for column in view.columns if column.brief]
     texts = {name: _texts(shown, view.column(name.rstrip("?"))) for name in names}
     texts = {name: found for name, found in texts.items() if any(found)}
@@ -167,11 +167,9 @@ def _bars(values: Sequence[float | None], signed: bool) -> list[TableBar]:
     known = [value or 0.0 for value in values]
     low, high = min([0, *known]), max([0, *known])
     span = (high - low) or 1
-    return [
-        TableBar(
-            (min(v, 0) - low) / span,
-            (max(v, 0) - low) / span,
-            ("good" if v < 0 else "bad") if signed else "",
-        )
-        for v in known
-    ]
+    bars = []
+    for value in known:
+        start, end = sorted((value, 0))
+        tone = "good" if value < 0 else "bad"
+        bars.append(TableBar((start - low) / span, (end - low) / span, tone if signed else ""))
+    return bars

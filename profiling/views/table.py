@@ -1,12 +1,14 @@
 """What a view is: a named table with typed columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
 import pandas as pd
 
+from compiletui.profiling.analysis.text import file_and_line
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
 
 
@@ -79,5 +81,17 @@ class View:
         frame = frame.astype(dict.fromkeys(blank, object)) if blank else frame
         return cls(name, columns, frame.reset_index(drop=True), caption, warnings)
 
+    def with_rows(self, rows: pd.DataFrame | list[dict[str, object]]) -> "View":
+        """The same columns, caption and warnings over other rows."""
+        return View.of(self.name, self.columns, rows, self.caption, self.warnings)
+
+    def head(self, count: int) -> "View":
+        return replace(self, frame=self.frame.head(count))
+
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+
+def location_columns(location: SourceLocation) -> dict[str, object]:
+    """The `where`, `file` and `line` of a row that names a source line."""
+    return {"where": file_and_line(location) or None, "file": location.file, "line": location.line}

@@ -123,4 +123,5 @@ def test_a_bad_request_writes_nothing(command, tmp_path):
 def test_a_tuning_that_has_no_candidate_yet_has_a_report(export):
     run = staging.planned([])
     run.folder.tuning.write(Tuning(60, 0, stage=TuningStage.STOPPED))
-    assert "No winner." in export(run.folder.path, "tuning.md").read_text()
+    for name in ("tuning.html", "tuning.md"):
+        assert "No winner." in export(run.folder.path, name).read_text()

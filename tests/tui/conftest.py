@@ -4,7 +4,10 @@ from compiletui.errors import UsageError
 from compiletui.profiling.backends import CATALOGUE
 from compiletui.profiling.records.environment import Device, Environment, Probe
 from compiletui.tui.common.session import Session
+from compiletui.tui.results import watcher
 from compiletui.tui.toolkit import jobs
+from compiletui.tui.tune import page as tuning_page
+from compiletui.tui.watch import page as watch_page
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +24,14 @@ def terminal(monkeypatch, tmp_path):
 def impatient(terminal, monkeypatch):
     """For journeys that press a key while something is still being waited for."""
     monkeypatch.setattr(jobs, "HOLD_S", 0)
+
+
+@pytest.fixture
+def quick_polls(monkeypatch):
+    """For journeys that wait, time after time, for a page to notice what has changed on disk."""
+    monkeypatch.setattr(watcher, "_POLL_S", 0.05)
+    monkeypatch.setattr(tuning_page, "_RELOAD_S", 0.1)
+    monkeypatch.setattr(watch_page, "_POLL_S", 0.1)
 
 
 @pytest.fixture

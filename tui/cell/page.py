@@ -6,10 +6,9 @@ from functools import partial
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.runs.bisecting import has_fault
+from compiletui.profiling.runs import bisecting
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources import faults
-from compiletui.tui.cell import bisecting
 from compiletui.tui.cell.why import CellWhyTab
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.explorer.export import ask_and_reproduce
@@ -21,6 +20,7 @@ from compiletui.tui.results.snippet import snippet_dialog
 from compiletui.tui.results.watcher import RunWatcher
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.menu import Option
+from compiletui.tui.toolkit.dialogs.waiting import TrialsDialog
 from compiletui.tui.toolkit.drawing.spans import Line
 from compiletui.tui.toolkit.tab import PageWarning, Tab
 
@@ -54,7 +54,7 @@ class CellPage(ExplorerPage):
         return self._has_fault() and self.cell.folder.bisection.path.exists()
 
     def _has_fault(self) -> bool:
-        return has_fault(self.cell)
+        return bisecting.has_fault(self.cell)
 
     def own_exports(self) -> list[Option]:
         export = partial(faults.export_reproducer, self.watcher.source.run, self.cell)
@@ -85,11 +85,8 @@ class CellPage(ExplorerPage):
         state = self.cell.state
         wrong = Notice("wrong", f"Its results differ from eager's: {state.error}")
         own = (wrong, *state.warnings) if state.status is Status.WRONG else state.warnings
-        return tuple(
-            dict.fromkeys(
-                own + tuple(each for each in self.tab.warnings if each.code != wrong.code)
-            )
-        )
+        of_tab = [each for each in self.tab.warnings if each.code != wrong.code]
+        return tuple(dict.fromkeys([*own, *of_tab]))
 
     def shows_itself(self, warning: PageWarning) -> bool:
         if warning.code == "wrong":
@@ -132,10 +129,9 @@ class CellPage(ExplorerPage):
         )
 
     def _ending(self, width: int) -> list[Line]:
-        finished = self.cell.state.status.finished
-        return (
-            cell_text.failure(self.cell, width) if finished else [cell_text.status(self.cell.state)]
-        )
+        if self.cell.state.status.finished:
+            return cell_text.failure(self.cell, width)
+        return [cell_text.status(self.cell.state)]
 
     def _update(self, changed: bool) -> None:
         # A recording may swap its backend for `as-written`, once it has seen the script compile.
@@ -171,12 +167,13 @@ class CellPage(ExplorerPage):
         why_not="Nothing to bisect: only a wrong or failed backend has a fault.",
     )
     def bisect(self) -> None:
-        def show() -> None:
+        def show(_: object) -> None:
             self.named_tabs["divergence"].invalidate()
             self._arrange_tabs()
             self.show_tab(self.named_tabs["divergence"])
 
-        bisecting.bisect(self.app, self.watcher.source.run, self.cell, show)
+        work = partial(bisecting.bisect, self.watcher.source.run, self.cell)
+        self.app.show(TrialsDialog("Bisecting", work, show))
 
     @action("u", "use it", "Show the lines to paste into your own code", footer=3)
     def show_snippet(self) -> None:

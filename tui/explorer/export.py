@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from compiletui.profiling.profiles.selection import Selection
+from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.jobs import Relay
+from compiletui.profiling.sources.runs import RunSource
+from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.trace.decode.scan import Progress
 from compiletui.profiling.trace.export import serving
 from compiletui.profiling.trace.export.writer import Part, export_trace
@@ -47,6 +51,10 @@ def ask_and_report(app: BaseApp, stem: str, export: Callable[[Path, bool, Progre
 
     hint = "One page that loads nothing, with source lines in it. End the name in .md for Markdown."
     ask_file_name(app, "Write a report", hint, _file_name(stem, ".html"), (".html", ".md"), write)
+
+
+def ask_and_report_run(app: BaseApp, source: RunSource | WatchSource) -> None:
+    ask_and_report(app, source.run.plan.id, partial(export_report, source, Selection()))
 
 
 def ask_and_reproduce(

@@ -27,7 +27,7 @@ class FindingsPane(ScrollingPane):
 
     def __init__(self, trial: Callable[[Finding], Line] = lambda finding: []) -> None:
         """`trial` says what became of trying a finding's advice."""
-        super().__init__("Findings", "findings")
+        super().__init__("Findings")
         self.view: View | None = None
         self.items: list[Finding] = []
         self.cursor = 0
@@ -139,7 +139,6 @@ class FindingsTab(Tab, ShowsSubject):
 
     def __init__(self, subject: Subject) -> None:
         self.findings = FindingsPane()
-        self.findings.remove_class("findings")
         super().__init__("Findings", self.findings)
         self.subject = subject
         self.show_placeholder("Loading…")

@@ -151,17 +151,13 @@ class Subject:
     def export_parts(self, sides: Sequence[ShownSide]) -> list[Part]:
         """Returns whole traces, with each kernel's module and source line where they are known."""
         comparison = self.whole.comparison
-        return [
-            Part(
-                self.whole.trace(side),
-                self.names[side],
-                export_arguments(comparison, side is ShownSide.BEFORE)
-                if comparison.by_source
-                else None,
-                export_tracks(self.whole.profile(side)),
-            )
-            for side in sides
-        ]
+        parts = []
+        for side in sides:
+            profile, arguments = self.whole.profile(side), None
+            if comparison.by_source:
+                arguments = export_arguments(comparison, baseline=side is ShownSide.BEFORE)
+            parts.append(Part(profile.trace, self.names[side], arguments, export_tracks(profile)))
+        return parts
 
 
 class ShowsSubject:

@@ -49,15 +49,16 @@ class HistoryEntry:
             when = f"{datetime.fromisoformat(plan.created).astimezone():%b %d %H:%M}"
         except ValueError:
             when = ""
+        clock = "CPU time" if name == "cpu" else "GPU time"
         return cls(
             run,
             plan.id,
             when,
-            plan.command.removeprefix("compiletui ").removeprefix("run "),
-            run_state(run),
-            f"{device.model}, torch {environment.torch}" if device and environment else name,
-            "" if not name else "CPU time" if name == "cpu" else "GPU time",
-            plan.command,
+            what=plan.command.removeprefix("compiletui ").removeprefix("run "),
+            cells=run_state(run),
+            device=f"{device.model}, torch {environment.torch}" if device and environment else name,
+            clock=clock if name else "",
+            command=plan.command,
         )
 
 
@@ -117,10 +118,7 @@ class HistoryTab(Tab):
                 ("command", record.command),
                 ("device", "; ".join(filter(None, (record.device, record.clock)))),
                 ("cells", record.cells),
-                (
-                    "id" if self._demo else "folder",
-                    record.id if self._demo else record.folder,
-                ),
+                ("id", record.id) if self._demo else ("folder", record.folder),
             ]
             self.detail.show(partial(listed, facts), top=self.detail.top)
         else:

@@ -13,7 +13,7 @@ from compiletui.tui.picker.choice import Choice, check_workload
 from compiletui.tui.picker.entries import Entry, EntryKind
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.dialogs.prompt import Prompt
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, indented, line, paragraphs, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.editor import path_completions
 from compiletui.tui.toolkit.rows import ListRows
@@ -88,15 +88,13 @@ class PickTab(Tab):
         self._go_to(table, name)
 
     def _summary(self, width: int) -> list[Line]:
+        """Two lines on the entry under the cursor, and two to four on the whole choice."""
         about = paragraphs(self.entry.about if self.entry else "", width - 2, Style.FAINT)
-        command = (
-            line("  $ ", (self.choice.command_line(), Style.STRONG))
-            if not self.choice.is_empty
-            else []
-        )
-        cell_count = wrap([*self.cell_count, *command], width - 2, 2)
-        lines = [*[*about, [], []][:2], *[*cell_count, []][: max(2, min(len(cell_count), 4))]]
-        return [[("─" * (width - 1), Style.RULE)], *(line(" ", *row) for row in lines)]
+        command = list(self.cell_count)
+        if not self.choice.is_empty:
+            command += line("  $ ", (self.choice.command_line(), Style.STRONG))
+        lines = _padded(about[:2], 2) + _padded(wrap(command, width - 2, 2)[:4], 2)
+        return [[("─" * (width - 1), Style.RULE)], *indented(lines)]
 
     def _toggle(self, entry: Entry) -> None:
         if entry.what is EntryKind.WORKLOAD:
@@ -251,3 +249,7 @@ class PickTab(Tab):
     @action("left h", "previous list", "Move to the previous list", motion=True)
     def left(self) -> None:
         self.previous_pane()
+
+
+def _padded(lines: list[Line], least: int) -> list[Line]:
+    return lines + [[]] * (least - len(lines))

@@ -71,9 +71,9 @@ class GridTab(Tab):
     @property
     def cell(self) -> Cell | None:
         row, field = self.grid.row, self.grid.field
-        return (
-            None if row is None or field is None else [*self._lines.values()][row].get(field.name)
-        )
+        if row is None or field is None:
+            return None
+        return list(self._lines.values())[row].get(field.name)
 
     def go_to(self, wanted: Cell) -> None:
         for row, across in enumerate(self._lines.values()):

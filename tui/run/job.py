@@ -16,7 +16,7 @@ from compiletui.tui.tables.layouts import default_layout
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab
 from compiletui.tui.toolkit.actions import action
-from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, indented, line, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.tab import Tab
@@ -129,7 +129,7 @@ class JobTab(Tab, NamesLines):
             most = max(room // len(job.compiling), 2)
             lines += abridged(result.sentence, width - 2, most, _TONES[result.tone])
         lines += paragraphs(job.next_step, width - 2)
-        return [line(" ", *row) for row in lines]
+        return indented(lines)
 
     @property
     def cell(self) -> Cell | None:

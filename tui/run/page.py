@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from compiletui.profiling import backends
-from compiletui.profiling.profiles.selection import Selection
-from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.sources.runs import RunSource, source_of
 from compiletui.profiling.tuning.request import TuneRequest
@@ -14,7 +12,7 @@ from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import StartTuning
 from compiletui.tui.common.session import Session
 from compiletui.tui.common.tuning_form import TuningForm
-from compiletui.tui.explorer.export import ask_and_report
+from compiletui.tui.explorer.export import ask_and_report_run
 from compiletui.tui.explorer.subject import device_context
 from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.snippet import snippet_dialog
@@ -87,11 +85,14 @@ class RunPage(Page):
 
     def _update(self, changed: bool) -> None:
         self.grid.update(self.watcher.snapshot)
-        if changed:
-            self._follow_plan()
-        if changed and self.watcher.snapshot.plan.script:
+        for tab in self._outputs:
+            tab.reload()
+        if not changed:
+            return
+        self._follow_plan()
+        if self.watcher.snapshot.plan.script:
             self._follow_job()
-        for tab in (*self._outputs, *self._tables, self._ranks) if changed else self._outputs:
+        for tab in (*self._tables, self._ranks):
             tab.reload()
 
     def warnings(self) -> tuple[PageWarning, ...]:
@@ -248,8 +249,7 @@ class RunPage(Page):
 
     @action("e", "report", "Write a report of the whole run, as a page or as Markdown", footer=2)
     def write_report(self) -> None:
-        export = partial(export_report, source_of(self.watcher.source.run), Selection())
-        ask_and_report(self.app, self.watcher.snapshot.plan.id, export)
+        ask_and_report_run(self.app, source_of(self.watcher.source.run))
 
     @action("y", "copy", "Copy the command line that makes this run")
     def copy_command(self) -> None:

@@ -18,7 +18,7 @@ from compiletui.tui.results.watcher import OpenCell, RunWatcher
 from compiletui.tui.run.grid import GridTab
 from compiletui.tui.tables.ranks import RanksTab
 from compiletui.tui.toolkit.drawing.glyphs import CRUMB
-from compiletui.tui.toolkit.drawing.spans import Line, clip, joined, line, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, clip, indented, joined, line, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.page import Page
@@ -70,7 +70,7 @@ class ScriptGridTab(GridTab):
             lines.append(_stages(running[-1].phase or _STAGES[0]))
         for cell in snapshot.cells:
             lines += cell_text.compiling(cell, width - 2)
-        return [line(" ", *row) for row in lines]
+        return indented(lines)
 
 
 def _stages(phase: str) -> Line:

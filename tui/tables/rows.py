@@ -22,7 +22,8 @@ from compiletui.tui.toolkit.rows import Field, Rows, terms
 _SAMPLE = 300
 _WEIGHTS = ("step_us", "after_us", "total_us", "at_stake_us")
 _SIDES = ("before_us", "after_us", "before_bytes", "after_bytes")
-_HIDDEN = 100
+_OPTIONAL, _HIDDEN = 50, 100
+"""The rank of the first optional column, and that of the numbers which a layout does not list."""
 _WIDEST_BAR = 61
 
 Painter = Callable[["ViewRows", int, int], Line]
@@ -97,10 +98,7 @@ class ViewRows(Rows):
 
     def shown_view(self) -> View:
         """The view as it is on screen: filtered and sorted."""
-        frame = self.view.frame.iloc[np.asarray(self.order, dtype=np.intp)]
-        return View.of(
-            self.view.name, self.view.columns, frame, self.view.caption, self.view.warnings
-        )
+        return self.view.with_rows(self.view.frame.iloc[np.asarray(self.order, dtype=np.intp)])
 
     def arranged(self) -> Sequence[int]:
         order = self.sorted(self.matching())
@@ -179,12 +177,12 @@ class ViewRows(Rows):
         layout = self.layout
         fields = []
         for index, name in enumerate(shown):
-            rank = 50 + layout.optional.index(name) if name in layout.optional else index + 1
+            rank = index + 1
+            if name in layout.optional:
+                rank = _OPTIONAL + layout.optional.index(name)
             if name == "bar":
                 fields += self._bar(rank)
-            elif name in (self.name, *layout.always) or any(
-                self.text(row, name) for row in self._sample(name)
-            ):
+            elif name in (self.name, *layout.always) or self._has_values(name):
                 fields.append(self._field(name, 0 if name == self.name else rank))
         # The other numbers show when there is room to spare, and whenever they are sorted by.
         placed = (*shown, *layout.merged)
@@ -193,6 +191,9 @@ class ViewRows(Rows):
         last = max((n + 1 for n, f in enumerate(fields) if f.right), default=len(fields))
         fields[last:last] = [self._field(name, _HIDDEN) for name in known]
         return fields
+
+    def _has_values(self, name: str) -> bool:
+        return any(self.text(row, name) for row in self._sample(name))
 
     def _sample(self, name: str) -> list[int]:
         """Returns enough rows to estimate a column's width."""
@@ -227,18 +228,17 @@ class ViewRows(Rows):
             if self.layout.summed and name == self.name:
                 most = max(most, len("matched"))
             least = min(most, self.layout.name_width if name == self.name else 14)
-        right = column.kind.numeric
         return Field(
             name,
             title,
             draw,
-            least,
-            most,
-            right,
-            rank,
-            self.layout.helps.get(name, column.help),
-            True,
-            rank == _HIDDEN,
+            width=least,
+            max_width=most,
+            right=column.kind.numeric,
+            rank=rank,
+            help=self.layout.helps.get(name, column.help),
+            sortable=True,
+            extra=rank == _HIDDEN,
         )
 
     def _bar(self, rank: int) -> list[Field]:

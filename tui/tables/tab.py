@@ -13,7 +13,7 @@ from compiletui.tui.tables import layouts, saving
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.drawing.facts import flowed
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, indented, paragraphs, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.tab import Tab
@@ -39,7 +39,7 @@ class ViewTab(Tab):
         self._described: tuple[ViewRows, int | None] | None = None
 
     def compose(self) -> ComposeResult:
-        yield Banner(lambda width: [line(" ", *row) for row in self.preface(width - 2)])
+        yield Banner(lambda width: indented(self.preface(width - 2)))
         yield Container(*self.panes, classes="stack detailed")
 
     def preface(self, width: int) -> list[Line]:

@@ -12,7 +12,7 @@ from compiletui.tui.toolkit.actions import action, why_unavailable
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.drawing.facts import listed
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs, spread, width_of
+from compiletui.tui.toolkit.drawing.spans import Line, indented, line, paragraphs, spread, width_of
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.editor import Editor
 from compiletui.tui.toolkit.help import help_text
@@ -151,7 +151,7 @@ class Page(BaseScreen):
             return [line((" /", Style.KEY), *self._typing[1].draw(width - 3))]
         if self.message:
             text, style = self.message
-            return [line(" ", *row) for row in paragraphs(text, width - 2, style)]
+            return indented(paragraphs(text, width - 2, style))
         return [self._warning_line(width)]
 
     def _warning_line(self, width: int) -> Line:

@@ -4,9 +4,7 @@ import time
 from functools import partial
 
 from compiletui.errors import UsageError
-from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.tuning import TuningStage
-from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import TuneRequest, parse_budget
 from compiletui.profiling.tuning.standings import Standings
@@ -16,7 +14,7 @@ from compiletui.tui.common import diffs
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.requests import OpenSources, StartTuning
 from compiletui.tui.common.session import Session
-from compiletui.tui.explorer.export import ask_and_report
+from compiletui.tui.explorer.export import ask_and_report_run
 from compiletui.tui.explorer.subject import device_context
 from compiletui.tui.results.snapshot import RunSnapshot
 from compiletui.tui.results.snippet import snippet_dialog
@@ -79,10 +77,9 @@ class TuningPage(Page):
             self.context = device_context(self.watcher.source.run, cells[0].plan.device)
 
     def _update(self, changed: bool) -> None:
-        is_due = time.monotonic() - self._reloaded > _RELOAD_S and not self.app.jobs.is_running(
-            self.tab, "load"
-        )
-        if changed or is_due:
+        is_stale = time.monotonic() - self._reloaded > _RELOAD_S
+        is_loading = self.app.jobs.is_running(self.tab, "load")
+        if changed or (is_stale and not is_loading):
             self._reloaded = time.monotonic()
             self._show_device()
             for tab in self.tabs:
@@ -196,29 +193,22 @@ class TuningPage(Page):
     )
     def resume(self) -> None:
         def start(text: str) -> None:
-            request = TuneRequest(
-                resume=str(self.watcher.source.path),
-                budget_s=parse_budget(text),
-            )
+            request = TuneRequest(resume=str(self.watcher.source.path), budget_s=parse_budget(text))
             self.app.request(StartTuning(request, in_place=True))
 
-        script = (
-            " The script runs again for each candidate."
-            if self.watcher.snapshot.plan.script
-            else ""
-        )
         standings = self.standings
         budget = f"{standings.tuning.budget_s:g}" if standings else ""
         unknown = unknown_answer(standings) if standings else None
         if unknown and unknown.budget_s:
             budget = str(unknown.budget_s)
-        hint = f"How many more seconds it may take.{script}"
+        hint = "How many more seconds it may take."
+        if self.watcher.snapshot.plan.script:
+            hint += " The script runs again for each candidate."
         self.app.show(Prompt("Go on tuning", hint, start, text=budget, check=parse_budget))
 
     @action("e r", "report", "Write a report of the tuning, as a page or as Markdown", footer=3)
     def write_report(self) -> None:
-        export = partial(export_report, RunSource(self.watcher.source.run), Selection())
-        ask_and_report(self.app, self.watcher.snapshot.plan.id, export)
+        ask_and_report_run(self.app, RunSource(self.watcher.source.run))
 
     @action("c", "command", "Copy the command line that makes this tuning")
     def copy_command(self) -> None:

@@ -23,7 +23,7 @@ from compiletui.tui.toolkit.dialogs.file_name import ask_file_name
 from compiletui.tui.toolkit.dialogs.menu import Menu, Option
 from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.dialogs.waiting import ProgressDialog
-from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs, wrap
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, indented, paragraphs, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.rows import Field, ListRows
@@ -91,7 +91,7 @@ class PatchTab(Tab, NamesLines):
             lines += paragraphs("Your files are unchanged. Press e to export the patch.", width)
         else:
             lines += abridged(handover.obstacle_advice("Press R"), width, _MOST_HEADLINE_LINES)
-        return [line(" ", *row) for row in lines]
+        return indented(lines)
 
     @property
     def edit_here(self) -> ShownEdit | None:

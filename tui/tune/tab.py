@@ -169,11 +169,8 @@ class TuningTab(ViewTab):
     def preface(self, width: int) -> list[Line]:
         if not (self.rows and (standings := self.standings)):
             return []
-        progress, spent_s, budget_s = (
-            [_STAGES[standings.stage]],
-            standings.spent_s,
-            standings.tuning.budget_s,
-        )
+        progress = [_STAGES[standings.stage]]
+        spent_s, budget_s = standings.spent_s, standings.tuning.budget_s
         if spent_s is not None:
             progress.append((f"  {spent_s:.0f} of {budget_s:g} s  ", Style.FAINT))
         if spent_s is not None and not standings.stage.has_ended:

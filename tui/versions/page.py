@@ -5,16 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from compiletui.errors import UsageError
-from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.versions.training import TrainingCheck
-from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.views.versions import wording
 from compiletui.tui.common.log import LogTab
 from compiletui.tui.common.session import Session
-from compiletui.tui.explorer.export import ask_and_report
+from compiletui.tui.explorer.export import ask_and_report_run
 from compiletui.tui.explorer.page import ExplorerPage
 from compiletui.tui.explorer.subject import Subject, device_context
 from compiletui.tui.results import cell_text
@@ -125,8 +123,7 @@ class VersionsPage(Page):
 
     @action("e", "report", "Write a report, as a page or as Markdown for a pull request", footer=6)
     def write_report(self) -> None:
-        export = partial(export_report, VersionsSource(self.watcher.source.run), Selection())
-        ask_and_report(self.app, self.watcher.snapshot.plan.id, export)
+        ask_and_report_run(self.app, VersionsSource(self.watcher.source.run))
 
     @action("c", "command", "Copy the command line that makes this comparison")
     def copy_command(self) -> None:

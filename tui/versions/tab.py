@@ -18,7 +18,7 @@ from compiletui.profiling.views.versions.trajectory import trajectory
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.tab import ViewTab
 from compiletui.tui.toolkit.drawing.facts import Fact, flowed
-from compiletui.tui.toolkit.drawing.spans import Line, abridged, line, paragraphs
+from compiletui.tui.toolkit.drawing.spans import Line, abridged, indented, line, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.widgets.canvas import Banner
 from compiletui.tui.toolkit.widgets.pane import Pane
@@ -69,7 +69,7 @@ class VersionsTab(ViewTab):
         self._has_placed_cursor = False
 
     def compose(self) -> ComposeResult:
-        yield Banner(lambda width: [line(" ", *row) for row in self.preface(width - 2)])
+        yield Banner(lambda width: indented(self.preface(width - 2)))
         yield self.losses
         yield self.table
 

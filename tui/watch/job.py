@@ -73,7 +73,6 @@ class WatchFindingsPane(FindingsPane):
 
     def __init__(self, run: Run) -> None:
         super().__init__()
-        self.remove_class("findings")
         self._run = run
 
     def legend(self) -> list[tuple[str, str]]:
@@ -179,7 +178,7 @@ class WatchTab(Tab):
         standing = headline.standing(self._health)
         lines = abridged(standing, width - 2, _MOST_STANDING_LINES, Style.STRONG)
         lines += abridged(news, width - 2, _MOST_NEWS_LINES, style) or [[]]
-        return [line(" ", *row) for row in lines]
+        return indented(lines)
 
     def _axis(self, width: int) -> list[Line]:
         axes = [chart.axis(width - _MARGIN - 2) for chart in self._charts[:1]]

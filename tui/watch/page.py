@@ -2,20 +2,17 @@
 
 import asyncio
 from dataclasses import replace
-from functools import partial
 
 from compiletui.profiling.analysis.watch.findings import JobHealth
-from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.watch.watched import WatchedProfile
-from compiletui.profiling.report.writing import export_report
 from compiletui.profiling.runs.watching.asking import ask_for_profile
 from compiletui.profiling.sources.watched import WatchSource
 from compiletui.profiling.views.watch.profiles import profiles
 from compiletui.profiling.views.watch.progress import progress
 from compiletui.profiling.views.watch.state import state_word
 from compiletui.tui.common.requests import OpenSources
-from compiletui.tui.explorer.export import ask_and_report
+from compiletui.tui.explorer.export import ask_and_report_run
 from compiletui.tui.tables.rows import TableLayout
 from compiletui.tui.tables.tab import PlainViewTab
 from compiletui.tui.toolkit.actions import action
@@ -105,8 +102,7 @@ class WatchPage(Page):
 
     @action("e", "report", "Write a report, as a page or as Markdown", footer=4)
     def write_report(self) -> None:
-        export = partial(export_report, self._source, Selection())
-        ask_and_report(self.app, self._source.run.plan.id, export)
+        ask_and_report_run(self.app, self._source)
 
     @action("q", "leave it running", "Quit. The job goes on", footer=8, when=_is_live)
     def leave(self) -> None:

@@ -5,7 +5,7 @@ from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.step import breakdown as analysis
 from compiletui.profiling.analysis.step.parts import StepPart
 from compiletui.profiling.analysis.text import duration, file_and_line
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Column, Kind, View, location_columns
 
 SHARED_GPU = "The GPU was shared, so any part may hold time that went to other processes"
 SHARED_CPU = "The script often waited for a free core, so any part may hold that wait"
@@ -44,9 +44,7 @@ def breakdown(profile: Profile) -> View:
             "step_us": part.step_us,
             "share": part.step_us / wall_us,
             "floor_us": part.floor_us,
-            "where": file_and_line(part.location) or None,
-            "file": part.location.file,
-            "line": part.location.line,
+            **location_columns(part.location),
         }
         for part in parts
     ]

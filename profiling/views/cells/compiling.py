@@ -56,6 +56,9 @@ def events(profile: Profile) -> View:
     compilation, costs = _compilation(profile), break_costs.costs_us(profile)
     times_s = _times_s(compilation)
     cures = (profile.cures or TriedCures()).by_event(compilation.events)
+    ordered = sorted(
+        compilation.events, key=lambda e: (_ORDER.index(e.kind), e.hidden, -costs.get(e, 0))
+    )
     rows: list[dict[str, object]] = [
         {
             "kind": event.kind.value,
@@ -75,9 +78,7 @@ def events(profile: Profile) -> View:
             "hint": event.hint or None,
             "region": event.region,
         }
-        for event in sorted(
-            compilation.events, key=lambda e: (_ORDER.index(e.kind), e.hidden, -costs.get(e, 0))
-        )
+        for event in ordered
     ]
     caption = _caption(profile) + _beyond_rows(compilation.compile_s, sum(times_s.values()))
     return View.of("compile", COLUMNS, rows, caption, _notices(compilation))
@@ -120,9 +121,9 @@ def _beyond_rows(total_s: float | None, rows_s: float) -> str:
 
 def phases(profile: Profile) -> View:
     compilation = _compilation(profile)
-    parts = compilation.phases_s or (
-        {"all of it": compilation.compile_s} if compilation.compile_s else {}
-    )
+    parts = compilation.phases_s
+    if not parts and compilation.compile_s:
+        parts = {"all of it": compilation.compile_s}
     rows: list[dict[str, object]] = [
         {"phase": phase, "seconds": seconds, "share": seconds / sum(parts.values())}
         for phase, seconds in parts.items()
@@ -157,9 +158,7 @@ def _caption(profile: Profile) -> str:
 
 
 def _notices(compilation: Compilation) -> tuple[Notice, ...]:
+    if compilation.alone or compilation.compile_s is None:
+        return ()
     message = "Other cells compiled at the same time; --jobs 1 --cold gives a clean compile time."
-    return (
-        ()
-        if compilation.alone or compilation.compile_s is None
-        else (Notice("compiled-side-by-side", message),)
-    )
+    return (Notice("compiled-side-by-side", message),)

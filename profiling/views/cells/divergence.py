@@ -54,16 +54,19 @@ def sentences(found: Bisection) -> list[str]:
     where = found.culprit.describe() if found.culprit else "unknown"
     if found.culprit and found.phase:
         where += f", {found.phase}"
-    failed = ", ".join(cure.change for cure in found.cures if not cure.passed)
-    cure = f"No cure was found{f'; tried {failed}' if failed else ''}."
+    return [
+        f"First bad place: {where}.",
+        f"Stage: {found.stage_text or 'unknown'}.",
+        _cure_sentence(found),
+        f"It took {counted(found.compiles, 'trial')}.",
+    ]
+
+
+def _cure_sentence(found: Bisection) -> str:
     if found.cure:
-        cure = f"Cure: {found.cure}, with which the check passes."
-    stage = found.stage_text or "unknown"
-    return [f"First bad place: {where}.", f"Stage: {stage}.", cure, _effort(found)]
-
-
-def _effort(found: Bisection) -> str:
-    return f"It took {counted(found.compiles, 'trial')}."
+        return f"Cure: {found.cure}, with which the check passes."
+    tried = ", ".join(cure.change for cure in found.cures if not cure.passed)
+    return f"No cure was found; tried {tried}." if tried else "No cure was found."
 
 
 def _not_bisected(profile: Profile) -> View:

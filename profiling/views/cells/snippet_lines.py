@@ -4,12 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec, ScopeName
-from compiletui.profiling.records.compilation import (
-    Compilation,
-    EventKind,
-    Scope,
-    Variables,
-)
+from compiletui.profiling.records.compilation import Compilation, EventKind, Scope
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.views.cells import graph_lines, scope_lines
 from compiletui.profiling.views.cells.scope_lines import code, compile_call
@@ -68,91 +63,128 @@ def snippet_of(plan: CellPlan, compilation: Compilation | None = None) -> str:
 
     `compilation` says which modules and functions the backend's scope matched.
     """
-    choice, params = BackendSpec.parse(plan.backend), _universal(plan.params)
+    choice = BackendSpec.parse(plan.backend)
     compilation = compilation or Compilation(first_call_s=0)
-    scope = compilation.scope or Scope(calls_model=True)
-    if (choice.skips or set(choice.scopes) - {ScopeName.WHOLE}) and compilation.scope is None:
+    matches_modules = choice.skips or set(choice.scopes) - {ScopeName.WHOLE}
+    if matches_modules and compilation.scope is None:
         return "# This cell did not compile, so the modules that its options match are unknown.\n"
-    is_plain = not (scope.modules or scope.skipped)
-    entry = "model" if is_plain or scope.calls_model else "step"
-    imports, compiling = _WITHOUT_DYNAMO.get(choice.name, ([], []))
-    variables = compilation.variables
-    model = scope_lines.variable("", variables)
-    optimizers = [name for name in variables.optimizers if scope_lines.is_reference(name)]
-    optimizer = _optimizer(params, choice, optimizers)
-    if choice.captures_step:
-        if plan.in_script:
-            return "# graph=step is for a workload, so there are no lines for a script.\n"
-        optimizer += graph_lines.learning_rate(params)
-    if choice.backend.dynamo:
-        imports, arguments = _compile_arguments(choice, compilation.added_options)
-        imports = [*imports, *scope_lines.imports(scope)]
-        compiling = [
-            *_settings(choice, compilation),
-            *scope_lines.lines(scope, arguments, variables),
-        ]
-        if plan.in_script and not (scope.modules or scope.functions):
-            compiling.append(f"{model}.compile({', '.join(arguments)})")
-        elif not (plan.in_script or scope.modules):
-            compiling.append(f"compiled = {compile_call(entry, arguments)}")
-        if choice.compiles_optimizer:
-            allowed = _optimizer_arguments(choice, compilation.added_options)
-            optimizer.append(_SCHEDULER)
-            for name in optimizers or ["optimizer"]:
-                optimizer.append(f"{name}.step = {compile_call(f'{name}.step', allowed)}")
-    device_type = plan.device.partition(":")[0]
-    marks_steps = choice.cuda_graphs and device_type == "cuda"
-    notes = [*scope_lines.legend(scope, variables), *_own_compiles(choice, compilation)]
-    if choice.is_frozen:
-        notes.append(_FROZEN)
-    if choice.autotunes and device_type == "cuda":
-        notes += _PTXAS
-    if plan.in_script:
-        once = [*notes, *_setup(params), *(compiling if choice.backend.dynamo else ()), *optimizer]
-        if not once:
-            return "# Leave your script as it is.\n"
-        paragraphs = _in_a_script(once, marks_steps, params, variables)
-    else:
-        opening = ["# Once. `model` is your module and `inputs` its arguments."]
-        if entry == "step":
-            opening.append("# `step` stands for your own code that calls the model.")
-        mode = "model.eval()" if params["mode"] == Mode.INFERENCE else "model.train()"
-        called = entry if scope.modules else "compiled"
-        once = [*opening, *notes, *_setup(params), mode, *compiling, *optimizer]
-        step = [*(_mark(params) if marks_steps else ()), *_step(called, params, device_type)]
-        if choice.captures_step:
-            imports = [*imports, *graph_lines.IMPORTS]
-            once += graph_lines.definitions(called, params, device_type, compilation.has_loss)
-            step = [graph_lines.EACH_STEP]
-        paragraphs = [once, ["# In each step.", *step]]
-    if imports := _imports(imports, variables):
+    if choice.captures_step and plan.in_script:
+        return "# graph=step is for a workload, so there are no lines for a script.\n"
+    snippet = _Snippet(plan, choice, compilation)
+    paragraphs = snippet.for_a_script() if plan.in_script else snippet.for_a_workload()
+    if not paragraphs:
+        return "# Leave your script as it is.\n"
+    if imports := snippet.imports():
         paragraphs.insert(0, imports)
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
 
 
-def _imports(needed: list[str], variables: Variables) -> list[str]:
-    """Inside a function, an import would make `torch` a local, and break the lines above it."""
-    lines = ["import torch", *dict.fromkeys(needed)]
-    if variables.function is None:
+class _Snippet:
+    """Writes the paragraphs of one cell's snippet, each a list of lines."""
+
+    def __init__(self, plan: CellPlan, choice: BackendSpec, compilation: Compilation) -> None:
+        self._choice, self._compilation = choice, compilation
+        self._params = _universal(plan.params)
+        self._scope = compilation.scope or Scope(calls_model=True)
+        self._variables = compilation.variables
+        self._device_type = plan.device.partition(":")[0]
+        self._marks_steps = choice.cuda_graphs and self._device_type == "cuda"
+
+    def imports(self) -> list[str]:
+        """Inside a function, an import would make `torch` a local, and break the lines above it."""
+        needed, _ = _WITHOUT_DYNAMO.get(self._choice.name, ([], []))
+        if self._choice.backend.dynamo:
+            needed, _ = _compile_arguments(self._choice, self._compilation.added_options)
+            needed = [*needed, *scope_lines.imports(self._scope)]
+        if self._choice.captures_step:
+            needed = [*needed, *graph_lines.IMPORTS]
+        lines = ["import torch", *dict.fromkeys(needed)]
+        if self._variables.function is None:
+            return lines
+        if self._variables.has_torch:
+            lines = [line for line in lines if line not in _REACHED_THROUGH_TORCH]
+        return ["# At the top of the file.", *lines] if lines else []
+
+    def for_a_script(self) -> list[list[str]]:
+        """The script keeps its own loop, with its modes and its autocast."""
+        scope, variables = self._scope, self._variables
+        once = [*self._notes(), *_setup(self._params)]
+        if self._choice.backend.dynamo:
+            once += self._compiling_parts()
+            if not (scope.modules or scope.functions):
+                model = scope_lines.variable("", variables)
+                once.append(f"{model}.compile({', '.join(self._arguments())})")
+        once += self._optimizer_lines()
+        if not once:
+            return []
+        opening = "# Once, before your loop."
+        if variables.function:
+            function = scope_lines.identifier(variables.function)
+            opening = f"# Once, in {function}(), before your loop."
+        if not scope_lines.own_name("", variables):
+            opening += " `model` is your module."
+        paragraphs = [[opening, *once]]
+        if self._marks_steps:
+            heading = "# At the start of each step, the first one too."
+            paragraphs.append([heading, *_mark(self._params)])
+        return paragraphs
+
+    def for_a_workload(self) -> list[list[str]]:
+        scope, params = self._scope, self._params
+        once = ["# Once. `model` is your module and `inputs` its arguments."]
+        entry = "model"
+        if (scope.modules or scope.skipped) and not scope.calls_model:
+            entry = "step"
+            once.append("# `step` stands for your own code that calls the model.")
+        once += [*self._notes(), *_setup(params)]
+        once.append("model.eval()" if params["mode"] == Mode.INFERENCE else "model.train()")
+        if self._choice.backend.dynamo:
+            once += self._compiling_parts()
+            if not scope.modules:
+                once.append(f"compiled = {compile_call(entry, self._arguments())}")
+        else:
+            once += _WITHOUT_DYNAMO.get(self._choice.name, ([], []))[1]
+        once += self._optimizer_lines()
+
+        called = entry if scope.modules else "compiled"
+        step = _step(called, params, self._device_type)
+        if self._choice.captures_step:
+            has_loss = self._compilation.has_loss
+            once += graph_lines.definitions(called, params, self._device_type, has_loss)
+            step = [graph_lines.EACH_STEP]
+        elif self._marks_steps:
+            step = [*_mark(params), *step]
+        return [once, ["# In each step.", *step]]
+
+    def _notes(self) -> list[str]:
+        notes = scope_lines.legend(self._scope, self._variables)
+        notes += _own_compiles(self._choice, self._compilation)
+        if self._choice.is_frozen:
+            notes.append(_FROZEN)
+        if self._choice.autotunes and self._device_type == "cuda":
+            notes += _PTXAS
+        return notes
+
+    def _arguments(self) -> list[str]:
+        return _compile_arguments(self._choice, self._compilation.added_options)[1]
+
+    def _compiling_parts(self) -> list[str]:
+        """Torch's settings, and the modules and functions that are compiled one by one."""
+        parts = scope_lines.lines(self._scope, self._arguments(), self._variables)
+        return [*_settings(self._choice, self._compilation), *parts]
+
+    def _optimizer_lines(self) -> list[str]:
+        choice = self._choice
+        names = [name for name in self._variables.optimizers if scope_lines.is_reference(name)]
+        lines = _optimizer(self._params, choice, names)
+        if choice.captures_step:
+            lines += graph_lines.learning_rate(self._params)
+        if choice.backend.dynamo and choice.compiles_optimizer:
+            arguments = _optimizer_arguments(choice, self._compilation.added_options)
+            lines.append(_SCHEDULER)
+            for name in names or ["optimizer"]:
+                lines.append(f"{name}.step = {compile_call(f'{name}.step', arguments)}")
         return lines
-    if variables.has_torch:
-        lines = [line for line in lines if line not in _REACHED_THROUGH_TORCH]
-    return ["# At the top of the file.", *lines] if lines else []
-
-
-def _in_a_script(
-    once: list[str], marks_steps: bool, params: Mapping[str, Value], variables: Variables
-) -> list[list[str]]:
-    """The script keeps its own loop, with its modes and its autocast."""
-    opening = "# Once, before your loop."
-    if variables.function:
-        opening = f"# Once, in {scope_lines.identifier(variables.function)}(), before your loop."
-    if not scope_lines.own_name("", variables):
-        opening += " `model` is your module."
-    paragraphs = [[opening, *once]]
-    if marks_steps:
-        paragraphs.append(["# At the start of each step, the first one too.", *_mark(params)])
-    return paragraphs
 
 
 def _mark(params: Mapping[str, Value]) -> list[str]:
@@ -240,17 +272,22 @@ def _settings(choice: BackendSpec, compilation: Compilation) -> list[str]:
     lines = []
     if choice.freezes:
         lines.append("torch._inductor.config.freezing = True  # as an option it comes too late")
-    # A region is named FRAME/VERSION.
-    regions = (event.region or "" for event in compilation.events if event.kind is EventKind.GRAPH)
-    versions = Counter(region.partition("/")[0] for region in regions)
-    most = max(versions.values(), default=0)
-    for name, default in _LIMITS.items() if compilation.scope and compilation.scope.modules else ():
-        if most > default and f"dynamo.{name}" not in choice.options:
-            lines.append(f"torch._dynamo.config.{name} = {2 * most}  # shared by the modules")
+    if compilation.scope and compilation.scope.modules:
+        most = _most_versions(compilation)
+        for name, default in _LIMITS.items():
+            if most > default and f"dynamo.{name}" not in choice.options:
+                lines.append(f"torch._dynamo.config.{name} = {2 * most}  # shared by the modules")
     for name, value in choice.torch_settings.items():
         package, _, setting = name.partition(".")
         lines.append(f"torch._{package}.config.{scope_lines.dotted(setting)} = {code(value)}")
     return lines
+
+
+def _most_versions(compilation: Compilation) -> int:
+    """How often its most recompiled function was compiled. A region is named FRAME/VERSION."""
+    regions = (event.region or "" for event in compilation.events if event.kind is EventKind.GRAPH)
+    versions = Counter(region.partition("/")[0] for region in regions)
+    return max(versions.values(), default=0)
 
 
 def _compile_arguments(

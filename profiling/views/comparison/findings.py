@@ -4,10 +4,9 @@ from compiletui.profiling.analysis.comparison import Comparison
 from compiletui.profiling.analysis.findings import find
 from compiletui.profiling.analysis.findings.finding import Evidence
 from compiletui.profiling.analysis.profile import Profile
-from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.candidate import Candidate
 from compiletui.profiling.views.cells import snippet
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Column, Kind, View, location_columns
 
 COLUMNS = (
     Column("at_stake_us", Kind.MICROS, "at stake", "Per step, the most that a fix could gain."),
@@ -27,9 +26,7 @@ def findings(comparison: Comparison) -> View:
     evidence = Evidence(comparison)
     rows: list[dict[str, object]] = []
     for finding in find(evidence):
-        file, line = finding.location.file, finding.location.line
-        where = file_and_line(finding.location) or None
-        place = {"where": where, "file": file, "line": line}
+        place = location_columns(finding.location)
         rows.append(vars(finding) | place | _trial_columns(comparison.after, finding.candidate))
     trace = evidence.trace
     caption = "Stakes overlap, so they do not add up" if rows else "Nothing stands out"

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from compiletui.profiling.analysis.attribution.model import UnitKind
+from compiletui.profiling.analysis.attribution.model import Unit, UnitKind
 from compiletui.profiling.analysis.folding import common_pattern, fold_path
 from compiletui.profiling.analysis.kernels.names import short_name
 from compiletui.profiling.analysis.matching.by_source import Matching
@@ -24,10 +24,10 @@ def listed(calls: Iterable[tuple[str, float]], steps: int) -> str:
     for name, cost in calls:
         counts[name] += 1
         costs[name] = costs.get(name, 0.0) + cost
-    parts = [
-        name if (count := math.ceil(counts[name] / steps)) == 1 else f"{name} x{count}"
-        for name in sorted(costs, key=lambda name: -costs[name])
-    ]
+    parts = []
+    for name in sorted(costs, key=lambda name: -costs[name]):
+        per_step = math.ceil(counts[name] / steps)
+        parts.append(name if per_step == 1 else f"{name} x{per_step}")
     more = len(parts) - _MOST_NAMES
     return ", ".join(parts if more <= 1 else [*parts[:_MOST_NAMES], f"+{more} more"])
 
@@ -50,15 +50,9 @@ def label_of(groups: Sequence[Group], matching: Matching) -> str:
         return "copying inputs for a CUDA graph's replay"
     # One `linear` is two units: its matmul, and the views and copies around that.
     libraries = {unit.name for unit in units if unit.library}
-    calls = (
-        (unit.name if unit.site is None or unit.site.library else "", unit)
-        for unit in units
-        if unit.library or unit.name not in libraries
-    )
-    what = listed(
-        ((name or short_name(unit.name), side.step_us[unit]) for name, unit in calls),
-        side.labelled.trace.step_count,
-    )
+    named = [unit for unit in units if unit.library or unit.name not in libraries]
+    calls = [(_name(unit), side.step_us[unit]) for unit in named]
+    what = listed(calls, side.labelled.trace.step_count)
     if not group.keys:
         return f"{UNMATCHED} {what}"
     first = group.keys[0]
@@ -67,11 +61,20 @@ def label_of(groups: Sequence[Group], matching: Matching) -> str:
     return f"{UNMATCHED} {label}" if group.basis is Basis.UNMATCHED else label
 
 
+def _name(unit: Unit) -> str:
+    """An operator's or a library call's own name, and a generated kernel's short one."""
+    is_generated = unit.site is not None and not unit.site.library
+    return short_name(unit.name) if is_generated or not unit.name else unit.name
+
+
 def _modules(groups: Sequence[Group]) -> str:
     """The module that holds the work, then the submodules that it is in."""
     parent = module_of(groups)
     depth = len(parent.split(".")) if parent else 0
-    inner = (".".join(key.location.module.split(".")[depth:]) for key in groups[0].keys)
-    children = list(dict.fromkeys(filter(None, map(fold_path, inner) if groups[1:] else inner)))
-    shown = children[:_MOST_MODULES] + (["..."] if children[_MOST_MODULES:] else [])
-    return " ".join(filter(None, (parent, "+".join(shown))))
+    inner = [".".join(key.location.module.split(".")[depth:]) for key in groups[0].keys]
+    if len(groups) > 1:
+        inner = [fold_path(path) for path in inner]
+    children = list(dict.fromkeys(path for path in inner if path))
+    if len(children) > _MOST_MODULES:
+        children[_MOST_MODULES:] = ["..."]
+    return " ".join(filter(None, (parent, "+".join(children))))

@@ -4,10 +4,10 @@ from compiletui.nouns import counted
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.advice.plan import Advice, AdviceRow
 from compiletui.profiling.analysis.findings.finding import WORTH_SAYING
-from compiletui.profiling.analysis.text import duration, file_and_line
+from compiletui.profiling.analysis.text import duration
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.runs.run import Cell
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Column, Kind, View, location_columns
 
 COLUMNS = (
     Column("action", Kind.TEXT, "do this, in order", "The change to make."),
@@ -40,16 +40,14 @@ def _row(row: AdviceRow, plan: Advice) -> dict[str, object]:
     change, candidate = row.change, row.change.candidate
     return {
         "action": change.action,
-        "where": file_and_line(change.location) or None,
         "expected_wall_us": row.expected_us,
         "expected_speedup": plan.wall_us / row.expected_us,
         "changes_arithmetic": change.changes_arithmetic,
         "reason": change.reason,
         "code": change.code,
-        "file": change.location.file,
-        "line": change.location.line,
         "try_backend": str(candidate.backend) if candidate else None,
-        "try_params": dict(candidate.params) or None if candidate else None,
+        "try_params": dict(candidate.params) if candidate and candidate.params else None,
+        **location_columns(change.location),
     }
 
 

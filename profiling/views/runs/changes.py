@@ -89,16 +89,21 @@ def _figures(side: str, profile: Profile) -> dict[str, object]:
     return figures
 
 
-def _differences(before: RunProfiles, after: RunProfiles, key: CellKey) -> Iterator[Notice]:
-    described = []
-    for profiles in (before, after):
-        environment, cell = profiles.run.environment, profiles.find(key)
-        assert cell is not None
-        if environment is None:
-            return
-        device, cpu = environment.device(cell.plan.device), environment.device("cpu")
-        facts = asdict(environment) | {"devices": device and device.model, "CPU": cpu and cpu.model}
-        described.append({"device" if name == "devices" else name: v for name, v in facts.items()})
-    first, second = described
-    if changed := [f"{k} {first[k]} to {second[k]}" for k in first if first[k] != second[k]]:
+def _differences(before: RunProfiles, after: RunProfiles, shared: CellKey) -> Iterator[Notice]:
+    first, second = _environment(before, shared), _environment(after, shared)
+    if first is None or second is None:
+        return
+    changed = [f"{key} {was} to {second[key]}" for key, was in first.items() if was != second[key]]
+    if changed:
         yield Notice("environment-differs", f"the environment changed: {'; '.join(changed)}")
+
+
+def _environment(profiles: RunProfiles, key: CellKey) -> dict[str, object] | None:
+    """Its versions, with the models of the cell's device and of the CPU in place of all devices."""
+    environment, cell = profiles.run.environment, profiles.find(key)
+    assert cell is not None
+    if environment is None:
+        return None
+    device, cpu = environment.device(cell.plan.device), environment.device("cpu")
+    facts = {"device" if name == "devices" else name: v for name, v in asdict(environment).items()}
+    return facts | {"device": device and device.model, "CPU": cpu and cpu.model}

@@ -1,4 +1,4 @@
-"""What a script's tuning hands over, as the TUI's first tab and the report's head both tell it."""
+"""The result of a script's tuning, for the TUI's Patch tab and the head of the report."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,8 +70,9 @@ class Handover:
         by_move = {
             known.offered[name].move: name for name in (*known.offered, *tried) if name in left_out
         }
+        in_patch = self.result.trial.edits if self.result else ()
         found = []
-        for name in (*(self.result.trial.edits if self.result else ()), *by_move.values()):
+        for name in (*in_patch, *by_move.values()):
             alone = known.own_trial(name)
             gain = alone.speedup if alone else None
             found.append(ShownEdit(known.offered[name], gain, name in left_out))

@@ -114,10 +114,10 @@ def instruction(row: Mapping[str, Any]) -> str:
 def expectation(row: Mapping[str, Any]) -> str:
     """What a row of the plan promises, with the rows above it applied."""
     step, gain = units.duration(row["expected_wall_us"]), row["expected_speedup"]
-    caveat = (
-        " This changes the arithmetic, and so the results." if row["changes_arithmetic"] else ""
-    )
-    return f"Expect {step} a step, {gain:.2f}x faster in all.{caveat}"
+    sentence = f"Expect {step} a step, {gain:.2f}x faster in all."
+    if row["changes_arithmetic"]:
+        sentence += " This changes the arithmetic, and so the results."
+    return sentence
 
 
 def compiling_results(
@@ -134,16 +134,16 @@ def compiling_results(
     others = [cell for cell in timed if cell not in own]
     others.sort(key=lambda cell: (cell in uncompiled, -rows[cell]["speedup"]))
     failed = [cell for cell in cells if cell not in wrong + timed]
-    return [
-        *map(_wrong_result, wrong),
-        *(
-            _uncompiled_result(cell, *uncompiled[cell])
-            if cell in uncompiled
-            else _timed_result(cell, rows[cell])
-            for cell in own + others[:1]
-        ),
-        *map(_missing_result, failed[:1]),
-    ]
+
+    results = [_wrong_result(cell) for cell in wrong]
+    for cell in own + others[:1]:
+        if cell in uncompiled:
+            results.append(_uncompiled_result(cell, *uncompiled[cell]))
+        else:
+            results.append(_timed_result(cell, rows[cell]))
+    if failed:
+        results.append(_missing_result(failed[0]))
+    return results
 
 
 def _subject(cell: Cell) -> str:

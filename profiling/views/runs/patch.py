@@ -7,13 +7,13 @@ from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
-from compiletui.profiling.records.patches.search import OfferedEdit
+from compiletui.profiling.records.patches.search import ExpectedGain, OfferedEdit
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
 from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Column, Kind, View, location_columns
 
 _PRECISION_FOR = {"tf32-off": "tf32", "low-precision-unused": "bfloat16"}
 COLUMNS = (
@@ -45,12 +45,8 @@ def of_standings(standings: Standings) -> View:
 
 def _row(edit: OfferedEdit, known: EditKnowledge) -> dict[str, object]:
     alone = known.own_trial(edit.name)
-    return vars(edit) | {
-        "where": file_and_line(edit.location) or None,
-        "file": edit.location.file,
-        "line": edit.location.line,
-        "speedup": alone.speedup.value if alone and alone.speedup else None,
-    }
+    speedup = alone.speedup.value if alone and alone.speedup else None
+    return vars(edit) | location_columns(edit.location) | {"speedup": speedup}
 
 
 def headline(result: PatchResult) -> str:
@@ -116,18 +112,23 @@ def warnings(known: EditKnowledge) -> list[Notice]:
             )
             found.append(Notice("unwritten-edit", message))
     answered = {code for edit in known.search.offered for code in edit.answers}
-    for row in (row for row in known.plan if row.code not in answered):
-        causes = (each.reason for each in known.search.refused if row.code in each.answers)
-        precision = _PRECISION_FOR.get(row.code)
-        usual = "no edit does that for you"
-        if precision and precision not in known.goal.allow:
-            usual = f"that changes the arithmetic, so it needs `--allow {precision}`"
-        message = (
-            f"{row.action}{_at(file_and_line(row.location))}: the plan expects {row.speedup:.2f}x, "
-            f"but {next(causes, usual)}"
-        )
-        found.append(Notice("unwritten-edit", message))
+    for row in known.plan:
+        if row.code not in answered:
+            action = ", at ".join(filter(None, (row.action, file_and_line(row.location))))
+            obstacle = _why_unwritten(row, known)
+            message = f"{action}: the plan expects {row.speedup:.2f}x, but {obstacle}"
+            found.append(Notice("unwritten-edit", message))
     return found
+
+
+def _why_unwritten(row: ExpectedGain, known: EditKnowledge) -> str:
+    for refusal in known.search.refused:
+        if row.code in refusal.answers:
+            return refusal.reason
+    precision = _PRECISION_FOR.get(row.code)
+    if precision and precision not in known.goal.allow:
+        return f"that changes the arithmetic, so it needs `--allow {precision}`"
+    return "no edit does that for you"
 
 
 def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
@@ -141,10 +142,6 @@ def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
     elif result.check and not result.has_passed:
         cause = f"it could not be checked: {result.check.reason}"
     return f"{names[0]} is left out: {cause}"
-
-
-def _at(place: str) -> str:
-    return f", at {place}" if place else ""
 
 
 def as_python(result: PatchResult, run_id: str) -> str:

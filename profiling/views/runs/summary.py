@@ -18,6 +18,7 @@ from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import StepBatch
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.runs.versions.result import VersionsResult
@@ -91,8 +92,9 @@ def summary(
         elif baseline or selection.baseline == EAGER:
             # A damaged timing already has its warning.
             with contextlib.suppress(InputError):
-                row = row | _speedup(profile, baseline)
-                notices += tuple(wall_time.host_shift(profile, baseline) if baseline else ())
+                row |= _speedup(profile, baseline)
+                if baseline:
+                    notices += tuple(wall_time.host_shift(profile, baseline))
         try:
             rate = _throughput(run, cell, row.get("wall_us"))
         except InputError as error:
@@ -103,26 +105,34 @@ def summary(
         rows.append(row | {"ranks": script.ranks if script else 1})
         for notice in notices:
             warned.setdefault(notice, []).append(name_of(cell))
-    on_cpu = all(cell.plan.device in ("cpu", "") for cell in shown)
-    busy = "busy is CPU time in operators" if on_cpu else "busy is GPU time"
-    caption = f"Per step; speed-ups over {over}; {busy}"
-    if script and script.step:
-        caption += f". A step is {script.step}"
-    # A suite's table also shows the columns that the suite is about.
-    featured = SUITES[run.plan.suite].columns if run.plan.suite in SUITES else ()
-    if script and script.ranks > 1:
-        featured = ("ranks",)
-    titles = {"baseline_wall_us": over}
-    columns = tuple(
-        replace(c, brief=c.brief or c.name in featured, title=titles.get(c.name, c.title))
-        for c in COLUMNS
-    )
+    caption, columns = _caption(run.plan, shown, over), _columns(run.plan, over)
     discarded = script.discarded.notices if script else ()
     view = View.of("summary", columns, rows, caption, (*_said_once(warned), *discarded))
     is_one_work = all(cell.key.same_work(shown[0].key) for cell in shown)
     if not is_one_work or len(rates) > _MOST_IN_FOOTER:
         return view
     return replace(view, footer=_footer(rates))
+
+
+def _caption(plan: Plan, cells: list[Cell], over: str) -> str:
+    on_cpu = all(cell.plan.device in ("cpu", "") for cell in cells)
+    clock = "CPU time in operators" if on_cpu else "GPU time"
+    caption = f"Per step; speed-ups over {over}; busy is {clock}"
+    if plan.script and plan.script.step:
+        caption += f". A step is {plan.script.step}"
+    return caption
+
+
+def _columns(plan: Plan, over: str) -> tuple[Column, ...]:
+    """A suite's table also shows the columns that the suite is about, and a job's its ranks."""
+    featured = SUITES[plan.suite].columns if plan.suite in SUITES else ()
+    if plan.script and plan.script.ranks > 1:
+        featured = ("ranks",)
+    titles = {"baseline_wall_us": over}
+    return tuple(
+        replace(c, brief=c.brief or c.name in featured, title=titles.get(c.name, c.title))
+        for c in COLUMNS
+    )
 
 
 def _throughput(run: RunProfiles, cell: Cell, wall_us: object) -> Throughput | None:

@@ -118,34 +118,38 @@ def _row(entry: TriedCandidate, standings: Standings) -> dict[str, object]:
 
 
 def _reason(entry: TriedCandidate, standings: Standings) -> str:
+    reason = f"{capitalized(_outcome(entry, standings))}."
+    if entry.result is not standings.ranking.baseline:
+        reason += f" Tried because {entry.trial.why}."
+    return reason
+
+
+def _outcome(entry: TriedCandidate, standings: Standings) -> str:
     result, ranking = entry.result, standings.ranking
     if not result.status.finished:
-        outcome = entry.cell.state.phase or "queued"
-    elif standings.is_being_repeated(entry):
-        outcome = "a finalist, being timed again"
-    elif result is ranking.winner and standings.patch:
-        outcome = (
-            "the baseline" if result is ranking.baseline else "the patch is as fast, or faster"
-        )
-    elif result is ranking.winner and unknown_answer(standings):
-        outcome = "the baseline; whether anything beats it is unknown"
-    elif result is ranking.winner:
-        outcome = _why_it_won(result, ranking)
-        if not standings.stage.has_ended:
-            outcome = f"so far, {outcome}"
-    else:
+        return entry.cell.state.phase or "queued"
+    if standings.is_being_repeated(entry):
+        return "a finalist, being timed again"
+    if result is not ranking.winner:
         outcome = _why_it_lost(result, standings)
         is_slower = ranking.winner and result.speedup and not ranking.ties(ranking.winner, result)
         if entry.trial.diagnosis and is_slower:
             outcome += f". {entry.trial.diagnosis.rstrip('.')}"
-    tried = "" if result is ranking.baseline else f" Tried because {entry.trial.why}."
-    return f"{capitalized(outcome)}.{tried}"
+        return outcome
+    if standings.patch:
+        return "the baseline" if result is ranking.baseline else "the patch is as fast, or faster"
+    if unknown_answer(standings):
+        return "the baseline; whether anything beats it is unknown"
+    so_far = "" if standings.stage.has_ended else "so far, "
+    return so_far + _why_it_won(result, ranking)
 
 
 def _why_it_won(result: Result, ranking: Ranking) -> str:
+    if result is ranking.baseline and ranking.goal.steps:
+        steps = counted(ranking.goal.steps, "step")
+        return f"nothing that qualifies repays its compile time in {steps}"
     if result is ranking.baseline:
-        pays = f"repays its compile time in {counted(ranking.goal.steps or 0, 'step')}"
-        return f"nothing that qualifies {pays if ranking.goal.steps else 'beats it beyond noise'}"
+        return "nothing that qualifies beats it beyond noise"
     is_tied = any(
         ranking.score(other) > ranking.score(result) and ranking.ties(other, result)
         for other in ranking.results
@@ -171,11 +175,8 @@ def _why_it_lost(result: Result, standings: Standings) -> str:
         return "the baseline"
     if result.unchecked:
         return f"not verified, so it cannot win: {result.unchecked}"
-    if (
-        result.speedup
-        and result.speedup.verdict is Verdict.FASTER
-        and merit.verdict is not Verdict.FASTER
-    ):
+    has_faster_step = result.speedup and result.speedup.verdict is Verdict.FASTER
+    if has_faster_step and merit.verdict is not Verdict.FASTER:
         return f"{counted(ranking.goal.steps or 0, 'step')} would not repay its compile time"
     if winner is None or winner is ranking.baseline or merit.verdict is not Verdict.FASTER:
         is_slower = merit.verdict is Verdict.SLOWER
@@ -191,7 +192,8 @@ def _against_the_winner(result: Result, winner: Result, standings: Standings) ->
         return f"the best is {ranking.score(winner) / ranking.score(result):.2f}x as fast"
     if drift.differs_by_step_time(standings, result):
         return f"it ties with the best by speed-up only: {_step_times(result, winner)}"
-    simpler = ", which is simpler" * (result.candidate.complexity > winner.candidate.complexity)
+    is_more_complex = result.candidate.complexity > winner.candidate.complexity
+    simpler = ", which is simpler" if is_more_complex else ""
     ours, theirs = ranking.merit(result), ranking.merit(winner)
     assert ours is not None
     assert theirs is not None

@@ -83,15 +83,16 @@ def ranks(found: Sequence[Rank], skipped: Sequence[Notice] = ()) -> View:
 
 def _said_once(found: Sequence[Rank]) -> list[Notice]:
     """Each rank's warnings under its name, except for those that every rank has."""
-    shared = [each for each in found[0].warnings if all(each in r.warnings for r in found)]
-    shared = shared if found[1:] else []
+    shared = []
+    if len(found) > 1:
+        shared = [each for each in found[0].warnings if all(each in r.warnings for r in found)]
     is_one_file = len({rank.file for rank in found}) < len(found)
-    return shared + [
-        Notice(each.code, f"{f'Rank {rank.number}' if is_one_file else rank.file}: {each.message}")
-        for rank in found
-        for each in rank.warnings
-        if each not in shared
-    ]
+    own = []
+    for rank in found:
+        name = f"Rank {rank.number}" if is_one_file else rank.file
+        unshared = [each for each in rank.warnings if each not in shared]
+        own += [Notice(each.code, f"{name}: {each.message}") for each in unshared]
+    return shared + own
 
 
 def _row(rank: Rank) -> dict[str, object]:

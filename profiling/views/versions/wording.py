@@ -66,7 +66,8 @@ def place(training: TrainingCheck) -> str:
     parts = []
     if training.module:
         # A Sequential's children are named by numbers, which alone would not read as names.
-        parts.append(f"in {'module ' * training.module[0].isdigit()}{training.module}")
+        is_number = training.module[0].isdigit()
+        parts.append(f"in module {training.module}" if is_number else f"in {training.module}")
     if training.file and training.line:
         parts.append(f"at {PurePosixPath(training.file).name}:{training.line}")
     return ", ".join(parts)

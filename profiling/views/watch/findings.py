@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.views.comparison import findings as of_a_profile
-from compiletui.profiling.views.table import Column, Kind, View
+from compiletui.profiling.views.table import Column, Kind, View, location_columns
 from compiletui.profiling.views.watch.headline import headline
 
 _IN_THE_FOOTER = ("message", "advice")
@@ -21,9 +20,7 @@ def findings(health: JobHealth) -> View:
     rows: list[dict[str, object]] = []
     footer: list[str] = []
     for finding in health.findings:
-        where = file_and_line(finding.location) or None
-        place = {"where": where, "file": finding.location.file, "line": finding.location.line}
-        rows.append(vars(finding) | place)
+        rows.append(vars(finding) | location_columns(finding.location))
         footer += [f"{finding.code}: {finding.message} {finding.advice}", *finding.details]
     if not rows:
         footer = ["Nothing stands out. The `progress` view has the job's history."]

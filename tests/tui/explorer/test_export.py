@@ -57,7 +57,7 @@ async def test_a_reproducer_carries_real_data_only_after_a_yes(tmp_path, monkeyp
         await user.press("enter e enter enter")
         await user.sees("May it carry your weights and inputs?")
         await user.press("enter")
-        await user.sees("no script was written")
+        await user.sees("shows only with your weights or inputs")
         assert not list(tmp_path.glob("reproducer.*"))
         await user.press("escape e enter enter down enter")
         await user.sees("Exported", "It carries your weights or data")

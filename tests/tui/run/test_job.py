@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from rich.color import Color
 
 from compiletui.profiling.records.labels import Texts
@@ -53,6 +54,7 @@ async def test_a_file_that_the_run_did_not_save_is_shown_as_it_is_now(tmp_path):
         await user.sees("as it is now", "▸  31  batches")
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_the_job_takes_the_grids_place_only_when_the_recording_has_ended():
     run = staged_job.planned("inductor")
     staged_job.put(run, "eager")
@@ -71,6 +73,7 @@ async def test_the_job_takes_the_grids_place_only_when_the_recording_has_ended()
             await user.sees(HEADLINE, "Expect")
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_a_recording_that_ends_behind_another_tab_leaves_the_user_there():
     run = staged_job.finished()
     run.folder.output.write_text("epoch 1\n")

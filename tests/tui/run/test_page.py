@@ -60,6 +60,7 @@ async def test_the_grids_wall_times_line_up_whatever_the_verdict():
         assert [len(cell) for cell in cells] == [48] * 3
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_the_grid_fills_in_and_a_finished_cell_opens_meanwhile():
     run = staging.planned(["eager", "inductor", "reduce-overhead"])
     staging.put(run, "eager", Status.OK, 1000, trace="eager")
@@ -96,6 +97,7 @@ async def test_quitting_during_a_run_asks_what_to_do_with_it(answer, stopped):
     assert run.folder.cancel.exists() is stopped
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_a_cancelled_run_offers_to_finish():
     run = staging.planned(["eager", "inductor"])
     staging.put(run, "eager", Status.OK, 1000)

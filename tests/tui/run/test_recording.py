@@ -62,6 +62,7 @@ async def test_a_script_is_typed_into_the_picker_recorded_and_remembered(
         await user.sees("your scripts", "record -b dynamo-eager --", "train.py", "step-at")
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_the_page_follows_the_stage_and_the_output_and_asks_before_running_again(monkeypatch):
     run = staging.planned(["eager", "inductor"], workloads=("train.py",))
     with_script(run)

@@ -2,6 +2,8 @@
 
 import fcntl
 
+import pytest
+
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal, TuningStage
 from compiletui.profiling.tuning import starting
@@ -36,6 +38,7 @@ async def test_the_best_candidate_leads_a_wrong_one_has_no_speed_up_and_its_code
         await user.sees("The tuning has ended")
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_it_fills_in_live_and_can_be_stopped_and_resumed(monkeypatch):
     tuning = StagedTuning(TuningStage.SEARCHING).add("inductor", status=Status.RUNNING)
     started = catch_starts(monkeypatch, tuning.run)

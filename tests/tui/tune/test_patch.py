@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import subprocess
 
+import pytest
+
 from compiletui.profiling.records.tuning import Goal, TuningStage
 from compiletui.profiling.tuning.request import TuneRequest
 from tests import staged_job
@@ -79,6 +81,7 @@ async def test_an_edit_is_left_out_with_its_alternatives_and_taken_back(monkeypa
     ]
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_the_trials_fill_in_live_and_give_way_to_the_patch():
     staged = StagedEdits(TuningStage.SEARCHING)
     with staged.run.folder.tuning_lock.open("ab") as lock:

@@ -3,6 +3,8 @@
 import contextlib
 from dataclasses import replace
 
+import pytest
+
 from compiletui.profiling.records.state import CellState, Status
 from tests.staging import going
 from tests.tui.driving import using
@@ -42,6 +44,7 @@ async def test_a_difference_is_marked_and_its_line_opens_in_the_editor(tmp_path,
     assert "DIFFERENT from step 12" in (tmp_path / "r.md").read_text()
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_it_follows_a_comparison_that_is_going_on():
     run = staging.planned()
     after = run.cells()[1].folder

@@ -13,6 +13,7 @@ from tests.tui.driving import using
 from tests.watch.staging import StagedRank, end, planned, profiled, site, slowed
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
     run = planned()
     rank = StagedRank(run).save()
@@ -42,6 +43,7 @@ async def test_it_follows_a_job_to_a_findings_line_and_leaves_the_job_running():
     assert not run.folder.cancel.exists()
 
 
+@pytest.mark.usefixtures("quick_polls")
 async def test_a_profile_is_asked_for_and_opens_and_two_compare():
     run = planned()
     folder = WatchFolder(run.folder)

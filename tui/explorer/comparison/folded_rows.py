@@ -1,12 +1,12 @@
 """The `folded` view, in which a row of repeated layers unfolds into one row for each layer."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from compiletui.profiling.views.table import View
+from compiletui.tui.tables.layouts import with_painters
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.spans import Line, line
 from compiletui.tui.toolkit.drawing.style import Style
@@ -35,10 +35,7 @@ class FoldedRows(ViewRows):
             "label": lambda _, row, width: self._label(row, width),
             "repeats": lambda _, row, width: self._repeats(row),
         }
-        super().__init__(
-            View.of(folded.name, folded.columns, frame, folded.caption, folded.warnings),
-            replace(layout, painters={**layout.painters, **painters}),
-        )
+        super().__init__(folded.with_rows(frame), with_painters(layout, **painters))
 
     def can_unfold(self, row: int) -> bool:
         return row in self._parents or self.value(row, "repeats") > 1
@@ -87,8 +84,9 @@ class FoldedRows(ViewRows):
             label = label.replace(".".join(parts), ".".join(parts[number:]), 1)
         if row in self._parents:
             return line("    ", label)
-        mark = " " if not self.can_unfold(row) else "-" if row in self.opened else "+"
-        return line((f"{mark} " if self._parents else "", Style.KEY), label)
+        if not self.can_unfold(row):
+            return line("  " if self._parents else "", label)
+        return line(("- " if row in self.opened else "+ ", Style.KEY), label)
 
     def _repeats(self, row: int) -> Line:
         if row in self._parents or not self.can_unfold(row):

@@ -100,7 +100,7 @@ def narrowed(comparison: Comparison, narrowing: Narrowing) -> View:
 
 def fusions_in_brief(view: View, width: int) -> list[Line]:
     """Lists some rows of `folded`, each with its change in time and the kernels that it became."""
-    rows = formats.records(replace(view, frame=view.frame.head(_MOST_LISTED)))
+    rows = formats.records(view.head(_MOST_LISTED))
     show_change = column_format(Kind.DELTA_MICROS, [row["delta_us"] for row in rows])
     lines = []
     for row in rows:

@@ -108,13 +108,11 @@ class TreeRows(ViewRows):
 
     def shown_view(self) -> View:
         """Returns the filtered `layers` view, in which each row has only its own time."""
+        if not self.query:
+            return self._layers
         frame = self._layers.frame
         kept = [self._paths[row] for row in self.matching().tolist()]
-        return (
-            replace(self._layers, frame=frame[frame["module"].isin(kept)])
-            if self.query
-            else self._layers
-        )
+        return self._layers.with_rows(frame[frame["module"].isin(kept)])
 
     def _rearrange(self, row: int | None) -> None:
         self.order = self.arranged()
@@ -133,7 +131,9 @@ class TreeRows(ViewRows):
         depth, parent = 0, self._parents[row]
         while parent is not None:
             depth, parent = depth + 1, self._parents[parent]
-        mark = ("- " if self.is_open(row) else "+ ") if self.is_branch(row) else "  "
+        mark = "  "
+        if self.is_branch(row):
+            mark = "- " if self.is_open(row) else "+ "
         if self._own[row]:
             return line(" " * depth + mark, (OWN, Style.FAINT))
         if (path := self._paths[row]) is None:

@@ -17,7 +17,7 @@ from compiletui.tui.explorer.subject import ShownSide, Subject
 from compiletui.tui.explorer.subject_page import SubjectPage
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.actions import action
-from compiletui.tui.toolkit.drawing.spans import Line, beside, line, squeeze
+from compiletui.tui.toolkit.drawing.spans import Line, beside, indented, line, squeeze
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.widgets.canvas import Banner
@@ -59,14 +59,19 @@ def side_by_side(subject: Subject, members: RowKernels, width: int) -> list[Line
     times = [us for view in members.kernels for us in view.frame["step_us"]]
     show_time = column_format(Kind.MICROS, times)
     for side, view in members.by_side(subject).items():
-        rows = formats.records(replace(view, frame=view.frame.head(_MOST_LISTED)))
+        rows = formats.records(view.head(_MOST_LISTED))
         block = [[(subject.names[side], Style.BEFORE if side is ShownSide.BEFORE else Style.AFTER)]]
         for row in rows:
             time = (f"{show_time(row['step_us']):>9}  ", Style.FAINT)
             block.append(line(time, squeeze(row["short_name"], each - 11)))
         more = len(view.frame) - len(rows)
-        note = f"  and {more:,} more" if more else "" if rows else "  no kernel"
-        blocks.append([*block, [(note, Style.FAINT)]] if note or stacked else block)
+        if more:
+            block.append([(f"  and {more:,} more", Style.FAINT)])
+        elif not rows:
+            block.append([("  no kernel", Style.FAINT)])
+        elif stacked:
+            block.append([])
+        blocks.append(block)
     if stacked:
         return [row for block in blocks for row in block] + source_lines(members.sources, width)
     return source_lines(members.sources, width, most=1) + beside(blocks, each)
@@ -92,7 +97,7 @@ class MembersTab(KernelTableTab):
 
     def _from(self, width: int) -> list[Line]:
         most = max(2, self.app.size.height // 6 - 2)
-        return [line(" ", *row) for row in source_lines(self._sources, width - 2, most)]
+        return indented(source_lines(self._sources, width - 2, most))
 
     async def load(self) -> None:
         members = await in_thread(self._find)

@@ -52,21 +52,15 @@ class PlacesTab(ViewTab, ShowsSubject):
         )
         return lambda width: [clip(title, width), *(fusions_in_brief(view, width) if view else [])]
 
-    def _leads_on(self) -> bool:
-        return bool(
-            self.rows and self.table.row is not None and self.fusions(self.rows, self.table.row)
-        )
+    def _fusions_here(self) -> Narrowing | None:
+        rows, row = self.rows, self.table.row
+        return None if rows is None or row is None else self.fusions(rows, row)
 
-    @action("enter", "fusions", "List the fusions with work here", footer=9, when=_leads_on)
+    @action("enter", "fusions", "List the fusions with work here", footer=9, when=_fusions_here)
     def open_row(self) -> None:
-        if (
-            self.rows
-            and self.table.row is not None
-            and (find := self.fusions(self.rows, self.table.row))
-        ):
-            crumb = self.here("module") or (
-                ROOT if self.here("module") == "" else self.here("label")
-            )
+        if find := self._fusions_here():
+            module = self.here("module")
+            crumb = self.here("label") if module is None else module or ROOT
             open_fusions(self.app, crumb, self.subject, find)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from compiletui.profiling.views.table import View
+from compiletui.tui.tables.layouts import with_painters
 from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.toolkit.drawing.highlight import highlight
 from compiletui.tui.toolkit.drawing.spans import Line, dedented, line, text_of
@@ -45,10 +46,7 @@ class SourceRows(ViewRows):
             "line": lambda _, row, width: self._number(row),
             "text": lambda _, row, width: self._source(row),
         }
-        super().__init__(
-            View.of(view.name, view.columns, rows, view.caption, view.warnings),
-            replace(layout, painters={**layout.painters, **painters}),
-        )
+        super().__init__(view.with_rows(rows), with_painters(layout, **painters))
 
     def go_to_heaviest(self) -> None:
         frame = self.view.frame

@@ -24,7 +24,7 @@ from compiletui.tui.tables.rows import TableLayout, ViewRows
 from compiletui.tui.tables.small import small_table
 from compiletui.tui.toolkit.actions import action
 from compiletui.tui.toolkit.drawing import charts
-from compiletui.tui.toolkit.drawing.spans import Line, line, paragraphs
+from compiletui.tui.toolkit.drawing.spans import Line, indented, paragraphs
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.page import CHROME_LINES
@@ -142,7 +142,7 @@ class WhyTab(ComparedTab):
             *self.links(width - 2),
             *(step_bars(bars, on_gpu, width - 2) if bars else []),
         ]
-        return [line(" ", *row) for row in lines]
+        return indented(lines)
 
     def describe(self, rows: ViewRows, row: int) -> Content:
         if rows.view.name != "why" or rows.value(row, "is_family"):
@@ -200,12 +200,13 @@ def _with_host_times(view: View, layout: TableLayout) -> tuple[View, TableLayout
     """Data loading takes only host time, so for passes that comes before the bar."""
     host = "before_host_us", "after_host_us"
     has_time = view.frame[["before_us", "after_us", *host]].gt(0).any(axis=1)
-    return View.of(view.name, view.columns, view.frame[has_time], warnings=view.warnings), replace(
+    layout = replace(
         layout,
         columns=(*layout.columns, *host),
         optional=(*host, *layout.optional),
         summed=(*layout.summed, *host),
     )
+    return View.of(view.name, view.columns, view.frame[has_time], warnings=view.warnings), layout
 
 
 def _side_bars(subject: Subject) -> list[StepBar]:

@@ -47,9 +47,10 @@ class CompiledTab(Tab):
     def _read(self) -> TritonKernel:
         profile = self._profile
         site = site_of(profile, self._kernel_name) if profile.has_attribution else None
-        for kernel in profile.load_triton_kernels() if site else ():
-            if site and (kernel.graph, kernel.name) == (site.graph, site.name):
-                return kernel
+        if site:
+            for kernel in profile.load_triton_kernels():
+                if (kernel.graph, kernel.name) == (site.graph, site.name):
+                    return kernel
         raise UsageError(
             "This run did not keep what Triton made of this kernel. Its log may say why; a run "
             "from an earlier version of compiletui never has it."

@@ -9,41 +9,35 @@ from compiletui.tui.toolkit.drawing.facts import Fact, flowed, heading
 from compiletui.tui.toolkit.drawing.spans import Line, clip, line, spread, wrap
 from compiletui.tui.toolkit.drawing.style import Style
 
-_NAME_LINES = 1
-
 
 def brief(detail: KernelDetail, extra: list[Fact], sources: list[Line], width: int) -> list[Line]:
     """Describes a kernel for the details pane. A small terminal shows only its first six lines."""
-    name = wrap([(detail.name, Style.STRONG)], width)
-    long = len(name) > _NAME_LINES
-    (sparkline,) = charts.columns(detail.histogram, 1)
-    spread_of_calls = line(
-        units.duration(detail.min_us), " ", *sparkline, " ", units.duration(detail.max_us)
-    )
-    varies = detail.max_us > detail.min_us
-    launch = [
-        fact
-        for name, fact in first_row(detail.launches).items()
-        if name not in ("calls", "mean_us")
-    ]
+    launch = first_row(detail.launches)
     caller = {name: text for name, (_, text) in first_row(detail.operators).items()}
-    facts = [
+    operator = caller.get("name", "")
+    facts: list[Fact] = [
         ("median", units.duration(detail.median_us)),
-        (
-            "all calls",
-            line(f"{detail.calls:,}: ", *spread_of_calls) if varies else f"{detail.calls:,}",
-        ),
+        ("all calls", _calls_in_brief(detail)),
         *extra,
-        *launch,
-        ("by", caller.get("name", "") if caller.get("name") != detail.name else ""),
+        *(fact for name, fact in launch.items() if name not in ("calls", "mean_us")),
+        ("by", "" if operator == detail.name else operator),
         ("shapes", caller.get("shapes", "")),
     ]
-    return [
-        *([clip([(detail.short_name, Style.STRONG)], width)] if long else name),
-        *sources,
-        *flowed(facts, width),
-        *(wrap([(detail.name, Style.FAINT)], width) if long else []),
-    ]
+    body = [*sources, *flowed(facts, width)]
+    name = wrap([(detail.name, Style.STRONG)], width)
+    if len(name) == 1:
+        return name + body
+    short_name = clip([(detail.short_name, Style.STRONG)], width)
+    return [short_name, *body, *wrap([(detail.name, Style.FAINT)], width)]
+
+
+def _calls_in_brief(detail: KernelDetail) -> Line:
+    """Their number and, if their times vary, a sparkline from the shortest to the longest."""
+    if detail.max_us <= detail.min_us:
+        return line(f"{detail.calls:,}")
+    (sparkline,) = charts.columns(detail.histogram, 1)
+    shortest, longest = units.duration(detail.min_us), units.duration(detail.max_us)
+    return line(f"{detail.calls:,}: {shortest} ", *sparkline, f" {longest}")
 
 
 def in_full(detail: KernelDetail, middle: list[Line], width: int) -> list[Line]:

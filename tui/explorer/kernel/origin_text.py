@@ -14,8 +14,10 @@ from compiletui.tui.toolkit.drawing.style import Style
 
 def source_lines(sources: View | None, width: int, most: int = 99) -> list[Line]:
     """Lists each source line once, with the modules that ran it."""
+    if sources is None:
+        return []
     modules: dict[tuple[str, str], list[str]] = {}
-    for row in formats.records(sources) if sources else ():
+    for row in formats.records(sources):
         if row["label"]:
             modules.setdefault((row["label"], row["text"] or ""), []).append(row["module"])
     lines = []
@@ -41,14 +43,14 @@ def of_limit(share: float | None, bound: str | None, width: int) -> Line:
 
 def in_brief(origin: KernelOrigin) -> list[Fact]:
     row = origin.headroom
-    share = row.get("of_limit")
-    bound = (
-        "limit: cache, or a model error"
-        if row.get("bound") == OVER_THE_LIMIT
-        else f"{row.get('bound')} limit"
-    )
-    near = f", {share:.0%} of the {bound}" if share is not None else ""
-    return [("reaches", row["achieved"] + near)] if row.get("achieved") else []
+    if not row.get("achieved"):
+        return []
+    reaches = row["achieved"]
+    if row["bound"] == OVER_THE_LIMIT:
+        reaches += f", {row['of_limit']:.0%} of the limit: cache, or a model error"
+    elif row["of_limit"] is not None:
+        reaches += f", {row['of_limit']:.0%} of the {row['bound']} limit"
+    return [("reaches", reaches)]
 
 
 def in_full(origin: KernelOrigin, width: int) -> list[Line]:

@@ -28,7 +28,7 @@ def origin_of(subject: Subject, side: ShownSide, name: str) -> KernelOrigin:
     if not subject.comparison.by_source:
         return KernelOrigin()
     view = _headroom(subject, side)
-    row = formats.records(View.of(view.name, view.columns, view.frame[view.frame["name"] == name]))
+    row = formats.records(view.with_rows(view.frame[view.frame["name"] == name]))
     found = provenance(subject.comparison, name, baseline=side is ShownSide.BEFORE)
     peaks = describe_peaks(subject.comparison.after.peaks)
     return KernelOrigin(row[0] if row else {}, peaks, found.sources, found.code)

@@ -28,7 +28,15 @@ from compiletui.tui.toolkit.dialogs.reader import TextDialog
 from compiletui.tui.toolkit.dialogs.waiting import Relay, TrialsDialog
 from compiletui.tui.toolkit.drawing import charts
 from compiletui.tui.toolkit.drawing.highlight import highlight
-from compiletui.tui.toolkit.drawing.spans import Line, fit, line, paragraphs, text_of, wrap
+from compiletui.tui.toolkit.drawing.spans import (
+    Line,
+    fit,
+    indented,
+    line,
+    paragraphs,
+    text_of,
+    wrap,
+)
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.jobs import in_thread
 from compiletui.tui.toolkit.widgets.canvas import Banner
@@ -63,7 +71,7 @@ class CompileTab(ViewTab, ShowsSubject):
 
     def _summary(self, width: int) -> list[Line]:
         caption = self.rows.view.caption if self.rows else ""
-        return [line(" ", *row) for row in paragraphs(caption, width - 2, Style.STRONG)]
+        return indented(paragraphs(caption, width - 2, Style.STRONG))
 
     def fetch(self) -> ViewRows:
         def kind(rows: ViewRows, row: int, width: int) -> Line:

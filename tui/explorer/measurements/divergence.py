@@ -45,6 +45,6 @@ class DivergenceTab(NamedViewTab):
     def preface(self, width: int) -> list[Line]:
         state = self.subject.profile().state
         lines = wrap(line(*cell_text.status(state), f": {state.error or ''}"), width)
-        for sentence in self._sentences if self.rows else ():
-            lines += paragraphs(sentence, width, Style.STRONG)
+        if self.rows:
+            lines += paragraphs("\n".join(self._sentences), width, Style.STRONG)
         return lines

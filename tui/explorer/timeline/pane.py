@@ -88,20 +88,20 @@ class TimelinePane(Pane):
         for side in view.timelines:
             rows += [side, *(track for track in tracks if track.side is side)]
         here = next((y for y, row in enumerate(rows) if self._has_cursor(row)), 0)
-        self._top = max(
-            0, min(max(min(self._top, here - 1), here - height + 2), len(rows) - height + 1)
-        )
-        shown = rows[self._top : self._top + height - 1]
+        # It scrolls as little as shows the cursor's lane, and the row above that.
+        room = height - 1
+        top = max(min(self._top, here - 1), here - room + 1)
+        self._top = max(0, min(top, len(rows) - room))
+        shown = rows[self._top : self._top + room]
         self._on_screen = [row if isinstance(row, Track) else None for row in shown]
-        return [
-            line(" " * _GUTTER, *lane_text.ruler(view.start, view.span, columns)),
-            *(
-                self._lane(row, above, columns)
-                if isinstance(row, Track)
-                else self._side(row, tracks)
-                for row, above in zip(shown, [None, *self._on_screen], strict=False)
-            ),
-        ]
+
+        lines = [line(" " * _GUTTER, *lane_text.ruler(view.start, view.span, columns))]
+        for row, above in zip(shown, [None, *self._on_screen], strict=False):
+            if isinstance(row, Track):
+                lines.append(self._lane(row, above, columns))
+            else:
+                lines.append(self._side(row, tracks))
+        return lines
 
     def _has_cursor(self, row: Track | ShownSide) -> bool:
         event = self.viewport.event
@@ -144,10 +144,8 @@ class TimelinePane(Pane):
     def click_at(self, x: int, y: int) -> bool:
         track = self._on_screen[y - 1] if 0 < y <= len(self._on_screen) else None
         if track:
-            view, across = (
-                self.viewport,
-                (x - _GUTTER + 0.5) / self._columns,
-            )
+            view = self.viewport
+            across = (x - _GUTTER + 0.5) / self._columns
             view.enter(track, view.start + int(max(across, 0) * view.span))
         return track is not None
 
@@ -215,9 +213,8 @@ class TimelinePane(Pane):
     )
     def jump_between_kernel_and_launch(self) -> None:
         view = self.viewport
-        if not (
-            view.event and view.select(view.side, view.timelines[view.side].linked(view.event))
-        ):
+        linked = view.timelines[view.side].linked(view.event) if view.event else None
+        if not view.select(view.side, linked):
             on_gpu = view.event and view.event.lane.group == STREAM
             self.app.say(
                 "Its launch is not in the trace." if on_gpu else "This launched no kernel itself."

@@ -64,11 +64,8 @@ class TimelineTab(Tab, ShowsSubject):
         )
         if viewport.event is None:
             raise UsageError("The trace has no events to draw.")
-        self.lanes.viewport, self.lanes.names, self.lanes.placeholder = (
-            viewport,
-            subject.names,
-            None,
-        )
+        self.lanes.viewport, self.lanes.names = viewport, subject.names
+        self.lanes.placeholder = None
         self.warnings = viewport.timelines[ShownSide.AFTER].trace.warnings
         self._described = None
 
@@ -89,7 +86,11 @@ class TimelineTab(Tab, ShowsSubject):
     @property
     def kernel(self) -> tuple[ShownSide, str] | None:
         """The event under the cursor, if the kernel table has a row for it."""
-        if self.lanes.placeholder or not (event := (view := self.lanes.viewport).event):
+        if self.lanes.placeholder:
+            return None
+        view = self.lanes.viewport
+        event = view.event
+        if event is None:
             return None
         on_gpu = view.timelines[view.side].trace.on_gpu
         timed = event.lane.group == STREAM if on_gpu else event.kind == HostKind.OPERATOR
@@ -137,9 +138,11 @@ def _timeline(profile: Profile) -> Timeline:
 
 def _regions(subject: Subject, side: ShownSide) -> dict[str, list[Fact]]:
     """Maps Dynamo's id of each compiled region to the graph break that ends the region."""
-    facts = subject.profile(side).compilation
+    compilation = subject.profile(side).compilation
+    if compilation is None:
+        return {}
     found: dict[str, list[Fact]] = {}
-    for event in facts.events if facts else ():
+    for event in compilation.events:
         if event.kind is EventKind.BREAK and event.region:
             where = f"{file_and_line(event.location)} " if event.file else ""
             found[event.region] = [
@@ -171,9 +174,7 @@ def _description(
     elif (launch := timeline.linked(event)) and launch.start_ns <= event.start_ns:
         wait = units.duration((event.start_ns - launch.start_ns) / 1000)
         facts.append(("started", f"{wait} after {launch.name}"))
-    whole = (
-        wrap([(event.name, Style.FAINT)], width)
-        if event.name != event.label or len(event.name) > width
-        else []
-    )
-    return [clip([(event.label, Style.STRONG)], width), *flowed(facts, width), *whole]
+    lines = [clip([(event.label, Style.STRONG)], width), *flowed(facts, width)]
+    if event.name != event.label or len(event.name) > width:
+        lines += wrap([(event.name, Style.FAINT)], width)
+    return lines

@@ -159,15 +159,20 @@ def beside(columns: Sequence[Sequence[Line]], width: int, gap: int = 2) -> list[
 
 
 def _clip(spans: Line, width: int) -> tuple[Line, int]:
+    """Returns the spans that fit, and their width."""
     whole = text_of(spans)
     if not whole.isprintable():
         return _clip([(clean(text), style) for text, style in spans], width)
-    if (size := len(whole) if whole.isascii() else cell_len(whole)) <= width:
+    size = len(whole) if whole.isascii() else cell_len(whole)
+    if size <= width:
         return spans, size
+    if width <= 0:
+        return [], 0
     result: Line = []
     room = width - 1
-    for text, style in spans if width > 0 else ():
-        if (size := cell_len(text)) > room:
+    for text, style in spans:
+        size = cell_len(text)
+        if size > room:
             return [*result, (set_cell_size(text, room) + "…", style)], width
         result.append((text, style))
         room -= size

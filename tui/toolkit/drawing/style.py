@@ -53,4 +53,6 @@ _FIRST_BACKGROUND = int(Style.BAND)
 
 def of_delta(delta: float) -> Style:
     """Returns the style of a change in time, where less is good."""
-    return Style.GOOD if delta < 0 else Style.BAD if delta > 0 else Style.FAINT
+    if delta < 0:
+        return Style.GOOD
+    return Style.BAD if delta > 0 else Style.FAINT

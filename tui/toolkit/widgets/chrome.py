@@ -33,10 +33,11 @@ def breadcrumb(crumbs: Sequence[str], context: Sequence[Line], width: int) -> Li
         context.pop()
     room = width - width_of(joined(context)) - 4
     *trail, here = crumbs
-    kept = list(trail)
-    while kept and len(CRUMB.join([*kept, here])) + (4 if kept != trail else 0) > room:
-        kept.pop(0)
-    before = "".join(crumb + CRUMB for crumb in (kept if kept == trail else ["…", *kept]))
+    shown = trail
+    while trail and len(CRUMB.join([*shown, here])) > room:
+        trail = trail[1:]
+        shown = ["…", *trail]
+    before = "".join(crumb + CRUMB for crumb in shown)
     left = line(" ", (before, Style.FAINT), (squeeze(here, room - len(before)), Style.STRONG))
     return styled(spread(left, line(*joined(context), " "), width), Style.BAND)
 
@@ -54,7 +55,7 @@ def tab_buttons(labels: Sequence[str], current: int, width: int) -> list[Button]
         if index == current:
             text = line("" if pad else " ", (f"{pad}{key} {name}{pad}", Style.SELECTED))
         else:
-            text = line(" ", (key, Style.KEY), f" {name}{pad}".rstrip() if not pad else f" {name} ")
+            text = line(" ", (key, Style.KEY), f" {name} " if pad else f" {name}".rstrip())
         buttons.append((key, text))
     return buttons
 

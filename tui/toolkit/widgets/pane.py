@@ -6,7 +6,7 @@ from typing import Protocol, cast
 from textual import events
 
 from compiletui.tui.toolkit.actions import action
-from compiletui.tui.toolkit.drawing.spans import Line, clip, line, paragraphs, width_of
+from compiletui.tui.toolkit.drawing.spans import Line, clip, indented, line, paragraphs, width_of
 from compiletui.tui.toolkit.drawing.style import Style
 from compiletui.tui.toolkit.widgets.canvas import Canvas
 
@@ -74,7 +74,7 @@ class Pane(Canvas):
     def draw(self, width: int, height: int) -> list[Line]:
         if self.placeholder:
             text, style = self.placeholder
-            said = [line("  ", *row) for row in paragraphs(text, width - 4, style)]
+            said = indented(paragraphs(text, width - 4, style), by=2)
             return [self._title(width, []), *([[]] if height > len(said) + 2 else []), *said]
         body = self.body(width, height - 1)
         return [self._title(width, self.title_note()), *body]

@@ -23,15 +23,13 @@ class Table(ScrollingPane):
         self.when_empty = "Nothing to show."
         self.marks: list[tuple[str, str]] = []
         """Signs in its cells, and what they mean."""
-        self.resting_cursor = titles
-        """Whether the cursor shows while another pane has the keys."""
         self._titles = titles
         self._room = 0
         self._lines: dict[int, Line] = {}
         self._lines_layout: ColumnWidths = []
 
-    def show(self, rows: Rows, keep_place: bool = True) -> None:
-        if keep_place and self.rows.fields:
+    def show(self, rows: Rows) -> None:
+        if self.rows.fields:
             rows.keep_state_of(self.rows)
         self.rows, self.placeholder = rows, None
         self.clear_line_cache()
@@ -110,7 +108,8 @@ class Table(ScrollingPane):
         return styled(fit(line("▸", *self._cells(row, layout)[1:]), width), style)
 
     def _row(self, row: int, layout: ColumnWidths, width: int) -> Line:
-        if row == self.rows.current and (self.has_keys or self.resting_cursor):
+        # A plain list, which has no titles, shows its cursor only while it has the keys.
+        if row == self.rows.current and (self.has_keys or self._titles):
             style = Style.CURSOR if self.has_keys else Style.RESTING
             return self.highlighted(row, layout, width, style)
         if row not in self._lines:
