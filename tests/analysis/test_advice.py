@@ -114,7 +114,7 @@ def test_with_no_more_cores_the_loaders_hottest_function_is_named(job):
             SampledPlace("d.py", number, function), None, HostActivity.LOADER, host_us
         )
 
-    lines = line(3, "blur", 500), line(4, "blur", 100), line(9, "load", 400)
+    lines = line(3, "blur", 160_000), line(4, "blur", 32_000), line(9, "load", 128_000)
     profile.python_samples = PythonSamples(HostSamples(), HostSamples(lines, 100, 1.0))
     (row,) = advise(profile).rows
     assert (row.change.code, row.change.location.line) == ("slow-data-code", 3)
@@ -213,13 +213,22 @@ def test_only_the_users_own_python_is_to_be_vectorized(library, action):
 def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
     profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
     profile.cores = 2
-    in_workers = replace(sampled(1.0).lines[0], activity=HostActivity.LOADER)
+    in_workers = replace(sampled(70_000).lines[0], activity=HostActivity.LOADER)
     workers = HostSamples((in_workers,), 100, 1.0)
     profile.python_samples = PythonSamples(sampled(50_000, queued_us=12_500), workers)
     assert plan_of(profile) == [("slow-data-code", pytest.approx(30_000, rel=0.02))]
     on_a_busy_machine = PythonSamples(sampled(50_000, queued_us=45_000), workers)
     profile.python_samples = on_a_busy_machine
     assert plan_of(profile) == [("slow-data-code", pytest.approx(40_000 * 2 / 3, rel=0.02))]
+
+
+def test_workers_that_were_seen_to_do_little_are_not_blamed_for_a_wait(job):
+    profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
+    profile.cores = 2
+    in_workers = replace(sampled(500).lines[0], activity=HostActivity.LOADER)
+    workers = HostSamples((in_workers,), 100, 1.0)
+    profile.python_samples = PythonSamples(sampled(50_000, queued_us=45_000), workers)
+    assert plan_of(profile) == []
 
 
 @pytest.mark.parametrize("name", ["gpt-train", "resnet18"])

@@ -1,10 +1,14 @@
 """The host's time by line, from one recording of a script that wastes it in several ways."""
 
 import json
+import multiprocessing
+import sys
 from dataclasses import replace
 
 import pytest
+import torch
 
+from compiletui.profiling.capture.targets.script.stacks.sampler import key_of
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.trace.export.writer import export_trace
 from compiletui.profiling.trace.read.reader import read_trace
@@ -35,6 +39,17 @@ for x in torch.utils.data.DataLoader(Samples(), 2, num_workers=1, collate_fn=col
     model(x).sum().backward()
     optimizer.step()
 """
+
+
+def test_a_forked_worker_is_not_placed_on_the_line_that_started_it(tmp_path):
+    ours, theirs = multiprocessing.Pipe()
+    # A library's frame, as in torch's own collate function, with nothing of the user's below it.
+    library = compile("send(key_of(sys._getframe())[0] is None)", torch.__file__, "exec")
+    names = {"send": theirs.send, "key_of": key_of, "sys": sys}
+    worker = multiprocessing.get_context("fork").Process(target=exec, args=(library, names))
+    exec(compile("worker.start()", tmp_path / "train.py", "exec"), {"worker": worker})
+    worker.join()
+    assert ours.recv()
 
 
 def test_slow_python_is_named_on_its_line_in_the_loop_and_in_workers(record_warm, project):

@@ -45,7 +45,21 @@ def sets_the_pace(evidence: Evidence) -> bool:
     workers.
     """
     loader, timing = _slow_loader(evidence), evidence.profile.timing
-    return loader is not None and timing is not None and timing.period <= loader.workers
+    if loader is None or timing is None or timing.period > loader.workers:
+        return False
+    return not _workers_have_time_to_spare(evidence)
+
+
+def _workers_have_time_to_spare(evidence: Evidence) -> bool:
+    """Whether they were seen to work for far less than the step waits.
+
+    The wait is then for the handover of a batch, as on a machine whose cores are all taken.
+    """
+    samples = evidence.profile.python_samples
+    if samples is None or not samples.workers.steps:
+        return False
+    busy_us = sum(line.host_us for line in samples.workers.lines) / samples.workers.steps
+    return busy_us < evidence.data_wait_us / 2
 
 
 def held_back(finding: Finding) -> Finding:

@@ -8,6 +8,7 @@ whether or not the call holds the GIL.
 import contextlib
 import functools
 import gc
+import multiprocessing.process
 import re
 import sys
 import threading
@@ -43,6 +44,7 @@ class _Origin(Enum):
     TORCH = auto()
     LOADER = auto()
     SYNC = auto()
+    PROCESS_START = auto()
     OTHER = auto()
 
 
@@ -157,6 +159,8 @@ def key_of(frame: FrameType | None) -> SampleKey:
         frame = frame.f_back  # A function that has only just begun has taken no time yet.
     while frame:
         origin = _origin(frame.f_code.co_filename, frame.f_code.co_name)
+        if origin is _Origin.PROCESS_START:
+            break  # A forked worker's stack goes on with its parent's frames, which do not run.
         if origin is _Origin.LOADER:
             activity = HostActivity.LOADER
         elif own is None:
@@ -172,6 +176,8 @@ def key_of(frame: FrameType | None) -> SampleKey:
 
 @functools.cache
 def _origin(file: str, function: str) -> _Origin:
+    if file == multiprocessing.process.__file__ and function == "run":
+        return _Origin.PROCESS_START
     if sources.is_model_code(file):
         return _Origin.LIBRARY if sources.is_installed(file) else _Origin.OWN
     if "/torch/utils/data/" in file:
