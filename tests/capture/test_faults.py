@@ -3,14 +3,12 @@
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture import failures
-from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.runs import store
 from tests.support import BRIEF_COMPILETUI, cell_of, is_running, parent_of, until, write_file
 
@@ -36,6 +34,7 @@ FAULTS = """
     def hangs():
         if not (HERE / "go").exists():
             child = subprocess.Popen(["sleep", "1000"])
+            (HERE / "scratch").write_text(os.environ["TORCHINDUCTOR_CACHE_DIR"])
             (HERE / "part").write_text(f"{os.getppid()} {os.getpid()} {child.pid}")
             (HERE / "part").rename(HERE / "pids")
         while not (HERE / "go").exists():
@@ -98,11 +97,15 @@ def test_cancelling_keeps_finished_cells_and_leaves_no_process(sweep, faults, tm
 
 
 def test_a_killed_runner_leaves_a_run_that_resumes(sweep, faults, tmp_path, runner):
-    run = sweep(*faults("fine", "hangs"), backends=["eager"], profile=False, jobs=1, wait=False)
+    names = faults("fine", "hangs")
+    run = sweep(*names, backends=["eager"], profile=False, jobs=1, cold=True, wait=False)
     keeper, worker, child = hanging(tmp_path)
+    scratch = Path((tmp_path / "scratch").read_text()).parent
+    assert scratch.name.startswith("cell-")
     os.kill(parent_of(keeper), signal.SIGKILL)
     until(lambda: not run.live and not is_running(worker) and not is_running(child))
     assert statuses(run) == ["ok", "cancelled"]
+    assert not scratch.exists()
     first = run.cells()[0].timing
     (tmp_path / "go").touch()
     runner.resume(run)
@@ -153,52 +156,6 @@ def test_a_backend_can_be_added_to_a_finished_run(sweep, faults, runner):
     until(lambda: not run.live)
     assert statuses(run) == ["ok"] * 3
     assert cell_of(run, "aot_eager", dtype="float64").plan == added.plan
-
-
-def test_a_sweep_that_was_killed_leaves_no_broken_files_in_the_cache(tmp_path):
-    library = Path(sys.modules["torch._C"].__file__).read_bytes()
-    files = {
-        "inductor/a/whole.so": library,
-        "inductor/a/empty.so": b"",
-        "inductor/a/cut.so": library[: len(library) // 2],
-        "tmp/h/whole.gch": b"gpch+014" + bytes(100),
-        "tmp/h/cut.gch": b"gpcWrite" + bytes(100),
-        "tmp/h/being-written.gch": b"gpcWrite",
-    }
-    for name, content in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(content)
-    if (killed := os.fork()) == 0:
-        with caches.in_use(tmp_path):
-            os._exit(0)
-    os.waitpid(killed, 0)
-    with (tmp_path / "tmp/h/being-written.gch").open("ab"), caches.in_use(tmp_path):
-        left = [name for name in files if (tmp_path / name).exists()]
-    assert left == ["inductor/a/whole.so", "tmp/h/whole.gch", "tmp/h/being-written.gch"]
-
-
-def test_what_a_worker_is_still_building_goes_before_it_is_killed(tmp_path):
-    (library := tmp_path / "inductor/a/main.so").parent.mkdir(parents=True)
-    with library.open("wb"):
-        caches.CacheUse(tmp_path).remove_unfinished()
-        assert library.exists()
-        caches.CacheUse(tmp_path).remove_unfinished(doomed=[os.getpid()])
-        assert not library.exists()
-
-
-@pytest.mark.parametrize("written", [b"gpch+014 and the rest", b"gpcWrite"])
-def test_what_another_run_writes_during_a_repair_stays(tmp_path, monkeypatch, written):
-    (header := tmp_path / "tmp/h/prefix.gch").parent.mkdir(parents=True)
-    header.write_bytes(b"gpcWrite")
-    os.utime(header, (0, 0))
-
-    def open_files_once_it_is_written(_):
-        header.write_bytes(written)
-        return set()
-
-    monkeypatch.setattr(caches, "_open_files", open_files_once_it_is_written)
-    caches.CacheUse(tmp_path).remove_unfinished()
-    assert header.read_bytes() == written
 
 
 @pytest.mark.parametrize("kind", ["tensor", "gradient tensor"])

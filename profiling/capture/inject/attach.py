@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError
-from compiletui.profiling.capture.inject import arrival
 from compiletui.profiling.capture.inject.measuring import MeasuringProcess
 from compiletui.profiling.capture.targets.script.trajectory import generators
 from compiletui.profiling.records.launch import LAUNCH_VARIABLE, LaunchFolder
@@ -18,7 +17,7 @@ from compiletui.profiling.scratch import escapes
 def attach() -> None:
     launch = LaunchFolder(Path(os.environ[LAUNCH_VARIABLE]))
     order = launch.order.read()
-    if order is None or not arrival.prepare():
+    if order is None:
         return
     if order.on_layer and _has_other_nodes():
         raise CompiletuiError(f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}")

@@ -16,7 +16,6 @@ from compiletui.profiling.capture import failures, sources
 from compiletui.profiling.capture.engine.ranks import is_in_a_job
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.hooks import live
-from compiletui.profiling.capture.inject import arrival
 from compiletui.profiling.capture.targets.script.steps.finder import Callee
 from compiletui.profiling.capture.targets.script.steps.lasting import LastingWatcher
 from compiletui.profiling.capture.tasks.watch import places, readings, workers
@@ -33,7 +32,7 @@ def attach() -> None:
     """Call it just after torch is imported."""
     run = RunFolder(Path(os.environ[RUN_VARIABLE]))
     plan = run.plan.read()
-    if plan and plan.watched and arrival.prepare():
+    if plan and plan.watched:
         WatchedProcess(WatchFolder(run), plan.watched.step_at).install()
 
 

@@ -34,23 +34,31 @@ def _load_package() -> None:
     spec.loader.exec_module(module)
 
 
+def _require_supported_torch() -> None:
+    from compiletui.errors import CompiletuiError
+    from compiletui.profiling.capture.hooks import torch_version
+
+    try:
+        torch_version.require_supported()
+    except CompiletuiError as error:
+        sys.exit(str(error))
+
+
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - the user's Python may be older than ours
         sys.exit("compiletui needs Python 3.11 or later; this is " + sys.version.split()[0])
     cache, role, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    _load_package()
     if role == "record":
-        _load_package()
         from compiletui.profiling.capture.supervise.command import launcher
 
         return launcher.main(cache, arguments[0])
     if role == "compare":
-        _load_package()
         from compiletui.profiling.capture.supervise.versions import launcher as of_versions
 
         return of_versions.main(cache, arguments[0])
     # Our cache may be on a network file system, where thousands of small files are slow.
     local_scratch = Path(os.environ.get("TMPDIR") or "/tmp")
-    _load_package()
     from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE
 
     # A recorded command is to find its own environment again.
@@ -61,13 +69,14 @@ def main() -> None:
     if role == "job":
         from compiletui.profiling.capture.supervise import job
 
-        return job.main(*arguments)
+        return job.main(cache, *arguments)
 
     from compiletui.profiling.capture.process import bytecode
 
     # Nearly all that imports make stays alive, and looking for garbage takes a sixth of their time.
     gc.disable()
     with bytecode.compiled_ahead(bytecode.PACKAGES, bytecode.helpers_for("torch"), local_scratch):
+        _require_supported_torch()
         from compiletui.profiling.capture.supervise import server
 
         if role != "worker":

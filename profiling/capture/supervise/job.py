@@ -6,12 +6,12 @@ import shutil
 import signal
 import threading
 import traceback
-from dataclasses import replace
 from pathlib import Path
 
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import locking
 from compiletui.profiling.capture.process import process_tree, processes
+from compiletui.profiling.capture.supervise import caches
 from compiletui.profiling.capture.supervise.command import causes
 from compiletui.profiling.capture.supervise.command.launch import Launch
 from compiletui.profiling.capture.supervise.deadlines import Deadlines
@@ -22,12 +22,21 @@ from compiletui.profiling.records.launch import LaunchFolder, Order, OrderedSide
 from compiletui.profiling.records.layout import RunFolder
 
 
-def main(name: str, path: str) -> None:
+def main(cache: Path, name: str, path: str) -> None:
     job = JobFolder(Path(path))
     known.remember(job.invocation.secrets)
     faulthandler.enable()
     process_tree.adopt_orphans()
     _end_with_the_caller(runs_the_script=bool(job.invocation.arguments) and name in table.CELL_JOBS)
+    with caches.in_use(cache) as use:
+        _run(name, job)
+        process_tree.kill_descendants()
+        use.damaged = True  # Its script, or a child that timed out, may have been compiling.
+    processes.leave(0)
+
+
+def _run(name: str, job: JobFolder) -> None:
+    """Leaves the job's result, or why it has none, in its folder."""
     try:
         if name in table.PLAIN_JOBS:
             job.finish(table.function_of(name)(job))
@@ -44,8 +53,6 @@ def main(name: str, path: str) -> None:
 
         traceback.print_exc()
         job.fail(f"{job.doing or 'the job'} failed: {failures.cause(error)} (see {job.log})")
-    process_tree.kill_descendants()
-    processes.leave(0)
 
 
 def _end_with_the_caller(runs_the_script: bool) -> None:
@@ -74,8 +81,14 @@ def _in_the_script(name: str, job: JobFolder) -> None:
     shutil.rmtree(folder.path, ignore_errors=True)  # An earlier job of this folder made it.
     cell = order.cell
     side = OrderedSide(cell.id, cell.backend, cell.changed_params)
-    measuring = Order((side,), None, order.cache, order.plan.script.step_at)
-    as_job = replace(measuring, job=name, on_layer=job.invocation.layer is not None)
+    as_job = Order(
+        (side,),
+        eager_cell=None,
+        cache=order.cache,
+        step_at=order.plan.script.step_at,
+        job=name,
+        on_layer=job.invocation.layer is not None,
+    )
     deadlines = Deadlines(folder.run, order.plan.settings.timeout_s)
     job.say("running the script up to its step")
     with locking.open_lock(folder.run.lock) as lock:

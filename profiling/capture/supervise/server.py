@@ -12,8 +12,6 @@ import socket
 import sys
 from pathlib import Path
 
-import torch
-
 from compiletui.profiling.capture.doctor import trials
 from compiletui.profiling.capture.hooks import startup
 from compiletui.profiling.capture.process import exits, processes
@@ -23,9 +21,8 @@ from compiletui.profiling.capture.supervise import caches, probe, worker
 from compiletui.profiling.capture.supervise.supervisor import Supervisor
 from compiletui.profiling.capture.supervise.worker_launcher import WorkerLauncher
 from compiletui.profiling.records import codec, messages
+from compiletui.profiling.records.checkup import Health
 from compiletui.profiling.records.layout import RunFolder
-
-_OLDEST_TORCH = "2.11"
 
 
 def main(cache: Path, role: str, arguments: list[str]) -> None:
@@ -40,8 +37,6 @@ def main(cache: Path, role: str, arguments: list[str]) -> None:
 
 
 def preload() -> None:
-    if torch.__version__ < _OLDEST_TORCH and not torch.__version__.startswith(_OLDEST_TORCH):
-        sys.exit(f"compiletui needs torch {_OLDEST_TORCH} or later; this is {torch.__version__}")
     with startup.counting_slices_without_cuda():
         startup.preload_compiler()
     gc.freeze()
@@ -85,8 +80,9 @@ def _handle(
             pipe.write(codec.encode(answer))
     elif message.verb == "doctor":
         processes.die_with_parent()
-        with caches.in_use(cache):
+        with caches.in_use(cache) as use:
             checkup = trials.examine(message.device, message.backends)
+            use.damaged = any(each.health is Health.FAILED for each in checkup.results.values())
         with os.fdopen(descriptor, "wb") as pipe:
             pipe.write(codec.encode(checkup))
     else:

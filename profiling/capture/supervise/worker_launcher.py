@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import select
+import shutil
 import signal
 import socket
 import tempfile
@@ -144,7 +145,8 @@ class WorkerLauncher:
         )
         with theirs:
             function = functools.partial(self._become_worker, assignment, ours)
-            child = ChildProcess(function, self._cells.folder(cell).log)
+            remove_scratch = functools.partial(shutil.rmtree, scratch, ignore_errors=True)
+            child = ChildProcess(function, self._cells.folder(cell).log, remove_scratch)
         pauser, state = Pauser(child, scratch), self._cells.state(cell)
         self._workers.append(WorkerProcess(cell, child, ours, scratch, pauser, state))
 

@@ -54,11 +54,12 @@ def _load_package() -> None:
         spec.loader.exec_module(sys.modules["compiletui"])
 
 
-def _attach() -> None:
+def _is_to_be_watched() -> bool:
+    """Ask before importing the rest, which fails with a torch that is too old."""
     _load_package()
-    from compiletui.profiling.capture.inject import attach
+    from compiletui.profiling.capture.inject import arrival
 
-    attach.attach()
+    return arrival.prepare()
 
 
 def _compile_torch_ahead(module: "Any") -> None:
@@ -84,7 +85,10 @@ def _load_and_attach(module: "Any", load: "Any") -> None:
         sys.stderr.write("compiletui could not speed up the import: " + repr(error) + "\n")
     load(module)
     try:
-        _attach()
+        if _is_to_be_watched():
+            from compiletui.profiling.capture.inject import attach
+
+            attach.attach()
     except Exception as error:
         _note("problem", str(error) + "\n")
 
@@ -92,10 +96,10 @@ def _load_and_attach(module: "Any", load: "Any") -> None:
 def _load_and_watch(module: "Any", load: "Any") -> None:
     load(module)
     try:
-        _load_package()
-        from compiletui.profiling.capture.inject import watching
+        if _is_to_be_watched():
+            from compiletui.profiling.capture.inject import watching
 
-        watching.attach()
+            watching.attach()
     except Exception as error:
         _note("watch/problem.txt", str(error) + "\n", "PYTHON_COMPILETUI_WATCH")
 

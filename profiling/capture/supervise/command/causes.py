@@ -61,8 +61,9 @@ def _cause_in_the_script(result: LaunchResult) -> str | None:
 def interruption(result: LaunchResult, launch: LaunchFolder) -> str:
     """Why a launch in which nothing failed ended before it had measured everything."""
     if result.ending is Ending.UNWATCHED:
-        problem = launch.problem.read_text().splitlines()[0] if launch.problem.exists() else None
-        return f"the script could not be watched: {problem or _NOT_ENTERED}"
+        problems = launch.problem.read_text() if launch.problem.exists() else ""
+        first = problems.partition("\n")[0]
+        return f"the script could not be watched: {first or _NOT_ENTERED}"
     if result.interruption:
         return f"{result.interruption.cause}, {_progress(result, launch)}{_position(result)}"
     if ranks := result.ranks:

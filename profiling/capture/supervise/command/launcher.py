@@ -161,7 +161,8 @@ class CommandLauncher:
         self._launch = None
         self._ending.close()
         self._note_progress(launch.order, result)
-        self._use.damaged |= any(rank.phase in ("checking", "compiling") for rank in result.ranks)
+        # In any phase, a batch of a new shape may have begun a compile.
+        self._use.damaged |= bool(result.ranks) and not result.all_ranks_done
         if result.discarded.static_programs and causes.failure(result) and self._take_an_overlay():
             return  # The cells are unfinished, so the command runs again.
         self._plan.note_discarded(result.discarded)
