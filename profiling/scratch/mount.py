@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Callable
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _SLAVE = 1, 32, 4096, 8192, 16384, 1 << 19
@@ -59,6 +60,15 @@ def _is_below(path: str, folder: str) -> bool:
     return path != folder and path.startswith(folder.rstrip("/") + "/")
 
 
+def _unless_gone(show: Callable[[str], None], path: str) -> None:
+    """Other programs' sockets and temporary folders come and go while the view is put together."""
+    try:
+        show(path)
+    except OSError:
+        if os.path.lexists(path):
+            raise
+
+
 class _View:
     """The file system as the command will see it, put together in the layer's folder `view`."""
 
@@ -86,22 +96,29 @@ class _View:
             for each in inner:
                 is_outermost = not any(_is_below(each, other) for other in inner)
                 if is_outermost and os.path.lexists(each):
-                    self.cover(each)
+                    _unless_gone(self.cover, each)
 
     def share(self, path: str) -> None:
         _mount(path, self.root + path, _BIND | _RECURSIVE)
 
+    def let_through(self, path: str) -> None:
+        """Shares a path that has been covered."""
+        if os.path.exists(path) and not os.path.samefile(path, self.root + path):
+            self.share(path)
+
     def _show_file(self, path: str) -> None:
         self.share(path)
-        if stat.S_ISREG(os.stat(path).st_mode):
-            flags = os.statvfs(path).f_flag & _LOCKED_FLAGS
-            _mount(path, self.root + path, _REMOUNT | _BIND | _READ_ONLY | flags)
+        shown = self.root + path
+        if stat.S_ISREG(os.stat(shown).st_mode):
+            flags = os.statvfs(shown).f_flag & _LOCKED_FLAGS
+            _mount(path, shown, _REMOUNT | _BIND | _READ_ONLY | flags)
 
     def _overlay(self, path: str) -> None:
         if os.statvfs(path).f_flag & os.ST_RDONLY:
             _mount(path, self.root + path, _BIND)
             return
         upper, work = (f"{self._layer}/{name}/{len(self.covered)}" for name in ("upper", "work"))
+        self.covered.append(path)
         os.makedirs(upper)
         os.makedirs(work)
         self._copy_attributes(path, upper)
@@ -114,7 +131,6 @@ class _View:
         # Without this, unmounting would first write all of that disk's pending data out.
         options.append("volatile")
         _mount(path, self.root + path, 0, "overlay", ",".join(options))
-        self.covered.append(path)
 
     def _copy_attributes(self, original: str, copy: str) -> None:
         status = os.stat(original)
@@ -125,16 +141,19 @@ class _View:
     def _rebuild(self, path: str) -> None:
         """In a user namespace, no overlay may cover a mount point. So each entry gets its own."""
         for entry in os.scandir(path):
-            shown = self.root + entry.path
-            if entry.is_symlink():
-                os.symlink(os.readlink(entry.path), shown)
-                continue
-            if entry.is_dir():
-                os.mkdir(shown)
-            else:
-                open(shown, "x").close()
-            if not entry.is_dir() or os.access(entry.path, os.X_OK):
-                self.cover(entry.path)
+            _unless_gone(self._rebuild_entry, entry.path)
+
+    def _rebuild_entry(self, path: str) -> None:
+        shown = self.root + path
+        if os.path.islink(path):
+            os.symlink(os.readlink(path), shown)
+        elif os.path.isdir(path):
+            os.mkdir(shown)
+            if os.access(path, os.X_OK):
+                self.cover(path)
+        else:
+            open(shown, "x").close()
+            self.cover(path)
 
 
 def _enter(layer: str) -> None:
@@ -149,8 +168,7 @@ def _enter(layer: str) -> None:
     view.cover("/")
     # Through an overlay, a socket or a pipe would not reach whoever is at its other end.
     for path in (*settings["kept"], *settings["channels"]):
-        if os.path.exists(path) and not os.path.samefile(path, view.root + path):
-            view.share(path)
+        _unless_gone(view.let_through, path)
     with open(f"{layer}/covered.json", "w") as file:
         json.dump(view.covered, file)
     os.chdir(view.root)

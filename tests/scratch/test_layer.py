@@ -118,6 +118,31 @@ def test_sockets_pipes_devices_and_shared_memory_reach_the_outside(kind):
     memory.unlink()
 
 
+VANISHING = """
+import os, runpy, sys
+sys.argv = sys.argv[1:]
+exists = os.path.exists
+def exists_for_the_last_time(path):
+    found = exists(path)
+    if path.endswith("/vanishing"):
+        os.unlink(path)
+    return found
+os.path.exists = exists_for_the_last_time
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("overlay", [LayerKind.OVERLAY, LayerKind.USER_OVERLAY])
+def test_another_programs_pipe_may_vanish_while_the_layer_is_made(overlay):
+    require(overlay)
+    os.mkfifo("vanishing")
+    with ScratchLayer(overlay, cache_folder()) as layer:
+        words, variables = layer.wrap(["cat", "ckpt"], os.environ)
+        words[3:3] = ["-c", VANISHING]
+        ended = subprocess.run(words, env=variables, capture_output=True, text=True)
+    assert (ended.stdout, os.listdir()) == ("good", ["ckpt"]), ended.stderr
+
+
 def test_a_database_and_processes_that_write_at_once(kind):
     with sqlite3.connect("log.db") as database:
         database.execute("create table steps (n)")
