@@ -96,6 +96,10 @@ def projecting(name, rows=2, dtype=torch.float32, options=None, **more):
         torch.compile(project, options=options)(*inputs)
 
 
+with run("overtaken", job="twice.py") as cell:
+    torch.compile(project)(torch.ones(9, 4), torch.ones(4, 4))
+    # Another run compiles the same graph at the same time, and is the first to keep its key.
+    CompileHistory(OUT, "twice.py", RunFolder(OUT)).misses(recorder.cache_log.lookups)
 projecting("first")
 projecting("same-run", rows=5, run_id="first")
 projecting("unchanged")

@@ -55,7 +55,7 @@ def test_each_planted_cause_is_named_alone(planted, name, words):
     assert words in row.message
 
 
-@pytest.mark.parametrize("name", ["first", "same-run", "other-job"])
+@pytest.mark.parametrize("name", ["first", "same-run", "other-job", "overtaken"])
 def test_a_first_compile_is_no_miss(planted, name):
     compilation = saved(planted, name)
     assert (compilation.cached_graphs, compilation.cache_misses) == (0, ())

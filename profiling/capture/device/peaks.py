@@ -39,8 +39,9 @@ def of(device: torch.device, cache: Path) -> DevicePeaks:
     sizes = _MATMUL_SIZES[device.type]
     rates = {name: _matmul_rate(name, side, device) for name, side in sizes.items()}
     limits = DevicePeaks(_bandwidth(device), rates)
-    file.path.parent.mkdir(exist_ok=True)
-    file.write(limits)
+    with contextlib.suppress(OSError):  # They are then measured again next time.
+        file.path.parent.mkdir(exist_ok=True)
+        file.write(limits)
     return limits
 
 

@@ -62,11 +62,16 @@ class CompileHistory:
             codec.save(file, replace(lookup.key, run=self._run_id))
 
     def _earlier_keys(self, lookup: CacheLookup) -> list[CacheKey]:
-        """The very same key if it is there, and then the latest."""
+        """The very same key if it is there, and then the latest.
+
+        What a concurrent run has compiled since the lookup could not have been found by it.
+        """
         own = self._file(lookup)
         try:
-            files = sorted(own.parent.glob("*.json.gz"), key=lambda file: -file.stat().st_mtime)
-            keys = [codec.load(file, CacheKey) for file in (own, *files[:_MOST_COMPARED])]
+            written = {file: file.stat().st_mtime for file in own.parent.glob("*.json.gz")}
+            earlier = [file for file in written if written[file] < lookup.began]
+            earlier.sort(key=lambda file: (file == own, written[file]), reverse=True)
+            keys = [codec.load(file, CacheKey) for file in earlier[:_MOST_COMPARED]]
         except (OSError, InputError):
             return []
         return [key for key in keys if key and key.run != self._run_id]

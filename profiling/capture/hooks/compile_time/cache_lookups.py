@@ -8,6 +8,7 @@ import functools
 import hashlib
 import pickle
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -61,6 +62,7 @@ class CacheLookup:
     bypass: MissCause | None = None
     operator: str | None = None
     """The one that caused the bypass."""
+    began: float = field(default_factory=time.time)
 
     @property
     def is_saved(self) -> bool:
