@@ -2,7 +2,7 @@
 
 import sys
 
-from compiletui.profiling.capture.hooks import torch_version
+from compiletui.profiling.capture.process import torch_version
 from compiletui.profiling.masking import command_line, known
 
 

@@ -36,7 +36,7 @@ def _load_package() -> None:
 
 def _require_supported_torch() -> None:
     from compiletui.errors import CompiletuiError
-    from compiletui.profiling.capture.hooks import torch_version
+    from compiletui.profiling.capture.process import torch_version
 
     try:
         torch_version.require_supported()
