@@ -81,14 +81,9 @@ class BreakLog:
             return
         event = self._causes.get(current_region(), _UNEXPLAINED)
         codes = (self._recompiling, *self._inlined[self._recompiling])
-        self._found[self._recompiling] = replace(
-            event,
-            reason=f"hit the recompile limit of {limit}; new cases run eager: {event.reason}",
-            region=None,
-            gave_up=True,
-            limit=limit,
-            uncompiled=tuple(map(stacks.uncompiled, codes)),
-        )
+        uncompiled = tuple(map(stacks.uncompiled, codes))
+        refused = reading.at_limit(event, limit)
+        self._found[self._recompiling] = replace(refused, region=None, uncompiled=uncompiled)
 
     def _on_break(self, tracer: Any, code_options: Any, reason: str, exc: Any) -> None:
         if exc.logged or self._is_ignoring():
@@ -134,13 +129,11 @@ class BreakLog:
         if not failures:
             return
         failure = reading.nearest(failures)
-        self._causes[current_region()] = reading.recompile_event(
-            failure, frame.f_code, current_region()
-        )
+        region = current_region()
+        self._causes[region] = reading.recompile_event(failure, frame.f_code, region)
         if not self._is_ignoring():
-            self._hidden_causes += numbers.also_changed(
-                reading.version_of(failure, versions), frame
-            )
+            version = reading.version_of(failure, versions)
+            self._hidden_causes += numbers.also_changed(version, frame)
 
 
 def current_region() -> str | None:

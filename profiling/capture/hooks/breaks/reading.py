@@ -1,6 +1,7 @@
 """Makes events of Dynamo's exceptions and failed guards. Checked on torch 2.11 to 2.14."""
 
 import re
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -100,6 +101,12 @@ def recompile_event(failure: str, code: CodeType, region: str | None) -> Compile
     """The event lies where the guarded value was first used, or else at the function's start."""
     traced = [(file, int(line), name) for file, line, name in _GUARD_FRAME.findall(failure)]
     return guard_event(failure, traced or [start_of(code)], region)
+
+
+def at_limit(recompile: CompileEvent, limit: int) -> CompileEvent:
+    """The event for a recompile that Dynamo refused, because it had reached its limit."""
+    reason = f"hit the recompile limit of {limit}; new cases run eager: {recompile.reason}"
+    return replace(recompile, reason=reason, gave_up=True, limit=limit)
 
 
 def guard_event(failure: str, traced: list[stacks.Line], region: str | None) -> CompileEvent:

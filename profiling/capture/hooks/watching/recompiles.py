@@ -1,4 +1,4 @@
-"""Hearing of a real job's compiles. Checked on torch 2.11 to 2.14.
+"""Timing a watched job's compiles, and noting why it recompiles. Checked on torch 2.11 to 2.14.
 
 Unlike `CompileLog`, it keeps nothing, changes no setting and traces no code of its own accord.
 """
@@ -18,7 +18,7 @@ from compiletui.profiling.capture.hooks.breaks.log import current_region
 from compiletui.profiling.records.compilation import CompileEvent
 
 
-class CompileEars:
+class CompileListener:
     """Calls `compiled(seconds, event)` after each compile. Only a recompile has an event."""
 
     def __init__(
@@ -85,6 +85,4 @@ class CompileEars:
         with self._guarded():
             if result[0] and self._event:
                 limit = getattr(torch._dynamo.config, result[1])
-                reason = f"hit the recompile limit of {limit}; new cases run eager: "
-                reason += self._event.reason
-                self._event = replace(self._event, reason=reason, gave_up=True, limit=limit)
+                self._event = reading.at_limit(self._event, limit)

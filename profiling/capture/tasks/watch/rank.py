@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from compiletui.profiling.capture.hooks.watching.recompiles import CompileEars
+from compiletui.profiling.capture.hooks.watching.recompiles import CompileListener
 from compiletui.profiling.capture.recorder.recorder import as_saved
 from compiletui.profiling.capture.tasks.watch.events import EventLog
 from compiletui.profiling.capture.tasks.watch.places import Places
@@ -57,7 +57,7 @@ class LiveRank:
     def __init__(self, folder: WatchFolder) -> None:
         self.folder = folder
         self.log, self.places = EventLog(), Places()
-        self.compiler = CompileEars(self._compiled, lambda: self.log.guarded("recompiles"))
+        self.compiler = CompileListener(self._compiled, lambda: self.log.guarded("recompiles"))
         self.number, self.size = 0, 1
         self.note_stepping_thread()
         self.step: KnownStep | None = None
