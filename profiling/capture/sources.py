@@ -56,8 +56,9 @@ def is_installed(filename: str) -> bool:
     if _INSTALLED.match(filename):
         return True
     path = Path(filename)
-    folders = path.parents if path.is_absolute() else ()
-    return any(path.relative_to(each).parts[0] in _installed_in(each) for each in folders)
+    if not path.is_absolute():
+        return False
+    return any(path.relative_to(each).parts[0] in _installed_in(each) for each in path.parents)
 
 
 @functools.cache

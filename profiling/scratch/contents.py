@@ -56,7 +56,9 @@ def _entries(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 def _in_overlays(layer: Path) -> Iterator[_Change]:
     covered = layer / "covered.json"
-    for number, folder in enumerate(json.loads(covered.read_bytes()) if covered.exists() else ()):
+    if not covered.exists():
+        return
+    for number, folder in enumerate(json.loads(covered.read_bytes())):
         upper = layer / "upper" / str(number)
         for path, status in _entries(upper):
             shown = folder / path.relative_to(upper)

@@ -27,7 +27,7 @@ class ScratchLayer:
 
     def __init__(self, kind: LayerKind, cache: Path, given: Iterable[FileEdit] = ()) -> None:
         self.kind, self._cache, self._given = kind, cache, list(given)
-        remove_abandoned()
+        _remove_abandoned()
         try:
             with contextlib.ExitStack() as stack:
                 self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent_folder()))
@@ -94,10 +94,13 @@ class ScratchLayer:
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name(name)), str(self.path)]
 
     def _stored(self, file: FileEdit, number: int) -> tuple[str, str | None, int | None]:
+        """The path, the file that has its content or None to delete it, and its mode."""
+        path = str(file.path.absolute())
+        if file.content is None:
+            return path, None, file.mode
         source = self.path / f"given-{number}"
-        if file.content is not None:
-            source.write_bytes(file.content)
-        return str(file.path.absolute()), None if file.content is None else str(source), file.mode
+        source.write_bytes(file.content)
+        return path, str(source), file.mode
 
     def _prepare_library(self, kept_folders: list[Path]) -> Path:
         if any(character in str(self.path) for character in ": "):
@@ -120,7 +123,7 @@ def parent_folder() -> Path:
     return Path(chosen).expanduser().resolve()
 
 
-def remove_abandoned() -> None:
+def _remove_abandoned() -> None:
     """Removes this user's layers whose owner has died."""
     for lock in parent_folder().glob(f"{_PREFIX}*/{_LOCK}"):
         with contextlib.suppress(OSError, InputError):

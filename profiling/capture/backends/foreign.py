@@ -1,16 +1,6 @@
-"""Makes a call into another runtime, such as ONNX Runtime, look like a PyTorch operator."""
-
-import contextlib
-from typing import Any
+"""Makes the results of another runtime, such as ONNX Runtime, look like PyTorch's own."""
 
 from torch import Tensor
-
-from compiletui.profiling.capture.hooks import compilers
-
-
-def as_operator(name: str) -> contextlib.AbstractContextManager[Any]:
-    """A range that a trace shows as an operator. Without it a CPU trace would show no work."""
-    return compilers.operator_range(name)
 
 
 def laid_out(result: Tensor, strides: tuple[int, ...]) -> Tensor:

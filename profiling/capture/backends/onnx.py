@@ -12,10 +12,11 @@ from torch import Tensor
 from compiletui.nouns import counted
 from compiletui.profiling.capture.backends import pytree, tracing
 from compiletui.profiling.capture.backends.compiled import Compiled
-from compiletui.profiling.capture.backends.foreign import as_operator, laid_out
+from compiletui.profiling.capture.backends.foreign import laid_out
 from compiletui.profiling.capture.backends.tracing import Flat, Function
 from compiletui.profiling.capture.device import precision
 from compiletui.profiling.capture.failures import UnavailableError
+from compiletui.profiling.capture.hooks import compilers
 from compiletui.profiling.capture.hooks.tensors import version
 from compiletui.profiling.capture.model.workload import BuiltWorkload
 from compiletui.profiling.records.notice import Notice
@@ -120,7 +121,7 @@ class _Session:
         if self._device.type == "cuda":
             # ONNX Runtime uses its own stream, so the inputs must be ready before it starts.
             torch.cuda.current_stream(self._device).synchronize()
-        with as_operator("onnxruntime::run"):
+        with compilers.operator_range("onnxruntime::run"):
             self._session.run_with_iobinding(self._binding)
         results = tuple(map(laid_out, outputs, self._strides))
         return results[0] if self._single else results
@@ -144,7 +145,8 @@ def _open(program: Any, device: torch.device) -> Any:
         settings = {"device_id": device.index or 0, "use_tf32": int(tf32)}
     with tempfile.TemporaryDirectory() as folder:
         # Through a file, since a model of over 2 GB keeps its weights beside it.
-        program.save(path := Path(folder) / "model.onnx")
+        path = Path(folder) / "model.onnx"
+        program.save(path)
         session = runtime.InferenceSession(path, options, providers=[(provider, settings)])
     if session.get_providers()[0] != provider:
         raise UnavailableError(f"ONNX Runtime could not start on {device}; the log says why")

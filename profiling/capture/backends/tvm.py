@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils.dlpack import from_dlpack
 
-from compiletui.profiling.capture.backends.foreign import as_operator, laid_out
+from compiletui.profiling.capture.backends.foreign import laid_out
 from compiletui.profiling.capture.failures import UnavailableError
 from compiletui.profiling.capture.hooks import compilers
 
@@ -75,7 +75,7 @@ class _Graph:
     def _run(self, inputs: list[Tensor]) -> list[Tensor]:
         if self._main is None:
             self._main = _build(self._module, inputs)
-        with as_operator("tvm::run"):
+        with compilers.operator_range("tvm::run"):
             results = self._main(*inputs)
         tensors = (r if isinstance(r, Tensor) else from_dlpack(r) for r in results)
         return [laid_out(t, strides) for t, strides in zip(tensors, self._strides, strict=True)]

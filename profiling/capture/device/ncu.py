@@ -70,16 +70,22 @@ def refusal(output: str) -> tuple[str, str] | None:
     """Why ncu could not count, and what to do about it, if it says so."""
     errors = [line.partition("==ERROR==")[2].strip() for line in output.splitlines()]
     errors = sorted(filter(None, errors), key=lambda error: "returned an error code" in error)
-    known = (said for words, said in _REFUSALS.items() if any(words in each for each in errors))
-    return next(known, (f"ncu failed: {errors[0]}", "") if errors else None)
+    if not errors:
+        return None
+    for words, cause_and_advice in _REFUSALS.items():
+        if any(words in error for error in errors):
+            return cause_and_advice
+    return f"ncu failed: {errors[0]}", ""
 
 
 def parse(output: str) -> list[CountedLaunch]:
     """Reads `--csv --page details`, which comes after ncu's notes and the program's own output."""
     _, header, rest = output.rpartition(_HEADER)
+    if not header:
+        return []
     rows: dict[str, list[dict[str, str]]] = {}
     try:
-        for row in csv.DictReader((header + rest).splitlines() if header else [], restval=""):
+        for row in csv.DictReader((header + rest).splitlines(), restval=""):
             if row["ID"].isdigit():
                 rows.setdefault(row["ID"], []).append(row)
         return [_launch(found) for found in rows.values()]
@@ -90,13 +96,15 @@ def parse(output: str) -> list[CountedLaunch]:
 
 
 def _launch(rows: list[dict[str, str]]) -> CountedLaunch:
-    grid, block = (
-        tuple(map(int, re.findall(r"\d+", rows[0].get(f"{name} Size", ""))))
-        for name in ("Grid", "Block")
-    )
+    grid, block = _dimensions(rows[0], "Grid Size"), _dimensions(rows[0], "Block Size")
     metrics = tuple(_metric(row) for row in rows if row["Metric Name"])
     advice = tuple(row["Rule Description"] for row in rows if row.get("Rule Type") == "OPT")
     return CountedLaunch(rows[0]["Kernel Name"], grid, block, metrics, advice)
+
+
+def _dimensions(row: dict[str, str], column: str) -> tuple[int, ...]:
+    """Of a text such as `(128, 1, 1)`."""
+    return tuple(int(number) for number in re.findall(r"\d+", row.get(column, "")))
 
 
 def _metric(row: dict[str, str]) -> Metric:

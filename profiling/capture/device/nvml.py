@@ -107,9 +107,12 @@ class Monitor:
         if not seen:
             return
         causes = " and ".join(dict.fromkeys(_THROTTLES[bit] for bit in seen))
-        message, top = f"the GPU's clock was held back by {causes}", ctypes.c_uint()
+        message = f"the GPU's clock was held back by {causes}"
+        top = ctypes.c_uint()
         self._ask("nvmlDeviceGetMaxClockInfo", _SM_CLOCK, ctypes.byref(top))
-        if top.value and all(clock for clock, _ in self._clocks) and not sum(seen) & _BY_HARDWARE:
+        has_clocks = top.value and all(clock for clock, _ in self._clocks)
+        is_by_hardware = any(bit & _BY_HARDWARE for bit in seen)
+        if has_clocks and not is_by_hardware:
             lost = fmean(1 - clock / top.value if why else 0 for clock, why in self._clocks)
             if lost < NOISE_FLOOR:
                 return
@@ -123,8 +126,10 @@ class Monitor:
             return
         pids = [process.pid for process in found[: count.value]]
         if pids != self._pids:
-            self._pids, self._most_others = pids, max(self._most_others, self._count_others(pids))
-        if others := self._most_others:
+            self._pids = pids
+            self._most_others = max(self._most_others, self._count_others(pids))
+        others = self._most_others
+        if others:
             who = "another process was" if others == 1 else f"{others} other processes were"
             yield Notice("gpu-shared", f"{who} on the GPU during timing", case="others")
 

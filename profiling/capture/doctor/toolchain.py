@@ -122,14 +122,14 @@ def cxx(_: torch.device) -> TrialResult:
         advice = "Inductor needs one on the CPU: install g++, or set CXX"
         return TrialResult(Health.UNAVAILABLE, f"{name} was not found", advice)
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder) / "trial.cpp").write_text(_PROGRAM)
+        source = Path(folder) / "trial.cpp"
+        source.write_text(_PROGRAM)
         flags = ["-std=c++17", "-fopenmp", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
         built = _output([program, *flags, str(source), "-o", str(source.with_suffix(".so"))])
     if built.returncode:
         lines = built.stdout.splitlines() or [f"{name} exited with code {built.returncode}"]
-        cause = next(
-            (line.partition("error: ")[2] for line in lines if "error: " in line), lines[0]
-        )
+        errors = (line.partition("error: ")[2] for line in lines if "error: " in line)
+        cause = next(errors, lines[0])
         headers = "Python.h" in cause
         advice = "install Python's headers (python3-dev)" if headers else "install g++, or set CXX"
         return TrialResult(Health.FAILED, cause, advice)

@@ -25,11 +25,12 @@ def events_of(profile: torch.profiler.profile, device: torch.device) -> Allocato
             fields = event.extra_fields
             if fields.device == device:
                 rows.append((fields.ptr, fields.alloc_size, mark, sequence, fields.total_allocated))
-    addresses, sizes, marks, sequences, allocated = zip(*rows, strict=True) if rows else [()] * 5
-    # The CPU's total counts only what was allocated while some profiler was running.
-    return AllocatorEvents(
-        addresses, sizes, marks, sequences, allocated if device.type == "cuda" else ()
-    )
+    if not rows:
+        return AllocatorEvents((), (), (), (), ())
+    addresses, sizes, marks, sequences, allocated = zip(*rows, strict=True)
+    if device.type != "cuda":
+        allocated = ()  # The CPU's total counts only what was allocated while some profiler ran.
+    return AllocatorEvents(addresses, sizes, marks, sequences, allocated)
 
 
 def _walk(profile: Any) -> Iterator[tuple[Any, int]]:

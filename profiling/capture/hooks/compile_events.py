@@ -8,13 +8,13 @@ import contextlib
 import logging
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from compiletui.nouns import counted
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import graph_cache, listeners
 from compiletui.profiling.capture.hooks.breaks.log import BreakLog, current_region
+from compiletui.profiling.capture.hooks.breaks.stacks import RESUMED
 from compiletui.profiling.records.compilation import CompileEvent, EventKind
 from compiletui.profiling.records.compile_time.work import CompilePhase
 
@@ -73,13 +73,15 @@ class CompileLog(logging.Handler):
             listeners.after(CompiledFxGraph, "__init__", self._on_new_graph)
 
     def _on_new_graph(self, compiled: Any, *_: Any, **__: Any) -> None:
-        self._built.add(region := current_region())
+        region = current_region()
+        self._built.add(region)
         own = [(e.kind, e.reason, (e.file, e.line)) for e in self._unsaved if e.region == region]
         self._unsaved.clear()
         graph_cache.attach(compiled, "events", own)
 
     def _on_cached_graph(self, _: Any, events: list[Any]) -> None:
-        self._loaded.add(region := current_region())
+        region = current_region()
+        self._loaded.add(region)
         for kind, reason, (file, line) in events:
             self._add(CompileEvent(kind, reason, file, line, region))
 
@@ -98,18 +100,11 @@ class CompileLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if found := _SKIP.search(message):
-            reason = (
-                re.split(r"\.? ?Found from|\n", found[1])[0]
-                .strip()
-                .removeprefix("disabling cudagraphs due to ")
-            )
-            event = CompileEvent(EventKind.SKIP, reason, region=current_region())
-            if where := sources.innermost_line(message):
-                event = replace(event, file=where[0], line=where[1])
-            self._add(event)
-        elif found := _LIMIT.search(message):
-            self.breaks.note_limit(int(found[1]))
+        skip, limit = _SKIP.search(message), _LIMIT.search(message)
+        if skip:
+            self._add(_skip_event(skip[1], message))
+        elif limit:
+            self.breaks.note_limit(int(limit[1]))
 
     @contextlib.contextmanager
     def ignoring(self) -> Iterator[None]:
@@ -155,49 +150,36 @@ class CompileLog(logging.Handler):
 
     def cached_graphs(self) -> int:
         """How many of Dynamo's graphs came from the cache, with their backward if they have one."""
-        return len({str(row.compile_id) for row in self._rows()} & self._loaded - self._built)
+        regions = {str(row.compile_id) for row in self._rows()}
+        return len(regions & (self._loaded - self._built))
 
     def phases(self, total_s: float) -> dict[str, float]:
         """Splits the compile time into parts that do not overlap. Torch's own timers nest."""
         rows = self._rows()
-
-        def seconds(*names: str) -> float:
-            return sum(getattr(row, f"{n}_time_us", None) or 0 for row in rows for n in names) / 1e6
-
-        dynamo, backward = (
-            seconds("dynamo_cumulative_compile"),
-            seconds("backward_cumulative_compile"),
-        )
-        autograd, inductor = (
-            seconds("aot_autograd_cumulative_compile"),
-            seconds("inductor_cumulative_compile"),
-        )
-        tuning = seconds("compile_time_autotune")
-        kernels = (
-            sum(
-                min(row.triton_compile_time_us or 0, row.inductor_cumulative_compile_time_us or 0)
-                for row in rows
-            )
-            / 1e6
-        )
+        dynamo = _total_s(rows, "dynamo_cumulative_compile")
+        backward = _total_s(rows, "backward_cumulative_compile")
+        autograd = _total_s(rows, "aot_autograd_cumulative_compile")
+        inductor = _total_s(rows, "inductor_cumulative_compile")
+        tuning = _total_s(rows, "compile_time_autotune")
+        kernels = sum(map(_building_kernels_us, rows)) / 1e6
         # On a hit in AOTAutograd's cache, Inductor never starts.
         hits = (row for row in rows if str(row.compile_id) in self._loaded)
-        whole = (row for row in hits if not row.inductor_cumulative_compile_time_us)
-        loading = sum(row.aot_autograd_cumulative_compile_time_us or 0 for row in whole) / 1e6
+        whole_hits = [row for row in hits if not row.inductor_cumulative_compile_time_us]
+        loading = _total_s(whole_hits, "aot_autograd_cumulative_compile")
         parts: dict[str, float] = {
             CompilePhase.TRACING: dynamo - autograd,
             CompilePhase.LOADING: loading,
             CompilePhase.AUTOGRAD: autograd + backward - inductor - loading,
             CompilePhase.LOWERING: inductor - kernels - tuning,
             CompilePhase.KERNELS: kernels,
-            CompilePhase.AUTOTUNING: tuning + seconds("runtime_triton_autotune"),
-            CompilePhase.CUDA_GRAPHS: seconds("runtime_cudagraphify"),
+            CompilePhase.AUTOTUNING: tuning + _total_s(rows, "runtime_triton_autotune"),
+            CompilePhase.CUDA_GRAPHS: _total_s(rows, "runtime_cudagraphify"),
         }
         parts = {name: value for name, value in parts.items() if value > _NO_TIME_S}
-        counted = sum(parts.values())
-        if counted > total_s:
-            return {name: value * total_s / counted for name, value in parts.items()}
-        return parts | {CompilePhase.REST: total_s - counted}
+        known_s = sum(parts.values())
+        if known_s > total_s:
+            return {name: value * total_s / known_s for name, value in parts.items()}
+        return parts | {CompilePhase.REST: total_s - known_s}
 
 
 def failed_with_dynamic_shapes() -> bool:
@@ -217,13 +199,30 @@ def _metrics() -> list[Any]:
     return utils.get_compilation_metrics()
 
 
+def _total_s(rows: list[Any], timer: str) -> float:
+    return sum(getattr(row, f"{timer}_time_us", None) or 0 for row in rows) / 1e6
+
+
+def _building_kernels_us(row: Any) -> int:
+    """Never more than Inductor's own time, of which it is counted as a part."""
+    return min(row.triton_compile_time_us or 0, row.inductor_cumulative_compile_time_us or 0)
+
+
+def _skip_event(cause: str, message: str) -> CompileEvent:
+    """Inductor's `message` gives the `cause`, and after it perhaps a stack."""
+    first_sentence = re.split(r"\.? ?Found from|\n", cause)[0].strip()
+    reason = first_sentence.removeprefix("disabling cudagraphs due to ")
+    file, line = sources.innermost_line(message) or (None, None)
+    return CompileEvent(EventKind.SKIP, reason, file, line, current_region())
+
+
 def _is_eagers(row: Any) -> bool:
     """`torch.cond` and its like call Dynamo themselves whenever they run in eager."""
     return "/torch/_higher_order_ops/" in (row.co_filename or "")
 
 
 def _graph_event(row: Any) -> CompileEvent:
-    function = re.sub(r"torch_dynamo_resume_in_(.+?)_at_(\d+)", r"\1, from line \2", row.co_name)
+    function = RESUMED.sub(r"\1, from line \2", row.co_name)
     file, line = row.co_filename, row.co_firstlineno
     if not sources.is_model_code(file):
         file, line = None, None

@@ -45,6 +45,9 @@ def disable_torchscript_fuser() -> None:
 
 
 def operator_range(name: str) -> contextlib.AbstractContextManager[Any]:
-    """A range that a trace shows as an operator. It costs almost nothing without a profiler."""
+    """A range that a trace shows as an operator, for a call into another runtime.
+
+    Without it a CPU trace would show no work. It costs almost nothing without a profiler.
+    """
     record = getattr(torch._C._profiler, "_RecordFunctionFast", None)
     return record(name) if record else contextlib.nullcontext()

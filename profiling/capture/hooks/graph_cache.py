@@ -62,7 +62,8 @@ def attach(compiled: Any, name: str, value: object) -> None:
                 strays.append(item)
             return numbers.get(item)
 
-    _Writer(data := io.BytesIO()).dump(value)
+    data = io.BytesIO()
+    _Writer(data).dump(value)
     # An edit could move a line that Dynamo never saw without changing the key.
     if not strays:
         vars(compiled).setdefault(_ATTACHED, {})[name] = data.getvalue()

@@ -47,7 +47,9 @@ class RegionCall:
             return None
         inner = node.modules[len(self.traced_in) :]
         if self.traced_in != self.called_in:
-            old, new = (("", *stack)[-1] for stack in (self.traced_in, self.called_in))
+            if not (self.traced_in and self.called_in):
+                return None
+            old, new = self.traced_in[-1], self.called_in[-1]
             if not (old and new and all(module.startswith(old) for module in inner)):
                 return None
             inner = tuple(new + module.removeprefix(old) for module in inner)
@@ -92,18 +94,18 @@ def _operators(graph: fx.Graph) -> list[TracedNode]:
 
 def computing(nodes: list[fx.Node], library: bool) -> list[fx.Node]:
     """The nodes that compute something. A view belongs to any kernel that reads through it."""
-    real = [
-        node
-        for node in nodes
-        if node.op == "call_function"
-        and not getattr(node.target, "is_view", False)
-        and not str(getattr(node.target, "__name__", "")).startswith(_MOVE_NO_DATA)
-        and not str(node.target).startswith(_MOVE_NO_DATA)
-    ]
+    real = list(filter(_computes, nodes))
     if library and len(real) > 1:
         # Its other origins made its inputs, and are computed by the kernels before it.
         return [max(real)]
     return real or nodes
+
+
+def _computes(node: fx.Node) -> bool:
+    if node.op != "call_function" or getattr(node.target, "is_view", False):
+        return False
+    names = str(getattr(node.target, "__name__", "")), str(node.target)
+    return not any(name.startswith(_MOVE_NO_DATA) for name in names)
 
 
 def called_as(name: str, origin: fx.Node) -> fx.Node:

@@ -1,6 +1,7 @@
 """Listening to calls of torch's own methods. Its users are checked on torch 2.11 to 2.14."""
 
 import functools
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -47,4 +48,6 @@ def softly(listener: Callable[..., None], args: Any, kwargs: Any) -> None:
     try:
         listener(*args, **kwargs)
     except Exception:
-        print(f"A compiler hook failed, so some details are missing:\n{traceback.format_exc()}")
+        # A script's standard output is its own.
+        print("A compiler hook failed, so some details are missing:", file=sys.stderr)
+        traceback.print_exc()

@@ -118,10 +118,12 @@ class ProvenanceLog:
             origins = list(filter(None, map(nodes_of(graph).get, handles.get(handle, ()))))
             library = name not in kernels and not name.startswith(("triton_", "cpp_fused"))
             nodes = graph_nodes.computing(origins, library)
+            region = None
             if library and nodes:
                 nodes = [graph_nodes.called_as(name, nodes[-1])]
+                region = regions_of(graph).get(nodes[0])
             site = CallSite(name, lines.call, library, tuple(graph_nodes.describe(nodes, phase)))
-            if library and nodes and (region := regions_of(graph).get(nodes[0])):
+            if region:
                 site = replace(site, nodes=(), inside=_called(region, by_graph.get(region.graph)))
             elif name in functions:
                 # Inductor replaced one node with a subgraph, all of which belongs to that node.
@@ -169,23 +171,34 @@ class SiteLines:
 def site_lines(code: str) -> list[tuple[str, str, SiteLines]]:
     """Each site's kernel, its handle, and its lines."""
     lines = code.splitlines()
-    comments = [(n, found) for n, text in enumerate(lines, 1) if (found := _HANDLE.search(text))]
-    ends = [number for number, _ in comments[1:]] + [len(lines) + 1]
-    result = []
-    for (start, found), end in zip(comments, ends, strict=False):
-        name = found[1]
-        pattern = re.compile(rf"[^#]*{re.escape(name)}[.(]")
-        if name == _MIX_ORDER:
-            pattern = _TRITON_LAUNCH
-        calls = ((n, c) for n in range(start + 1, end) if (c := pattern.match(lines[n - 1])))
-        call, launch = next(calls, (start + 1, None))
-        last = call
-        if name == _MIX_ORDER and launch:
-            name = launch[1] or launch[2]
-            while last + 1 < end and _FINAL_REDUCTION.match(lines[last]):
+    comments = {}
+    for number, text in enumerate(lines, 1):
+        found = _HANDLE.search(text)
+        if found:
+            comments[number] = found
+    sites = []
+    for start, end in itertools.pairwise([*comments, len(lines) + 1]):
+        name, handle = comments[start].groups()
+        kernel, call, last = _find_call(name, lines, range(start + 1, end))
+        sites.append((kernel, f"{name}:{handle}", SiteLines(call, range(start, last + 1))))
+    return sites
+
+
+def _find_call(name: str, lines: list[str], numbers: range) -> tuple[str, int, int]:
+    """Among the lines with these numbers: the kernel, its call's line and its work's last line."""
+    named_call = re.compile(rf"[^#]*{re.escape(name)}[.(]")
+    for number in numbers:
+        if name != _MIX_ORDER:
+            if named_call.match(lines[number - 1]):
+                return name, number, number
+            continue
+        launch = _TRITON_LAUNCH.match(lines[number - 1])
+        if launch:
+            last = number
+            while last + 1 in numbers and _FINAL_REDUCTION.match(lines[last]):
                 last += 1
-        result.append((name, f"{found[1]}:{found[2]}", SiteLines(call, range(start, last + 1))))
-    return result
+            return launch[1] or launch[2], number, last
+    return name, numbers.start, numbers.start
 
 
 def _called(region: RegionCall, sites: dict[int, CallSite] | None) -> dict[int, CallSite]:

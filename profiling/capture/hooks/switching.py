@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -273,11 +274,10 @@ def _hook_dynamo() -> None:
 
 def _caller() -> tuple[str, int] | None:
     """The line that asked to compile, or None if torch did so for its own purposes."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
         path = Path(frame.f_code.co_filename)
         if path not in _PASS_THE_CALL_ON and not path.is_relative_to(_CAPTURE):
-            return None if path.is_relative_to(_TORCH) else (str(path), frame.f_lineno)
+            return None if path.is_relative_to(_TORCH) else (str(path), line)
     return None
 
 

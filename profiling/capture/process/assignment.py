@@ -68,7 +68,8 @@ class Progress:
         # Between two shared phases, the supervisor gets a chance to act on the memory in the state.
         if mode is not self._mode or mode is LockMode.SHARED:
             self._report(replace(self.state, phase="waiting", phase_started=time.time()))
-            answer, self._mode = locks.ask(self._connection, mode.value), mode
+            answer = locks.ask(self._connection, mode.value)
+            self._mode = mode
         self._report(replace(self.state, phase=phase, phase_started=time.time()))
         return answer == locks.GRANTED_BY_PAUSING
 
@@ -79,7 +80,8 @@ class Progress:
 
     def note_memory(self, memory: GpuMemory | None) -> None:
         """Keeps the largest figures so far."""
-        if memory and (known := self.state.gpu_memory):
+        known = self.state.gpu_memory
+        if memory and known:
             memory = GpuMemory(*map(max, astuple(known), astuple(memory)))
         self.state = replace(self.state, gpu_memory=memory)
 

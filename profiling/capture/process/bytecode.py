@@ -88,14 +88,19 @@ def _start(
 def _compile(packages: Sequence[str], share: int, shares: int) -> None:
     os.nice(19)
     for package in packages:
-        spec = importlib.util.find_spec(package)
-        for root in map(Path, (spec and spec.submodule_search_locations) or ()):
-            files = [
-                file
-                for file in sorted(root.rglob("*.py"))
-                if _NOT_IMPORTED.isdisjoint(file.relative_to(root).parts)
-            ]
-            for file in files[share::shares]:
-                if Path(sys.pycache_prefix or "", _STOP).exists():
-                    return
-                compileall.compile_file(file, quiet=2)
+        for file in _source_files(package)[share::shares]:
+            if Path(sys.pycache_prefix or "", _STOP).exists():
+                return
+            compileall.compile_file(file, quiet=2)
+
+
+def _source_files(package: str) -> list[Path]:
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        return []
+    files = []
+    for root in map(Path, spec.submodule_search_locations or ()):
+        for file in sorted(root.rglob("*.py")):
+            if _NOT_IMPORTED.isdisjoint(file.relative_to(root).parts):
+                files.append(file)
+    return files

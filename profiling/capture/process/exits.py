@@ -10,9 +10,12 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 
 def exit_message(code: int, output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    telling = [line for line in lines[-20:] if _STATES_AN_ERROR.search(line)] or lines
-    last = f": {telling[-1][:_LONGEST_LINE]}" if telling else ""
-    return f"the command {describe_exit(code)}{last}"
+    message = f"the command {describe_exit(code)}"
+    if not lines:
+        return message
+    errors = [line for line in lines[-20:] if _STATES_AN_ERROR.search(line)]
+    last = (errors or lines)[-1]
+    return f"{message}: {last[:_LONGEST_LINE]}"
 
 
 def describe_exit(code: int) -> str:

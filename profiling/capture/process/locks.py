@@ -10,6 +10,7 @@ import re
 import socket
 from enum import Enum
 from pathlib import Path
+from typing import BinaryIO
 
 import torch
 
@@ -67,8 +68,10 @@ class DeviceLock:
     """File locks that extend the supervisor's lock to this user's other runs on the same GPU."""
 
     def __init__(self, path: Path | None) -> None:
-        paths = [path.with_name(f"{path.name}.{part}") for part in ("next", "now")] if path else []
-        self._files = [locking.open_lock(each) for each in paths]
+        """With no path, as on the CPU, the lock is always granted."""
+        self._files: list[BinaryIO] = []
+        if path:
+            self._files = [locking.open_lock(Path(f"{path}.{part}")) for part in ("next", "now")]
 
     def descriptors(self) -> list[int]:
         return [file.fileno() for file in self._files]

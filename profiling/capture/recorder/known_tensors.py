@@ -51,8 +51,10 @@ class KnownTensors:
 
     def start(self) -> None:
         """Notes what exists now, and from now on each gradient as it is computed and stored."""
-        known = self._held.owners
-        owners = [reference() for reference in (_all_owners() if known is None else known)]
+        references = self._held.owners
+        if references is None:
+            references = _all_owners()
+        owners = [reference() for reference in references]
         modules = [each for each in owners if isinstance(each, nn.Module)]
         optimizers = [each for each in owners if isinstance(each, torch.optim.Optimizer)]
         given = [*self._held.weights, *self._held.inputs]
@@ -62,18 +64,13 @@ class KnownTensors:
             for tensor in _buffers(module):
                 self._note_existing(tensor, Use.WEIGHT, id(module))
         for optimizer in optimizers:
-            for parameter, state in getattr(optimizer, "state", {}).items():
-                for _, value in traversal.leaves(state, ""):
-                    self._note_existing(value, Use.OPTIMIZER_STATE, id(parameter))
+            self._note_state(optimizer)
         inputs = {id(tensor): tensor for tensor in self._held.inputs}
         for key, tensor in (leaves | inputs).items():
             self._note_existing(tensor, Use.INPUT if key in inputs else Use.WEIGHT, key)
-        for key, tensor in leaves.items():
+        for tensor in leaves.values():
             if tensor.requires_grad and tensor.is_leaf and list(storages(tensor, self._device)):
-                self._note_existing(tensor.grad, Use.GRADIENT, key)
-                computed = tensor.register_hook(functools.partial(self._note_gradient, key))
-                self._undo.callback(computed.remove)
-                self._undo.callback(tensor.register_post_accumulate_grad_hook(self._stored).remove)
+                self._follow_gradients(tensor)
         self._owners = [*modules, *leaves.values()]
 
     def stop(self) -> None:
@@ -93,6 +90,18 @@ class KnownTensors:
             if owner in paths or self._device.type == "cuda"
         )
         return tuple(dict.fromkeys(found))
+
+    def _note_state(self, optimizer: torch.optim.Optimizer) -> None:
+        for parameter, state in getattr(optimizer, "state", {}).items():
+            for _, value in traversal.leaves(state, ""):
+                self._note_existing(value, Use.OPTIMIZER_STATE, id(parameter))
+
+    def _follow_gradients(self, leaf: Tensor) -> None:
+        self._note_existing(leaf.grad, Use.GRADIENT, id(leaf))
+        computed = leaf.register_hook(functools.partial(self._note_gradient, id(leaf)))
+        self._undo.callback(computed.remove)
+        stored = leaf.register_post_accumulate_grad_hook(self._stored)
+        self._undo.callback(stored.remove)
 
     def _note_existing(self, value: object, use: Use, owner: int) -> None:
         for storage in storages(value, self._device):
@@ -155,10 +164,10 @@ def _listed_owners() -> list[OwnerReference]:
 
 
 def _parameters(module: nn.Module) -> list[Tensor]:
-    return [value for _, value in parameter_table(module).items() if isinstance(value, Tensor)]
+    return [value for value in parameter_table(module).values() if isinstance(value, Tensor)]
 
 
 def _buffers(module: nn.Module) -> list[Tensor]:
     """With the tensors that it keeps as plain attributes."""
-    named = [*buffer_table(module).items(), *vars(module).items()]
-    return [value for _, value in named if issubclass(type(value), Tensor)]
+    values = [*buffer_table(module).values(), *vars(module).values()]
+    return [value for value in values if issubclass(type(value), Tensor)]

@@ -10,8 +10,9 @@ import contextlib
 import functools
 import inspect
 import sys
+import traceback
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -105,8 +106,9 @@ class Labeller:
             undo.callback(self._unhook_gradients)
             self._hook_gradients()
             self._mark()
-            for frame in reversed(list(_running_frames())):
-                if trace := self._on_call(frame, "call", None):
+            for frame, _ in reversed(list(traceback.walk_stack(inspect.currentframe()))):
+                trace = self._on_call(frame, "call", None)
+                if trace:
                     undo.callback(setattr, frame, "f_trace", frame.f_trace)
                     frame.f_trace = trace(frame, "line", None)
             undo.callback(sys.settrace, sys.gettrace())
@@ -150,7 +152,8 @@ class Labeller:
                 context = replace(context, region=context.call)
             trace = self._on_generated_line
         elif context.phase is Phase.BACKWARD and not context.own_place:
-            if (place := self._resumed_place(frame)) is None:
+            place = self._resumed_place(frame)
+            if place is None:
                 return None
             context = replace(context, place=place, own_place=True)
             if sources.is_model_code(code.co_filename):
@@ -167,7 +170,8 @@ class Labeller:
             return None
         elif code is self._torch.module_call:
             self._repeats.clear()
-            if (path := self._path_of(frame.f_locals["self"])) is None:
+            path = self._path_of(frame.f_locals["self"])
+            if path is None:
                 return None
             context = replace(context, place=replace(context.place, module=path))
         else:
@@ -232,9 +236,11 @@ class Labeller:
             region = context.region
             if region is None:
                 found = context.graph.sites.get(frame.f_lineno)
+            elif region.inside:
+                found = region.inside.get(frame.f_lineno)
             else:
-                found = region.inside.get(frame.f_lineno) if region.inside else region
-            site = _index(self._sites, self._site(found, context.graph, context)) if found else None
+                found = region
+            site = self._site_number(found, context.graph, context) if found else None
             self._stack[-1] = replace(context, site=site, call=found)
             self._mark()
         self._on_return(frame, event, argument)
@@ -281,17 +287,18 @@ class Labeller:
             self._captured |= {self._locate(node, context) for node in nodes}
         if graph and graph.cpp_wrapper:
             calls = {call.line: call for call in graph.sites.values()}.values()
-            sites = (_index(self._sites, self._site(call, graph, context)) for call in calls)
+            sites = (self._site_number(call, graph, context) for call in calls)
             context = replace(context, unmarked_sites=tuple(sites))
         self._graph_calls += 1
         self._repeats.clear()
         return replace(context, graph=graph, graph_call=self._graph_calls - 1)
 
-    def _site(self, site: CallSite, graph: CompiledGraph, context: _FrameContext) -> Site:
+    def _site_number(self, call: CallSite, graph: CompiledGraph, context: _FrameContext) -> int:
         origins = (
-            GraphNode(n.name, self._locate(n, context), n.phase, n.operator) for n in site.nodes
+            GraphNode(n.name, self._locate(n, context), n.phase, n.operator) for n in call.nodes
         )
-        return Site(site.name, graph.name, site.line, site.library, tuple(origins))
+        site = Site(call.name, graph.name, call.line, call.library, tuple(origins))
+        return _index(self._sites, site)
 
     def _locate(self, node: TracedNode, context: _FrameContext) -> int:
         """One compiled frame serves every instance of a class, so modules are found at run time."""
@@ -333,13 +340,6 @@ def _without_tensors(value: Any, depth: int = 4) -> Any:
     if depth and type(value) is dict:
         return {key: _without_tensors(item, depth - 1) for key, item in value.items()}
     return value
-
-
-def _running_frames() -> Iterator[FrameType]:
-    """The frames of this thread, innermost first."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
 
 
 def _index(table: dict[T, int], item: T) -> int:

@@ -64,12 +64,13 @@ def _read(folder: Path, deadline: float) -> dict[str, str]:
     for file in folder.glob("*.cubin"):
         # Starting nvdisasm is what takes time, so its output stays in Triton's cache too.
         kept = file.with_suffix(".nvdisasm")
-        if not kept.exists() and (text := _disassembled(file, deadline - time.monotonic())):
+        if not kept.exists():
+            text = _disassembled(file, deadline - time.monotonic())
+            if not text:
+                continue
             codec.write_atomically(kept, text.encode())
-        if kept.exists():
-            found["sass"] = _with_source(
-                _sass(kept.read_text(), file.with_suffix(".ptx").read_text())
-            )
+        ptx = file.with_suffix(".ptx").read_text()
+        found["sass"] = _with_source(_sass(kept.read_text(), ptx))
     return found
 
 
@@ -119,7 +120,8 @@ def _ir(text: str) -> Iterator[tuple[_Place, str]]:
         if not _IR_ALIAS.match(line):
             own = [m[0] for m in _IR_LOCATION.finditer(line) if m.end() == len(line)]
             is_end = line.strip().startswith("} loc")
-            yield resolved(own[0]) if own and not is_end else None, _IR_LOCATION.sub("", line)
+            place = resolved(own[0]) if own and not is_end else None
+            yield place, _IR_LOCATION.sub("", line)
 
 
 def _ptx(text: str) -> Iterator[tuple[_Place, str]]:
@@ -162,4 +164,5 @@ def _sass(text: str, ptx: str) -> Iterator[tuple[_Place, str]]:
         elif _SASS_CODE.match(line):
             kind = next((name for name in _MEMORY_INSTRUCTIONS.values() if f" {name}" in line), "")
             first, *others = true_places.get((place, kind), {place})
-            yield _UNKNOWN if others else first, re.sub(r"\s{2,}", "  ", line)
+            true_place = _UNKNOWN if others else first
+            yield true_place, re.sub(r"\s{2,}", "  ", line)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from torch import nn
 
 from compiletui.profiling.capture.hooks import tensors
+from compiletui.profiling.capture.scopes.program import root_names
 
 _ROOT = "\0"
 """Starts the placeholder that stands for a discovered root until all the roots are known."""
@@ -55,19 +56,15 @@ class ModulePaths:
 
     def _root_names(self) -> list[str]:
         if len(self._names) != len(self._roots):
-            main = max(self._roots, key=lambda root: sum(p.numel() for p in root.parameters()))
-            self._names = []
-            for root in self._roots:
-                name = "" if root is main else type(tensors.uncompiled(root)).__name__
-                twins = sum(other.partition("#")[0] == name for other in self._names)
-                self._names.append(f"{name}#{twins + 1}" if twins else name)
+            self._names = root_names(self._roots)
         return self._names
 
 
 def _walk(path: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """A module and all inside it. The wrapper of a compiled module shares that module's path."""
     yield path, module
-    if (inner := tensors.uncompiled(module)) is not module:
+    inner = tensors.uncompiled(module)
+    if inner is not module:
         yield path, inner
     for name, child in inner.named_children():
         yield from _walk(f"{path}.{name}", child)

@@ -60,12 +60,9 @@ def place(
 
     variant.changes += [reference.replaced(behind_the_switch) for reference in functions]
     variant.changes += map(skipping, skipped)
-    for optimizer in program.optimizers if choice.compiles_optimizer else ():
-        # An optimizer's step breaks the graph on purpose.
-        step = switching.behind_skipped_frame(switching.without_versions(optimizer.step))
-        step = switching.compile_ours(step, **{**arguments, "fullgraph": False})
-        vars(optimizer)["step"] = switching.with_version(optimizer.step, variant.position, step)
-        variant.changes.append(StepCountersOnDevice(optimizer))
+    if choice.compiles_optimizer:
+        for optimizer in program.optimizers:
+            _compile_step(optimizer, variant, arguments)
     for name, value in (_limits(len(modules)) | dict(torch_settings)).items():
         variant.changes.append(functools.partial(assigned, *settings.owner_and_name(name), value))
     variant.scope = Scope(
@@ -73,6 +70,16 @@ def place(
         skipped=_groups(program, skipped),
         functions=tuple(_function_place(program, reference) for reference in functions),
     )
+
+
+def _compile_step(
+    optimizer: torch.optim.Optimizer, variant: Variant, arguments: Mapping[str, Any]
+) -> None:
+    step = switching.behind_skipped_frame(switching.without_versions(optimizer.step))
+    # An optimizer's step breaks the graph on purpose.
+    compiled = switching.compile_ours(step, **{**arguments, "fullgraph": False})
+    vars(optimizer)["step"] = switching.with_version(optimizer.step, variant.position, compiled)
+    variant.changes.append(StepCountersOnDevice(optimizer))
 
 
 def _targets(
@@ -85,20 +92,30 @@ def _targets(
             modules += program.outermost_called()
             if not modules:
                 raise UsageError("scope=model found no module that the step calls; use scope=whole")
-        elif scope in (ScopeName.BLOCKS, ScopeName.BLOCKS_AND_LOSS):
-            modules += (blocks := selection.blocks(program))
-            if scope == ScopeName.BLOCKS_AND_LOSS:
-                losses = program.survey.losses(set(blocks)) if program.survey else []
-                modules += [m for m in losses if isinstance(m, nn.Module) and m in program.members]
-                functions += [loss for loss in losses if isinstance(loss, FunctionReference)]
-                if not functions and modules[-1] is blocks[-1]:
-                    raise UsageError(
-                        "scope=blocks-and-loss found no function or module that computes a loss "
-                        "apart from the blocks; move the loss into one, or use scope=blocks"
-                    )
+        elif scope == ScopeName.BLOCKS:
+            modules += selection.blocks(program)
+        elif scope == ScopeName.BLOCKS_AND_LOSS:
+            blocks = selection.blocks(program)
+            loss_modules, loss_functions = _losses(program, blocks)
+            modules += blocks + loss_modules
+            functions += loss_functions
         elif scope != ScopeName.WHOLE:
             modules += selection.named(program, "scope", [scope])
     return list(dict.fromkeys(modules)), functions
+
+
+def _losses(
+    program: Program, blocks: list[nn.Module]
+) -> tuple[list[nn.Module], list[FunctionReference]]:
+    losses = program.survey.losses(set(blocks)) if program.survey else []
+    modules = [loss for loss in losses if isinstance(loss, nn.Module) and loss in program.members]
+    functions = [loss for loss in losses if isinstance(loss, FunctionReference)]
+    if not (modules or functions):
+        raise UsageError(
+            "scope=blocks-and-loss found no function or module that computes a loss "
+            "apart from the blocks; move the loss into one, or use scope=blocks"
+        )
+    return modules, functions
 
 
 def _limits(modules: int) -> dict[str, int]:
@@ -149,7 +166,8 @@ def _groups(program: Program, modules: Iterable[nn.Module]) -> tuple[ModuleGroup
 
 def _function_place(program: Program, reference: FunctionReference) -> FunctionPlace:
     owner, name = reference.owner, reference.name
-    if isinstance(owner, nn.Module) and (member := program.members.get(owner)):
+    if isinstance(owner, nn.Module) and owner in program.members:
+        member = program.members[owner]
         return FunctionPlace(name, root=member.root, path=member.path)
     if isinstance(owner, ModuleType):
         # In the file that is being run, it is a plain variable.

@@ -1,5 +1,6 @@
 """The modules and optimizers among which a scope chooses."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -51,15 +52,9 @@ class Program:
         optimizers: Sequence[torch.optim.Optimizer] = (),
         survey: Survey | None = None,
     ) -> "Program":
-        """Names a script's roots as its labels do: the largest "", and the others by class."""
+        """For a script, whose roots have no names of their own."""
         modules = list(dict.fromkeys(map(uncompiled, roots)))
-        main = max(modules, key=lambda m: sum(p.numel() for p in m.parameters()), default=None)
-        named: dict[str, nn.Module] = {}
-        for module in modules:
-            name = "" if module is main else type(module).__name__
-            twins = sum(other.partition("#")[0] == name for other in named)
-            named[f"{name}#{twins + 1}" if twins else name] = module
-        return cls(named, optimizers, survey)
+        return cls(dict(zip(root_names(modules), modules, strict=True)), optimizers, survey)
 
     def outermost_called(self) -> list[nn.Module]:
         """For DDP this is the module inside, whose graphs Dynamo then splits at DDP's buckets."""
@@ -77,6 +72,17 @@ class Program:
             self.members[module] = Member(module, root, path)
             for name, child in module.named_children():
                 self._add(child, root, f"{path}.{name}".lstrip("."))
+
+
+def root_names(roots: Sequence[nn.Module]) -> list[str]:
+    """The one with the most weights is "", and the others are `Critic`, `Critic#2` and so on."""
+    main = max(roots, key=lambda root: sum(p.numel() for p in root.parameters()), default=None)
+    names, counts = [], Counter[str]()
+    for root in roots:
+        name = "" if root is main else type(uncompiled(root)).__name__
+        counts[name] += 1
+        names.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+    return names
 
 
 def children(module: nn.Module) -> list[nn.Module]:

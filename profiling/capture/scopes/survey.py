@@ -80,39 +80,59 @@ class Survey:
         return len(before) % 2 == 1
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
-        code = frame.f_code
-        is_module = code is self._module_call
-        if event == "call":
-            is_function = code.co_filename == _FUNCTIONAL or sources.is_model_code(code.co_filename)
-            # A checkpoint calls modules again during the backward pass.
-            if not (is_module or is_function) or frames.running_sequence_number() is not None:
-                return
-            self._began[frame] = self._events
-        elif event != "return" or frame not in self._began:
-            return
-        module = uncompiled(frame.f_locals["self"]) if is_module else None
-        if module is not None:
-            if event == "call" and not self._depth:
+        if event == "call" and self._is_followed(frame):
+            self._on_call(frame)
+            self._events += 1
+        elif event == "return" and frame in self._began:
+            self._on_return(frame, result)
+            self._events += 1
+
+    def _is_followed(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        is_function = file == _FUNCTIONAL or sources.is_model_code(file)
+        if not (is_function or frame.f_code is self._module_call):
+            return False
+        # A checkpoint calls modules again during the backward pass.
+        return frames.running_sequence_number() is None
+
+    def _on_call(self, frame: FrameType) -> None:
+        self._began[frame] = self._events
+        if frame.f_code is self._module_call:
+            module = self._log_module(frame)
+            if not self._depth:
                 self.outermost[module] = None
-            self._depth += 1 if event == "call" else -1
-            if module is frame.f_locals["self"]:
-                self._module_calls.append((self._events, module))
-        if event == "return":
-            first = self._began.pop(frame)
-            callee = (module if is_module else reference_to(frame)) if _is_loss(result) else None
-            if callee is not None:
-                self._scalar_calls.append(_ScalarCall(callee, first, self._events))
-        self._events += 1
+            self._depth += 1
+
+    def _on_return(self, frame: FrameType, result: object) -> None:
+        first = self._began.pop(frame)
+        module = None
+        if frame.f_code is self._module_call:
+            module = self._log_module(frame)
+            self._depth -= 1
+        if not _is_loss(result):
+            return
+        callee = reference_to(frame) if module is None else module
+        if callee is not None:
+            self._scalar_calls.append(_ScalarCall(callee, first, self._events))
+
+    def _log_module(self, frame: FrameType) -> nn.Module:
+        """Returns the module. A compiled one's wrapper is not logged, since it calls the module."""
+        called = frame.f_locals["self"]
+        module = uncompiled(called)
+        if module is called:
+            self._module_calls.append((self._events, module))
+        return module
 
 
 def _is_loss(result: object) -> bool:
     """Whether it is a scalar that can be trained on, or a tuple or dict that holds one."""
     if isinstance(result, Mapping):
         result = tuple(result.values())
-    return any(
-        isinstance(value, Tensor)
-        and value.dim() == 0
-        and value.is_floating_point()
-        and (value.requires_grad or not torch.is_grad_enabled())
-        for value in (result if isinstance(result, tuple) else [result])
-    )
+    values = result if isinstance(result, tuple) else (result,)
+    return any(map(_is_trainable_scalar, values))
+
+
+def _is_trainable_scalar(value: object) -> bool:
+    if not isinstance(value, Tensor) or value.dim() or not value.is_floating_point():
+        return False
+    return value.requires_grad or not torch.is_grad_enabled()

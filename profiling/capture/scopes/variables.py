@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import traceback
 from collections.abc import Iterator, Mapping
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -39,12 +40,10 @@ def variables_of(program: Program) -> Variables:
 
 
 def _users_frames() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         file = frame.f_code.co_filename
         if sources.is_model_code(file) and not sources.is_installed(file):
             yield frame
-        frame = frame.f_back
 
 
 def _variables_in(frame: FrameType) -> dict[str, Any]:

@@ -64,13 +64,16 @@ class CellQueue:
         self._expected_bytes, self._capacity = earlier_bytes, free_bytes
 
     def learn(self, cell: CellPlan, memory: GpuMemory | None) -> None:
-        if memory:
-            work, own = cell.key.on(EAGER), memory.reserved_bytes / _graph_factor(cell)
-            if work not in self._bytes:
-                # The first report comes before anything is compiled, or else from an earlier run.
-                own = memory.reserved_bytes
-            self._bytes[work] = max(self._bytes.get(work, 0), own)
-            self._capacity = max(self._capacity, memory.available_bytes + _CONTEXT_BYTES)
+        if not memory:
+            return
+        workload = cell.key.on(EAGER)
+        if workload in self._bytes:
+            without_graphs = memory.reserved_bytes / _graph_factor(cell)
+            self._bytes[workload] = max(self._bytes[workload], without_graphs)
+        else:
+            # The first report comes before anything is compiled, or else from an earlier run.
+            self._bytes[workload] = memory.reserved_bytes
+        self._capacity = max(self._capacity, memory.available_bytes + _CONTEXT_BYTES)
 
     def take(self, running: Sequence[CellPlan]) -> list[CellPlan]:
         """Removes and returns the cells that may start beside `running`."""
@@ -91,18 +94,21 @@ class CellQueue:
         if None in needs:
             return None
         taken = sum(filter(None, needs))
-        cell = next((cell for cell in self._together if self._fits(cell, taken)), None)
-        if cell and cell.is_control and self._goes_ahead(cell, running):
+        fitting = [cell for cell in self._together if self._fits(cell, taken)]
+        if not fitting:
+            return None
+        first = fitting[0]
+        if first.is_control and self._goes_ahead(first, running):
             # The cell that goes ahead should be one that gives a speed-up.
-            same = (other for other in self._together if other.key.on(EAGER) == cell.key)
-            return next((c for c in same if not c.is_control and self._fits(c, taken)), cell)
-        return cell
+            for cell in fitting:
+                if not cell.is_control and cell.key.on(EAGER) == first.key:
+                    return cell
+        return first
 
     def _goes_ahead(self, cell: CellPlan, running: Sequence[CellPlan]) -> bool:
         """Whether it would be the first of its workload on the GPU."""
-        work = cell.key.on(EAGER)
-        has_begun = work in self._bytes or any(other.key.on(EAGER) == work for other in running)
-        return cell.device != "cpu" and not has_begun
+        begun = {*self._bytes, *(other.key.on(EAGER) for other in running)}
+        return cell.device != "cpu" and cell.key.on(EAGER) not in begun
 
     def _fits(self, cell: CellPlan, taken: float) -> bool:
         own = self._need(cell)
@@ -114,8 +120,8 @@ class CellQueue:
         """The GPU memory to set aside for a cell, or None if its workload has yet to run."""
         if cell.device == "cpu":
             return 0
-        work = cell.key.on(EAGER)
-        measured = self._bytes.get(work, self._expected_bytes.get(work))
+        workload = cell.key.on(EAGER)
+        measured = self._bytes.get(workload, self._expected_bytes.get(workload))
         if measured is None:
             return None
         return measured * _graph_factor(cell) * _MARGIN + _CONTEXT_BYTES

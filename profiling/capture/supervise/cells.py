@@ -111,7 +111,7 @@ class RunCells:
     ) -> None:
         state = self.state(cell)
         notices = [*state.warnings, *warnings]
-        if status in (Status.TIMEOUT, Status.CANCELLED) and self._has_enough(cell):
+        if status in (Status.TIMEOUT, Status.CANCELLED) and self._keeps_its_timing(cell):
             notices.append(Notice("no-profile", f"its profile is missing or incomplete: {error}"))
             status, error = Status.OK, None
         # A script that fails after a failed check was probably broken by the wrong results.
@@ -119,10 +119,18 @@ class RunCells:
             reason = self._why_wrong(cell)
             if reason:
                 status, error = Status.WRONG, reason
-        state = replace(state, status=status, error=error, out_of_memory=out_of_memory)
-        state = replace(state, phase="", phase_started=None, finished=time.time())
-        state = replace(state, raised_at=raised_at)
-        self.update(cell, replace(state, warnings=tuple(dict.fromkeys(notices))))
+        finished = replace(
+            state,
+            status=status,
+            error=error,
+            out_of_memory=out_of_memory,
+            raised_at=raised_at,
+            phase="",
+            phase_started=None,
+            finished=time.time(),
+            warnings=tuple(dict.fromkeys(notices)),
+        )
+        self.update(cell, finished)
 
     def finish_the_rest(self, status: Status, error: str) -> None:
         for cell in self.unfinished():
@@ -133,7 +141,7 @@ class RunCells:
             cell, replace(self.state(cell), status=Status.CANCELLED, phase="", error=reason)
         )
 
-    def _has_enough(self, cell: CellPlan) -> bool:
+    def _keeps_its_timing(self, cell: CellPlan) -> bool:
         folder = self.folder(cell)
         return self._timing_suffices and folder.check.path.exists() and folder.timing.path.exists()
 

@@ -53,7 +53,7 @@ class WorkerProcess:
             self.hung_up = not received
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
-            self._understand(line)
+            self._handle(line)
 
     def kill(self) -> None:
         self.child.kill()
@@ -65,7 +65,7 @@ class WorkerProcess:
         self.wants, self.holds = None, self.wants
         self._answer(answer)
 
-    def _understand(self, line: bytes) -> None:
+    def _handle(self, line: bytes) -> None:
         if line.startswith(b"{"):
             self.state = codec.decode(CellState, line)
         elif line != locks.SHORT_OF_MEMORY:
@@ -106,25 +106,33 @@ class Turns:
             self._lock.share()
         for worker in workers:
             worker.pauser.resume()
-        asking = [worker for worker in workers if worker.wants is LockMode.SHARED]
-        must_finish = chosen or any(w.wants is LockMode.EXCLUSIVE_TO_COMPILE for w in workers)
-        if asking and not must_finish and lock(LockMode.SHARED):
+        if chosen or _wanting(LockMode.EXCLUSIVE_TO_COMPILE, workers):
+            return  # That one waits for the others to finish their phase, so none begins another.
+        asking = _wanting(LockMode.SHARED, workers)
+        if asking and lock(LockMode.SHARED):
             for worker in asking:
                 worker.grant()
 
     def _next_to_measure(
         self, workers: Sequence[WorkerProcess], are_cells_queued: bool
     ) -> WorkerProcess | None:
-        if compiling := [w for w in workers if w.wants is LockMode.EXCLUSIVE_TO_COMPILE]:
-            return compiling[0] if all(worker.wants for worker in workers) else None
-        ready = [worker for worker in workers if worker.wants is LockMode.EXCLUSIVE]
-        if backends := [worker for worker in ready if not worker.cell.is_control]:
-            return backends[0]
-        # Eager against itself gives no speed-up, so it lets the first one through, unless it keeps
-        # other cells from starting.
-        is_one_coming = any(not worker.cell.is_control for worker in workers)
-        gives_way = is_one_coming and not (self._has_answer or are_cells_queued)
+        compiling = _wanting(LockMode.EXCLUSIVE_TO_COMPILE, workers)
+        if compiling:
+            all_are_waiting = all(worker.wants for worker in workers)
+            return compiling[0] if all_are_waiting else None
+        ready = _wanting(LockMode.EXCLUSIVE, workers)
+        for worker in ready:
+            if not worker.cell.is_control:
+                return worker
+        # Eager against itself gives no speed-up, so it lets the first backend through, unless it
+        # keeps other cells from starting.
+        is_backend_coming = any(not worker.cell.is_control for worker in workers)
+        gives_way = is_backend_coming and not (self._has_answer or are_cells_queued)
         return ready[0] if ready and not gives_way else None
+
+
+def _wanting(mode: LockMode, workers: Sequence[WorkerProcess]) -> list[WorkerProcess]:
+    return [worker for worker in workers if worker.wants is mode]
 
 
 def is_quiet(workers: Sequence[WorkerProcess]) -> bool:

@@ -67,7 +67,8 @@ def main(assignment: Assignment, fresh: bool = False) -> None:
         cause, phase = failures.cause(error), progress.state.phase
         if not isinstance(error, CompiletuiError):
             cause = f"{_FAILED_WHILE.get(phase, f'{phase} failed')}: {cause}"
-        if out_of_memory := failures.is_out_of_memory(error):
+        out_of_memory = failures.is_out_of_memory(error)
+        if out_of_memory:
             progress.ran_short_of_memory()
         elif phase == "compiling" and _failed_with_dynamic_shapes(assignment.cell.backend):
             progress.state = replace(progress.state, failed_with_dynamic_shapes=True)

@@ -5,6 +5,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import select
 import shutil
@@ -44,7 +45,8 @@ class WorkerLauncher:
         """`held` are open files that workers must not keep, such as the run's lock."""
         self._cells, self._use = cells, use
         self._settings = cells.plan.settings
-        self._queue, has_answer = CellQueue(self._settings.jobs), False
+        self._queue = CellQueue(self._settings.jobs)
+        has_answer = False
         for cell in cells.plan.cells:
             state = cells.state(cell)
             if not state.status.finished:
@@ -100,16 +102,23 @@ class WorkerLauncher:
         for each in self._workers:
             each.kill()
             self._use.damaged = True
-        for work, reserved_bytes in self._queue.measured_bytes.items():
-            self._footprints.write(work, reserved_bytes)
+        for workload, reserved_bytes in self._queue.measured_bytes.items():
+            self._footprints.write(workload, reserved_bytes)
 
     def _expect_earlier_memory(self) -> None:
         device = self._cells.plan.cells[0].device
         if device == "cpu":
             return
-        works = {cell.key.on(EAGER) for cell in self._queue.cells} - {*self._queue.measured_bytes}
-        earlier = {work: known for work in works if (known := self._footprints.read(work))}
-        if earlier and (free_bytes := nvml.free_bytes(device)):
+        queued = {cell.key.on(EAGER) for cell in self._queue.cells}
+        earlier = {}
+        for workload in queued - self._queue.measured_bytes.keys():
+            reserved_bytes = self._footprints.read(workload)
+            if reserved_bytes:
+                earlier[workload] = reserved_bytes
+        if not earlier:
+            return
+        free_bytes = nvml.free_bytes(device)
+        if free_bytes:
             self._queue.expect(earlier, free_bytes)
 
     def _start_cells(self) -> None:
@@ -120,7 +129,7 @@ class WorkerLauncher:
         coming = self._queue.companions if self._settings.jobs > 1 else []
         building = sum(BackendSpec.parse(cell.backend).builds_kernels for cell in cells + coming)
         at_once = max(1, min(building, self._settings.jobs))
-        threads = min(_MOST_COMPILE_THREADS, -(-usable_cores() // at_once))
+        threads = min(_MOST_COMPILE_THREADS, math.ceil(usable_cores() / at_once))
         compiles_alone = sum(cell.backend != EAGER for cell in cells + coming) <= 1
         for cell in starting:
             self._start_worker(cell, threads, compiles_alone)

@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -47,8 +48,7 @@ def intercepting(
 
 def _running_module() -> nn.Module | None:
     """The innermost module that is being called. Dynamo compiles on its caller's stack."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code is nn.Module._wrapped_call_impl.__code__:
             module: nn.Module = frame.f_locals["self"]
             return module

@@ -60,7 +60,7 @@ def look_ahead(frame: Any) -> Outlook:
     for enters_branches in (False, True):
         stepper = _BreakStepper(outlook, enters_branches)
         # An error only ends the search. It may come from a branch that the job never takes.
-        with _apart(stepper), contextlib.suppress(_Finished, Exception):
+        with _isolated(stepper), contextlib.suppress(_Finished, Exception):
             _trace(frame)
         outlook.guards += stepper.guards
         if not stepper.branches:
@@ -117,7 +117,6 @@ class _BreakStepper:
 
     def _step_over(self, before: "_Position", instruction: Any, error: Exception) -> bool:
         from torch._dynamo.exc import Unsupported, UserError
-        from torch._dynamo.variables.misc import UnknownVariable
 
         is_break = isinstance(error, Unsupported | UserError)
         is_break &= not reading.is_raised_by_program(error)
@@ -136,13 +135,7 @@ class _BreakStepper:
         results = _result_count(instruction)
         if results is None:
             raise error
-        depth = len(tracer.stack) + _stack_effect(instruction)
-        values = [UnknownVariable() for _ in range(results)]
-        if cause is CompileCause.DEEPCOPY and instruction.opname == "CALL" and instruction.arg == 1:
-            values = tracer.stack[-1:]
-        tracer.stack[depth - results :] = values
-        tracer.instruction_pointer += 1
-        tracer.kw_names = None
+        _skip(tracer, instruction, results, cause)
         return True
 
     def _report(self, error: Exception, is_jump: bool) -> CompileCause | None:
@@ -183,6 +176,19 @@ class _Position:
         return tracer
 
 
+def _skip(tracer: Any, instruction: Any, results: int, cause: CompileCause | None) -> None:
+    """Goes on as if the instruction had given unknown results. A deep copy gives its original."""
+    from torch._dynamo.variables.misc import UnknownVariable
+
+    depth = len(tracer.stack) + _stack_effect(instruction)
+    values = [UnknownVariable() for _ in range(results)]
+    if cause is CompileCause.DEEPCOPY and instruction.opname == "CALL" and instruction.arg == 1:
+        values = tracer.stack[-1:]
+    tracer.stack[depth - results :] = values
+    tracer.instruction_pointer += 1
+    tracer.kw_names = None
+
+
 def _result_count(instruction: Any) -> int | None:
     """How many values it pushes, or None if it does more than compute them."""
     name = instruction.opname
@@ -215,7 +221,7 @@ def _capturing(tracer: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _apart(stepper: _BreakStepper) -> Iterator[None]:
+def _isolated(stepper: _BreakStepper) -> Iterator[None]:
     """Keeps the trace out of Dynamo's metrics, its counters and its memory of changing sizes."""
     from torch._dynamo import pgo, symbolic_convert, utils
     from torch._dynamo.variables import TensorVariable

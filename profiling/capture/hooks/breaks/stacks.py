@@ -11,7 +11,8 @@ from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks.breaks import syntax
 from compiletui.profiling.records.compilation import StackFrame, UncompiledCode
 
-_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)_at_\d+")
+RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)_at_(\d+)")
+"""Dynamo's name for the rest of a function after a break, with that function and the line."""
 _PLUMBING = ("_wrapped_call_impl", "_call_impl")
 
 Line = tuple[str, int, str]
@@ -24,7 +25,7 @@ def stack_to(traced: Iterable[Line]) -> tuple[StackFrame, ...]:
     for file, line, name in (*_running(), *traced):
         # The rest of a function after a break is a function of its own, which the start calls.
         caller = (lines[-1][0], _plain(lines[-1][2])) if lines else None
-        if _RESUMED.fullmatch(name) and caller == (file, _plain(name)):
+        if RESUMED.fullmatch(name) and caller == (file, _plain(name)):
             lines.pop()
         if name not in _PLUMBING:
             lines.append((file, line, name))
@@ -35,7 +36,7 @@ def uncompiled(code: CodeType, from_line: int | None = None) -> UncompiledCode:
     """All of this code, or its lines from one on."""
     file, first = code.co_filename, from_line or code.co_firstlineno
     last = max((line or first for _, _, line in code.co_lines()), default=first)
-    is_whole = from_line is None and not _RESUMED.fullmatch(code.co_name)
+    is_whole = from_line is None and not RESUMED.fullmatch(code.co_name)
     function = _frame_at(file, first, code.co_name).function
     return UncompiledCode(file, function, first, last, is_whole)
 
@@ -58,4 +59,4 @@ def _running() -> list[Line]:
 
 
 def _plain(name: str) -> str:
-    return _RESUMED.sub(r"\1", name)
+    return RESUMED.sub(r"\1", name)

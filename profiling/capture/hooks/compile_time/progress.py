@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,12 +13,12 @@ import torch
 
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import listeners
+from compiletui.profiling.capture.hooks.breaks.stacks import RESUMED
 from compiletui.profiling.capture.hooks.compile_events import CompileLog
 from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.state import CompiledFunction, CompileProgress, Recompiling
 
-_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)_at_(\d+)")
 _USUAL_COMPILES = 2
 """A function is often compiled twice: for its first sizes, and then for any size."""
 
@@ -106,7 +105,7 @@ def _frame_of(region: str) -> str:
 
 def _describe(code: CodeType, variables: dict[str, Any], region: str) -> CompiledFunction:
     name, line = code.co_qualname.replace("<locals>.", ""), code.co_firstlineno
-    resumed = _RESUMED.fullmatch(code.co_name)
+    resumed = RESUMED.fullmatch(code.co_name)
     if resumed:
         name, line = resumed[1], int(resumed[2])
     if sources.is_model_code(code.co_filename):

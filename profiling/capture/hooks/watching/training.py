@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compiletui.profiling.capture.hooks import live
+
 _Around = Callable[..., contextlib.AbstractContextManager[None]]
 
 
@@ -42,13 +44,11 @@ def without_hooks(handles: Sequence[Any]) -> Iterator[None]:
 
 def watch_batches(load: Callable[[Callable[[], Any], int], Any]) -> None:
     """Each batch of a DataLoader comes from `load(real, workers)`."""
-    kind: Any = torch.utils.data.dataloader._BaseDataLoaderIter
-    real = kind.__next__
 
-    def next_batch(iterator: Any) -> Any:
-        return load(functools.partial(real, iterator), iterator._num_workers)
+    def wrap(real: live.Function) -> live.Function:
+        return lambda iterator: load(functools.partial(real, iterator), iterator._num_workers)
 
-    kind.__next__ = next_batch
+    live.wrap_batches(wrap)
 
 
 def surround_loading(start: _Around, sampling: _Around, fetching: _Around) -> None:

@@ -25,7 +25,8 @@ def failure(result: LaunchResult) -> str | None:
     if result.full_disk:
         return result.full_disk
     cause = _cause_in_the_script(result)
-    if cause and (static := result.discarded.static_programs):
+    static = result.discarded.static_programs
+    if cause and static:
         return f"{cause}. {_STATIC.format(', '.join(static))}; {escapes.IN_PLACE}"
     return cause
 
@@ -66,17 +67,21 @@ def interruption(result: LaunchResult, launch: LaunchFolder) -> str:
         return f"the script could not be watched: {first or _NOT_ENTERED}"
     if result.interruption:
         return f"{result.interruption.cause}, {_progress(result, launch)}{_position(result)}"
-    if ranks := result.ranks:
-        return _too_soon(min(rank.steps for rank in ranks))
-    if steps := max((report.steps for report in result.reports), default=0):
-        return _too_soon(steps)
+    if result.ranks:
+        return _too_soon(min(rank.steps for rank in result.ranks))
+    if _most_steps(result):
+        return _too_soon(_most_steps(result))
     if not launch.python_started.exists():
         return f"the command started no Python that could be watched; {_NOT_ENTERED}"
     return f"the script ended, {_no_step(result, launch)}"
 
 
+def _most_steps(result: LaunchResult) -> int:
+    return max((report.steps for report in result.reports), default=0)
+
+
 def _too_soon(steps: int) -> str:
-    needed = max(STEPS_FOR_A_SIDE, 2 * steps if steps >= STEPS_FOR_A_SIDE else 0)
+    needed = STEPS_FOR_A_SIDE if steps < STEPS_FOR_A_SIDE else 2 * steps
     return f"the script ended too soon, after {counted(steps, 'step')}; it needs about {needed}"
 
 
@@ -94,7 +99,8 @@ def _death(result: LaunchResult) -> str | None:
         if pid in codes and not report.error:
             return f"rank {report.rank} died while {report.phase}: it {describe_exit(codes[pid])}"
     if vanished and (result.exit_code != 0 or len(vanished) < len(ranks)):
-        return f"rank {ranks[vanished[0]].rank} died while {ranks[vanished[0]].phase}"
+        first = ranks[vanished[0]]
+        return f"rank {first.rank} died while {first.phase}"
     return None
 
 
@@ -111,9 +117,9 @@ def _progress(result: LaunchResult, launch: LaunchFolder) -> str:
 def _no_step(result: LaunchResult, launch: LaunchFolder) -> str:
     if not launch.torch_imported.exists():
         return "and it never imported torch"
+    if _most_steps(result):
+        return f"after only {counted(_most_steps(result), 'step')}"
     order = launch.order.read()
-    if steps := max((report.steps for report in result.reports), default=0):
-        return f"after only {counted(steps, 'step')}"
     if order and order.step_at:
         return f"and it never called {order.step_at}, which --step-at names"
     return (

@@ -64,7 +64,7 @@ def conclude(
         raised_at = first.raised_at if first else None
         cells.finish(running, status, error, warnings, out_of_memory, raised_at)
     if running.backend == EAGER:
-        _clear_the_backends(cells, error)
+        _blame_the_script(cells, error)
     if ended_early or not _may_be_the_backend(status, result):
         cells.finish_the_rest(status, error)
     return False
@@ -77,7 +77,7 @@ def _finish_eager(cells: RunCells, warnings: list[Notice]) -> None:
         cells.finish(eager, Status.OK, warnings=shared)
 
 
-def _clear_the_backends(cells: RunCells, error: str) -> None:
+def _blame_the_script(cells: RunCells, error: str) -> None:
     """Eager alone has failed with `error`, so the same error elsewhere is not the backend's."""
     cause = error.partition("the script failed: ")[2]
     eagers_error = cells.state(cells.plan.cells[0]).error

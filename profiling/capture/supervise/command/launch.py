@@ -1,4 +1,4 @@
-"""Watching one run of the command until it has given all that it can."""
+"""Watching one run of the command, until it has measured everything or can measure no more."""
 
 import contextlib
 import socket
@@ -80,14 +80,16 @@ class LaunchResult:
     @property
     def finished(self) -> list[FinishedSide]:
         """The sides that every rank is done with. Of several outcomes, an error counts."""
-        ranks, outcomes = self.ranks, defaultdict(list)
-        for side in (side for rank in ranks for side in rank.finished):
-            outcomes[side.cell].append(side)
+        ranks = self.ranks
+        outcomes = defaultdict(list)
+        for rank in ranks:
+            for side in rank.finished:
+                outcomes[side.cell].append(side)
         complete = (sides for sides in outcomes.values() if len(sides) == ranks[0].ranks)
         return [min(sides, key=lambda side: side.error is None) for sides in complete]
 
     def warnings_of(self, cell: str) -> list[Notice]:
-        """One that only some ranks give names the first of them."""
+        """A warning that only some ranks give begins with their numbers."""
         ranks, givers = self.ranks, defaultdict(list)
         for rank in ranks:
             for notice in rank.warnings.get(cell, ()):
@@ -120,7 +122,7 @@ class Launch:
         self.folder, self.order = folder, order
         self.result = LaunchResult()
         self.is_over = False
-        """Whether it has given all that it can."""
+        """Whether there is nothing more to wait for, so that `end` is due."""
         self._next_look = time.monotonic() + _LOOK_AROUND_S
         self._rank_ended: float | None = None
         folder.path.mkdir(parents=True)

@@ -142,7 +142,8 @@ class CommandLauncher:
         return [first, *filter(can_share, others)]
 
     def _note_progress(self, order: Order, result: LaunchResult) -> None:
-        cells, first = self._cells, next(iter(result.ranks), None)
+        cells = self._cells
+        first = next(iter(result.ranks), None)
         if first is None or first.found is None or first.rank != 0:
             return
         self._plan.note_step(first.found, first.ranks, order.sides[0].cell)
