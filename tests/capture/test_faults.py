@@ -9,8 +9,19 @@ import pytest
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture import failures
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.plan import FORMAT, CellPlan, Plan, Settings
 from compiletui.profiling.runs import store
-from tests.support import BRIEF_COMPILETUI, cell_of, is_running, parent_of, until, write_file
+from compiletui.profiling.runs.run import Run
+from tests.support import (
+    BRIEF_COMPILETUI,
+    PATIENCE_S,
+    cell_of,
+    is_running,
+    parent_of,
+    until,
+    write_file,
+)
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -78,8 +89,38 @@ def test_a_crash_an_exit_and_no_memory_each_cost_only_their_cell(sweep, faults):
     assert "can't allocate memory" in starved.state.error
 
 
-def test_a_hang_times_out_and_waiting_for_it_does_not(sweep, faults, tmp_path):
-    run = sweep(*faults("hangs", "fine"), backends=["eager"], profile=False, jobs=2, timeout_s=8)
+WITH_A_STAGED_CLOCK = """
+import functools, itertools, sys, types
+from pathlib import Path
+from compiletui.folders import cache_folder
+from compiletui.profiling.capture.supervise import supervisor, worker_launcher
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.messages import Submission
+
+folder, pids = RunFolder(Path(sys.argv[1])), Path(sys.argv[2])
+seconds = itertools.count()
+
+def monotonic():
+    other = folder.cell("fine").state.read()
+    return next(seconds) if pids.exists() and other and other.status.finished else 0
+
+supervisor.time = types.SimpleNamespace(monotonic=monotonic)
+launcher = functools.partial(worker_launcher.WorkerLauncher, [])
+supervisor.Supervisor(folder, cache_folder(), Submission()).run(launcher)
+"""
+"""The supervisor's clock stands still until one worker hangs and the other has finished."""
+
+
+def test_a_hang_times_out_and_holds_up_no_other_cell(faults, tmp_path, warm_python):
+    params = {"mode": "inference", "threads": 1}
+    cells = [CellPlan(name, *faults(name), params, "eager", "cpu") for name in ("hangs", "fine")]
+    settings = Settings(timeout_s=8, timing_s=0.01, jobs=2, profile=False)
+    folder = RunFolder(tmp_path / "run")
+    folder.path.mkdir()
+    folder.plan.write(Plan(FORMAT, "run", "", tuple(cells), settings, directory=str(tmp_path)))
+    command = [warm_python.path, "-P", "-c", WITH_A_STAGED_CLOCK, folder.path, tmp_path / "pids"]
+    subprocess.run(command, check=True, timeout=PATIENCE_S)
+    run = Run(folder.path)
     assert statuses(run) == ["timeout", "ok"]
     assert run.cells()[0].state.error == "no result after 8 s, while building"
     until(lambda: not any(map(is_running, hanging(tmp_path))))

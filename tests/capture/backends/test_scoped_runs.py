@@ -111,15 +111,49 @@ def test_as_written_spoils_a_run_only_if_it_was_asked_for(sweep):
     assert [cell.spoils_run for cell in asked.cells()] == [False, True]
 
 
-def test_one_graph_that_serves_many_blocks_is_attributed_to_each(sweep):
-    backend = "inductor+scope=blocks-and-loss"
-    run = sweep(SCOPED, backends=[backend], params={"mode": "train"})
+FEW_KERNELS = """
+    class Mlp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up = nn.Linear(8, 8, bias=False)
+        def forward(self, x):
+            return self.up(x).tanh() * 0.5
+
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mlp = Mlp()
+        def forward(self, x):
+            return self.mlp(x)
+
+    def loss(logits):
+        return (logits.float() / 2).square().mean()
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.head = nn.ModuleList(Layer() for _ in range(3)), nn.Linear(8, 4)
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x)
+            logits = self.head(x.cos())
+            return loss(logits)
+
+    def workload():
+        return Net(), torch.randn(4, 8)
+"""
+"""Inductor takes seconds to build each C++ kernel."""
+
+
+def test_one_graph_that_serves_many_blocks_is_attributed_to_each(sweep, tmp_path):
+    backend, file = "inductor+scope=blocks-and-loss", write_file(tmp_path / "net.py", FEW_KERNELS)
+    run = sweep(file, backends=[backend], params={"mode": "train"})
     layers = frame_of(run, "layers", backend).set_index("module")
     for number in range(3):
         assert layers.loc[f"layers.{number}.mlp.up", "after_us"] > 0
     lines = frame_of(run, "lines", backend).set_index("line")
     for text in (".tanh() * 0.5", "logits.float() / 2", "self.head(x.cos())"):
-        assert lines.loc[line_of(SCOPED, text), "after_us"] > 0
+        assert lines.loc[line_of(file, text), "after_us"] > 0
     advice = " ".join(frame_of(run, "findings", backend)["advice"])
     assert "Fix the graph break" not in advice
 
