@@ -26,7 +26,7 @@ class Block(nn.Module):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modules", type=int, default=500)
     parser.add_argument("--steps", type=int, default=100_000)
     arguments = parser.parse_args()

@@ -5,6 +5,7 @@
 Ten times the cells may take at most 15 times as long. The cells have timings but no traces.
 """
 
+import argparse
 import os
 import sys
 import tempfile
@@ -70,6 +71,7 @@ def cpu_seconds(function: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ["COMPILETUI_HOME"] = home
         times = {"planning": [cpu_seconds(partial(plan, cells)) for cells in _SIZES]}

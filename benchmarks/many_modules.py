@@ -92,7 +92,7 @@ def measure(folder: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modules", type=int, default=500)
     parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()

@@ -8,6 +8,7 @@ step times within 5% of the plain runs, 95% of GPU time matched to its source, a
 20 s later than the script's own start-up and compile, both with empty caches.
 """
 
+import argparse
 import json
 import os
 import re
@@ -72,7 +73,9 @@ def beside_plain(recorded_us: float, *plain_us: float) -> str:
 
 
 def main() -> None:
-    for mode in sys.argv[1:] or CASES:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("modes", nargs="*", default=list(CASES))
+    for mode in parser.parse_args().modes:
         equal_mode, accumulate = CASES[mode]
         with tempfile.TemporaryDirectory() as cache:
             eager_us, _ = plain("off", accumulate, cache)

@@ -3,6 +3,7 @@
 python benchmarks/sampling_cost.py
 """
 
+import argparse
 import statistics
 import time
 
@@ -22,6 +23,7 @@ def step(depth: int = 20) -> float:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     sampler, ratios = StackSampler(), []
     for _ in range(40):
         plain = step()

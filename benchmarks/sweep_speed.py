@@ -7,6 +7,7 @@ one from the start of `compiletui run`. After each, the serial script takes the 
 timing samples.
 """
 
+import argparse
 import contextlib
 import json
 import os
@@ -85,7 +86,7 @@ def _compare(title: str, seconds: float, run: Any, folder: str, target: float) -
             sampling_us += sum(side.blocks_us) * side.steps_per_block + sum(side.latencies_us)
     _empty_caches(folder)
     Path(folder).mkdir()
-    serial = _seconds([sys.executable, __file__, json.dumps(samples), folder])
+    serial = _seconds([sys.executable, __file__, "--plain", json.dumps(samples), folder])
     print(
         f"{title}: {seconds:.1f} s, of which {sampling_us / 1e6:.1f} s are samples; "
         f"the script: {serial:.1f} s; ratio {seconds / serial:.2f} (target {target})"
@@ -104,7 +105,10 @@ def _seconds(command: list[str]) -> float:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        plain(json.loads(sys.argv[1]), Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plain", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.plain:
+        plain(json.loads(options.plain[0]), Path(options.plain[1]))
     else:
         main()

@@ -5,6 +5,7 @@
 Each figure is a whole command, with the trace's columns already cached.
 """
 
+import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -37,6 +38,7 @@ def write_trace(path: Path, names: int) -> Path:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch)
         few, many = (write_trace(cache / f"{names}.json", names) for names in (100, KERNELS))

@@ -178,7 +178,7 @@ def limit_memory(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--onset", type=int, default=800)

@@ -29,7 +29,7 @@ def never_ends() -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--budgets", default="30,60")
     options = parser.parse_args()

@@ -247,7 +247,7 @@ def measure(name: str, options: Any, run: Run, plain: list[Any], twin: Connectio
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--seconds", type=float, help="for each job's cost")
     parser.add_argument("--job", choices=JOBS, action="append")

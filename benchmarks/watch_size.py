@@ -54,7 +54,7 @@ def opening_s(run: Run) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10**7)
     parser.add_argument("--step-ms", type=float, default=10.0)
     parser.add_argument("--ranks", type=int, default=1)

@@ -154,7 +154,7 @@ def judge(case: str, out: Path, on_gpu: bool) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--jobs", type=int, default=1, help="how many run at once on the CPU")
