@@ -1,4 +1,7 @@
-"""Each suite through real workers, at small sizes and with next to no time for sampling."""
+"""Each suite through real workers, at small sizes and with next to no time for sampling.
+
+Of a suite with many workloads, a few get workers, and all are checked in this process.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -12,6 +15,7 @@ from compiletui.profiling.runs import planning, starting
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.workloads.suites import SUITES
+from tests.capture.backends.in_process import compile_and_check
 
 pytestmark = pytest.mark.xdist_group("suites")
 
@@ -71,20 +75,33 @@ def test_overhead(run):
 
 
 def test_cse(run):
-    summary = run("cse", {"n": 64})()
-    assert_all_passed(summary, 24)
-    nodes = summary.pivot(index="workload", columns="backend", values="graph_nodes")
-    assert {name: (row["fx"], row["fx-cse"]) for name, row in nodes.iterrows()} == {
-        f"cse/{case}": counts for case, counts in NODES.items()
-    }
+    summary = run("cse", {"n": 64}, workloads=("cse/fsum",))()
+    assert_all_passed(summary, 3)
+    assert tuple(summary["graph_nodes"][1:]) == NODES["fsum"]
+
+
+@pytest.mark.parametrize("name", SUITES["cse"].workloads)
+def test_each_cse_case_loses_its_repeated_nodes_and_passes_the_check(name, device):
+    both = (compile_and_check(name, backend, device, n=64) for backend in SUITES["cse"].backends)
+    assert tuple(each.graph_nodes() for each in both) == NODES[name.removeprefix("cse/")]
 
 
 def test_operators(run):
-    view = run("operators", {"n": 3}, backends=("fx",))
-    assert_all_passed(view(), 45)
+    """One case of each kind of step: in place, into `out=`, and with a backward pass."""
+    workloads = ("ops/inplace", "ops/addnorm-out", "ops/addnorm-backward")
+    view = run("operators", {"n": 3}, backends=("fx",), workloads=workloads)
+    assert_all_passed(view(), 8)
     matrix = view("matrix")
-    assert Counter(matrix["against"]) == {"eager": 21, "torchscript": 3}
+    assert Counter(matrix["against"]) == {"eager": 3, "torchscript": 2}
     assert (matrix["fx"] > 0).all()
+
+
+@pytest.mark.parametrize("name", SUITES["operators"].workloads)
+def test_each_operator_passes_the_check_with_its_strides(name, device):
+    """`compile_and_check` asserts that."""
+    baselines = SUITES["operators"].also_against
+    for backend in ("eager", "fx", *(each for each in baselines if name in baselines[each])):
+        compile_and_check(name, backend, device, n=3)
 
 
 def test_inductor_writes_a_strided_out_in_one_kernel_of_its_own(run):
