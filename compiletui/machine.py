@@ -22,10 +22,7 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     allowed = [cores or 1]
     for group in _cgroups("cpu"):
-        quota, period = _read(group / "cpu.max").split() or (
-            _read(group / "cpu.cfs_quota_us"),
-            _read(group / "cpu.cfs_period_us"),
-        )
+        quota, period = _cpu_quota(group)
         if quota.isdigit() and period.isdigit():
             allowed.append(math.ceil(int(quota) / int(period)))
     return min(allowed)
@@ -55,10 +52,12 @@ def free_memory() -> int:
 
 def memory_kills() -> int:
     """How many processes of this one's cgroup Linux has killed for lack of memory."""
-    names = ("memory.events", "memory.oom_control")
-    files = (group / name for group in _cgroups("memory") for name in names)
-    counts = (_figures(file).get("oom_kill") for file in files)
-    return next((count for count in counts if count is not None), 0)
+    for group in _cgroups("memory"):
+        for name in ("memory.events", "memory.oom_control"):
+            figures = _figures(group / name)
+            if "oom_kill" in figures:
+                return figures["oom_kill"]
+    return 0
 
 
 def mig_slices() -> list[str]:
@@ -72,6 +71,14 @@ def mig_slice(index: int) -> str | None:
     return dict(enumerate(mig_slices())).get(index)
 
 
+def _cpu_quota(group: Path) -> tuple[str, str]:
+    """The CPU time that the group may use in each period, and that period, in cgroup v2 or v1."""
+    quota, _, period = _read(group / "cpu.max").partition(" ")
+    if quota:
+        return quota, period
+    return _read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")
+
+
 def _physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
@@ -79,7 +86,8 @@ def _physical_memory() -> int:
 def _memory_limits() -> Iterator[tuple[Path, int]]:
     for group in _cgroups("memory"):
         for name in _MEMORY_LIMITS:
-            if (limit := _read(group / name)).isdigit():
+            limit = _read(group / name)
+            if limit.isdigit():
                 yield group, int(limit)
 
 

@@ -8,7 +8,9 @@ _PLAIN_FIRST_WORD = re.compile(r"[a-z][a-z'-]*[,.:;]?(\s|$)")
 def counted(number: float, noun: str) -> str:
     """Returns text such as "1 kernel" or "1,200 launches". A count per step may be fractional."""
     digits = f"{number:.2g}" if number < 1 else f"{number:,.0f}"
-    ending = "" if digits == "1" else "es" if noun.endswith("ch") else "s"
+    if digits == "1":
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
     return f"{digits} {noun}{ending}"
 
 

@@ -22,6 +22,7 @@ def respell(typed: str, known: Iterable[str]) -> str:
 def choose(kind: str, typed: str, known: Iterable[str]) -> str:
     """As `respell`, but an unknown name is an error that suggests the nearest."""
     names = list(dict.fromkeys(known))
-    if (name := respell(typed, names)) not in names:
+    name = respell(typed, names)
+    if name not in names:
         raise unknown_name(kind, typed, names)
     return name

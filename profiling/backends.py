@@ -181,19 +181,19 @@ class BackendSpec:
         return choice
 
     def __str__(self) -> str:
-        settings = (
-            f"{option}={text}"
-            for option, value in self.options.items()
-            for text in (self._values(option) if option in _REPEATABLE else [spell(value)])
-        )
-        return "+".join([self.name, *settings])
+        parts = [self.name]
+        for option, value in self.options.items():
+            texts = self._values(option) if option in _REPEATABLE else (spell(value),)
+            parts += [f"{option}={text}" for text in texts]
+        return "+".join(parts)
 
     @property
     def backend(self) -> Backend:
         """The catalogue's entry, or a new one for a user's function or a registered backend."""
+        if self.name in CATALOGUE:
+            return CATALOGUE[self.name]
         about = "Your own Dynamo backend" if files.is_file(self.name) else "Registered with Dynamo"
-        other = Backend(self.name, about, self.name, takes_options=True, fuses=True)
-        return CATALOGUE.get(self.name, other)
+        return Backend(self.name, about, self.name, takes_options=True, fuses=True)
 
     @property
     def dynamo_options(self) -> dict[str, Value]:
@@ -275,8 +275,10 @@ class BackendSpec:
 
     def require_known(self, torch_options: Collection[str]) -> None:
         """Raises for an option that torch lacks. Does nothing if torch gave no list of them."""
+        if not torch_options:
+            return
         of_inductor = self.compiler_options if self.backend.dynamo == "inductor" else {}
-        for name in (*of_inductor, *self.torch_settings) if torch_options else ():
+        for name in (*of_inductor, *self.torch_settings):
             if name not in torch_options:
                 raise unknown_name("option", name, [*_COMMON_OPTIONS, *torch_options])
 
@@ -304,7 +306,8 @@ class BackendSpec:
         if ScopeName.WHOLE in self.scopes and len(self.scopes) > 1:
             raise UsageError("scope=whole compiles everything, so it takes no second scope")
         for name in (*DYNAMO_OPTIONS, "optimizer"):
-            if not isinstance(value := self.options.get(name, False), bool):
+            value = self.options.get(name, False)
+            if not isinstance(value, bool):
                 raise UsageError(f"{name} takes true or false, not {spell(value)!r}")
         if self.options.get("freezing_discard_parameters"):
             raise UsageError("freezing_discard_parameters would also discard eager's weights")

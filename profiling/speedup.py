@@ -17,7 +17,7 @@ NOISE_FLOOR = 0.02
 WIDE = 0.05
 """An interval that is wider than this on each side gets more samples, and then a warning."""
 PROCESS_SPREAD = 0.03
-"""Two processes of one script differ by up to this much, as their memory happens to lie."""
+"""Two processes of one script differ by up to this much, because their memory layouts differ."""
 _SURE = 2.1
 """A verdict is beyond doubt if it would hold with an interval this many times as wide."""
 
@@ -139,7 +139,7 @@ def eager_wall_us(timing: Timing) -> float:
 
 
 def _step_time(blocks_us: Sequence[float], is_mean: bool) -> Speedup:
-    """With its interval."""
+    """The mean or the median step, with its interval. `Speedup.over` divides two of these."""
     if not is_mean:
         return _median(blocks_us)
     mean = statistics.fmean(blocks_us)
@@ -173,8 +173,7 @@ def _ratio_of_means(before: Sequence[float], after: Sequence[float]) -> Speedup:
 def _samples_per_independent_one(values: Sequence[float]) -> float:
     """Their autocorrelation time, summed up to the first lag that shows none.
 
-    Steps of one run share the host's speed, which changes in streaks. In recordings of public
-    scripts on a virtual machine, two neighbouring samples often told no more than one.
+    The host's speed changes in streaks, so two neighbouring samples may tell no more than one.
     """
     mean = statistics.fmean(values)
     centred = [value - mean for value in values]

@@ -111,7 +111,8 @@ CATALOGUE = {
 
 def find(name: str) -> Workload | None:
     """The workload called `name`, or None when `name` is a user's file or live objects."""
-    if workload := CATALOGUE.get(spelling.respell(name, CATALOGUE)) or libraries.find(name):
+    workload = CATALOGUE.get(spelling.respell(name, CATALOGUE)) or libraries.find(name)
+    if workload:
         return workload
     if files.is_file(name) or live.is_live(name):
         return None

@@ -35,13 +35,20 @@ CSE = tuple(
 
 
 def _operator(case: str, description: str, mode: Mode | None = None) -> Workload:
-    parameters = (
+    parameters = [
         count("n", 512, "Rows and columns of an operand"),
         replace(UNIVERSAL["threads"], default=1),
-        *([replace(UNIVERSAL["mode"], default=mode.value)] if mode else []),
-    )
+    ]
+    if mode:
+        parameters.append(replace(UNIVERSAL["mode"], default=mode.value))
     return Workload(
-        f"ops/{case}", description, "ops", "operators:build", parameters, {"case": case}, True
+        f"ops/{case}",
+        description,
+        "ops",
+        "operators:build",
+        tuple(parameters),
+        {"case": case},
+        exact_strides=True,
     )
 
 

@@ -123,8 +123,7 @@ def _import(path: Path) -> types.ModuleType:
     sys.modules[name] = module
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
-    # A .pyc file's timestamp is in whole seconds, so it could hide a quick edit of an imported
-    # file.
+    # A .pyc file's timestamp is in whole seconds, so it could hide a quick edit of a module.
     writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
@@ -139,9 +138,7 @@ def _parameter(declared: inspect.Parameter) -> Parameter | None:
     if default is declared.empty:
         if name in UNIVERSAL and name != "dtype":
             return UNIVERSAL[name]
-        annotation = declared.annotation
-        kinds = (v for kind, v in _EXAMPLES.items() if annotation in (kind, kind.__name__))
-        return Parameter(name, next(kinds, None), required=True)
+        return Parameter(name, _example_of(declared.annotation), required=True)
     if isinstance(default, torch.dtype):
         own = str(default).removeprefix("torch.")
         return Parameter(name, own, choices=tuple(dict.fromkeys([own, *_float_names()])))
@@ -159,6 +156,14 @@ def _parameter(declared: inspect.Parameter) -> Parameter | None:
     return None
 
 
+def _example_of(annotation: object) -> Value:
+    """A value of the annotated type, since a `Parameter` takes its type from its default."""
+    for kind, example in _EXAMPLES.items():
+        if annotation in (kind, kind.__name__):
+            return example
+    return None
+
+
 def _is_secret_default(declared: inspect.Parameter, value: Value) -> bool:
     """Whether the value only stands for the function's own default."""
     return value == MASK and declared.default is not declared.empty
@@ -167,7 +172,7 @@ def _is_secret_default(declared: inspect.Parameter, value: Value) -> bool:
 def _argument(declared: inspect.Parameter, value: Value) -> Any:
     default = declared.default
     if isinstance(default, torch.dtype) or declared.annotation in (torch.dtype, "torch.dtype"):
-        return getattr(torch, str(value), value)
+        return getattr(torch, str(value).removeprefix("torch."), value)
     if isinstance(default, enum.Enum):
         return type(default)[str(value)]
     if isinstance(default, Path):

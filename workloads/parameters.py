@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 from enum import StrEnum
 
 from compiletui import spelling
-from compiletui.errors import UsageError
+from compiletui.errors import UsageError, unknown_name
 
 Value = bool | int | float | str | tuple[int, ...] | None
 
@@ -61,12 +61,7 @@ class Parameter:
         """Converts `text` to the type of the default, and validates it."""
         text = text.strip()
         if self.choices:
-            choice = spelling.respell(text, self.choices)
-            if choice not in self.choices:
-                plain = text.lower().removeprefix("torch.")
-                known = (name for name in (plain, _ALIASES.get(plain)) if name in self.choices)
-                choice = next(known, text)
-            return spelling.choose(self.name, choice, self.choices)
+            return self._choose(text)
         try:
             value = self._convert(text)
         except (ValueError, KeyError):
@@ -74,6 +69,14 @@ class Parameter:
         if self.minimum is not None and isinstance(value, int | float) and value < self.minimum:
             raise UsageError(f"{self.name} must be at least {self.minimum}, not {text}")
         return value
+
+    def _choose(self, text: str) -> str:
+        """Also takes `torch.bfloat16` and `bf16` for `bfloat16`."""
+        plain = text.lower().removeprefix("torch.")
+        for name in (spelling.respell(text, self.choices), plain, _ALIASES.get(plain)):
+            if name is not None and name in self.choices:
+                return name
+        raise unknown_name(self.name, text, self.choices)
 
     def _convert(self, text: str) -> Value:
         match self.default:
@@ -176,6 +179,7 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
+    value = float(text)
+    if not math.isfinite(value):
         raise ValueError(text)
     return value

@@ -1,6 +1,7 @@
 """One function for each command."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from compiletui import notebook
 from compiletui.api.arguments import (
     Name,
+    as_list,
     check_percent,
     command_words,
     params_as_text,
@@ -17,7 +19,7 @@ from compiletui.api.arguments import (
 )
 from compiletui.api.results import Results, name_of
 from compiletui.api.waiting import follow, sent, working
-from compiletui.errors import InputError, UsageError
+from compiletui.errors import UsageError
 from compiletui.profiling.records.versions.request import PRECISIONS
 from compiletui.profiling.runs import recording, starting, store
 from compiletui.profiling.runs.request import Request, parse_allowed, parse_step_count, split_values
@@ -32,6 +34,7 @@ from compiletui.profiling.sources.opening import open_run, open_source
 from compiletui.profiling.sources.pairs import pair_of
 from compiletui.profiling.sources.runs import RunSource, VersionsSource
 from compiletui.profiling.tuning import starting as tuning
+from compiletui.profiling.tuning.cures import recorded
 from compiletui.profiling.tuning.request import TuneRequest, goal_of, parse_edits, with_training
 from compiletui.profiling.views.versions.answer import versions
 
@@ -74,7 +77,7 @@ def run(
     """
     request = Request(
         suite=suite,
-        backends=split_values([backends] if isinstance(backends, str) else backends),
+        backends=split_values(as_list(backends)),
         params=params_as_text(params),
         device=device and str(device),
         python=os.fspath(python) if python else None,
@@ -85,8 +88,9 @@ def run(
         profile=profile,
         cold=cold,
     )
-    with working(trust, in_place) as display, sent(workloads, display) as (names, objects, gpu):
-        request = replace(request, workloads=names, objects=objects, device=request.device or gpu)
+    with working(trust, in_place) as display, sent(workloads, display) as ready:
+        device = request.device or ready.gpu
+        request = replace(request, workloads=ready.workloads, objects=ready.copy, device=device)
         started = starting.start(request.training(train), name_of(resume) if resume else None)
         follow(started, display)
     return Results(RunSource(started))
@@ -100,17 +104,22 @@ def record(
     out: Name | None = None,
     timeout: float | None = None,
     cold: bool = False,
+    cures: bool = True,
+    cure_limit: float = recorded.USUAL_LIMIT_S,
     in_place: bool = False,
     trust: bool = False,
 ) -> Results:
     """Does what `compiletui record` does, and returns once the command has been stopped.
 
     `command` is a list of words, or one string that is split as a shell would split it.
-    What the command writes is thrown away, unless `in_place` is true.
+    What the command writes is thrown away, unless `in_place` is true. Cures for its graph breaks
+    and recompiles are then tried, for at most `cure_limit` seconds, unless `cures` is false.
     """
+    if not cure_limit >= 1:
+        raise UsageError(f"cure_limit takes 1 second or more, not {cure_limit!r}")
     request = recording.RecordRequest(
         command=command_words(command),
-        backends=split_values([backends] if isinstance(backends, str) else backends),
+        backends=split_values(as_list(backends)),
         step_at=step_at,
         out=Path(out) if out else None,
         timeout_s=timeout,
@@ -119,6 +128,10 @@ def record(
     with working(trust, in_place) as display:
         started = recording.start(request)
         follow(started, display)
+        if cures and not in_place:
+            obstacle = recorded.try_all(started, cure_limit, display.say)
+            if obstacle:
+                warnings.warn(f"no more cures are tried: {obstacle}", stacklevel=2)
     return Results(RunSource(started))
 
 
@@ -146,9 +159,7 @@ def watch(
         return results
     if request != watching.WatchRequest(()):
         raise UsageError("profile takes a job that is running, and so no command or out")
-    watched = store.find(name_of(profile))
-    if watched is None:
-        raise InputError(f"no such run: {name_of(profile)}")
+    watched = store.require(name_of(profile))
     with notebook.showing_progress("Waiting for the job to profile its next steps"):
         source = RunSource(Run(ask_for_profile(watched).path))
     return Results(source, source.job_view("breakdown"))
@@ -182,7 +193,7 @@ def compare(
         before=None if before is None else shell_words(before),
         after=None if after is None else shell_words(after),
         steps=parse_step_count(steps),
-        allow=parse_allowed([allow] if isinstance(allow, str) else allow, PRECISIONS),
+        allow=parse_allowed(as_list(allow), PRECISIONS),
         step_at=step_at,
         out=Path(out) if out else None,
         timeout_s=timeout,
@@ -253,7 +264,7 @@ def tune(
         params=with_training(params_as_text(params), train),
         budget_s=None if budget is None else float(budget),
         goal=goal_of(
-            [allow] if isinstance(allow, str) else allow,
+            as_list(allow),
             max_memory,
             None if steps is None else int(steps),
         ),
@@ -262,12 +273,13 @@ def tune(
         python=os.fspath(python) if python else None,
         out=os.fspath(out) if out else None,
         resume=name_of(resume) if resume else None,
-        without=parse_edits([without] if isinstance(without, str) else without),
+        without=parse_edits(None if without is None else as_list(without)),
     )
     workloads = [] if workload is None else [workload]
-    with working(trust, in_place) as display, sent(workloads, display) as (names, objects, gpu):
-        name, device = names[0] if names else None, request.device or gpu
-        started = tuning.start(replace(request, workload=name, objects=objects, device=device))
+    with working(trust, in_place) as display, sent(workloads, display) as ready:
+        name = ready.workloads[0] if ready.workloads else None
+        device = request.device or ready.gpu
+        started = tuning.start(replace(request, workload=name, objects=ready.copy, device=device))
         follow(started, display)
     return Results(RunSource(started))
 

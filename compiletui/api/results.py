@@ -50,10 +50,11 @@ class Results:
         sentence above it is in `.attrs["headline"]`.
         """
         selection = replace(selection_of(workload, backend, params), against=against)
+        name = registry.respell(name) if name else None
         if self._answer and name in (None, self._answer.name) and selection == Selection():
             view = self._answer
         else:
-            view = self._source.view(registry.respell(name or self._source.default_view), selection)
+            view = self._source.view(name or self._source.default_view, selection)
         frame = view.frame.copy()
         frame.attrs["warnings"] = [{"code": w.code, "message": w.message} for w in view.warnings]
         frame.attrs["headline"] = view.caption

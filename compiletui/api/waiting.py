@@ -4,11 +4,13 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from compiletui import consent, notebook
 from compiletui.errors import UsageError
 from compiletui.folders import cache_folder
 from compiletui.profiling.records.live import callers
+from compiletui.profiling.records.live.folder import SentObjects
 from compiletui.profiling.runs import protection, starting
 from compiletui.profiling.runs.run import Run
 
@@ -26,27 +28,25 @@ def working(trust: bool = False, in_place: bool = False) -> Iterator[notebook.Pr
 
 
 @contextlib.contextmanager
-def sent(
-    workloads: Sequence[object], display: notebook.ProgressDisplay
-) -> Iterator[tuple[tuple[str, ...], str | None, str | None]]:
-    """The workloads' names. If any is live, also their copy's name and the GPU that they are on."""
+def sent(workloads: Sequence[object], display: notebook.ProgressDisplay) -> Iterator[SentObjects]:
+    """Names each workload, and copies those that are live objects to where workers find them."""
     for workload in workloads:
         if not isinstance(workload, str | os.PathLike | tuple):
             raise UsageError(
-                f"a workload is a name or one pair, as in run((model, inputs)), and not an object "
+                "a workload is a name or one pair, as in run((model, inputs)), and not an object "
                 f"of type {type(workload).__name__}"
             )
     names = tuple(os.fspath(each) for each in workloads if isinstance(each, str | os.PathLike))
     pairs = [each for each in workloads if isinstance(each, tuple)]
     if not pairs:
-        yield names, None, None
+        yield SentObjects(names)
         return
     from compiletui.profiling.live import sending
 
     display.announce("Copying the model and its inputs")
     with sending.sent(pairs) as objects:
         display.announce("Starting the workers")
-        yield (*objects.workloads, *names), objects.copy, objects.gpu
+        yield replace(objects, workloads=(*objects.workloads, *names))
 
 
 def follow(started: Run, display: notebook.ProgressDisplay) -> None:

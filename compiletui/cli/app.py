@@ -53,6 +53,12 @@ app.command("list")(listing.list_things)
 app.command("doctor")(doctor.doctor)
 
 
+def _exit_without_an_answer(*uncaught: Any) -> None:
+    """Python would exit with 1, which to a script means that the answer is no."""
+    sys.__excepthook__(*uncaught)
+    sys.exit(Exit.NO_ANSWER)
+
+
 def main() -> None:
     json_document.expect(sys.argv[1:])
     try:
@@ -62,14 +68,15 @@ def main() -> None:
     except CompiletuiError as error:
         complain(str(error))
         json_document.print_error(error)
-        code = Exit.BAD_INPUT
+        code = Exit.NO_ANSWER
     except _ParseError as error:
         error.show()
         json_document.print_error(UsageError(error.format_message()))
-        code = Exit.BAD_INPUT
+        code = Exit.NO_ANSWER
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
         json_document.print_error(CompiletuiError(message, code="internal"))
+        sys.excepthook = _exit_without_an_answer
         raise
     if code == Exit.INTERRUPTED:
         json_document.print_error(interruption())

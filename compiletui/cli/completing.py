@@ -29,4 +29,6 @@ def views(incomplete: str) -> list[str]:
 def runs(incomplete: str) -> list[str]:
     from compiletui.profiling.runs import store
 
-    return [store.LAST, *(run.plan.id for run in store.saved())] if incomplete else []
+    if not incomplete:
+        return []
+    return [store.LAST, *(run.plan.id for run in store.saved())]

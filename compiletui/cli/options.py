@@ -12,7 +12,7 @@ from typer import Argument, BadParameter, Option
 
 from compiletui import consent
 from compiletui.cli import completing
-from compiletui.cli.output import json_document, say
+from compiletui.cli.output import echo, is_terminal, json_document, say
 from compiletui.errors import UsageError
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ Backends = Annotated[
 Params = Annotated[
     list[str] | None,
     Option("-p", "--param", metavar="NAME=VALUE", help="Choose cells by a parameter."),
+]
+Command = Annotated[
+    list[str] | None, Argument(metavar="-- COMMAND...", help="Any command that starts Python.")
 ]
 StepAt = Annotated[
     str | None,
@@ -124,7 +127,7 @@ def permitting(trust: bool, in_place: bool) -> Iterator[None]:
 
 def _consenting(trust: bool) -> AbstractContextManager[None]:
     """Within it, a run from someone else is executed only with `--trust`, or after asking."""
-    if trust or not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+    if trust or not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
         return consent.given(trust)
     agreed: set[str] = set()
 
@@ -133,7 +136,7 @@ def _consenting(trust: bool) -> AbstractContextManager[None]:
             say("This run is not one of yours. It would execute, with your permissions:")
             for each in executed:
                 say(f"  {each}")
-            print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+            echo("Go on? [y/N] ")
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise UsageError("nothing was executed")
             agreed.update(executed)
@@ -145,19 +148,26 @@ def _consenting(trust: bool) -> AbstractContextManager[None]:
 def parse_percent(text: str) -> float:
     """Takes `5` and `5%`."""
     try:
-        if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
-            return percent
+        percent = float(text.strip().removesuffix("%"))
     except ValueError:
-        pass
-    raise BadParameter(f"it takes a percentage such as 5 or 2.5%, not {text!r}")
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise BadParameter(f"it takes a percentage such as 5 or 2.5%, not {text!r}")
+    return percent
 
 
 def parse_steps(texts: Sequence[str] | None) -> tuple[int, ...]:
     numbers: set[int] = set()
-    for text in (part.strip() for given in texts or () for part in given.split(",")):
-        found = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", text)
-        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
-        if not 0 < len(span) <= _LONGEST_RANGE:
-            raise UsageError(f"--step takes numbers and ranges such as 3 or 2-4, not {text!r}")
-        numbers.update(span)
+    for given in texts or ():
+        for text in given.split(","):
+            numbers.update(_step_range(text.strip()))
     return tuple(sorted(numbers))
+
+
+def _step_range(text: str) -> range:
+    found = re.fullmatch(r"(?P<first>\d{1,18})(?:-(?P<last>\d{1,18}))?", text)
+    if found:
+        steps = range(int(found["first"]), int(found["last"] or found["first"]) + 1)
+        if 0 < len(steps) <= _LONGEST_RANGE:
+            return steps
+    raise UsageError(f"--step takes numbers and ranges such as 3 or 2-4, not {text!r}")

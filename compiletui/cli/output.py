@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, TextIO
 
+import typer
+
 from compiletui.errors import CompiletuiError, InputError
 
 if TYPE_CHECKING:
@@ -19,10 +21,12 @@ _MAX_WARNINGS = 20
 
 
 class Exit(IntEnum):
-    """The exit codes other than 0. `FAILED` means a regression, or a cell with no valid result."""
+    """The exit codes other than 0."""
 
     FAILED = 1
-    BAD_INPUT = 2
+    """The answer is no, as for a regression or a cell with no valid result."""
+    NO_ANSWER = 2
+    """Bad input, a comparison that cannot be judged, or a fault in compiletui."""
     INTERRUPTED = 130
 
 
@@ -35,7 +39,9 @@ class JsonDocument:
     def expect(self, arguments: Sequence[str]) -> None:
         """Looks for the option among words that may be too wrong for Typer to parse."""
         ours = itertools.takewhile(lambda word: word != "--", arguments)
-        words = [part for word in ours for part in word.lower().split("=", 1)]
+        words: list[str] = []
+        for word in ours:
+            words += word.lower().split("=", 1)
         self.is_due = ("--format", "json") in itertools.pairwise(words)
 
     def note_format(self, name: str) -> str:
@@ -56,19 +62,35 @@ class JsonDocument:
 json_document = JsonDocument()
 
 
-def interruption(message: str = "it was interrupted") -> CompiletuiError:
-    return CompiletuiError(message, code="interrupted")
+def interruption() -> CompiletuiError:
+    return CompiletuiError("it was interrupted", code="interrupted")
 
 
 def say(message: str) -> None:
     """Prints one line to stderr, with control characters replaced by spaces."""
-    # With nowhere to report a failure, the exit code must do.
+    echo("".join(char if char.isprintable() else " " for char in message) + "\n")
+
+
+def echo(text: str) -> None:
+    """Writes to stderr. If that is closed or full, the work goes on and the exit code must do."""
     with contextlib.suppress(OSError):
-        _write(sys.stderr, "".join(c if c.isprintable() else " " for c in message) + "\n")
+        _write(sys.stderr, text)
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """A stream is None if it was closed when Python started."""
+    return stream is not None and stream.isatty()
 
 
 def complain(message: str) -> None:
     say(f"compiletui: {message}")
+
+
+def fail_if(error: CompiletuiError | None) -> None:
+    """Ends the command with the answer no."""
+    if error:
+        complain(str(error))
+        raise typer.Exit(Exit.FAILED)
 
 
 def print_data(text: str) -> None:
@@ -82,7 +104,7 @@ def print_data(text: str) -> None:
 
 def terminal_width() -> int | None:
     """The width to fit a table to, if the output is a terminal."""
-    return shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else None
+    return shutil.get_terminal_size().columns if is_terminal(sys.stdout) else None
 
 
 def _write(stream: TextIO | None, text: str) -> None:
@@ -106,5 +128,6 @@ def print_view(view: "View", format_name: str, error: CompiletuiError | None = N
     print_data(text)
     for warning in view.warnings[:_MAX_WARNINGS]:
         say(f"warning: {warning.message}")
-    if (more := len(view.warnings) - _MAX_WARNINGS) > 0:
+    more = len(view.warnings) - _MAX_WARNINGS
+    if more > 0:
         say(f"warning: and {more} more, which --format json lists")

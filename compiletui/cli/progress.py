@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from compiletui.profiling.runs.run import Cell
+from compiletui.cli.output import is_terminal, say
 
-from compiletui.cli.output import say
+if TYPE_CHECKING:
+    from compiletui.profiling.records.plan import RecordedScript
+    from compiletui.profiling.runs.run import Cell
 
 _SHOW_AFTER_S = 0.3
 _FIRST_NEWS_S = 5.0
@@ -48,10 +49,33 @@ class CompileNews:
         return news
 
 
+class Announcer:
+    """Prints each message once, however often a run is polled."""
+
+    def __init__(self, prefix: Callable[[], str]) -> None:
+        self._prefix = prefix
+        self._said: set[str] = set()
+
+    def say(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            say(f"{self._prefix()} {message}")
+
+    def say_step(self, script: "RecordedScript") -> None:
+        ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
+        self.say(f"a step is {script.step}{ranks}")
+
+
+def stopwatch() -> Callable[[], str]:
+    """Returns a function that gives the time since this call, such as `[ 12 s]`."""
+    began = time.monotonic()
+    return lambda: f"[{time.monotonic() - began:3.0f} s]"
+
+
 @contextmanager
 def progress_bar(doing: str) -> Iterator[Callable[[float], None] | None]:
     """Yields a function to call with the fraction done, or None if stderr is not a terminal."""
-    if not sys.stderr.isatty():
+    if not is_terminal(sys.stderr):
         yield None
         return
 
@@ -76,12 +100,12 @@ def progress_bar(doing: str) -> Iterator[Callable[[float], None] | None]:
 
 def stages() -> Callable[[str], None]:
     """Returns a function that prints what a job is doing, whenever that changes."""
-    began, last = time.monotonic(), ""
+    elapsed, last = stopwatch(), ""
 
     def show(doing: str) -> None:
         nonlocal last
         if doing != last:
-            say(f"[{time.monotonic() - began:3.0f} s] {doing}")
+            say(f"{elapsed()} {doing}")
         last = doing
 
     return show

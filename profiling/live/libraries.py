@@ -34,9 +34,14 @@ def patches(used: Collection[str]) -> Iterator[Assignment]:
     packages = {name.partition(".")[0] for name in used} - {"__main__", *sys.stdlib_module_names}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in packages and isinstance(module, ModuleType):
-            for owner in (module, *_classes_of(module)):
-                attributes = list(vars(owner).items())
-                yield from ((owner, key, value) for key, value in attributes if is_callers(value))
+            yield from _patches_of(module)
+
+
+def _patches_of(module: ModuleType) -> Iterator[Assignment]:
+    for owner in (module, *_classes_of(module)):
+        for name, value in list(vars(owner).items()):
+            if is_callers(value):
+                yield owner, name, value
 
 
 def switches(used: Collection[str]) -> Iterator[Assignment]:
@@ -70,10 +75,10 @@ def require_unedited(used: Collection[str]) -> None:
 def _own_modules(used: Collection[str]) -> Iterator[ModuleType]:
     for name in used:
         module = sys.modules.get(name)
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if module is None or name == "__main__" or not isinstance(file, str):
+        if name == "__main__" or not isinstance(module, ModuleType):
             continue
-        if sources.is_model_code(file) and not sources.is_installed(file):
+        file = vars(module).get("__file__")
+        if isinstance(file, str) and sources.is_model_code(file) and not sources.is_installed(file):
             yield module
 
 

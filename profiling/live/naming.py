@@ -51,7 +51,8 @@ def _parts(path: str, remark: str, value: Any) -> Iterator[tuple[_Place, Any]]:
 def _steps(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for number, (key, item) in enumerate(list(value.items())):
-            yield f"[{key if isinstance(key, int | str) else number!r}]", item
+            shown = key if isinstance(key, int | str) else number
+            yield f"[{shown!r}]", item
     elif isinstance(value, list | tuple | set | frozenset | collections.deque):
         yield from ((f"[{number}]", item) for number, item in enumerate(value))
     elif isinstance(value, functools.partial):

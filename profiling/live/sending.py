@@ -8,7 +8,6 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +21,12 @@ from compiletui.profiling.capture.hooks.tensors import uncompiled
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.live import copies, libraries, naming, pickling
 from compiletui.profiling.masking import text
-from compiletui.profiling.records.live.folder import ObjectsFolder, SentWorkload
+from compiletui.profiling.records.live.folder import ObjectsFolder, SentObjects, SentWorkload
 from compiletui.workloads import live
 
 _LARGE_STORAGE_BYTES = 2**24
 _LONGEST_NAME = 60
 _LONGEST_REASON = 200
-
-
-@dataclass(frozen=True)
-class SentObjects:
-    """What a request needs in order to run the objects."""
-
-    workloads: tuple[str, ...]
-    copy: str
-    gpu: str | None
-    """The one that they are on."""
 
 
 @contextlib.contextmanager
@@ -65,7 +54,8 @@ def _check(pair: Any) -> None:
     function, inputs = pair
     if isinstance(function, type):
         raise UsageError(f"{function.__name__} is a class; pass a model that is made from it")
-    for call in inputs if isinstance(inputs, list) and inputs else [inputs]:
+    calls = inputs if isinstance(inputs, list) and inputs else [inputs]
+    for call in calls:
         if not isinstance(call, Tensor | tuple | Mapping):
             raise UsageError(
                 "the inputs must be a tensor, a tuple of arguments, a dict of keyword arguments, "
@@ -76,7 +66,8 @@ def _check(pair: Any) -> None:
 def _names(functions: Sequence[Any]) -> tuple[str, ...]:
     names: list[str] = []
     for function in functions:
-        stem = live.PREFIX + (re.sub(r"\W", "", _title(function))[:_LONGEST_NAME] or "model")
+        title = re.sub(r"\W", "", _title(function))[:_LONGEST_NAME]
+        stem = live.PREFIX + (title or "model")
         name, number = stem, 1
         while name in names:
             number += 1
@@ -137,8 +128,8 @@ def _is_part_of_a_data_set(tensor: Tensor) -> bool:
 
 
 def _unsendable(error: Exception, function: Any, inputs: Any, seen: pickling.Pickled) -> UsageError:
-    roots = {"model" if isinstance(function, torch.nn.Module) else _title(function): function}
-    roots["inputs"] = inputs
+    variable = "model" if isinstance(function, torch.nn.Module) else _title(function)
+    roots = {variable: function, "inputs": inputs}
     roots |= {f"{owner.__name__}.{name}": value for owner, name, value in seen.assignments}
     place = naming.place_of(seen.last, roots) or "a part of the model or its inputs"
     reason = text.masked(str(error).partition("\n")[0])[:_LONGEST_REASON].rstrip(".! ")

@@ -265,7 +265,8 @@ class LaunchFolder:
 
     def all_worker_samples(self, pid: int) -> list[HostSamples]:
         paths = self.path.glob(f"{self.samples_workers(pid).name}-*.json")
-        return [found for path in paths if (found := RecordFile(path, HostSamples).read())]
+        found = (RecordFile(path, HostSamples).read() for path in paths)
+        return [samples for samples in found if samples]
 
     def claim(self, rank: int) -> Path:
         """The file that the one process recording this rank keeps locked."""

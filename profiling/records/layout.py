@@ -118,6 +118,8 @@ class RunFolder:
         self.tuning = RecordFile(path / "tuning.json", Tuning)
         self.patches = RecordFile(path / "patches.json", PatchSearch)
         self.trials = path / "trials"
+        self.finals = path / "finals"
+        self.cells = path / "cells"
         self.cure_trials = path / ".cure-trials"
         self.tuning_log = path / "tuner.txt"
         self.tuning_lock = path / ".tuning-lock"
@@ -129,8 +131,8 @@ class RunFolder:
 
     def contents(self) -> list[Path]:
         """Every file and folder that a run may have here. The plan comes last."""
-        named = (getattr(value, "path", value) for value in reversed(vars(self).values()))
-        return [self.path / "cells", self.path / "finals", *(p for p in named if p != self.path)]
+        named = [getattr(value, "path", value) for value in vars(self).values()]
+        return [path for path in reversed(named) if path != self.path]
 
     def is_locked(self) -> bool:
         """Whether a runner is working on this run now."""
@@ -141,11 +143,11 @@ class RunFolder:
 
     def final(self, number: int) -> "RunFolder":
         """The run in which a tuning's finalists were timed again."""
-        return RunFolder(self.path / "finals" / str(number))
+        return RunFolder(self.finals / str(number))
 
     def trial(self, number: int) -> "RunFolder":
         """The run that compares two versions of a tuned script."""
         return RunFolder(self.trials / str(number))
 
     def cell(self, cell_id: str) -> CellFolder:
-        return CellFolder(self.path / "cells" / cell_id)
+        return CellFolder(self.cells / cell_id)

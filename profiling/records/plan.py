@@ -69,7 +69,9 @@ class CellPlan:
     @property
     def version(self) -> str | None:
         """`before` or `after`, if it is one of two versions of a job."""
-        return str(self.params["version"]) if self.in_script and "version" in self.params else None
+        if self.in_script and "version" in self.params:
+            return str(self.params["version"])
+        return None
 
     @property
     def changed_params(self) -> dict[str, Value]:

@@ -18,6 +18,7 @@ from compiletui.folders import home_folder
 from compiletui.profiling import nofollow
 from compiletui.profiling.masking import MASK, command_line, known, parameters
 from compiletui.profiling.records import codec
+from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.runs.run import Run
 from compiletui.workloads.parameters import Value
@@ -65,7 +66,9 @@ def split(plan: Plan) -> tuple[Plan, KeptCommand | None]:
         launcher = shlex.join(words)
         command = command.replace(shlex.quote(plan.launcher), shlex.quote(launcher))
     for secret in sorted(stand_ins, key=len, reverse=True):
-        command = command.replace(shlex.quote(f" {secret}")[2:-1], MASK)
+        # The space makes `quote` put it in quotes, as it does the word that holds the secret.
+        escaped = shlex.quote(f" {secret}")[2:-1]
+        command = command.replace(escaped, MASK)
     values = {stand_in: secret for secret, stand_in in stand_ins.items()}
     kept = KeptCommand(parameters=values, launcher=plan.launcher)
     return replace(plan, cells=cells, command=command, launcher=launcher), kept
@@ -83,8 +86,10 @@ def launcher_of(run: Run) -> str | None:
 
 def parameters_of(run: Run) -> dict[str, str]:
     """The real value of each stand-in among the run's parameters."""
-    if run.folder.path.parent.name == "finals":
-        run = Run(run.folder.path.parents[1])
+    parent = run.folder.path.parent
+    tuning = RunFolder(parent.parent)
+    if parent == tuning.finals and tuning.tuning.path.exists():
+        run = Run(tuning.path)
     kept = _read(run)
     return kept.parameters if kept else {}
 

@@ -107,9 +107,11 @@ class LauncherLink:
         self._send(message)
         printed_lines: list[str] = []
         for line in self._process.stdout:
-            if (start := line.find(b'{"environment":')) >= 0:
+            start = line.find(b'{"environment":')
+            if start >= 0:
                 return line[start:]
-            if text := line.decode(errors="replace").strip():
+            text = line.decode(errors="replace").strip()
+            if text:
                 printed_lines.append(text)
                 self._relay(text)
         cause = printed_lines[0] if printed_lines else "it printed nothing"

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -65,8 +64,7 @@ def make_plan(request: Request, probe: Probe) -> Plan:
     experiment = _as_suite(request)
     device = devices.choose(request.device, probe)
     chosen = backend_names(experiment.backends, probe)
-    asked = [text for text in request.backends if not _is_all(text)]
-    named = set(backend_names(asked, probe)) if len(asked) == len(request.backends) else set()
+    named = named_backends(request.backends, probe)
     wanted: list[CellPlan] = []
     for workload, params in _combinations(request, probe, device):
         others = [name for name, used in experiment.also_against.items() if workload in used]
@@ -96,8 +94,8 @@ def again(plan: Plan) -> Plan:
     """A copy of the plan with a new id and date, for running the same cells again."""
     run_id, created = new_id_and_date()
     # The code may have lost its compile calls since. If it has not, `as-written` joins again.
-    cells = with_cells((), (c for c in plan.cells if c.named or c.backend != AS_WRITTEN))
-    return replace(plan, cells=cells, format=FORMAT, id=run_id, created=created)
+    kept = (cell for cell in plan.cells if cell.named or cell.backend != AS_WRITTEN)
+    return replace(plan, cells=with_cells((), kept), format=FORMAT, id=run_id, created=created)
 
 
 def new_id_and_date() -> tuple[str, str]:
@@ -127,6 +125,11 @@ def backend_names(texts: Iterable[str], probe: Probe) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def named_backends(texts: Sequence[str], probe: Probe) -> tuple[str, ...]:
+    """The backends that must be available. With `all`, none has to be."""
+    return () if any(map(_is_all, texts)) else backend_names(texts, probe)
+
+
 def _is_all(backend: str) -> bool:
     return spelling.fold(backend) == "all"
 
@@ -135,10 +138,17 @@ def _workload_names(request: Request) -> tuple[str, ...]:
     """The workloads in their usual spelling. Commas separate them, unless a file is so named."""
     names: list[str] = []
     for text in request.workloads:
-        is_one_file = Path(text.rpartition(":")[0] or text).expanduser().is_file()
-        names += [text] if is_one_file else split_values([text]) or [text]
-    found = (catalogue.find(name) or name for name in names)
-    return tuple(dict.fromkeys(each if isinstance(each, str) else each.name for each in found))
+        file = Path(text.rpartition(":")[0] or text).expanduser()
+        if file.is_file():
+            names.append(text)
+        else:
+            names += split_values([text]) or [text]
+    return tuple(dict.fromkeys(map(_usual_spelling, names)))
+
+
+def _usual_spelling(workload: str) -> str:
+    built_in = catalogue.find(workload)
+    return built_in.name if built_in else workload
 
 
 def _require_few_enough(cells: int) -> None:
@@ -172,19 +182,25 @@ def _combinations(
     """Every pair of a workload and a set of parameter values that the request asks for."""
     experiment = _as_suite(request)
     own = {name: parameters_of(name, probe) for name in experiment.workloads}
-    known = dict.fromkeys(itertools.chain(*own.values(), UNIVERSAL))
-    broken = any(signature.error for signature in probe.signatures.values())
-    for name in () if broken else experiment.params:
-        if not any(spelling.fold(name) == spelling.fold(other) for other in known):
-            raise unknown_name("parameter", name, known)
+    # The parameters of a file that cannot be imported are unknown, and its cells will say why.
+    if not any(signature.error for signature in probe.signatures.values()):
+        _require_known(experiment.params, itertools.chain(*own.values(), UNIVERSAL))
     sweeps = {name: _values(name, own[name], experiment.params, device) for name in own}
     combinations = sum(math.prod(map(len, values.values())) for values in sweeps.values())
     _require_few_enough(combinations * len({EAGER, *experiment.backends}))
-    return [
-        (workload, dict(zip(values, row, strict=True)))
-        for workload, values in sweeps.items()
-        for row in itertools.product(*values.values())
-    ]
+    found = []
+    for workload, values in sweeps.items():
+        for row in itertools.product(*values.values()):
+            found.append((workload, dict(zip(values, row, strict=True))))
+    return found
+
+
+def _require_known(typed: Iterable[str], parameters: Iterable[str]) -> None:
+    known = dict.fromkeys(parameters)
+    folded = set(map(spelling.fold, known))
+    for name in typed:
+        if spelling.fold(name) not in folded:
+            raise unknown_name("parameter", name, known)
 
 
 def _values(
@@ -209,11 +225,10 @@ def _values(
 def _settings(request: Request, experiment: Suite, probe: Probe) -> Settings:
     defaults = Settings()
     cpu = probe.environment.device("cpu") if probe.environment else None
-    cores = cpu.processors if cpu else os.cpu_count() or 1
-    jobs_in_memory = cpu.memory_bytes // _BYTES_PER_JOB if cpu else 1
+    fitting_jobs = min(cpu.processors, cpu.memory_bytes // _BYTES_PER_JOB) if cpu else 1
     return Settings(
         timeout_s=request.timeout_s or defaults.timeout_s,
-        jobs=request.jobs or max(1, min(cores, jobs_in_memory, _MAX_JOBS)),
+        jobs=request.jobs or max(1, min(fitting_jobs, _MAX_JOBS)),
         profile=request.profile,
         cold=request.cold,
         timing_s=request.timing_s or experiment.timing_s or defaults.timing_s,

@@ -1,6 +1,7 @@
 """Starts the recording of a command. A detached supervisor runs it and fills the run folder."""
 
 import contextlib
+import os
 import re
 import shlex
 import time
@@ -61,7 +62,9 @@ class RecordRequest:
             "--step-at": self.step_at,
             "--timeout": self.timeout_s and f"{self.timeout_s:g}",
         }
-        words += [word for option, value in options.items() if value for word in (option, value)]
+        for option, value in options.items():
+            if value:
+                words += [option, value]
         if self.cold:
             words.append("--cold")
         if protection.is_in_place():
@@ -80,7 +83,7 @@ def start(request: RecordRequest) -> Run:
         with locked(run) as lock:
             return _supervise(run, invocation, lock)
     folder = RunFolder(request.out.expanduser().absolute())
-    if not folder.lock.exists():
+    if not os.path.lexists(folder.lock):
         store.check_free(folder.path)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -89,17 +92,15 @@ def start(request: RecordRequest) -> Run:
         raise InputError(f"cannot create {folder.path}: {error.strerror}") from error
     with lock:
         # Several nodes may come here at once. The one that gets the lock creates the run.
-        try:
-            store.acquire(lock)
-        except UsageError:
-            run = _run_to_join(folder, plan)
-            if invocation.layer:
-                raise UsageError(
-                    f"{folder.path} is being recorded, so this would be a further node, and "
-                    f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}"
-                ) from None
-            return _supervise(run, replace(invocation, joins=True))
-        return _supervise(create(plan, request.command, folder.path), invocation, lock)
+        if store.try_acquire(lock):
+            return _supervise(create(plan, request.command, folder.path), invocation, lock)
+    run = _run_to_join(folder, plan)
+    if invocation.layer:
+        raise UsageError(
+            f"{folder.path} is being recorded, so this would be a further node, and "
+            f"{escapes.SEVERAL_NODES}; {escapes.IN_PLACE}"
+        )
+    return _supervise(run, replace(invocation, joins=True))
 
 
 def create(plan: Plan, command: Sequence[str], out: Path | None = None) -> Run:
@@ -162,40 +163,37 @@ def make_plan(request: RecordRequest) -> Plan:
         raise UsageError("give the command after --, as in `compiletui record -- python train.py`")
     check_options(request.step_at, request.out, request.timeout_s)
     chosen = planning.backend_names(request.backends, Probe())
-    for name in chosen:
-        if files.is_file(BackendSpec.parse(name).name):
-            files.locate(BackendSpec.parse(name).name)
+    for text in chosen:
+        name = BackendSpec.parse(text).name
+        if files.is_file(name):
+            files.locate(name)
     arguments = command_line.masked(request.command)[0]
-    named = () if "all" in request.backends else chosen
+    script = RecordedScript(
+        arguments, request.step_at, chooses_backend=not chosen, own_command=request.own_command()
+    )
+    named = planning.named_backends(request.backends, Probe())
+    return Plan(
+        FORMAT,
+        *planning.new_id_and_date(),
+        cells=_cells(shell.script_name(arguments), chosen, named),
+        settings=settings_of(request.timeout_s, request.timing_s, request.cold),
+        command=request.command_line(),
+        directory=str(Path.cwd()),
+        script=script,
+    )
+
+
+def _cells(workload: str, chosen: Sequence[str], named: Sequence[str]) -> tuple[CellPlan, ...]:
     wanted = (
-        CellPlan(
-            "", shell.script_name(arguments), {}, backend, "", backend in named, in_script=True
-        )
+        CellPlan("", workload, {}, backend, "", backend in named, in_script=True)
         for backend in (EAGER, *(chosen or backends.DEFAULT))
     )
-    plan = planning.again(
-        Plan(
-            FORMAT,
-            id="",
-            created="",
-            cells=with_cells((), wanted),
-            settings=settings_of(request.timeout_s, request.timing_s, request.cold),
-            command=request.command_line(),
-            directory=str(Path.cwd()),
-            script=RecordedScript(
-                arguments,
-                request.step_at,
-                chooses_backend=not chosen,
-                own_command=request.own_command(),
-            ),
-        )
-    )
+    cells = with_cells((), wanted)
     if chosen:
-        return plan
+        return cells
     # This cell's folder is named before it is known whether its backend will be `as-written`.
-    eager, other = plan.cells
-    named_anew = replace(other, id=other.id.removesuffix(other.backend) + "compiled")
-    return replace(plan, cells=(eager, named_anew))
+    eager, other = cells
+    return eager, replace(other, id=other.id.removesuffix(other.backend) + "compiled")
 
 
 def check_options(step_at: str | None, out: Path | None, timeout_s: float | None) -> None:
@@ -225,7 +223,8 @@ def invocation_to_run_again(run: Run) -> Invocation:
         raise UsageError("the command's secrets were not saved, so type it again to record it")
     invocation = invocation_of(arguments, run.plan.directory)
     # Libraries take an empty token as none, and a script that only looks one up still starts.
-    if empty := [f"{name}=" for name in kept_commands.missing_variables(run)]:
+    empty = [f"{name}=" for name in kept_commands.missing_variables(run)]
+    if empty:
         return replace(invocation, arguments=("env", *empty, *invocation.arguments))
     return invocation
 
@@ -251,12 +250,17 @@ def _run_to_join(folder: RunFolder, ours: Plan) -> Run:
     deadline = time.monotonic() + _JOIN_TIMEOUT_S
     while (plan := folder.plan.read()) is None and time.monotonic() < deadline:
         time.sleep(0.05)
-    is_recording = plan is not None and plan.script is not None and plan.versions is None
-    if not (plan and is_recording) or plan.cells[0].workload != ours.cells[0].workload:
+    if plan is None or not _records_the_same_script(plan, ours):
         raise UsageError(f"{folder.path} is in use by another run; choose a new or empty folder")
     run = Run(folder.path)
     trust.require_to_join(run)
     return run
+
+
+def _records_the_same_script(theirs: Plan, ours: Plan) -> bool:
+    if theirs.script is None or theirs.versions is not None:
+        return False
+    return theirs.cells[0].workload == ours.cells[0].workload
 
 
 def _supervise(

@@ -141,8 +141,11 @@ class Run:
 
     def cells_of_trials(self) -> list[Cell]:
         """Of a tuned script: the cells in which its edits are being tried now."""
-        search, cells = self.folder.patches.read(), []
-        for number, trial in enumerate(search.trials if search else ()):
+        search = self.folder.patches.read()
+        if search is None:
+            return []
+        cells = []
+        for number, trial in enumerate(search.trials):
             if not trial.finished:
                 with contextlib.suppress(InputError):  # Its run may not be planned yet.
                     cells += Run(self.folder.trial(number).path).cells()

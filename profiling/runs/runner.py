@@ -204,17 +204,16 @@ def require_directory(plan: Plan) -> None:
 def _require_same_environment(run: Run, probe: Probe) -> None:
     """Cells of one run are compared with each other, so they must share their torch and device."""
     name = run.plan.cells[0].device
-
-    def describe(environment: Environment | None) -> str:
-        device = environment.device(name) if environment else None
-        return (
-            f"torch {environment.torch} on {device.model}"
-            if environment and device
-            else f"no {name}"
-        )
-
-    if (then := describe(run.environment)) != (now := describe(probe.environment)):
+    then, now = _torch_and_device(run.environment, name), _torch_and_device(probe.environment, name)
+    if then != now:
         raise UsageError(f"this run was made with {then}, and here there is {now}; start a new run")
+
+
+def _torch_and_device(environment: Environment | None, name: str) -> str:
+    device = environment.device(name) if environment else None
+    if environment is None or device is None:
+        return f"no {name}"
+    return f"torch {environment.torch} on {device.model}"
 
 
 def _interpreter(name: str) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from compiletui.errors import InputError, UsageError
+from compiletui.errors import UsageError
 from compiletui.interrupts import sigterm_as_ctrl_c
 from compiletui.profiling.runs import kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.request import Request
@@ -31,9 +31,7 @@ def start(
             return runner.start(request)
     if request != Request(launcher=request.launcher):
         raise UsageError("--resume uses the run's saved plan, so it takes no other choices")
-    run = store.find(resume)
-    if run is None:
-        raise InputError(f"no such run: {resume}")
+    run = store.require(resume)
     run.require_repeatable()
     if not run.live and not all(cell.state.status.measured for cell in run.cells()):
         _resume(run, request.launcher, relay)

@@ -22,19 +22,17 @@ _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 
 def is_run(path: Path) -> bool:
-    return RunFolder(path).plan.path.is_file()
+    try:
+        return RunFolder(path).plan.path.is_file()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def is_own(run: Run) -> bool:
     """Whether the user's history holds or links this run. Any other may have come from anyone."""
     folder, run_id = run.folder.path.resolve(), run.plan.id
-
-    def is_stale(entry: Path) -> bool:
-        """The link was made for an earlier run, and another has been put in that one's place."""
-        return entry.is_symlink() and entry.name != run_id and bool(_RUN_ID.fullmatch(entry.name))
-
-    entries = _runs_folder().glob("*")
-    return any(entry.resolve() == folder and not is_stale(entry) for entry in entries)
+    entries = (entry for entry in _runs_folder().glob("*") if entry.resolve() == folder)
+    return any(not _is_stale(entry, run_id) for entry in entries)
 
 
 def create(plan: Plan, out: Path | None = None) -> Run:
@@ -62,7 +60,11 @@ def create(plan: Plan, out: Path | None = None) -> Run:
 
 def check_free(path: Path) -> None:
     contents = (entry for entry in path.glob("*") if entry != RunFolder(path).lock)
-    if path.exists() and (not path.is_dir() or any(contents)):
+    try:
+        is_taken = path.exists() and (not path.is_dir() or any(contents))
+    except OSError as error:
+        raise InputError(f"cannot create {path}: {error.strerror}") from error
+    if is_taken:
         raise UsageError(f"{path} already exists; a run needs a new or empty folder")
 
 
@@ -87,13 +89,21 @@ def find(name: str) -> Run | None:
         raise InputError("there are no runs yet; `compiletui run pointwise` makes one")
     if path.exists() or not name:
         return None
-    matches = [entry for entry in _runs_folder().glob("*") if entry.name.startswith(name)]
+    entries = (entry for entry in _runs_folder().glob("*") if entry.name.startswith(name))
+    matches = [entry for entry in entries if not _leads_to_another_run(entry)]
     if len(matches) > 1:
         ids = ", ".join(sorted(entry.name for entry in matches)[-8:])
         raise UsageError(f"{name!r} is the start of several runs' ids: {ids}")
     if matches:
         return Run(matches[0].resolve())
     return next((run for run in recorded() if run.plan.id == name), None)
+
+
+def require(name: str) -> Run:
+    run = find(name)
+    if run is None:
+        raise InputError(f"no such run: {name}")
+    return run
 
 
 def delete(run: Run) -> None:
@@ -103,7 +113,8 @@ def delete(run: Run) -> None:
     if any(run.folder.path.samefile(other.folder.path) for other in recorded()):
         raise UsageError("the recorded runs are part of compiletui and cannot be deleted")
     folder = run.folder.path.resolve()
-    links = [e for e in _runs_folder().glob("*") if e.is_symlink() and e.resolve() == folder]
+    all_links = filter(Path.is_symlink, _runs_folder().glob("*"))
+    links = [link for link in all_links if link.resolve() == folder]
     was_working_folder = folder == Path(run.plan.directory).resolve()
     try:
         if is_own(run):
@@ -123,16 +134,37 @@ def delete(run: Run) -> None:
 
 def acquire(lock: BinaryIO) -> None:
     """Takes a run's lock, or raises if a runner has it."""
-    # Retry for a moment, because `Run.live` takes the lock briefly to test it.
+    if not try_acquire(lock):
+        raise UsageError("the run is still going; wait for it, or cancel it")
+
+
+def try_acquire(lock: BinaryIO) -> bool:
+    """It retries for a moment, because `Run.live` takes the lock briefly to test it."""
     deadline = time.monotonic() + _LOCK_TIMEOUT_S
     while not locking.try_lock(lock):
         if time.monotonic() > deadline:
-            raise UsageError("the run is still going; wait for it, or cancel it")
+            return False
         time.sleep(0.02)
+    return True
 
 
 def _runs_folder() -> Path:
     return home_folder() / "runs"
+
+
+def _is_stale(entry: Path, run_id: str) -> bool:
+    """Whether this link of the history was made for an earlier run in the folder of `run_id`.
+
+    That is so after `--out results`, `rm -r results` and `--out results` again.
+    """
+    return entry.is_symlink() and entry.name != run_id and bool(_RUN_ID.fullmatch(entry.name))
+
+
+def _leads_to_another_run(entry: Path) -> bool:
+    try:
+        return _is_stale(entry, Run(entry).plan.id)
+    except InputError:
+        return False  # Opening it says what is wrong.
 
 
 def _readable(paths: Iterable[Path]) -> list[Run]:
@@ -142,7 +174,9 @@ def _readable(paths: Iterable[Path]) -> list[Run]:
         try:
             if is_run(path):
                 run = Run(path.resolve())
-                dated.append((run.plan.created, run))
+                plan = run.plan
+                if not _is_stale(path, plan.id):
+                    dated.append((plan.created, run))
         except InputError:
             continue
     return [run for _, run in sorted(dated, key=lambda pair: pair[0], reverse=True)]

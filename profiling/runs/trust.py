@@ -42,9 +42,12 @@ def require_to_join(run: Run) -> None:
 
 
 def _ask(executed: Sequence[str]) -> None:
-    # A control character could hide part of the question from the terminal.
-    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) for text in executed)
-    consent.require(tuple(dict.fromkeys(shown)))
+    consent.require(tuple(dict.fromkeys(map(_escaped, executed))))
+
+
+def _escaped(text: str) -> str:
+    """A control character could hide part of the question from the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _executed(plan: Plan, more_backends: Sequence[str]) -> Iterator[str]:

@@ -31,7 +31,7 @@ def _run_or_traces(name: str, path: Path, progress: Progress | None) -> Source:
             return WatchSource(run) if run.plan.watched else source_of(run)
     except InputError:
         # Another program's `plan.json` may lie beside traces.
-        if not path.is_dir() or is_run_folder(path) or not find_traces(path).ranks:
+        if not store.is_run(path) or is_run_folder(path) or not find_traces(path).ranks:
             raise
     if not path.exists():
         raise InputError(f"no such file, folder or run: {name}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiletui import spelling
-from compiletui.errors import CompiletuiError, InputError, UsageError, unknown_name
+from compiletui.errors import CompiletuiError, UsageError, unknown_name
 from compiletui.profiling import shell
 from compiletui.profiling.records import codec
 from compiletui.profiling.runs import detached, protection, store, trust
@@ -67,9 +67,7 @@ def _edits_named(typed: tuple[str, ...], run: Run) -> tuple[str, ...]:
 
 
 def _to_resume(name: str) -> Run:
-    run = store.find(name)
-    if run is None:
-        raise InputError(f"no such run: {name}")
+    run = store.require(name)
     run.require_repeatable()
     if (tuning := run.folder.tuning.read()) is None:
         raise UsageError(f"{name} is not a tuning; `compiletui run --resume` goes on with a run")

@@ -5,13 +5,16 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import compiletui
+from compiletui.api.arguments import params_as_text
 from compiletui.errors import UsageError
 from compiletui.profiling.records.environment import Device, Environment, Probe, Signature
-from compiletui.profiling.runs import planning
+from compiletui.profiling.runs import planning, recording
 from compiletui.profiling.runs.request import Request, parse_assignments, split_values
 from compiletui.workloads.parameters import Parameter
+from tests import staged_job
 from tests.support import cell_of, recorded, write_file
 
 CPU = Environment("3.11", "2.14", "linux", (Device("cpu", "CPU", 2**34, 2),))
@@ -139,3 +142,25 @@ def test_output_that_cannot_be_written_gives_one_line_and_exit_2(redirection, sa
     script = f'"$0" -m compiletui list suites {redirection}'
     ended = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (2, said)
+
+
+def test_all_in_any_case_names_no_backend_of_a_recording():
+    plan = recording.make_plan(recording.RecordRequest(("python", "train.py"), ("ALL",)))
+    assert not any(cell.named for cell in plan.cells)
+
+
+def test_in_python_only_a_dtype_loses_its_prefix_and_a_sweep_needs_values():
+    given = {"dtype": torch.bfloat16, "layer": "torch.nn.ReLU"}
+    assert params_as_text(given) == {"dtype": ("bfloat16",), "layer": ("torch.nn.ReLU",)}
+    with pytest.raises(UsageError, match="the sweep of n has no values"):
+        params_as_text({"n": []})
+
+
+def test_a_closed_stderr_leaves_stdout_whole(command, monkeypatch):
+    run = staged_job.finished()
+    run.folder.output.write_text("epoch 1\n")
+    monkeypatch.setattr(recording, "start", lambda request: run)
+    monkeypatch.setattr(sys, "stderr", None)
+    for words in (["report", "--format=json", "last"], ["record", "--format=json", "python"]):
+        code, out, _ = command(*words)
+        assert (code, json.loads(out)["view"]) == (0, "summary")

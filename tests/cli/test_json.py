@@ -1,6 +1,8 @@
 """Under `--format json` every command prints exactly one document, also when it fails."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -66,3 +68,9 @@ def test_rows_and_an_error_share_one_document(command):
     document = json.loads(out)
     assert (exit_code, document["error"]["code"]) == (2, "cannot-judge")
     assert document["rows"]
+
+
+def test_a_fault_of_ours_is_no_answer_and_not_a_no():
+    script = "from compiletui.cli import app; app.app = None; app.main()"
+    ended = subprocess.run([sys.executable, "-c", script, "list"], capture_output=True, text=True)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (2, True)

@@ -88,9 +88,8 @@ def test_cpu_time_is_called_cpu_time(pointwise, command):
 
 def test_the_python_api_gives_the_same_table(pointwise, command):
     frame = compiletui.open(pointwise[0]).view("kernels", backend="inductor", params={"n": 2**20})
-    out = command("report", pointwise[0], "--view", "kernels", "-b", "inductor", "--format", "csv")[
-        1
-    ]
+    choice = "--view", "kernels", "-b", "inductor"
+    _, out, _ = command("report", pointwise[0], *choice, "--format", "csv")
     (row,) = csv.DictReader(io.StringIO(out))
     assert "cpp_fused" in row["name"]
     assert frame["step_us"].tolist() == [pytest.approx(float(row["step_us"]))]

@@ -1,5 +1,6 @@
 import pytest
 
+import compiletui
 from compiletui.profiling.runs import recording, starting
 from tests.cures import staged
 
@@ -40,3 +41,11 @@ def test_none_is_tried_if_unwanted_or_the_file_has_changed(run, command, monkeyp
     (tmp_path / "train.py").write_text(f"\n{staged.SOURCE}")
     assert "train.py has changed" in command("record", "--", "python", "train.py")[2]
     assert not trials
+
+
+def test_python_tries_them_as_the_command_does(run, monkeypatch):
+    trials = staged.stage_trials(monkeypatch, run)
+    compiletui.record("python train.py", cures=False)
+    assert not trials
+    cures = compiletui.record("python train.py").view("compile")["cure"]
+    assert cures.str.contains("capture_scalar_outputs").any()

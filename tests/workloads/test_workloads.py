@@ -167,3 +167,11 @@ def test_a_training_script_that_is_named_as_a_workload_is_not_run(tmp_path):
 def test_a_workload_may_be_defined_in_any_way(source, suffix, tmp_path):
     (tmp_path / "mine.py").write_text(source)
     assert Builder(f"{tmp_path / 'mine.py'}{suffix}").declares("n")
+
+
+def test_a_dtype_that_is_written_as_in_python_arrives_as_one():
+    def workload(kind: torch.dtype):
+        return torch.sin, torch.ones(1, dtype=kind)
+
+    _, (call,) = Builder("mine.py", workload).build({"kind": "torch.float64"}, torch.device("cpu"))
+    assert call.args[0].dtype == torch.float64

@@ -35,8 +35,10 @@ def model(
     config = _config(transformers, source, pretrained)
     for part in _parts(config):
         part.use_cache = False
-    if layers and not sum(_shrink(part, layers) for part in _parts(config)):
-        raise UsageError(f"{config.model_type} does not count its layers; leave `layers` at 0")
+    if layers:
+        shrunk = [_shrink(part, layers) for part in _parts(config)]
+        if not any(shrunk):
+            raise UsageError(f"{config.model_type} does not count its layers; leave `layers` at 0")
     kind = _model_class(transformers, config)
     # Build it directly in its final dtype and on its device: a large model may not fit otherwise.
     floats = getattr(torch, dtype, None) or config.dtype or torch.float32
@@ -48,7 +50,9 @@ def model(
             built = _from_config(kind, config, floats)
     with device:
         inputs = _inputs(built, batch, seq, floats)
-        return built, inputs | ({} if mode == "inference" else _labels(built, batch, seq))
+        if mode != "inference":
+            inputs |= _labels(built, batch, seq)
+    return built, inputs
 
 
 def _config(transformers: Any, source: str, pretrained: bool) -> Any:
@@ -79,14 +83,16 @@ def _parts(config: Any) -> list[Any]:
 
 def _shrink(config: Any, layers: int) -> bool:
     """Cuts the model, or each of its stages, to `layers`. False if it has no layer count."""
-    if isinstance(depths := getattr(config, "depths", None), list | tuple):
+    depths = getattr(config, "depths", None)
+    if isinstance(depths, list | tuple):
         config.depths = [min(layers, depth) for depth in depths]
         return True
     counts = [name for name in _LAYER_COUNTS if isinstance(getattr(config, name, None), int)]
     for name in counts:
         setattr(config, name, min(layers, getattr(config, name)))
     for name in _PER_LAYER:
-        if isinstance(values := vars(config).get(name), list):
+        values = vars(config).get(name)
+        if isinstance(values, list):
             setattr(config, name, values[:layers])
     return bool(counts)
 
@@ -98,7 +104,8 @@ def _model_class(transformers: Any, config: Any) -> Any:
             return getattr(transformers, name)
     heads = _SEQUENCE_HEADS if config.is_encoder_decoder else _OTHER_HEADS
     for table in (*(f"MODEL_FOR_{head}_MAPPING" for head in heads), "MODEL_MAPPING"):
-        if type(config) in (classes := getattr(transformers, table)):
+        classes = getattr(transformers, table)
+        if type(config) in classes:
             found = classes[type(config)]
             return found[0] if isinstance(found, tuple | list) else found
     raise UsageError(f"transformers has no model for the type {config.model_type}")
@@ -168,9 +175,8 @@ def _labels(built: Any, batch: int, seq: int) -> dict[str, Tensor]:
 
 def _tokens(config: Any, batch: int, seq: int) -> Tensor:
     text = config.get_text_config()
-    longest = getattr(text, "max_target_positions", None) or getattr(
-        text, "max_position_embeddings", None
-    )
+    decoder_limit = getattr(text, "max_target_positions", None)
+    longest = decoder_limit or getattr(text, "max_position_embeddings", None)
     if longest and 0 < longest < seq:
         raise UsageError(f"this model takes at most {longest} tokens: add -p seq={longest}")
     return torch.randint(text.vocab_size, (batch, seq))

@@ -1,11 +1,10 @@
 """`compiletui compare`"""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from compiletui.cli import options, progress
 from compiletui.cli.output import Exit, complain, interruption, print_view, say
@@ -20,10 +19,7 @@ _LAST_LINES = 12
 
 
 def compare(
-    command: Annotated[
-        list[str] | None,
-        Argument(metavar="-- COMMAND...", help="Any command that starts Python."),
-    ] = None,
+    command: options.Command = None,
     base: Annotated[
         str | None,
         Option("--base", metavar="REV", help="Set the working tree against this; by default HEAD."),
@@ -124,14 +120,15 @@ def _print_result(
     is_too_slow = fail_slower is not None and result.is_slower_than(fail_slower)
     if result.outcome is Outcome.FAILED or is_too_slow:
         return Exit.FAILED
-    return Exit.BAD_INPUT if error else None
+    return Exit.NO_ANSWER if error else None
 
 
 def _why_unjudged(result: "VersionsResult", fail_slower: float | None) -> CompiletuiError | None:
     from compiletui.profiling.records.measurements import Outcome
     from compiletui.profiling.views.versions import wording
 
-    if cause := wording.why_it_stopped(result):
+    cause = wording.why_it_stopped(result)
+    if cause:
         code = "version-failed" if result.failed_cell else "cannot-judge"
         return CompiletuiError(cause, code=code)
     if result.outcome is Outcome.SKIPPED:
@@ -143,18 +140,19 @@ def _why_unjudged(result: "VersionsResult", fail_slower: float | None) -> Compil
 
 
 def _say_last_lines(cell: "Cell") -> None:
-    if lines := cell.log().rstrip().splitlines()[-_LAST_LINES:]:
+    lines = cell.log().rstrip().splitlines()[-_LAST_LINES:]
+    if lines:
         say(f"{cell.title}'s output ends with:")
     for line in lines:
         say(f"  {line}")
 
 
 class _VersionsNarrator:
-    """Prints a line whenever the comparison moves on. It leaves pandas out, as a job is timed."""
+    """Prints a line whenever the comparison moves on. Importing pandas would disturb the job."""
 
     def __init__(self, run: "Run", in_place: bool) -> None:
-        self._run, self._began = run, time.monotonic()
-        self._said: set[str] = set()
+        self._run = run
+        self._news = progress.Announcer(progress.stopwatch())
         self._compiling = progress.CompileNews()
         plan = run.plan
         assert plan.versions is not None
@@ -164,17 +162,11 @@ class _VersionsNarrator:
     def __call__(self, cells: "list[Cell]") -> None:
         script, training = self._run.plan.script, self._run.folder.training.read()
         if script and script.step:
-            ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
-            self._say_once(f"a step is {script.step}{ranks}")
+            self._news.say_step(script)
         if training:
-            self._say_once(f"check {training.outcome}, over {counted(training.steps, 'step')}")
+            self._news.say(f"check {training.outcome}, over {counted(training.steps, 'step')}")
         for cell in cells:
             if cell.state.phase not in ("", "waiting"):
-                self._say_once(f"{cell.plan.version}: {cell.state.phase}")
+                self._news.say(f"{cell.plan.version}: {cell.state.phase}")
             for news in self._compiling.of(cell):
-                self._say_once(f"{cell.plan.version}: {news}")
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(f"[{time.monotonic() - self._began:3.0f} s] {message}")
+                self._news.say(f"{cell.plan.version}: {news}")

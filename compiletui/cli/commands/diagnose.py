@@ -34,7 +34,8 @@ def bisect(
     with options.permitting(trust, in_place):
         cell = faults.bisect(opened.run, selection, stages())
     print_view(opened.cell_view("divergence", cell), format_name)
-    if (found := cell.folder.bisection.read()) and not found.culprit:
+    found = cell.folder.bisection.read()
+    if found and not found.culprit:
         raise typer.Exit(Exit.FAILED)
 
 

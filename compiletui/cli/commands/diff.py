@@ -1,7 +1,7 @@
 """`compiletui diff`"""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,6 +10,9 @@ from compiletui.cli import completing, options
 from compiletui.cli.output import Exit, complain, print_view
 from compiletui.cli.progress import progress_bar
 from compiletui.errors import CompiletuiError
+
+if TYPE_CHECKING:
+    from compiletui.profiling.views.table import View
 
 
 def diff(
@@ -37,7 +40,6 @@ def diff(
     format_name: options.Format = "table",
 ) -> None:
     """Print what changed between two runs, or two traces."""
-    from compiletui.profiling.records.plan import work_title
     from compiletui.profiling.sources.opening import open_source
     from compiletui.profiling.sources.pairs import pair_of
     from compiletui.profiling.views import registry
@@ -51,7 +53,15 @@ def diff(
     if fail_slower is None:
         print_view(found, format_name)
         return
-    rows = (found if found.name == "changes" else pair.view("changes", selection)).frame
+    changes = found if found.name == "changes" else pair.view("changes", selection)
+    _print_with_verdict(found, changes, format_name)
+
+
+def _print_with_verdict(shown: "View", changes: "View", format_name: str) -> None:
+    """Names each cell that regressed or cannot be judged, and exits as the gate does."""
+    from compiletui.profiling.records.plan import work_title
+
+    rows = changes.frame
     complaints, unjudged = [], []
     for row in rows[rows["reason"].notna()].to_dict("records"):
         outcome = "regressed" if row["judged"] else "cannot be judged"
@@ -60,10 +70,10 @@ def diff(
         if not row["judged"]:
             unjudged.append(complaints[-1])
     error = CompiletuiError("; ".join(unjudged), code="cannot-judge") if unjudged else None
-    print_view(found, format_name, error)
+    print_view(shown, format_name, error)
     for complaint in complaints:
         complain(complaint)
     if rows["regressed"].any():
         raise typer.Exit(Exit.FAILED)
     if not rows["judged"].all():
-        raise typer.Exit(Exit.BAD_INPUT)
+        raise typer.Exit(Exit.NO_ANSWER)

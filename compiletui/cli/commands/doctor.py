@@ -27,11 +27,13 @@ def doctor(
         probe = runner.probe()
         # Diagnosing an unusable GPU is this command's job, so carry on with the CPU.
         chosen = "cpu" if probe.gpu_error else devices.choose(device, probe)
-        backends = tuple(b for b in probe.backends[chosen.partition(":")[0]] if b != AS_WRITTEN)
+        device_type = chosen.partition(":")[0]
+        backends = [name for name in probe.backends[device_type] if name != AS_WRITTEN]
         say(f"trying the toolchain and {len(backends)} backends on {chosen}; allow a minute")
         found = runner.examine(chosen, backends)
     found = replace(found, results={"scratch": choosing.examine(cache_folder()), **found.results})
-    if format_name == "table" and (width := terminal_width()):
+    width = terminal_width()
+    if format_name == "table" and width:
         print_data(checkup.as_text(found, width))
     else:
         print_view(checkup.doctor(found), format_name)

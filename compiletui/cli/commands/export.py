@@ -1,5 +1,6 @@
 """`compiletui export`: the file's ending chooses a trace, a report, a patch or a script."""
 
+import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -127,7 +128,8 @@ def _trace(
         parts = parts_of(open_source(source, progress), selection)
     with progress_bar("Writing") as progress:
         export_trace(parts, out, steps=steps, force=force, progress=progress)
-    for message in dict.fromkeys(each.message for part in parts for each in part.trace.warnings):
+    warnings = itertools.chain.from_iterable(part.trace.warnings for part in parts)
+    for message in dict.fromkeys(warning.message for warning in warnings):
         say(f"warning: {message}")
 
 

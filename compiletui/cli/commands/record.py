@@ -1,17 +1,18 @@
 """`compiletui record`"""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from compiletui.cli import completing, options, progress
 from compiletui.cli.output import (
     Exit,
     complain,
+    echo,
+    fail_if,
     interruption,
     print_data,
     print_view,
@@ -19,7 +20,6 @@ from compiletui.cli.output import (
     terminal_width,
 )
 from compiletui.errors import CompiletuiError
-from compiletui.interrupts import sigterm_as_ctrl_c
 from compiletui.nouns import counted
 
 if TYPE_CHECKING:
@@ -28,15 +28,11 @@ if TYPE_CHECKING:
 
 SETTINGS = {"allow_interspersed_args": False}
 """Everything from the command's first word on is the command's, even without `--`."""
-_CURE_LIMIT_S = 300.0
 _WIDTH = 100
 
 
 def record(
-    command: Annotated[
-        list[str] | None,
-        Argument(metavar="-- COMMAND...", help="Any command that starts Python."),
-    ] = None,
+    command: options.Command = None,
     backends: Annotated[
         list[str] | None,
         Option(
@@ -63,14 +59,14 @@ def record(
     ] = None,
     cold: Annotated[bool, Option("--cold", help="Compile with an empty cache.")] = False,
     cure_limit: Annotated[
-        float,
+        float | None,
         Option(
             "--cure-limit",
             metavar="SECONDS",
             min=1,
-            help="How long cures for graph breaks and recompiles may be tried.",
+            help="How long cures for graph breaks and recompiles may be tried; by default 300.",
         ),
-    ] = _CURE_LIMIT_S,
+    ] = None,
     no_cures: Annotated[bool, Option("--no-cures", help="Try no cures.")] = False,
     in_place: options.InPlace = False,
     trust: options.Trust = False,
@@ -109,32 +105,24 @@ def record(
         _print_job(source, format_name)
     _say_cures(run)
     say(f"`compiletui open {run.plan.id}` shows why, and the script's output")
-    if error:
-        complain(str(error))
-        raise typer.Exit(Exit.FAILED)
+    fail_if(error)
 
 
-def _try_cures(run: "Run", limit_s: float) -> None:
-    """The recording is whole by now, so nothing that happens here makes the command fail."""
-    from compiletui.profiling.tuning.cures.cells import may_have_cures
+def _try_cures(run: "Run", limit_s: float | None) -> None:
+    from compiletui.profiling.tuning.cures.recorded import USUAL_LIMIT_S, try_all
 
+    limit_s = limit_s or USUAL_LIMIT_S
+    notice = (
+        f"trying cures for the graph breaks and recompiles, for at most {limit_s:g} s; "
+        "ctrl+c keeps the recording, and --no-cures leaves this out"
+    )
     try:
-        for cell in filter(partial(may_have_cures, run), run.cells()):
-            from compiletui.profiling.tuning.cures import script, trying
-
-            offers = script.cures_for(run, cell)
-            if not offers.edits:
-                continue
-            say(
-                f"compiletui: trying cures for the graph breaks and recompiles, for at most "
-                f"{limit_s:g} s; ctrl+c keeps the recording, and --no-cures leaves this out"
-            )
-            with sigterm_as_ctrl_c():
-                trying.try_cures(run, cell, offers, progress.stages(), limit_s)
+        obstacle = try_all(run, limit_s, progress.stages(), on_start=partial(complain, notice))
     except KeyboardInterrupt:
-        say("compiletui: no more cures are tried")
-    except CompiletuiError as error:
-        say(f"compiletui: no more cures are tried: {error}")
+        complain("no more cures are tried")
+        return
+    if obstacle:
+        complain(f"no more cures are tried: {obstacle}")
 
 
 def _say_cures(run: "Run") -> None:
@@ -142,11 +130,13 @@ def _say_cures(run: "Run") -> None:
 
     for cell in run.cells():
         tried = cell.folder.cures.read()
-        if tried and cell.compilation:
+        if tried is None:
+            continue
+        if cell.compilation:
             say(f"{cures.headline(tried)}:")
             for sentence in cures.sentences(tried, cell.compilation):
                 say(f"  {sentence}")
-        if tried and tried.passed:
+        if tried.passed:
             say(f"`compiletui export {run.plan.id} -o cures.patch` writes those that passed")
 
 
@@ -180,29 +170,23 @@ class _Narrator:
         from compiletui.profiling.output.saved import OutputFollower
 
         self._run, self._output = run, OutputFollower(run.folder.output)
-        self._said: set[str] = set()
+        self._news = progress.Announcer(lambda: "compiletui:")
         self._compiling = progress.CompileNews()
 
     def __call__(self, cells: "list[Cell]") -> None:
         from compiletui.profiling.views.runs.so_far import figures_so_far
 
-        print(self._output.read_new(), end="", file=sys.stderr, flush=True)
+        echo(self._output.read_new())
         script = self._run.plan.script
         if not (script and script.step):
             return
-        ranks = f", on {script.ranks} ranks" if script.ranks > 1 else ""
-        self._say_once(f"a step is {script.step}{ranks}")
+        self._news.say_step(script)
         running = [cell for cell in cells if cell.state.phase not in ("", "waiting")]
-        for cell in running[-1:]:
-            self._say_once(f"{cell.plan.backend}: {cell.state.phase}")
+        if running:
+            self._news.say(f"{running[-1].plan.backend}: {running[-1].state.phase}")
         for cell in cells:
             for news in (*self._compiling.of(cell), *figures_so_far(cell).values()):
-                self._say_once(f"{cell.plan.backend}: {news}")
+                self._news.say(f"{cell.plan.backend}: {news}")
             if cell.state.status.finished:
                 ending = filter(None, (cell.plan.backend, cell.state.status, cell.state.error))
-                self._say_once(": ".join(ending))
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(f"compiletui: {message}")
+                self._news.say(": ".join(ending))

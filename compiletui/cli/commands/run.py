@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from compiletui.cli import completing, options, progress
-from compiletui.cli.output import Exit, complain, print_view, say
+from compiletui.cli.output import Exit, fail_if, print_view, say
 from compiletui.errors import CompiletuiError
 from compiletui.nouns import counted
 
@@ -111,14 +111,13 @@ def run(
     from compiletui.profiling.sources.runs import RunSource
 
     error = None
-    if failures := sum(cell.spoils_run for cell in started.cells()):
+    failures = sum(cell.spoils_run for cell in started.cells())
+    if failures:
         message = f"{failures} of {counted(len(started.plan.cells), 'cell')} gave no valid result"
         error = CompiletuiError(message, code="cell-failed")
     print_view(RunSource(started).view("summary", Selection()), format_name, error)
     say(f"`compiletui open {plan.id}` shows why, and each cell's log")
-    if error:
-        complain(str(error))
-        raise typer.Exit(Exit.FAILED)
+    fail_if(error)
 
 
 def _import_views() -> None:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from compiletui.cli import completing, options, progress
-from compiletui.cli.output import Exit, complain, interruption, print_data, print_view, say
+from compiletui.cli.output import Exit, fail_if, interruption, print_data, print_view, say
 from compiletui.errors import CompiletuiError, UsageError
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def tune(
     from compiletui.profiling.tuning import request, starting
     from compiletui.profiling.tuning.standings import Standings
 
-    if workloads and workloads[1:]:
+    if workloads and len(workloads) > 1:
         raise UsageError("tune one workload at a time, or put -- before a command")
     asked = request.TuneRequest(
         workload=workloads[0] if workloads else None,
@@ -116,9 +116,7 @@ def tune(
     problem = _why_no_answer(standings)
     error = CompiletuiError(problem, code="no-winner") if problem else None
     _print_answer(standings, format_name, error)
-    if error:
-        complain(str(error))
-        raise typer.Exit(Exit.FAILED)
+    fail_if(error)
 
 
 def _print_answer(standings: "Standings", format_name: str, error: CompiletuiError | None) -> None:
@@ -126,17 +124,24 @@ def _print_answer(standings: "Standings", format_name: str, error: CompiletuiErr
 
     view = tuning.of_standings(standings)
     print_view(view, format_name, error)
-    known = standings.edits
-    shown = standings.patch or (known and known.unverified)
-    if shown:
-        if format_name in ("table", "md"):
-            diff = shown.trial.diff.replace("\r", "")
-            print_data(f"\n````diff\n{diff}````\n" if format_name == "md" else f"\n{diff}")
+    patch = standings.patch
+    if patch is None and standings.edits:
+        patch = standings.edits.unverified
+    if patch:
+        # A longer fence, since the user's source may hold one of three backticks.
+        _print_code(patch.trial.diff.replace("\r", ""), "diff", "````", format_name)
         say(f"`compiletui export {standings.run.plan.id} -o faster.patch` writes the patch")
-    elif standings.winner and format_name in ("table", "md"):
-        code = view.frame["code"].iloc[0]
-        print_data(f"\n```python\n{code}```\n" if format_name == "md" else f"\n{code}")
+    elif standings.winner:
+        _print_code(view.frame["code"].iloc[0], "python", "```", format_name)
     say(f"`compiletui open {standings.run.plan.id}` explains each candidate")
+
+
+def _print_code(code: str, language: str, fence: str, format_name: str) -> None:
+    """JSON and CSV have it in their rows."""
+    if format_name == "table":
+        print_data(f"\n{code}")
+    elif format_name == "md":
+        print_data(f"\n{fence}{language}\n{code}{fence}\n")
 
 
 def _why_no_answer(standings: "Standings") -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from compiletui.cli import completing, options
 from compiletui.cli.output import complain, json_document, print_view, say
@@ -19,10 +19,7 @@ if TYPE_CHECKING:
 
 
 def watch(
-    command: Annotated[
-        list[str] | None,
-        Argument(metavar="-- COMMAND...", help="Any command that starts Python."),
-    ] = None,
+    command: options.Command = None,
     step_at: options.StepAt = None,
     out: Annotated[
         Path | None,
@@ -91,9 +88,7 @@ def _print_profile(name: str, format_name: str) -> None:
     from compiletui.profiling.runs import store
     from compiletui.profiling.runs.watching.asking import ask_for_profile
 
-    run = store.find(name)
-    if run is None:
-        raise InputError(f"no such run: {name}")
+    run = store.require(name)
     taken = ask_for_profile(run)
 
     from compiletui.profiling.runs.run import Run

@@ -36,6 +36,17 @@ class SentWorkload:
     """Whether the inputs were there too. Any tensor that was left on the CPU then stays there."""
 
 
+@dataclass(frozen=True)
+class SentObjects:
+    """What a request needs in order to run its workloads."""
+
+    workloads: tuple[str, ...]
+    copy: str | None = None
+    """The name of the copy that holds those which are live objects."""
+    gpu: str | None = None
+    """The one that the live objects are on."""
+
+
 class ObjectsFolder:
     """The files of one copy."""
 

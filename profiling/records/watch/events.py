@@ -17,7 +17,7 @@ MOST_EVENTS = 40
 
 
 class MemoryPlace(StrEnum):
-    """Whose memory it is. The names are those of `MemoryReading`'s figures, or near them."""
+    """Whose memory it is: the rank's GPU's, its process's, or that of its loader's workers."""
 
     GPU = "gpu"
     HOST = "host"

@@ -20,6 +20,7 @@ MOST_STRETCHES = 512
 _RECENT = 128
 """This many of the newest stretches are never joined."""
 _OLD = 256
+"""Thinning joins the others until this many are left."""
 _MOST_TIMED_STEPS = 100_000
 """Beyond this many steps' own times, only the latest half are kept. Very short steps get there."""
 _NOISE = 0.05
@@ -75,10 +76,13 @@ class HistoryReader:
         except OSError as error:
             raise InputError(f"cannot read {self._path}: {error.strerror}") from error
         self._decoded = {text: self._decoded.get(text) or _decoded(text) for text in texts}
-        lines = self._decoded.values()
-        stretches = tuple(line.stretch for line in lines if line.stretch and line.stretch.steps > 0)
-        sites = {key: site for line in lines for key, site in line.sites.items()}
-        return RankHistory(stretches, sites)
+        stretches: list[Stretch] = []
+        sites: dict[str, SampledSite] = {}
+        for line in self._decoded.values():
+            sites |= line.sites
+            if line.stretch and line.stretch.steps > 0:
+                stretches.append(line.stretch)
+        return RankHistory(tuple(stretches), sites)
 
 
 def _decoded(text: bytes) -> HistoryLine:
@@ -168,6 +172,7 @@ def thinned(stretches: Sequence[Stretch], count: int) -> list[Stretch]:
 
 
 def _loss(first: Stretch, second: Stretch) -> float:
+    """How much would be lost by joining them: their length, weighted by how unlike they are."""
     if first.series != second.series:
         return math.inf
     change = abs(math.log(first.median_us / second.median_us))

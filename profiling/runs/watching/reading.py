@@ -21,10 +21,11 @@ class WatchedRun:
         self._histories: dict[int, HistoryReader] = {}
 
     def read(self, with_ranks: bool = True) -> WatchedJob:
-        """A list of runs does without the ranks, whose histories are most of the reading."""
+        """Reading the ranks' histories takes most of the time, so a list of runs skips them."""
         # A job writes its last records before it ends, so ask that first.
         is_running = liveness.is_running(self.folder)
-        ranks = tuple(map(self._rank, liveness.rank_statuses(self.folder))) if with_ranks else ()
+        statuses = liveness.rank_statuses(self.folder) if with_ranks else []
+        ranks = tuple(map(self._rank, statuses))
         nodes = tuple(liveness.node_statuses(self.folder))
         return WatchedJob(is_running, ranks, nodes, self.profiles())
 

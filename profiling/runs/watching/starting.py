@@ -57,16 +57,13 @@ def opened(request: WatchRequest) -> Iterator[Run]:
     else:
         path = request.out.expanduser().absolute()
     folder = RunFolder(path)
-    if not (folder.lock.exists() or store.is_run(path)):
+    if not (os.path.lexists(folder.lock) or store.is_run(path)):
         store.check_free(path)
     with contextlib.ExitStack() as stack:
         try:
             path.mkdir(parents=True, exist_ok=True)
             lock = stack.enter_context(locking.open_lock(folder.lock))
-            is_first = False
-            with contextlib.suppress(UsageError):
-                store.acquire(lock)
-                is_first = True
+            is_first = store.try_acquire(lock)
             if is_first and not store.is_run(path):
                 store.create(plan, path)
             run = _run_to_join(folder, plan)
@@ -116,7 +113,9 @@ def _make_plan(request: WatchRequest) -> Plan:
     recording.check_options(request.step_at, None, None)
     shell.executable(request.command)
     arguments = command_line.masked(request.command)[0]
-    own = ["compiletui", "watch", *(("--step-at", request.step_at) if request.step_at else ())]
+    own = ["compiletui", "watch"]
+    if request.step_at:
+        own += ["--step-at", request.step_at]
     return Plan(
         FORMAT,
         *planning.new_id_and_date(),
@@ -134,9 +133,8 @@ def _run_to_join(folder: RunFolder, ours: Plan) -> Run:
         time.sleep(0.05)
     plan = folder.plan.read()
     theirs = plan.watched if plan else None
-    is_same = theirs is not None and replace(theirs, arguments=()) == replace(
-        ours.watched, arguments=()
-    )
+    # The arguments may differ, as by a node's rank or a checkpoint to resume from.
+    is_same = theirs is not None and theirs == replace(ours.watched, arguments=theirs.arguments)
     if not is_same or folder.path.stat().st_uid != os.geteuid():
         raise UsageError(f"{folder.path} holds another run; choose a new or empty folder")
     nofollow.check(folder.contents())
