@@ -57,7 +57,7 @@ def _shared_cpu_warnings(timing: Timing) -> list[Notice]:
     if not waited_for_cores(timing):
         return []
     message = (
-        f"the script waited for a free core for {timing.queued_share:.0%} of eager's timed steps, "
+        f"the script waited for a free core for {timing.queued_share:.0%} of its timed steps, "
         "so the step may be shorter with more cores free, and its parts and the plan are rough"
     )
     return [Notice("cpu-shared", message, case="share")]
@@ -69,7 +69,8 @@ def noise_warnings(profile: Profile) -> list[Notice]:
     if profile.timing is None:
         return found
     gain = speedup.of(profile.timing)
-    if (width := gain.half_width) > speedup.WIDE:
+    width = gain.half_width
+    if width > speedup.WIDE and profile.state.status is not Status.WRONG:
         message = f"the speed-up is known only to within {width:.0%}"
         usual = speedup.of_usual_steps(profile.timing)
         if gain.verdict is Verdict.NOISE and usual and usual.verdict is not Verdict.NOISE:

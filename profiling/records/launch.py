@@ -167,6 +167,7 @@ class TakenTurns:
     peak_bytes: int | None = None
     disturbances: tuple[Notice, ...] = ()
     """What its GPU showed during these turns."""
+    queued_share: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from compiletui.profiling.records.patches.search import PatchSearch
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import CellState, CompileProgress
 from compiletui.profiling.records.tuning import Tuning
+from compiletui.profiling.records.versions.progress import CheckRun
 from compiletui.profiling.records.versions.training import TrainingCheck
 
 T = TypeVar("T")
@@ -128,6 +129,10 @@ class RunFolder:
         self.watch = path / "watch"
         self.profiles = path / "profiles"
         """`watch/folder.py` names what these two hold."""
+
+    @property
+    def check_run(self) -> RecordFile[CheckRun]:
+        return RecordFile(self.launches / "check.json", CheckRun)
 
     def contents(self) -> list[Path]:
         """Every file and folder that a run may have here. The plan comes last."""

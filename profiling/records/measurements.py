@@ -248,7 +248,7 @@ class Timing:
     ends_with_first_epoch: bool = False
     """Whether sampling was cut short because the loader's batches, and perhaps the script, end."""
     queued_share: float = 0.0
-    """The share of eager's timed steps for which a script was ready to run, but had no core."""
+    """The share of the baseline's timed steps for which it was ready to run, but had no core."""
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+
+import compiletui
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.patches.search import ExpectedGain
 from compiletui.profiling.records.tuning import TuningStage
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.views.runs import diffs
 from tests.report.page import Page
 from tests.tuning import staged_edits
@@ -77,3 +82,30 @@ def test_a_lower_precision_that_was_not_allowed_is_told_with_its_flag(export):
     plan = (ExpectedGain("tf32-off", "let matmuls use TF32", 2.1),)
     folder.patches.write(replace(folder.patches.read(), plan=plan))
     assert "needs `--allow tf32`" in export(folder.path, "report.md").read_text().replace("\\", "")
+
+
+def disturb(run, trial, notice=None, **timing):
+    after = Run(run.folder.trial(trial).path).cells()[1].folder
+    after.timing.write(replace(after.timing.read(), **timing))
+    if notice:
+        after.state.write(replace(after.state.read(), warnings=(notice,)))
+
+
+def codes_of(run, view):
+    return [each["code"] for each in compiletui.open(run.folder.path).view(view).attrs["warnings"]]
+
+
+@pytest.mark.parametrize("view", ["tuning", "patch"])
+def test_what_disturbed_the_patchs_own_timing_is_said(view):
+    run = staged_edits.won().run
+    disturb(run, 0, Notice("throttled", "in a trial that is not the answer"))
+    disturb(run, 2, Notice("gpu-shared", "other processes used the GPU"))
+    assert {"throttled", "gpu-shared"} & set(codes_of(run, view)) == {"gpu-shared"}
+
+
+@pytest.mark.parametrize("view", ["tuning", "patch"])
+def test_edits_that_lost_on_shared_cores_come_with_that_caveat(view):
+    run = StagedEdits().add((WORKERS,), (100, 140)).run
+    assert "cpu-shared" not in codes_of(run, view)
+    disturb(run, 0, queued_share=0.6)
+    assert "cpu-shared" in codes_of(run, view)

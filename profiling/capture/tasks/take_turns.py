@@ -107,4 +107,5 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         len(runs.seen),
         target.steps.loader,
         peak_bytes,
+        queued_share=runs.queued_share(compiled=True),
     )

@@ -7,6 +7,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.plan import Plan
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.progress import CheckRun
 from compiletui.profiling.records.versions.request import ComparedVersions
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.runs.run import Cell, Run
@@ -22,6 +23,8 @@ class VersionsResult:
     after: Cell
     training: TrainingCheck | None
     """None until the check has its verdict, and for good if a version ended before that."""
+    check_run: CheckRun | None = None
+    """None unless the check is going on."""
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -29,7 +32,10 @@ class VersionsResult:
         whole = Run(run.folder.path) if run.rank else run
         # The cells come first, since the verdict is saved before they end.
         before, after = whole.cells()
-        return cls(whole.plan, before, after, whole.folder.training.read())
+        training = whole.folder.training.read()
+        is_checking = training is None and not after.state.status.finished
+        check_run = whole.folder.check_run.read() if is_checking else None
+        return cls(whole.plan, before, after, training, check_run)
 
     @property
     def versions(self) -> ComparedVersions:

@@ -9,6 +9,7 @@ from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.patches.search import PatchTrial
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
+from compiletui.profiling.records.versions.progress import CheckRun
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.runs.run import Cell, Run
 from compiletui.profiling.runs.versions.result import VersionsResult
@@ -35,6 +36,7 @@ class PatchResult:
     peak_bytes: int | None = None
     allowed: tuple[str, ...] = ()
     """The lower precisions for which its check was widened."""
+    check_run: CheckRun | None = None
 
     @classmethod
     def read(cls, tuning: Run, number: int, trial: PatchTrial) -> Self:
@@ -45,7 +47,7 @@ class PatchResult:
             status, error = _status(found)
             result = cls(number, trial, status, error, found.training if trial.is_checked else None)
             if status is not Status.OK:
-                return result
+                return replace(result, check_run=found.check_run)
             return replace(
                 result,
                 speedup=found.gain,

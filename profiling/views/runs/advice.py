@@ -29,8 +29,8 @@ COLUMNS = (
 def advice(run: RunProfiles, cell: Cell) -> View:
     profile, plan = run.profile(cell), run.advice(cell)
     rows = [_row(row, plan) for row in plan.rows]
-    caption = _caption(plan)
     has_compiled = any(not run.profile(other).is_uncompiled for other in run.same_work(cell))
+    caption = _caption(plan, has_compiled)
     if not has_compiled:
         caption += ". Compiling was not measured"
     return View.of("advice", COLUMNS, rows, caption, wall_time.notices(profile))
@@ -51,7 +51,9 @@ def _row(row: AdviceRow, plan: Advice) -> dict[str, object]:
     }
 
 
-def _caption(plan: Advice) -> str:
+def _caption(plan: Advice, has_compiled: bool) -> str:
+    if not (plan.rows or has_compiled):
+        return f"No known change saves {WORTH_SAYING:.0%} of the step"
     if not plan.rows:
         return f"Nothing is left worth doing: no known change saves {WORTH_SAYING:.0%} of the step"
     return (

@@ -2,19 +2,24 @@
 
 from compiletui.errors import UsageError
 from compiletui.nouns import counted
+from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.text import duration, file_and_line
+from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.patches.search import ExpectedGain, OfferedEdit
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.runs.run import Run
+from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
 from compiletui.profiling.tuning.patches.results import PatchResult
 from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views.table import Column, Kind, View, location_columns
 
+_SHARING = ("cpu-shared", "gpu-shared")
 _PRECISION_FOR = {"tf32-off": "tf32", "low-precision-unused": "bfloat16"}
 COLUMNS = (
     Column("where", Kind.TEXT, "where", "The line that it is about."),
@@ -40,7 +45,7 @@ def of_standings(standings: Standings) -> View:
     shown = known.answer or known.unverified
     rows = [_row(known.offered[name], known) for name in (shown.trial.edits if shown else ())]
     caption = headline(shown) if shown else f"There is no patch: {why_none(standings)}"
-    return View.of("patch", COLUMNS, rows, caption, tuple(warnings(known)))
+    return View.of("patch", COLUMNS, rows, caption, tuple(warnings(standings)))
 
 
 def _row(edit: OfferedEdit, known: EditKnowledge) -> dict[str, object]:
@@ -92,9 +97,11 @@ def why_none(standings: Standings) -> str:
     return "no edit made the step faster, beyond noise"
 
 
-def warnings(known: EditKnowledge) -> list[Notice]:
-    """What is not in the patch, but is worth knowing."""
-    found = []
+def warnings(standings: Standings) -> list[Notice]:
+    """How far to trust its figures, and what is not in the patch but is worth knowing."""
+    known = standings.edits
+    assert known is not None
+    found = _timing_warnings(standings, known)
     if result := known.unverified:
         message = f"this patch is not known to train the same: {_why_unverified(result)}"
         found.append(Notice("unverified-patch", message))
@@ -119,6 +126,18 @@ def warnings(known: EditKnowledge) -> list[Notice]:
             message = f"{action}: the plan expects {row.speedup:.2f}x, but {obstacle}"
             found.append(Notice("unwritten-edit", message))
     return found
+
+
+def _timing_warnings(standings: Standings, known: EditKnowledge) -> list[Notice]:
+    """Those of the patch. With none, those that may have hidden a gain in any trial."""
+    shown = known.answer or known.unverified
+    timed = [shown] if shown else [result for result in known.results if result.speedup]
+    found: dict[str, Notice] = {}
+    for result in timed:
+        trial = VersionsResult.read(Run(standings.run.folder.trial(result.number).path))
+        notices = wall_time.timing_warnings(CellProfile(trial.after))
+        found |= {each.code: each for each in notices if shown or each.code in _SHARING}
+    return list(found.values())
 
 
 def _why_unwritten(row: ExpectedGain, known: EditKnowledge) -> str:

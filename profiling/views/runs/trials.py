@@ -11,6 +11,7 @@ from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import gains
 from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.units import size
+from compiletui.profiling.views.versions import wording
 
 
 def row(result: PatchResult, standings: Standings) -> dict[str, object]:
@@ -52,11 +53,20 @@ def title(edits: Edits, known: EditKnowledge) -> str:
     return ", ".join(known.offered[name].title for name in edits)
 
 
+def progress(result: PatchResult) -> str | None:
+    """How far its check has come, while the trial runs."""
+    if result.check_run:
+        return wording.progress(result.check_run)
+    if result.status is Status.RUNNING and result.has_passed:
+        return "it has passed its check, and is being timed"
+    return None
+
+
 def outcome(result: PatchResult, standings: Standings) -> str:
     known, check, trial = standings.edits, result.check, result.trial
     assert known is not None
     if result.status is Status.RUNNING:
-        return result.error or "starting"
+        return progress(result) or result.error or "starting"
     if check and check.outcome is Outcome.FAILED:
         return f"it trains differently: from step {check.first_step}, {check.reason}"
     if result.speedup is None and check and not result.has_passed:

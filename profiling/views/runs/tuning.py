@@ -246,7 +246,7 @@ def _warnings(standings: Standings) -> list[Notice]:
     if standings.tuning.error:
         found.append(Notice("tuning-failed", standings.tuning.error))
     if standings.edits and standings.stage.has_ended:
-        found += patch.warnings(standings.edits)
+        found += patch.warnings(standings)
     if standings.stage in _ENDINGS:
         found.append(_ENDINGS[standings.stage])
     if ranking.memory_is_unknown:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import shutil
 import sys
 import time
@@ -30,13 +31,14 @@ from compiletui.profiling.records.measurements import Check, Outcome, SideLayout
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
 from compiletui.profiling.records.state import Status
+from compiletui.profiling.records.versions.progress import CheckRun
 from compiletui.profiling.records.versions.request import (
     AFTER,
     BEFORE,
     ComparedVersions,
 )
 from compiletui.profiling.records.versions.training import TrainingCheck
-from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
+from compiletui.profiling.records.versions.trajectory import Alignment, Trajectory, TrajectoryOrder
 from compiletui.profiling.training import attempts
 from compiletui.profiling.training.attempts import Waiting
 
@@ -139,6 +141,7 @@ class VersionsLauncher:
         self, wanted: ComparedVersions, room: LaunchRoom, after_each: Callable[[], None]
     ) -> Waiting[TrainingCheck]:
         trajectories = Trajectories(self._launches, room, self._shared)
+        numbers = itertools.count(1)
 
         def watching(order: TrajectoryOrder) -> TrajectoryOrder:
             return replace(order, watches_compiler=self._order.watches_compiler)
@@ -147,6 +150,7 @@ class VersionsLauncher:
             trajectories.expect(name, watching(order))
 
         def record(name: str, order: TrajectoryOrder) -> Waiting[list[Trajectory]]:
+            self._save_progress(next(numbers), name, order)
             found = yield from trajectories.record(name, watching(order))
             if self._order.watches_compiler and not order.nudge:
                 compilation = Compilation(0.0, dynamo=True, events=found[0].compile_events)
@@ -173,6 +177,15 @@ class VersionsLauncher:
         if wanted and wanted.is_checked:
             return True
         return name == AFTER and speedup.of(timings[0]).verdict is speedup.Verdict.FASTER
+
+    def _save_progress(self, number: int, name: str, order: TrajectoryOrder) -> None:
+        is_aligned = order.alignment is not Alignment.NONE
+        self._cells.run.launches.mkdir(exist_ok=True)
+        self._cells.run.check_run.write(
+            CheckRun(
+                number, name, bool(order.nudge), is_aligned, order.resets_weights, order.in_float32
+            )
+        )
 
     def _save_check(self, check: TrainingCheck) -> None:
         self._cells.run.training.write(check)

@@ -259,6 +259,7 @@ def _timing(before: TakenTurns, after: TakenTurns, layout: SideLayout) -> Timing
         period=after.period,
         rare_steps=before.rare_steps + after.rare_steps,
         steps_seen=before.steps_seen + after.steps_seen,
+        queued_share=before.queued_share,
     )
 
 

@@ -111,7 +111,7 @@ class Alternation(Sampler):
             further_calls_share=self.runs.further_calls_share,
             page_faults=self._page_faults(),
             ends_with_first_epoch=self._ends_with_first_epoch,
-            queued_share=self.runs.queued_share(),
+            queued_share=self.runs.queued_share(compiled=False),
         )
 
     def are_typical(self, steps: Sequence[RanStep]) -> bool:

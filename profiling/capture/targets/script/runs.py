@@ -128,9 +128,9 @@ class StepRuns:
         times = [step.us for step in self.recurring if not step.compiled]
         return statistics.fmean(times) if times else None
 
-    def queued_share(self) -> float:
-        """The share of eager's timed steps that was spent waiting for a core."""
-        runs = [run for run in self.runs if not run.compiled and run.shape == self.shape]
+    def queued_share(self, compiled: bool) -> float:
+        """The share of that side's timed steps that was spent waiting for a core."""
+        runs = [run for run in self.runs if run.compiled == compiled and run.shape == self.shape]
         total_us = sum(step.us for run in runs for step in run.steps)
         return min(sum(run.queued_us for run in runs) / (total_us or 1.0), 1.0)
 
