@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from compiletui.paths import expanded
+
 
 def home_folder() -> Path:
     """The folder for data that must be kept: saved runs, and the picker's last choice."""
@@ -18,4 +20,4 @@ def cache_folder() -> Path:
 
 def _overridden(variable: str) -> Path | None:
     value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else None
+    return expanded(value).absolute() if value else None

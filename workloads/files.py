@@ -6,6 +6,7 @@ import tokenize
 from pathlib import Path
 
 from compiletui.errors import InputError, UsageError
+from compiletui.paths import expanded
 
 DEFAULT_FUNCTION = "workload"
 
@@ -21,7 +22,7 @@ def locate(name: str, directory: Path = Path()) -> tuple[Path, str]:
     parts = _FORM.fullmatch(name)
     if parts is None:
         raise InputError(f"{name!r} is not of the form FILE.py[:FUNCTION]")
-    path = (directory / Path(parts["path"]).expanduser()).absolute()
+    path = (directory / expanded(parts["path"])).absolute()
     if not path.is_file():
         raise InputError(f"no such file: {parts['path']}")
     return path, parts["function"] or DEFAULT_FUNCTION

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from compiletui import spelling
 from compiletui.errors import UsageError, unknown_name
+from compiletui.paths import expanded
 from compiletui.profiling import backends
 from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.records.environment import Probe
@@ -138,7 +139,7 @@ def _workload_names(request: Request) -> tuple[str, ...]:
     """The workloads in their usual spelling. Commas separate them, unless a file is so named."""
     names: list[str] = []
     for text in request.workloads:
-        file = Path(text.rpartition(":")[0] or text).expanduser()
+        file = expanded(text.rpartition(":")[0] or text)
         if file.is_file():
             names.append(text)
         else:

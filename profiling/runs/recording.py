@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from compiletui.errors import InputError, UsageError
+from compiletui.paths import expanded
 from compiletui.profiling import backends, locking, nofollow, shell
 from compiletui.profiling.backends import EAGER, BackendSpec
 from compiletui.profiling.masking import command_line
@@ -82,7 +83,7 @@ def start(request: RecordRequest) -> Run:
         run = create(plan, request.command)
         with locked(run) as lock:
             return _supervise(run, invocation, lock)
-    folder = RunFolder(request.out.expanduser().absolute())
+    folder = RunFolder(expanded(request.out).absolute())
     if not os.path.lexists(folder.lock):
         store.check_free(folder.path)
     try:
@@ -203,7 +204,7 @@ def check_options(step_at: str | None, out: Path | None, timeout_s: float | None
         raise UsageError(
             f"--step-at takes FILE.py:FUNCTION or package.module:Class.method, not {step_at!r}"
         )
-    is_own_folder = out and out.expanduser().resolve() == Path.cwd()
+    is_own_folder = out and expanded(out).resolve() == Path.cwd()
     if is_own_folder and not protection.is_in_place() and not any(Path.cwd().iterdir()):
         raise UsageError("--out must not be the working folder: the scratch layer leaves a run out")
 

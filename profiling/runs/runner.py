@@ -10,6 +10,7 @@ from typing import Self
 
 from compiletui.errors import InputError, UsageError
 from compiletui.folders import cache_folder
+from compiletui.paths import expanded
 from compiletui.profiling import locking
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.records import codec, messages
@@ -218,7 +219,7 @@ def _torch_and_device(environment: Environment | None, name: str) -> str:
 
 def _interpreter(name: str) -> str:
     """The interpreter's absolute path. Resolving symlinks would lose its virtual environment."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     found = shutil.which(path / "bin" / "python" if path.is_dir() else str(path))
     if found is None:
         raise UsageError(f"--python: {name} is not a program or an environment's folder")

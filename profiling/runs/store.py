@@ -10,6 +10,7 @@ from typing import BinaryIO
 from compiletui import traces
 from compiletui.errors import InputError, UsageError
 from compiletui.folders import home_folder
+from compiletui.paths import expanded
 from compiletui.profiling import locking
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.plan import Plan
@@ -39,7 +40,7 @@ def create(plan: Plan, out: Path | None = None) -> Run:
     """Creates a run folder private to its owner. One at `out` is linked into the history."""
     plan, secrets = kept_commands.split(plan)
     entry = _runs_folder() / plan.id
-    path = out.expanduser().absolute() if out else entry
+    path = expanded(out).absolute() if out else entry
     check_free(path)
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +81,7 @@ def recorded() -> list[Run]:
 
 def find(name: str) -> Run | None:
     """Finds a run by its folder, its id, a prefix of its id, or `last`."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if is_run(path):
         return Run(path)
     if name == LAST:

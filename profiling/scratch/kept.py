@@ -17,7 +17,7 @@ def caches(environment: Mapping[str, str], directory: Path) -> list[Path]:
 
     def chosen(default: Path, *variables: str) -> Path:
         values = [environment[name] for name in variables if environment.get(name)]
-        return directory / Path(values[0]).expanduser() if values else default
+        return directory / os.path.expanduser(values[0]) if values else default  # noqa: PTH111
 
     home = chosen(Path.home(), "HOME")
     cache = chosen(home / ".cache", "XDG_CACHE_HOME")

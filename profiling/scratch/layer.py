@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from compiletui.errors import InputError
+from compiletui.paths import expanded
 from compiletui.profiling import locking
 from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.records.scratch import Discarded, LayerKind
@@ -120,7 +121,7 @@ class ScratchLayer:
 
 def parent_folder() -> Path:
     chosen = os.environ.get(FOLDER_VARIABLE) or os.environ.get("TMPDIR") or "/tmp"
-    return Path(chosen).expanduser().resolve()
+    return expanded(chosen).resolve()
 
 
 def _remove_abandoned() -> None:

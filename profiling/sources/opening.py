@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from compiletui.errors import InputError, UsageError
+from compiletui.paths import expanded
 from compiletui.profiling.runs import store
 from compiletui.profiling.sources.runs import RunSource, source_of
 from compiletui.profiling.sources.trace_files import find_traces, is_run_folder
@@ -15,14 +16,11 @@ Source = RunSource | WatchSource | TraceSource | RanksSource
 
 def open_source(name: str, progress: Progress | None = None) -> Source:
     """A run folder, a run's id, `last`, a trace or a folder of them. Nothing large is read."""
-    try:
-        path = Path(name).expanduser()
-    except RuntimeError:
-        raise InputError(f"no such file, folder or run: {name}") from None
+    path = expanded(name)
     try:
         return _run_or_traces(name, path, progress)
     except OSError as error:
-        raise InputError(f"cannot read {name}: {(error.strerror or str(error)).lower()}") from None
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
 
 
 def _run_or_traces(name: str, path: Path, progress: Progress | None) -> Source:

@@ -146,7 +146,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("~no-such-user/trace.json", "no such file"), ("x" * 300, "file name too long")],
+    [("~no-such-user/trace.json", "no user's home folder"), ("x" * 300, "File name too long")],
     ids=["unknown home", "long name"],
 )
 def test_a_name_that_cannot_be_looked_up_is_refused_with_the_cause(name, cause):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from compiletui import machine
 from compiletui.errors import UsageError, unknown_name
+from compiletui.paths import expanded
 from compiletui.workloads.builders.optional import library
 from compiletui.workloads.loader import Built
 
@@ -30,7 +31,7 @@ def model(
     dtype: str = "keep",
 ) -> Built:
     transformers = library("transformers")
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     source = str(folder) if folder.is_dir() else name
     config = _config(transformers, source, pretrained)
     for part in _parts(config):

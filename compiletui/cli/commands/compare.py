@@ -160,9 +160,14 @@ class _VersionsNarrator:
         say(f"run {plan.id}: {plan.versions.before} against {plan.versions.after}; writes {writes}")
 
     def __call__(self, cells: "list[Cell]") -> None:
+        from compiletui.profiling.views.versions import check_progress
+
         script, training = self._run.plan.script, self._run.folder.training.read()
         if script and script.step:
             self._news.say_step(script)
+        check_run = None if training else self._run.folder.check_run.read()
+        if check_run:
+            self._news.say(check_progress.in_words(check_run))
         if training:
             self._news.say(f"check {training.outcome}, over {counted(training.steps, 'step')}")
         for cell in cells:

@@ -11,6 +11,7 @@ from compiletui.cli import options
 from compiletui.cli.output import say
 from compiletui.cli.progress import progress_bar, stages
 from compiletui.errors import UsageError
+from compiletui.paths import expanded
 
 if TYPE_CHECKING:
     from compiletui.profiling.profiles.selection import Selection
@@ -45,7 +46,7 @@ def export(
     from compiletui.profiling.trace.output import check_target
     from compiletui.profiling.views.units import size
 
-    out = out.expanduser()
+    out = expanded(out)
     selection = options.selection(workload, backends, params)
     numbers = options.parse_steps(steps)
     is_report = out.suffix.lower() in writing.ENDINGS

@@ -120,6 +120,7 @@ def tune(
 
 
 def _print_answer(standings: "Standings", format_name: str, error: CompiletuiError | None) -> None:
+    from compiletui.profiling.tuning.unknown import unknown_answer
     from compiletui.profiling.views.runs import tuning
 
     view = tuning.of_standings(standings)
@@ -131,7 +132,7 @@ def _print_answer(standings: "Standings", format_name: str, error: CompiletuiErr
         # A longer fence, since the user's source may hold one of three backticks.
         _print_code(patch.trial.diff.replace("\r", ""), "diff", "````", format_name)
         say(f"`compiletui export {standings.run.plan.id} -o faster.patch` writes the patch")
-    elif standings.winner:
+    elif standings.winner and not unknown_answer(standings):
         _print_code(view.frame["code"].iloc[0], "python", "```", format_name)
     say(f"`compiletui open {standings.run.plan.id}` explains each candidate")
 
@@ -180,7 +181,10 @@ class _Commentator:
         from compiletui.profiling.tuning.standings import Standings
 
         folder = self._run.folder
-        seen = [cell.state for cell in cells], folder.tuning.read(), folder.patches.read()
+        search = folder.patches.read()
+        checks = [folder.trial(number) for number in range(len(search.trials) if search else 0)]
+        stages = [(each.check_run.read(), each.training.path.exists()) for each in checks]
+        seen = [cell.state for cell in cells], folder.tuning.read(), search, stages
         if seen == self._seen:
             return
         self._seen, standings = seen, Standings(self._run)
@@ -217,6 +221,9 @@ class _Commentator:
             if trial.finished:
                 line = f"{title}: {trials.outcome(result, standings)}"
             self._say_once(f"{result.number} {line}", line, standings)
+            stage = trials.progress(result)
+            if stage:
+                self._say_once(f"{result.number} {stage}", stage, standings)
 
     def _say_once(self, subject: str, line: str, standings: "Standings") -> None:
         if subject not in self._said:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiletui.errors import InputError, UsageError
+from compiletui.paths import expanded
 from compiletui.profiling.runs.versions import git
 from compiletui.profiling.runs.versions.files import (
     ChangedFile,
@@ -62,7 +63,7 @@ def changes_by(patch: Path, folder: Path) -> ChangedFiles:
 def _read(patch: Path) -> bytes:
     """PowerShell saves the output of `git diff` as UTF-16, and editors drop a last line break."""
     try:
-        text = patch.expanduser().read_bytes()
+        text = expanded(patch).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {patch}: {error.strerror}") from error
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

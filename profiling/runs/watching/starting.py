@@ -16,6 +16,7 @@ from pathlib import Path
 
 from compiletui import machine
 from compiletui.errors import InputError, UsageError
+from compiletui.paths import expanded
 from compiletui.profiling import locking, nofollow, shell
 from compiletui.profiling.masking import command_line, known
 from compiletui.profiling.records.layout import RunFolder
@@ -55,7 +56,7 @@ def opened(request: WatchRequest) -> Iterator[Run]:
     if request.out is None:
         path = store.create(plan).folder.path
     else:
-        path = request.out.expanduser().absolute()
+        path = expanded(request.out).absolute()
     folder = RunFolder(path)
     if not (os.path.lexists(folder.lock) or store.is_run(path)):
         store.check_free(path)

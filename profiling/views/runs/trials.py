@@ -11,7 +11,7 @@ from compiletui.profiling.tuning.standings import Standings
 from compiletui.profiling.views import gains
 from compiletui.profiling.views.runs import patch
 from compiletui.profiling.views.units import size
-from compiletui.profiling.views.versions import wording
+from compiletui.profiling.views.versions import check_progress
 
 
 def row(result: PatchResult, standings: Standings) -> dict[str, object]:
@@ -56,9 +56,9 @@ def title(edits: Edits, known: EditKnowledge) -> str:
 def progress(result: PatchResult) -> str | None:
     """How far its check has come, while the trial runs."""
     if result.check_run:
-        return wording.progress(result.check_run)
+        return check_progress.in_words(result.check_run)
     if result.status is Status.RUNNING and result.has_passed:
-        return "it has passed its check, and is being timed"
+        return "the check has passed, and the timing begins"
     return None
 
 

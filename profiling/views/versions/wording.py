@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 from compiletui.nouns import capitalized, counted
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.state import Status
-from compiletui.profiling.records.versions.progress import CheckRun
 from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.runs.versions.result import VersionsResult
 from compiletui.profiling.speedup import Verdict
 from compiletui.profiling.views import gains
 from compiletui.profiling.views.units import duration
+from compiletui.profiling.views.versions import check_progress
 
 _MOST_FILES_NAMED = 3
 
@@ -30,7 +30,9 @@ def check_sentence(result: VersionsResult) -> str:
     if not result.versions.is_checked:
         return "This trial is only timed, and not checked."
     if result.check_run:
-        return _sentence(f"Comparing the two versions step by step: {progress(result.check_run)}")
+        return _sentence(
+            f"Comparing the two versions step by step: {check_progress.in_words(result.check_run)}"
+        )
     if result.outcome is None:
         return "Comparing the two versions step by step."
     if training is None or training.outcome is Outcome.SKIPPED:
@@ -42,18 +44,6 @@ def check_sentence(result: VersionsResult) -> str:
     allowed = " and ".join(result.versions.allow)
     within = f", with {allowed} allowed" if allowed else ""
     return f"{same} over {counted(training.steps, 'step')}{within}."
-
-
-def progress(run: CheckRun) -> str:
-    """Such as `run 3 of the check is the before version, with its weights nudged`."""
-    changes = {
-        "with its weights nudged": run.is_control,
-        "with its random numbers aligned": run.is_aligned,
-        "with each update undone": run.resets_weights,
-        "in float32": run.in_float32,
-    }
-    made = [text for text, is_made in changes.items() if is_made]
-    return ", ".join([f"run {run.number} of the check is the {run.version} version", *made])
 
 
 def reason(result: VersionsResult) -> str | None:
