@@ -50,6 +50,7 @@ def test_after_a_comparison(command, repo):
     (row,) = json.loads(out)["rows"]
     assert (code, row["first_step"], row["first_difference"]) == (1, 1, "hyperparameter"), err
     assert row["before_wall_us"] > 0
+    assert "run 2 of the check is the after version" in err
     before, after = store.find("last").cells()
     assert "beside ['old.py'] and data" in before.log()
     assert "beside ['new.py'] and data" in after.log()

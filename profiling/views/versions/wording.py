@@ -30,9 +30,7 @@ def check_sentence(result: VersionsResult) -> str:
     if not result.versions.is_checked:
         return "This trial is only timed, and not checked."
     if result.check_run:
-        return _sentence(
-            f"Comparing the two versions step by step: {check_progress.in_words(result.check_run)}"
-        )
+        return f"Comparing the two versions: {check_progress.in_words(result.check_run)}."
     if result.outcome is None:
         return "Comparing the two versions step by step."
     if training is None or training.outcome is Outcome.SKIPPED:
