@@ -30,7 +30,9 @@ def has_reached_the_stage():
 
 
 words = ["record", "-b", "dynamo-eager", "--out", run.path, "--format", "json", "--"]
-script = ["python", "loop.py", "--slow-ms", "120"]
+# Steps are slow, so that the stage lasts, but only from shortly before it can begin.
+slow_from = {"timing": "15", "profiling": "30", "labelling": "30"}.get(stage, "0")
+script = ["python", "loop.py", "--slow-ms", "120", "--slow-from", slow_from]
 with tempfile.TemporaryFile("w+") as errors:
     command = [sys.executable, "-P", Path(__file__).parents[1] / "brief.py", *words, *script]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)

@@ -70,10 +70,11 @@ def test_a_call_that_cannot_be_replayed_counts_with_all_its_weights(record_warm,
 
 
 def test_a_setting_that_the_error_names_is_tried_in_the_script(record_warm, project):
+    """Inductor builds no C++ for a model that has only matrix products."""
     write_file(
         project / "twice.py",
         """
-        model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU(), nn.Linear(4, 4))
+        model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False))
         optimizer = torch.optim.SGD(model.parameters(), 1e-4)
         for step in range(10**6):
             loss = model(torch.randn(2, 4)).sum()

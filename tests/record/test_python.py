@@ -93,8 +93,13 @@ def test_slow_python_is_named_on_its_line_in_the_loop_and_in_workers(record_warm
 
 ACTING = """
 import itertools, time
+# Acting mostly moves the clocks, by far more than a busy machine could.
+acted_s, real_ns, real_s = [0], time.perf_counter_ns, time.monotonic
+time.perf_counter_ns = lambda: real_ns() + acted_s[0] * 10**9
+time.monotonic = lambda: real_s() + acted_s[0]
 def act():
-    time.sleep(0.2)
+    acted_s[0] += 2
+    time.sleep(0.02)
     with torch.no_grad():
         model(torch.ones(2))
 model = nn.Linear(2, 2)
@@ -109,7 +114,7 @@ for step in itertools.count():
 
 def test_the_samples_cover_a_period_that_shows_only_after_the_profile(record_warm, project):
     write_file(project / "acting.py", ACTING)
-    run = record_warm("python acting.py", timing_s=2.0)
+    run = record_warm("python acting.py", timing_s=20.0)
     for backend in ("eager", "dynamo-eager"):
         profile = profile_of(run, backend)
         assert profile.timing.period % 24 == 0

@@ -70,12 +70,14 @@ def test_a_death_is_named_before_the_exit_with_which_another_rank_answers_sigter
     assert failure(LaunchResult(reports=reports)) == f"rank 0: {exited.error}"
 
 
-def test_a_rank_that_hangs_is_named_with_its_line(record):
+@pytest.mark.usefixtures("record_warm")
+def test_a_rank_that_hangs_is_named_with_its_line(record, warm_python):
     command = f"{TORCHRUN} loop.py --wrap ddp --fault hang --rank 1 --at 10"
-    run = record(command, ["eager"], wait=False)
-    until(Path("hanging").exists)
-    run.cancel()
-    until(lambda: not run.live)
+    with warm_python.waiting_for_the_end():
+        run = record(command, ["eager"], wait=False)
+        until(Path("hanging").exists)
+        run.cancel()
+        until(lambda: not run.live)
     ((_, error),) = outcomes(run).values()
     assert "rank 1" in error
     assert f"loop.py:{line_of('loop.py', 'time.sleep(600)')}" in error

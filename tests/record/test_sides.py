@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.record.checks import (
     verdict_row,
     view,
 )
-from tests.support import cell_of
+from tests.support import cell_of, until
 
 
 def launches(run):
@@ -22,6 +23,13 @@ def launches(run):
 
 def statuses(run):
     return {backend: status for backend, (status, _) in outcomes(run).items()}
+
+
+def assert_only_one_cell_is_lost(run, faulty, status, cause):
+    assert statuses(run) == {"eager": "ok", "dynamo-eager": "ok", faulty: status, "aot_eager": "ok"}
+    assert cause in outcomes(run)[faulty][1]
+    assert cell_of(run, "aot_eager").check.outcome == "passed"
+    assert_stopped_cleanly()
 
 
 def test_more_sides_than_the_recompile_limit_each_run_their_own_code(record_warm):
@@ -66,18 +74,45 @@ def test_scopes_and_compiled_optimizers_do_not_leak_between_sides(record_warm):
         ("ruins", "wrong", "NaN", 2),
         # After another side it is tried alone, before it is blamed.
         ("raises", "failed", "no such kernel", 3),
-        ("hangs", "timeout", "sides.py", 2),
     ],
 )
 def test_a_faulty_side_loses_only_its_own_cell(record_warm, fault, status, cause, count):
     faulty = f"sides.py:{fault}"
-    limit = {"timeout_s": 15} if fault == "hangs" else {}
-    run = record_warm("python loop.py", ["dynamo-eager", faulty, "aot_eager"], **limit)
-    assert statuses(run) == {"eager": "ok", "dynamo-eager": "ok", faulty: status, "aot_eager": "ok"}
-    assert cause in outcomes(run)[faulty][1]
-    assert cell_of(run, "aot_eager").check.outcome == "passed"
+    run = record_warm("python loop.py", ["dynamo-eager", faulty, "aot_eager"])
+    assert_only_one_cell_is_lost(run, faulty, status, cause)
     assert launches(run) == count
-    assert_stopped_cleanly()
+
+
+FAST_CLOCK = """
+import os, sys, time
+
+def monotonic(real=time.monotonic, skipped_s=[0]):
+    if sys._getframe(1).f_code.co_filename.endswith("supervisor.py") and os.path.exists("hurry"):
+        skipped_s[0] += 2000
+        if skipped_s[0] == 4000:
+            os.remove("hurry")
+    return real() + skipped_s[0]
+
+if "record" in sys.orig_argv:
+    time.monotonic = monotonic
+"""
+
+
+@pytest.mark.usefixtures("record_warm")
+def test_a_side_that_hangs_loses_only_its_own_cell(record, warm_python, project, monkeypatch):
+    """On seeing `hurry`, the supervisor's clock jumps twice, so once within a cell's time."""
+    faulty = "sides.py:hangs"
+    (project / "site").mkdir()
+    (project / "site/sitecustomize.py").write_text(FAST_CLOCK)
+    monkeypatch.setenv("PYTHONPATH", str(project / "site"), prepend=":")
+    with warm_python.waiting_for_the_end():
+        backends = ["dynamo-eager", faulty, "aot_eager"]
+        run = record("python loop.py", backends, wait=False, timeout_s=1000)
+        until(lambda: Path("hanging").exists() and cell_of(run, faulty).state.phase == "compiling")
+        Path("hurry").touch()
+        until(lambda: not run.live)
+    assert_only_one_cell_is_lost(run, faulty, "timeout", "sides.py")
+    assert launches(run) == 2
 
 
 @pytest.mark.parametrize("ending", ["--steps 75", "--fault raise --at 75"])

@@ -71,14 +71,15 @@ def train():
                 print(f"loss {loss.item():.8f}")
             clock_ns[0] += 10**8
             fault(index // args.accumulate)
-            if args.slow_ms and rank == args.rank:
+            if args.slow_ms and rank == args.rank and index >= args.slow_from:
                 time.sleep(args.slow_ms / 1000)
 
 
 parser = argparse.ArgumentParser()
 defaults = {"steps": 5000, "accumulate": 1, "optimizers": 1, "workers": 0, "load-ms": 0.0}
 defaults |= {"compile": "", "wrap": "", "fault": "", "at": 0, "rank": 0, "slow-ms": 0.0}
-for name, default in (defaults | {"profile": 0, "steady": 0, "hf-token": ""}).items():
+defaults |= {"slow-from": 0, "profile": 0, "steady": 0, "hf-token": ""}
+for name, default in defaults.items():
     parser.add_argument(f"--{name}", type=type(default), default=default)
 args = parser.parse_args()
 print(args)
