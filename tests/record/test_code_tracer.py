@@ -1,6 +1,7 @@
 """Following a script's own code, as a tuning does before it proposes edits."""
 
 import collections
+import cProfile
 
 import pytest
 import torch
@@ -46,3 +47,12 @@ def test_an_error_in_following_the_code_never_reaches_the_script(monkeypatch):
     assert results == [3]
     with pytest.raises(ZeroDivisionError):
         tracer.result()
+
+
+def test_a_script_under_cprofile_goes_on_being_profiled():
+    def afterwards(): ...
+
+    with cProfile.Profile() as profile:
+        traced(lambda: None).result()
+        afterwards()
+    assert afterwards.__code__ in [entry.code for entry in profile.getstats()]

@@ -23,7 +23,7 @@ from compiletui.profiling.capture.engine.calls import CannotReplayError
 from compiletui.profiling.capture.engine.ranks import is_in_a_job
 from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.hooks.tensors import hook_function
-from compiletui.profiling.capture.model import traversal
+from compiletui.profiling.capture.model import python_profiler, traversal
 from compiletui.profiling.capture.model.state import State, restored
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.model.workload import BuiltWorkload
@@ -143,7 +143,7 @@ class _HookGuard:
             try:
                 return hook(*args, **kwargs)
             finally:
-                _resume(outer_profiler)
+                python_profiler.resume(outer_profiler)
                 self._running = outer_hook
 
         return guarded
@@ -171,13 +171,6 @@ class _HookGuard:
         who = f"its hook {_name(self._running)}" if self._running else "it"
         self.refusal = self.refusal or f"{who} {deed}"
         raise _Stopped
-
-
-def _resume(profiler: Any) -> None:
-    """Puts back what `sys.getprofile` gave. For cProfile that is an object, and no function."""
-    sys.setprofile(profiler if callable(profiler) else None)
-    if hasattr(profiler, "enable"):
-        profiler.enable()
 
 
 def _reaches_out(function: Any) -> bool:

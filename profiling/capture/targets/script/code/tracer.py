@@ -18,6 +18,7 @@ import torch
 from compiletui import machine
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.device import precision
+from compiletui.profiling.capture.model import python_profiler
 from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.targets.script.code import blocks, made, sites, values
 from compiletui.profiling.records.patches.code import (
@@ -70,7 +71,7 @@ class CodeTracer:
         try:
             yield
         finally:
-            sys.setprofile(profile)
+            python_profiler.resume(profile)
             sys.settrace(trace)
             for frame in sites.own_frames(sys._getframe()):
                 frame.f_trace = None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiletui.profiling.capture import sources
+from compiletui.profiling.capture.model import python_profiler
 
 _CALLED_BY_TORCH = ("forward", "backward", "setup_context", "jvp", "vmap")
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -40,7 +41,7 @@ def names_in_running(work: Callable[[], object]) -> set[str]:
     try:
         work()
     finally:
-        sys.setprofile(earlier)
+        python_profiler.resume(earlier)
     names: set[str] = set()
     for code in ran:
         if sources.is_model_code(code.co_filename) or "/torch/nn/" in code.co_filename:
