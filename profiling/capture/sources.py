@@ -50,6 +50,11 @@ def is_model_code(filename: str) -> bool:
     return not any(Path(filename).is_relative_to(folder) for folder in folders if folder)
 
 
+def is_users_code(filename: str) -> bool:
+    """The model's code, without that of installed libraries."""
+    return is_model_code(filename) and not is_installed(filename)
+
+
 @functools.cache
 def is_installed(filename: str) -> bool:
     """In a `site-packages`, or in any folder that pip has installed it to, as with `--target`."""

@@ -78,7 +78,7 @@ def _own_modules(used: Collection[str]) -> Iterator[ModuleType]:
         if name == "__main__" or not isinstance(module, ModuleType):
             continue
         file = vars(module).get("__file__")
-        if isinstance(file, str) and sources.is_model_code(file) and not sources.is_installed(file):
+        if isinstance(file, str) and sources.is_users_code(file):
             yield module
 
 

@@ -292,15 +292,13 @@ def _package(value: Any) -> str:
 
 
 def _is_users(function: types.FunctionType) -> bool:
-    return _is_users_file(function.__code__.co_filename)
+    return sources.is_users_code(function.__code__.co_filename)
 
 
 def _is_users_module(value: Any) -> bool:
-    return isinstance(value, types.ModuleType) and _is_users_file(vars(value).get("__file__") or "")
-
-
-def _is_users_file(file: str) -> bool:
-    return sources.is_model_code(file) and not sources.is_installed(file)
+    return isinstance(value, types.ModuleType) and sources.is_users_code(
+        vars(value).get("__file__") or ""
+    )
 
 
 def _slots(value: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.hooks import frames
+from compiletui.profiling.capture.hooks import frames, python_profiler
 from compiletui.profiling.capture.hooks.tensors import uncompiled
 from compiletui.profiling.capture.scopes.references import FunctionReference, reference_to
 
@@ -46,7 +46,7 @@ class Survey:
         sys.setprofile(self._on_event)
 
     def stop(self) -> None:
-        sys.setprofile(self._previous)
+        python_profiler.resume(self._previous)
         self._began.clear()
         self._depth = 0
 

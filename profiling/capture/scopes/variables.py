@@ -42,7 +42,7 @@ def variables_of(program: Program) -> Variables:
 def _users_frames() -> Iterator[FrameType]:
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         file = frame.f_code.co_filename
-        if sources.is_model_code(file) and not sources.is_installed(file):
+        if sources.is_users_code(file):
             yield frame
 
 

@@ -42,7 +42,7 @@ def uncompiled(code: CodeType, from_line: int | None = None) -> UncompiledCode:
 
 
 def _frame_at(file: str, line: int, name: str) -> StackFrame:
-    is_own = sources.is_model_code(file) and not sources.is_installed(file)
+    is_own = sources.is_users_code(file)
     function = _plain(name)
     if not function.startswith("<"):
         function = syntax.function_name(file, line) or function

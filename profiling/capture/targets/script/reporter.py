@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import socket
-import sys
 import threading
 import time
 import traceback
@@ -16,6 +15,7 @@ from typing import Any, NoReturn
 
 from compiletui.profiling.capture import failures, sources
 from compiletui.profiling.capture.process import assignment, process_tree, processes
+from compiletui.profiling.capture.targets.script.stacks.slow import running_frames
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.launch import FinishedSide, LaunchFolder, ProcessReport
@@ -123,7 +123,7 @@ class Reporter:
         return launch.path.exists() and not launch.ended.exists() and launch.run.is_locked()
 
     def _position(self) -> dict[str, Any]:
-        innermost = sys._current_frames().get(self._thread or 0)
+        innermost = running_frames().get(self._thread or 0)
         if self.report.parked or innermost is None:
             return {}
         stack = traceback.walk_stack(innermost)
@@ -141,6 +141,6 @@ class Reporter:
 
 def _is_saving() -> bool:
     """Whether any thread of the script is inside a function that seems to write a checkpoint."""
-    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
+    stacks = (traceback.walk_stack(frame) for frame in running_frames().values())
     codes = (frame.f_code for stack in stacks for frame, _ in stack)
     return any(SAVES.search(code.co_name) and code.co_filename != codec.__file__ for code in codes)

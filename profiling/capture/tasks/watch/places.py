@@ -80,7 +80,7 @@ class Places:
 
 
 def is_own(file: str) -> bool:
-    return sources.is_model_code(file) and not sources.is_installed(file)
+    return sources.is_users_code(file)
 
 
 def frames_to(frame: FrameType | None) -> list[tuple[FrameType, int]]:

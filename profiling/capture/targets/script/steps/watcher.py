@@ -360,4 +360,4 @@ def is_model(module: nn.Module) -> bool:
     code = getattr(inspect.unwrap(module.forward), "__code__", None)
     file = code.co_filename if code else "<unknown>"
     is_container = isinstance(module, nn.Sequential) or not file.endswith(".py")
-    return is_container or (sources.is_model_code(file) and not sources.is_installed(file))
+    return is_container or sources.is_users_code(file)

@@ -146,4 +146,4 @@ def _is_called_by_the_script() -> bool:
     if frame.f_code.co_filename == random.__file__ and frame.f_back:
         frame = frame.f_back
     file = frame.f_code.co_filename
-    return sources.is_model_code(file) and not sources.is_installed(file)
+    return sources.is_users_code(file)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.model import python_profiler
+from compiletui.profiling.capture.hooks import python_profiler
 
 _CALLED_BY_TORCH = ("forward", "backward", "setup_context", "jvp", "vmap")
 _CONSTRUCTORS = ("__init__", "__post_init__")
