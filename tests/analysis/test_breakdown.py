@@ -49,6 +49,15 @@ def test_the_gpus_idle_time_goes_to_the_lines_that_left_it_idle_and_not_to_a_wai
     assert exposed.to_dict() == pytest.approx(expected)
 
 
+def test_a_collection_that_no_sample_came_with_is_not_taken_for_the_whole_step():
+    profile = profile_of(recorded("resnet18"), "eager")
+    unsampled = breakdown(profile)
+    line = SampledLine(SampledPlace("t.py", 1, "handle"), None, HostActivity.GARBAGE, 30.0)
+    profile.python_samples = PythonSamples(HostSamples((line,), 0, 8.0), HostSamples())
+    assert python_lines.sampled_lines(profile).empty
+    assert breakdown(profile) == unsampled
+
+
 def test_on_a_gpu_the_wait_for_a_core_takes_only_its_share_of_the_idle_time(tmp_path):
     run = Run(shutil.copytree(recorded("resnet18").folder.path, tmp_path / "run"))
     file = cell_of(run, "eager").folder.timing

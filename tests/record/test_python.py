@@ -120,3 +120,11 @@ def test_the_samples_cover_a_period_that_shows_only_after_the_profile(record_war
         assert profile.timing.period % 24 == 0
         assert profile.python_samples.main.steps % 24 == 0
         assert "act" in set(frame_of(run, "python", backend)["function"])
+
+
+def test_a_quick_step_with_no_loader_is_sampled_again_once_the_script_has_proved_long(
+    record_warm, project
+):
+    write_file(project / "serve.py", "m = nn.Linear(2, 2)\nwhile True:\n    m(torch.ones(2))\n")
+    profile = profile_of(record_warm("python serve.py", timing_s=0.5), "eager")
+    assert profile.python_samples.main.steps > 50

@@ -144,6 +144,13 @@ def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():
     assert not any(trial.is_checked for trial in fused)
 
 
+def test_an_edit_has_no_gain_of_its_own_from_beating_its_alternative():
+    job = Job()
+    assert "compile:b" in job.tune(2000)
+    assert job.known().own_trial("compile:b") is None
+    assert job.known().own_trial("layout").speedup.value == pytest.approx(1 / 0.8)
+
+
 def test_trials_side_by_side_come_to_the_same_patch_sooner():
     alone, together = Job(), Job(lanes=3)
     assert together.tune(2000) == alone.tune(2000)

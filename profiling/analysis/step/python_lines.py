@@ -22,17 +22,20 @@ from compiletui.profiling.trace.kinds import Array
 PLACE = ["file", "line", "function", "text"]
 LIBRARY_PLACE = [f"library_{name}" for name in PLACE]
 _TIMES = ["host_us", "idle_us", "native_us", "native_idle_us"]
+_FEWEST_SAMPLES = 10
+"""With fewer, whichever line they happened to hit would be given the whole step."""
 _NOWHERE = {"file": "", "line": 0, "function": "", "text": ""}
 
 
 def sampled_lines(profile: Profile) -> pd.DataFrame:
-    """A row per line and activity, per step. It is empty if nothing was sampled.
+    """A row per line and activity, per step. It is empty if too little was sampled.
 
     Its columns are `PLACE`, `LIBRARY_PLACE`, activity, in_worker, host_us and exposed_us, which is
     NaN on the CPU and in a worker.
     """
     samples, wall_us = profile.python_samples, wall_time.wall_us(profile)
-    main = _per_step(samples.main if samples else HostSamples())
+    has_enough = samples is not None and samples.main.samples >= _FEWEST_SAMPLES
+    main = _per_step(samples.main if samples and has_enough else HostSamples())
     workers = _per_step(samples.workers if samples else HostSamples())
     if wall_us and len(main):
         main[_TIMES] *= wall_us / main["host_us"].sum()

@@ -174,5 +174,5 @@ class Target(ABC):
         yield from ()
 
     def resample_python(self, side: Side, sampler: Sampler, reserve: int) -> Steps[None]:
-        """Samples again if the timing has since found a period that the samples do not cover."""
+        """Samples again if the timing has since shown that the samples cover too few steps."""
         yield from ()

@@ -9,8 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.hooks import frames, python_profiler
+from compiletui.profiling.capture import python_profiler, sources
+from compiletui.profiling.capture.hooks import frames
 from compiletui.profiling.capture.hooks.tensors import uncompiled
 from compiletui.profiling.capture.scopes.references import FunctionReference, reference_to
 

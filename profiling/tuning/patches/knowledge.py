@@ -102,9 +102,12 @@ class EditKnowledge:
         return max(found, key=lambda r: r.speedup.value if r.speedup else 0.0, default=None)
 
     def own_trial(self, name: str) -> PatchResult | None:
-        """The latest that timed this edit by itself, on top of others or none."""
-        found = (r for r in reversed(self.results) if r.trial.tries == (name,) and r.speedup)
-        return next(found, None)
+        """The latest that timed this edit by itself, and not in the place of an alternative."""
+        for result in reversed(self.results):
+            trial = result.trial
+            if trial.tries == (name,) and result.speedup and set(trial.base) <= set(trial.edits):
+                return result
+        return None
 
     def _is_unverified(self, result: PatchResult) -> bool:
         edits = result.trial.edits

@@ -19,6 +19,7 @@ from compiletui.profiling.records.compilation import EventKind
 from compiletui.profiling.records.measurements import StepBatch
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import Plan
+from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.request import BEFORE
 from compiletui.profiling.runs.run import Cell
 from compiletui.profiling.runs.versions.result import VersionsResult
@@ -81,7 +82,7 @@ def summary(
     shown = selection.matching(run.cells)
     script, rows = run.plan.script, []
     warned: dict[Notice, list[str]] = {}
-    rates: list[tuple[str, Throughput]] = []
+    rates: dict[Cell, tuple[str, Throughput]] = {}
     compared = VersionsResult.read(run.run) if run.plan.versions else None
     over = BEFORE if compared else selection.baseline
     for cell in shown:
@@ -101,7 +102,8 @@ def summary(
             rate, row["throughput_note"] = None, str(error)
         if rate:
             row |= _throughput_row(rate)
-            rates.append((profile.name, rate))
+            if cell.state.status is not Status.WRONG:
+                rates[cell] = profile.name, rate
         rows.append(row | {"ranks": script.ranks if script else 1})
         for notice in notices:
             warned.setdefault(notice, []).append(name_of(cell))
@@ -111,7 +113,9 @@ def summary(
     is_one_work = all(cell.key.same_work(shown[0].key) for cell in shown)
     if not is_one_work or len(rates) > _MOST_IN_FOOTER:
         return view
-    return replace(view, footer=_footer(rates))
+    # Eager's own cell was timed at another moment, so its rate could contradict a speed-up.
+    of_backends = [rate for cell, rate in rates.items() if not cell.plan.is_control]
+    return replace(view, footer=_footer(of_backends or list(rates.values())))
 
 
 def _caption(plan: Plan, cells: list[Cell], over: str) -> str:

@@ -19,9 +19,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from compiletui.profiling.capture import python_profiler
 from compiletui.profiling.capture.engine.calls import CannotReplayError
 from compiletui.profiling.capture.engine.ranks import is_in_a_job
-from compiletui.profiling.capture.hooks import live, python_profiler
+from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.hooks.tensors import hook_function
 from compiletui.profiling.capture.model import traversal
 from compiletui.profiling.capture.model.state import State, restored

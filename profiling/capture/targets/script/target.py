@@ -294,7 +294,8 @@ class ScriptTarget(Target):
 
     def resample_python(self, side: Side, sampler: Sampler, reserve: int) -> Steps[None]:
         assert isinstance(sampler, Alternation)
-        if stacks.lacks_whole_periods(self.steps, sampler.runs, side is not self.eager, reserve):
+        seconds, compiled = _SAMPLED_SHARE * self.settings.timing_s, side is not self.eager
+        if stacks.is_worth_repeating(self.steps, sampler.runs, seconds, compiled, reserve):
             yield from self._sample_stacks(side, sampler)
 
     def _sample_stacks(self, side: Side, sampler: Alternation) -> Steps[None]:

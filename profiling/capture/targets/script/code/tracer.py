@@ -16,9 +16,8 @@ from typing import Any, cast
 import torch
 
 from compiletui import machine
-from compiletui.profiling.capture import sources
+from compiletui.profiling.capture import python_profiler, sources
 from compiletui.profiling.capture.device import precision
-from compiletui.profiling.capture.hooks import python_profiler
 from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.targets.script.code import blocks, made, sites, values
 from compiletui.profiling.records.patches.code import (

@@ -45,7 +45,7 @@ def sample(
     folder: CellFolder | None,
 ) -> Steps[None]:
     """Whole periods of the side that is switched on. If the script ends, that much is saved."""
-    count = steps.ranks.decide(_step_count(steps, runs, seconds))
+    count = steps.ranks.decide(_step_count(steps, runs, seconds, steps.compiled))
     if steps.ranks.any(threading.current_thread() is not threading.main_thread()):
         return
     runs.sampled_steps[steps.compiled] = count
@@ -67,15 +67,19 @@ def sample(
         folder.padding.write(padded)
 
 
-def lacks_whole_periods(steps: LiveSteps, runs: StepRuns, compiled: bool, reserve: int) -> bool:
-    """Whether a side was sampled before the loop's period was known, and can be sampled again."""
+def is_worth_repeating(
+    steps: LiveSteps, runs: StepRuns, seconds: float, compiled: bool, reserve: int
+) -> bool:
+    """Whether the timing has since shown a period, or a script long enough for far more samples."""
     period, left = runs.shape.period, steps.steps_left()
     has_room = steps.has_epochs or left is None or left > 2 * period + reserve
-    return steps.ranks.decide(has_room and runs.sampled_steps.get(compiled, 0) % period > 0)
+    sampled = runs.sampled_steps.get(compiled, 0)
+    was_cut_short = 0 < 2 * sampled < _step_count(steps, runs, seconds, compiled)
+    return steps.ranks.decide(has_room and (sampled % period > 0 or was_cut_short))
 
 
-def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float) -> int:
-    times = [step.us for step in runs.seen if step.compiled == steps.compiled]
+def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float, compiled: bool) -> int:
+    times = [step.us for step in runs.seen if step.compiled == compiled]
     wanted = seconds * 1e6 / statistics.fmean(times) if times else 0
     if not steps.has_epochs:
         wanted = min(wanted, _RISKED_SHARE * (steps.steps_left() or len(runs.seen)))

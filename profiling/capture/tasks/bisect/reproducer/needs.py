@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
-from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.hooks import python_profiler
+from compiletui.profiling.capture import python_profiler, sources
 
 _CALLED_BY_TORCH = ("forward", "backward", "setup_context", "jvp", "vmap")
 _CONSTRUCTORS = ("__init__", "__post_init__")
