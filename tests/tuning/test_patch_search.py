@@ -5,7 +5,12 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from compiletui.profiling.records.measurements import Outcome
-from compiletui.profiling.records.patches.search import ExpectedGain, OfferedEdit, PatchSearch
+from compiletui.profiling.records.patches.search import (
+    ExpectedGain,
+    OfferedEdit,
+    PatchSearch,
+    PatchTrial,
+)
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import Goal
 from compiletui.profiling.records.versions.training import TrainingCheck
@@ -149,6 +154,48 @@ def test_an_edit_has_no_gain_of_its_own_from_beating_its_alternative():
     assert "compile:b" in job.tune(2000)
     assert job.known().own_trial("compile:b") is None
     assert job.known().own_trial("layout").speedup.value == pytest.approx(1 / 0.8)
+
+
+def test_a_host_that_slows_down_gives_a_loser_no_further_try():
+    class OnASlowingHost(Job):
+        def parts(self, edits):
+            slowdown = 1.5 if len(self.results) > 1 else 1
+            return {name: slowdown * ms for name, ms in super().parts(edits).items()}
+
+    job = OnASlowingHost(offered=(OFFERED[0], OFFERED[5]))
+    assert job.tune(2000) == {"workers"}
+    assert [result.trial.tries for result in job.results] == [("workers",), ("layout",)]
+
+
+def test_an_edit_that_only_came_along_in_a_check_stays_out_when_another_is_left_out():
+    job = Job(offered=(OFFERED[0], OFFERED[4]))
+    for edits in (("workers",), ("workers", "fused")):
+        trial = PatchTrial(edits, tries=edits, is_checked=True)
+        job.results.append(job.result(len(job.results), trial, 10, 100))
+    assert job.known().answer.trial.edits == ("workers",)
+    assert job.known(left_out=("workers",)).leader == ()
+
+
+def test_a_cure_is_not_tried_once_its_way_of_compiling_has_been_replaced():
+    cure = OfferedEdit("cure", "cure", is_worth_a_guess=True, needs=("compile:a",))
+    job = Job(loader_ms=1, host_ms=1, offered=(*OFFERED[6:], cure))
+    first, second = ("compile:a",), ("compile:b",)
+    for trial in (
+        PatchTrial(first, (), first),
+        PatchTrial((*first, "cure"), first, ("cure",)),
+        PatchTrial(second, first, second),
+    ):
+        job.results.append(job.result(len(job.results), trial, 100, 1000))
+    assert job.tune(3000) == {"compile:b"}
+    assert sum("cure" in result.trial.edits for result in job.results) == 1
+
+
+def test_trials_that_compile_correct_the_estimates_too():
+    job, costs = Job(), TrialCosts(12, 3, 3, 6)
+    trial = PatchTrial(("compile:a",), tries=("compile:a",))
+    without_compiling_s = costs.of(trial, job.known()) - 60
+    job.results.append(job.result(0, trial, 60 + 4 * without_compiling_s, 1000))
+    assert costs.of(PatchTrial(("layout",)), job.known()) == pytest.approx(4 * without_compiling_s)
 
 
 def test_trials_side_by_side_come_to_the_same_patch_sooner():

@@ -205,6 +205,8 @@ def test_a_command_ends_on_a_patch_and_its_secrets_stay_out_of_the_run(
     assert code == 0, error
     assert out.startswith("Best: a patch. "), out
     assert "Trains the same over 30 steps" in " ".join(out.split())
+    assert "with this patch the job first compiles" in error
+    assert re.search(r"run \d of the check is the", error)
     assert '+@torch.compile(backend="aot_eager")' in out
     assert run.folder.tuning_log.read_text() == ""
     assert script.read_text() == written

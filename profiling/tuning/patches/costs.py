@@ -33,15 +33,20 @@ class TrialCosts:
         compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]
         if trial.is_checked:
             compiles_s[0] = _CACHED * compiles_s[1]  # The check compiles the edited one too.
-        compiling_s = max(compiles_s) if self.launches_at_once > 1 else sum(compiles_s)
-        return self._correction(known) * self._guess_s(trial, known.results) + compiling_s
+        guess_s = self._guess_s(trial, known.results)
+        return self._correction(known) * guess_s + self._compiling_s(compiles_s)
+
+    def _compiling_s(self, compiles_s: Sequence[float]) -> float:
+        return max(compiles_s) if self.launches_at_once > 1 else sum(compiles_s)
 
     def _correction(self, known: EditKnowledge) -> float:
+        """How many times as long as their guesses the trials have taken, apart from compiling."""
         ratios = []
         for result in known.results:
             trial, earlier = result.trial, known.results[: result.number]
-            if result.speedup and trial.finished and not _compile_s(trial.edits, known):
-                ratios.append((trial.finished - trial.started) / self._guess_s(trial, earlier))
+            if result.speedup and trial.finished and not _hides_a_compile(result, known):
+                rest_s = trial.finished - trial.started - self._compiling_s(result.compiles_s)
+                ratios.append(max(rest_s, 0.0) / self._guess_s(trial, earlier))
         return statistics.median(ratios) if ratios else 1.0
 
     def _guess_s(self, trial: PatchTrial, earlier: Sequence[PatchResult]) -> float:
@@ -55,6 +60,13 @@ class TrialCosts:
                 rounds = math.ceil(2 / room) + math.ceil(_CONTROLS / room)
             checking_s = rounds * (self.start_s + self.checked_steps_s)
         return starting_s + checking_s + 2 * self.measuring_s
+
+
+def _hides_a_compile(result: PatchResult, known: EditKnowledge) -> bool:
+    """Whether its check filled the cache. Only the timed launches' compiles are measured."""
+    compiled = {name for each in known.results[: result.number] for name in each.trial.edits}
+    new = (name for name in result.trial.edits if name not in compiled)
+    return result.trial.is_checked and any(known.offered[name].backend for name in new)
 
 
 def _compile_s(edits: Edits, known: EditKnowledge) -> float:

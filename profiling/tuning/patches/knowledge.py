@@ -60,7 +60,7 @@ class EditKnowledge:
         edits: Edits = ()
         for result in self.results:
             tries, merit = result.trial.tries, result.merit(self.goal)
-            if any(self.offered[name].in_words for name in tries):
+            if any(self.offered[name].in_words for name in tries) or self.adds_nothing(result):
                 continue
             # A failed check leaves the timing out, and the other edits still deserve their chance.
             if result.gains(self.goal) or result.is_rejected:
@@ -100,6 +100,14 @@ class EditKnowledge:
             return None
         found = filter(self._is_unverified, self.results)
         return max(found, key=lambda r: r.speedup.value if r.speedup else 0.0, default=None)
+
+    def adds_nothing(self, result: PatchResult) -> bool:
+        """Whether it passed with untried edits, and is no faster than a patch without them."""
+        if not (result.has_passed and result.trial.tries):
+            return False
+        earlier = (r for r in self.results[: result.number] if r.has_passed and r.gains(self.goal))
+        smaller = (r for r in earlier if set(r.trial.edits) < set(result.trial.edits))
+        return any(not self._is_faster(result, other) for other in smaller)
 
     def own_trial(self, name: str) -> PatchResult | None:
         """The latest that timed this edit by itself, and not in the place of an alternative."""

@@ -175,21 +175,23 @@ class PatchPolicy:
         return sorted(edits, key=lambda edit: -self._planned_gain(edit))
 
     def _is_due(self, edit: OfferedEdit, pending: set[str]) -> bool:
-        """One that only refines a cure is of no use if that cure has lost."""
-        refined = set(edit.comes_after) & set(edit.needs)
-        return pending.isdisjoint(edit.comes_after) and refined <= set(self._leader)
+        """One that refines another is of no use if that one has lost, or has been replaced."""
+        leader, refined = set(self._leader), set(edit.comes_after) & set(edit.needs)
+        keeps_leader = leader <= set(self._known.with_edits(self._leader, edit.needs))
+        return pending.isdisjoint(edit.comes_after) and refined <= leader and keeps_leader
 
     def _deserves_a_try(self, edit: OfferedEdit) -> bool:
-        """One that lost is tried again whenever the step has become much faster."""
+        """One that lost is tried again whenever further edits have made the step much faster."""
         tried = [r for r in self._trials_of(edit.name) if len(r.trial.tries) == 1 or _is_noise(r)]
         if not tried:
             return True
         goal, last = self._known.goal, tried[-1]
         if last.walls_us is None or last.gains(goal):
             return False
-        kept = (
-            r for r in self._results if r.gains(goal) and set(r.trial.edits) <= set(self._leader)
-        )
+        leader = set(self._leader)
+        if leader <= {*last.trial.base, *last.trial.edits}:
+            return False  # A shorter step would only show that the host's speed has changed.
+        kept = (r for r in self._results if r.gains(goal) and set(r.trial.edits) <= leader)
         return any(r.walls_us and last.walls_us[0] > _MOVED * r.walls_us[1] for r in kept)
 
     def _trials_of(self, name: str, alone: bool = False) -> list[PatchResult]:

@@ -108,6 +108,7 @@ def warnings(standings: Standings) -> list[Notice]:
     if known.answer and known.answer.check and known.answer.check.method:
         message = f"to check this patch, the job was changed: {known.answer.check.method}"
         found.append(Notice("check-method", message))
+    found += _compile_warnings(known)
     for result in known.results:
         if rejection := _why_rejected(result, known):
             found.append(Notice("rejected-edit", rejection))
@@ -138,6 +139,20 @@ def _timing_warnings(standings: Standings, known: EditKnowledge) -> list[Notice]
         notices = wall_time.timing_warnings(CellProfile(trial.after))
         found |= {each.code: each for each in notices if shown or each.code in _SHARING}
     return list(found.values())
+
+
+def _compile_warnings(known: EditKnowledge) -> list[Notice]:
+    """Any trial may have found its graphs in the cache, so even the longest is a lower bound."""
+    edits = known.answer.trial.edits if known.answer and not known.goal.steps else ()
+    compiling = {name for name in edits if known.offered[name].backend}
+    if not compiling:
+        return []
+    longest_s = max(r.compiles_s[1] for r in known.results if compiling & set(r.trial.edits))
+    message = (
+        f"with this patch the job first compiles, for {longest_s:.0f} s or more, which the "
+        "speed-up leaves out; for a short job, tune with --steps"
+    )
+    return [Notice("compiles-first", message)]
 
 
 def _why_unwritten(row: ExpectedGain, known: EditKnowledge) -> str:
