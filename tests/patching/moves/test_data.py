@@ -75,6 +75,8 @@ def test_a_flags_default_is_changed_and_the_script_still_runs_with_no_workers(tm
     after = scripts.run(tmp_path / "train.py")
     loader = after["loader"]
     assert (loader.num_workers, loader.persistent_workers, loader.prefetch_factor) == (2, True, 4)
+    # Left to the garbage collector, each worker would hold up some later test for five seconds.
+    loader._iterator = None
     assert after["seen"] == before
     assert scripts.run(tmp_path / "train.py", arguments=["-j0"])["seen"] == before
 
