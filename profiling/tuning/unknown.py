@@ -46,7 +46,7 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
         measured += sum(result.speedup is not None for result in edits.results)
     has_gained = edits and edits.leader and any(r.gains(edits.goal) for r in edits.results)
     if has_gained and not standings.is_complete:
-        reason = "some edits were faster, but there was no time to check them"
+        reason = "some edits were faster, but the budget ended before they were verified"
         return UnknownAnswer(reason, _needed_budget_s(standings, late))
     if edits and not standings.is_complete and any(r.is_inconclusive for r in edits.results):
         reason = "the machine was too noisy to tell whether some edits are faster"

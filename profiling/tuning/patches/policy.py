@@ -12,6 +12,7 @@ A check can take several times its estimate, so a first answer comes before any 
 that, an experiment starts only if there is time to check its result too.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -188,11 +189,11 @@ class PatchPolicy:
         goal, last = self._known.goal, tried[-1]
         if last.walls_us is None or last.gains(goal):
             return False
-        leader = set(self._leader)
-        if leader <= {*last.trial.base, *last.trial.edits}:
-            return False  # A shorter step would only show that the host's speed has changed.
+        # Step times would not show that, since the host's own speed moves them as much.
+        leader, had = set(self._leader), {*last.trial.base, *last.trial.edits}
         kept = (r for r in self._results if r.gains(goal) and set(r.trial.edits) <= leader)
-        return any(r.walls_us and last.walls_us[0] > _MOVED * r.walls_us[1] for r in kept)
+        further = [r.speedup for r in kept if not had.issuperset(r.trial.tries)]
+        return math.prod(gain.value for gain in further if gain) > _MOVED
 
     def _trials_of(self, name: str, alone: bool = False) -> list[PatchResult]:
         """`name` is an edit's, or a move's."""

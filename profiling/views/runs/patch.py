@@ -70,7 +70,9 @@ def headline(result: PatchResult) -> str:
 
 
 def _why_unverified(result: PatchResult) -> str:
-    return result.check.reason if result.check else "the budget left no time to check it"
+    if result.check:
+        return result.check.reason
+    return "the budget ended before it had been through the whole of `compare`"
 
 
 def why_none(standings: Standings) -> str:
@@ -103,7 +105,7 @@ def warnings(standings: Standings) -> list[Notice]:
     assert known is not None
     found = _timing_warnings(standings, known)
     if result := known.unverified:
-        message = f"this patch is not known to train the same: {_why_unverified(result)}"
+        message = f"this patch is not verified: {_why_unverified(result)}"
         found.append(Notice("unverified-patch", message))
     if known.answer and known.answer.check and known.answer.check.method:
         message = f"to check this patch, the job was changed: {known.answer.check.method}"

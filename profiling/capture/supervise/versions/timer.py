@@ -32,6 +32,8 @@ from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.training.attempts import Waiting
 
 _MOST_TURNS = 400
+_SPARE_ROUNDS = 3
+"""A round can take this many times as long as the mean, as when an epoch ends in it."""
 _KEEP_COMPILING = "the steps keep compiling, so too few of them could be timed"
 
 
@@ -45,8 +47,10 @@ class VersionTimer:
         room: LaunchRoom,
         timing_lock: TimingLock,
         save: Callable[[list[Timing]], None],
+        deadline: float,
     ) -> None:
-        """`save` gets the timing of each version after the first."""
+        """`save` gets the timing of each version after the first. `deadline` is a tuning's."""
+        self._deadline = deadline
         self._launches, self._timing_lock, self._save = launches, timing_lock, save
         self._budget_s, self._room = settings.timing_s, room
         self._orders: dict[str, TurnOrder] = {}
@@ -133,8 +137,12 @@ class VersionTimer:
             return [_paired_by_turn(alive[0].turns, other.turns) for other in alive[1:]]
 
         for turn in range(_MOST_TURNS):
-            spent = (time.monotonic() - began) / self._budget_s
-            if all(_is_enough(timing, spent) for timing in timings()):
+            spent_s = time.monotonic() - began
+            if all(_is_enough(timing, spent_s / self._budget_s) for timing in timings()):
+                break
+            # A wide interval is better than being stopped with none.
+            is_late = time.time() + _SPARE_ROUNDS * spent_s / max(turn, 1) > self._deadline
+            if is_late and all(map(_has_interval, timings())):
                 break
             # Going first may help or hinder, so each order is followed by its reverse.
             order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))

@@ -1,0 +1,43 @@
+"""Versions take turns while their verdict is in doubt, but not up to a tuning's deadline."""
+
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS
+from compiletui.profiling.capture.engine.steps import run_to_end
+from compiletui.profiling.capture.supervise.versions import timer
+from compiletui.profiling.records.launch import TakenTurns, TurnTime
+from compiletui.profiling.records.plan import Settings
+
+
+class NoisyVersion:
+    """Each of its turns takes a second."""
+
+    def __init__(self, clock, steps_us):
+        self.clock, self.steps_us, self.turns = clock, steps_us, TakenTurns()
+
+    def take_turn(self):
+        self.clock.now += 1
+        number = self.turns.count
+        taken = TurnTime(number, self.steps_us[number % len(self.steps_us)], 0.0, 10)
+        self.turns = replace(self.turns, count=number + 1, times=(*self.turns.times, taken))
+        yield
+
+
+def seconds_and_rounds(monkeypatch, deadline):
+    clock = SimpleNamespace(now=0.0, time=lambda: clock.now, monotonic=lambda: clock.now)
+    monkeypatch.setattr(timer, "time", clock)
+    versions = [NoisyVersion(clock, (100, 140)), NoisyVersion(clock, (80, 150, 120))]
+    timing = timer.VersionTimer(None, Settings(timing_s=3.0), None, None, None, deadline)
+    (found,) = run_to_end(timing._take_turns(versions))
+    return clock.now, len(found.backend.blocks_us)
+
+
+def test_the_turns_end_in_time_for_their_result_to_be_saved(monkeypatch):
+    assert seconds_and_rounds(monkeypatch, math.inf)[0] > 30
+    assert 20 < seconds_and_rounds(monkeypatch, 30)[0] < 30
+
+
+def test_a_deadline_never_gives_a_result_without_an_interval(monkeypatch):
+    assert seconds_and_rounds(monkeypatch, 1)[1] == FEWEST_ROUNDS
