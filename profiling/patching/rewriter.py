@@ -169,6 +169,8 @@ def _above(new: Statements, old: Statements) -> Statements:
 
 def _standard_import(file: UserFile, module: str) -> cst.BaseStatement | None:
     """The opening import of the standard library after which `module` belongs, if it is of that."""
+    if module not in sys.stdlib_module_names:
+        return None
     found = None
     for statement in file.module.body[: file.module.body.index(_first_import(file))]:
         for each in file.find(cst.Import, statement):
@@ -176,7 +178,7 @@ def _standard_import(file: UserFile, module: str) -> cst.BaseStatement | None:
             is_plain = isinstance(statement, cst.SimpleStatementLine)
             if is_plain and name in sys.stdlib_module_names and (found is None or name < module):
                 found = statement
-    return found if module in sys.stdlib_module_names else None
+    return found
 
 
 def _first_import(file: UserFile) -> cst.BaseStatement:

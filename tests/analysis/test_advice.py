@@ -210,25 +210,24 @@ def test_only_the_users_own_python_is_to_be_vectorized(library, action):
     assert (change.location.file, change.location.line) == ("t.py", 3)
 
 
-def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
+def with_a_worker_on_each_core(job, busy_us, queued_us):
     profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
     profile.cores = 2
-    in_workers = replace(sampled(70_000).lines[0], activity=HostActivity.LOADER)
+    in_workers = replace(sampled(busy_us).lines[0], activity=HostActivity.LOADER)
     workers = HostSamples((in_workers,), 100, 1.0)
-    profile.python_samples = PythonSamples(sampled(50_000, queued_us=12_500), workers)
+    profile.python_samples = PythonSamples(sampled(50_000, queued_us=queued_us), workers)
+    return profile
+
+
+def test_workers_that_take_a_steps_core_are_blamed_for_that_too(job):
+    profile = with_a_worker_on_each_core(job, busy_us=70_000, queued_us=12_500)
     assert plan_of(profile) == [("slow-data-code", pytest.approx(30_000, rel=0.02))]
-    on_a_busy_machine = PythonSamples(sampled(50_000, queued_us=45_000), workers)
-    profile.python_samples = on_a_busy_machine
-    assert plan_of(profile) == [("slow-data-code", pytest.approx(40_000 * 2 / 3, rel=0.02))]
+    crowded = with_a_worker_on_each_core(job, busy_us=70_000, queued_us=45_000)
+    assert plan_of(crowded) == [("slow-data-code", pytest.approx(40_000 * 2 / 3, rel=0.02))]
 
 
 def test_workers_that_were_seen_to_do_little_are_not_blamed_for_a_wait(job):
-    profile = job([step(1, 0, 40_000), operator("aten::mm", 0, 40_000)], 50_000, 2, 10_000)
-    profile.cores = 2
-    in_workers = replace(sampled(500).lines[0], activity=HostActivity.LOADER)
-    workers = HostSamples((in_workers,), 100, 1.0)
-    profile.python_samples = PythonSamples(sampled(50_000, queued_us=45_000), workers)
-    assert plan_of(profile) == []
+    assert plan_of(with_a_worker_on_each_core(job, busy_us=500, queued_us=45_000)) == []
 
 
 @pytest.mark.parametrize("name", ["gpt-train", "resnet18"])

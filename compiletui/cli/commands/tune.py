@@ -182,8 +182,9 @@ class _Commentator:
 
         folder = self._run.folder
         search = folder.patches.read()
-        checks = [folder.trial(number) for number in range(len(search.trials) if search else 0)]
-        stages = [(each.check_run.read(), each.training.path.exists()) for each in checks]
+        trials = search.trials if search else ()
+        running = [folder.trial(n) for n, trial in enumerate(trials) if not trial.finished]
+        stages = [(each.check_run.read(), each.training.path.exists()) for each in running]
         seen = [cell.state for cell in cells], folder.tuning.read(), search, stages
         if seen == self._seen:
             return

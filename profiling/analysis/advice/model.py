@@ -156,12 +156,11 @@ def _loading(evidence: Evidence, wall_us: float) -> Loading:
 
 
 def _cpu_share(samples: PythonSamples | None) -> float:
-    total_us = sum(line.host_us for line in samples.workers.lines) if samples else 0.0
-    if not (samples and samples.workers.cpu_us and total_us):
+    if not (samples and samples.workers.cpu_us and samples.workers.total_us):
         return 1.0
     # A worker that waits for a core is not waiting for a disk.
     cpu_us = samples.workers.cpu_us
-    return cpu_us / max(total_us - samples.workers.queued_us, cpu_us)
+    return cpu_us / max(samples.workers.total_us - samples.workers.queued_us, cpu_us)
 
 
 def _without_workers_us(evidence: Evidence, wall_us: float, workers: int) -> float:
@@ -170,8 +169,7 @@ def _without_workers_us(evidence: Evidence, wall_us: float, workers: int) -> flo
     samples, cores = profile.python_samples, profile.cores
     if samples is None or cores is None or workers < cores or profile.trace.on_gpu:
         return work_us
-    sampled_us = sum(line.host_us for line in samples.main.lines)
-    had_a_core = 1 - samples.main.queued_us / (sampled_us or 1.0)
+    had_a_core = 1 - samples.main.queued_us / (samples.main.total_us or 1.0)
     # Cores are shared fairly, so any longer wait was for other programs.
     return work_us * max(had_a_core, cores / (workers + 1))
 

@@ -58,7 +58,7 @@ def _workers_have_time_to_spare(evidence: Evidence) -> bool:
     samples = evidence.profile.python_samples
     if samples is None or not samples.workers.steps:
         return False
-    busy_us = sum(line.host_us for line in samples.workers.lines) / samples.workers.steps
+    busy_us = samples.workers.total_us / samples.workers.steps
     return busy_us < evidence.data_wait_us / 2
 
 

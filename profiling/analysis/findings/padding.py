@@ -54,11 +54,14 @@ def padding(evidence: Evidence) -> Iterator[Finding]:
     padded, found = profile.padded_batches, removable(profile)
     if padded is None or found is None:
         return
-    cut, grouped = (f"{size / padded.positions:.0%}" for size in (padded.if_cut, padded.if_grouped))
-    sizes = f"Cut to their longest rows they would be {cut} of their size, and grouped by length"
-    sizes += f" {grouped}."
-    if cut == "100%":
-        sizes = f"Grouped by length, they would be {grouped} of their size."
+    cut, grouped = padded.if_cut / padded.positions, padded.if_grouped / padded.positions
+    if round(100 * cut) == 100:
+        sizes = f"Grouped by length, they would be {grouped:.0%} of their size."
+    else:
+        sizes = (
+            f"Cut to their longest rows they would be {cut:.0%} of their size, and grouped by "
+            f"length {grouped:.0%}."
+        )
     message = (
         f"Padding is {1 - padded.real / padded.positions:.0%} of the positions in "
         f"{counted(padded.batches, 'model call')}. {sizes}"

@@ -15,7 +15,7 @@ import pandas as pd
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.analysis.profile import Profile
 from compiletui.profiling.analysis.step import syncs
-from compiletui.profiling.records.host.samples import HostActivity, HostSamples
+from compiletui.profiling.records.host.samples import HostActivity, HostSamples, PythonSamples
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.trace.kinds import Array
 
@@ -34,9 +34,10 @@ def sampled_lines(profile: Profile) -> pd.DataFrame:
     NaN on the CPU and in a worker.
     """
     samples, wall_us = profile.python_samples, wall_time.wall_us(profile)
-    has_enough = samples is not None and samples.main.samples >= _FEWEST_SAMPLES
-    main = _per_step(samples.main if samples and has_enough else HostSamples())
-    workers = _per_step(samples.workers if samples else HostSamples())
+    samples = samples or PythonSamples(HostSamples(), HostSamples())
+    has_enough = samples.main.samples >= _FEWEST_SAMPLES
+    main = _per_step(samples.main if has_enough else HostSamples())
+    workers = _per_step(samples.workers)
     if wall_us and len(main):
         main[_TIMES] *= wall_us / main["host_us"].sum()
         if profile.has_trace and profile.totals.on_gpu:

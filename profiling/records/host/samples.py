@@ -60,6 +60,10 @@ class HostSamples:
     queued_us: float = 0.0
     """How much was spent ready to run but without a core, where Linux tells."""
 
+    @property
+    def total_us(self) -> float:
+        return sum(line.host_us for line in self.lines)
+
 
 @dataclass(frozen=True)
 class PythonSamples:

@@ -11,7 +11,7 @@ from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.hooks.watching import memory
 from compiletui.profiling.capture.tasks.watch.holders import Census
-from compiletui.profiling.capture.tasks.watch.places import Places, is_own
+from compiletui.profiling.capture.tasks.watch.places import Places
 from compiletui.profiling.records.watch.events import AllocatingLine, GrowthTrace, MemoryPlace
 
 _LEAST_GROWTH = {MemoryPlace.GPU: 2**18, MemoryPlace.HOST: 2**24, MemoryPlace.WORKERS: 2**24}
@@ -121,5 +121,5 @@ def _allocating_line(block: dict[str, Any]) -> _Line | None:
     theirs = [each for each in block.get("frames", ()) if sources.is_model_code(each["filename"])]
     if not theirs:
         return None
-    frame = next((each for each in theirs if is_own(each["filename"])), theirs[0])
+    frame = next((each for each in theirs if sources.is_users_code(each["filename"])), theirs[0])
     return frame["filename"], frame["line"], frame["name"]

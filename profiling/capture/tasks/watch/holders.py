@@ -16,12 +16,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks.breaks import syntax
 from compiletui.profiling.capture.hooks.frames import next_sequence_number
 from compiletui.profiling.capture.hooks.watching import memory
 from compiletui.profiling.capture.recorder.known_tensors import storages
 from compiletui.profiling.capture.tasks.watch import variables
-from compiletui.profiling.capture.tasks.watch.places import Places, is_own
+from compiletui.profiling.capture.tasks.watch.places import Places
 from compiletui.profiling.capture.tasks.watch.variables import CONTAINERS, Variable
 from compiletui.profiling.records.host.samples import SampledPlace
 from compiletui.profiling.records.watch.events import GrowingContainer
@@ -159,7 +160,7 @@ def _line_that_adds(variable: Variable, pattern: str, places: Places) -> Sampled
     """None unless exactly one of the user's lines fits best."""
     scope = variable.scope
     if variable.is_cache:
-        if scope is None or not is_own(scope.co_filename):
+        if scope is None or not sources.is_users_code(scope.co_filename):
             return None
         return places.place(scope.co_filename, scope.co_firstlineno, scope.co_qualname)
     adds = re.compile(pattern.format(name=re.escape(variable.name)))

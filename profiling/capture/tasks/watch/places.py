@@ -31,7 +31,8 @@ class Places:
     def own_sources(self) -> dict[str, str]:
         """Unmasked, and so only to be searched."""
         self.read_own_files()
-        return {file: text for file, text in list(self._early.items()) if is_own(file)}
+        texts = list(self._early.items())
+        return {file: text for file, text in texts if sources.is_users_code(file)}
 
     def source(self, file: str) -> str:
         if file not in self._early:
@@ -43,7 +44,7 @@ class Places:
         return Texts({sources.public_name(file): "\n".join(self._saved(file)) for file in named})
 
     def note(self, file: str) -> None:
-        if is_own(file):
+        if sources.is_users_code(file):
             self.named.add(file)
 
     def place(self, file: str, line: int, function: str) -> SampledPlace:
@@ -63,7 +64,8 @@ class Places:
             file, name = code.co_filename, sources.public_name(code.co_filename)
             if not (name.startswith("compiletui/") or code.co_name in _PLUMBING):
                 self.note(file)
-                found.append(StackFrame(name, line or 0, sampler.function_name(code), is_own(file)))
+                is_own = sources.is_users_code(file)
+                found.append(StackFrame(name, line or 0, sampler.function_name(code), is_own))
         outer = [each for each in found[:-_DEEPEST] if each.own]
         return (*outer[:_DEEPEST], *found[-_DEEPEST:])
 
@@ -77,10 +79,6 @@ class Places:
         if file not in self._lines:
             self._lines[file] = sources.saved_text(file, self.source(file)).split("\n")
         return self._lines[file]
-
-
-def is_own(file: str) -> bool:
-    return sources.is_users_code(file)
 
 
 def frames_to(frame: FrameType | None) -> list[tuple[FrameType, int]]:

@@ -5,11 +5,12 @@ import time
 from dataclasses import replace
 from types import FrameType
 
+from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.engine.ranks import is_in_a_job
 from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.targets.script.reporter import SAVES
 from compiletui.profiling.capture.targets.script.stacks import slow
-from compiletui.profiling.capture.tasks.watch.places import frames_to, is_own
+from compiletui.profiling.capture.tasks.watch.places import frames_to
 from compiletui.profiling.capture.tasks.watch.rank import LiveRank
 from compiletui.profiling.capture.tasks.watch.workers import WorkerReports
 from compiletui.profiling.records.watch.events import Standstill, ThreadStack
@@ -64,9 +65,10 @@ class StandstillWatch:
         others = [
             self._stack(thread, frame)
             for thread, frame in frames.items()
-            if any(is_own(each.f_code.co_filename) for each, _ in frames_to(frame))
+            if any(sources.is_users_code(each.f_code.co_filename) for each, _ in frames_to(frame))
         ]
-        last_own = max((n for n, code in enumerate(codes) if is_own(code.co_filename)), default=0)
+        own = [n for n, code in enumerate(codes) if sources.is_users_code(code.co_filename)]
+        last_own = max(own, default=0)
         in_compiler = any(code.co_filename.endswith(_COMPILER_FILES) for code in codes)
         return Standstill(
             rank.steps,

@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from compiletui.profiling.capture import sources
-from compiletui.profiling.capture.tasks.watch.places import frames_to, is_own
+from compiletui.profiling.capture.tasks.watch.places import frames_to
 
 CONTAINERS = (dict, list, deque, set)
 _MOST_OBJECTS = 30_000
@@ -68,7 +68,8 @@ def _variables(root: object) -> Iterator[tuple[Variable, Any]]:
     yield Variable("root", ""), root
     frames = [frame for frame, _ in frames_to(sys._getframe())]
     theirs = [frame for frame in frames if sources.is_model_code(frame.f_code.co_filename)]
-    for frame in sorted(theirs, key=lambda frame: not is_own(frame.f_code.co_filename)):
+    theirs.sort(key=lambda frame: not sources.is_users_code(frame.f_code.co_filename))
+    for frame in theirs:
         code = frame.f_code
         if code.co_flags & inspect.CO_OPTIMIZED:
             for name, value in _locals_of(frame).items():
@@ -90,7 +91,7 @@ def _locals_of(frame: FrameType) -> dict[str, Any]:
 
 def _is_own_module(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
-    return isinstance(file, str) and is_own(file)
+    return isinstance(file, str) and sources.is_users_code(file)
 
 
 def _may_hold(value: object) -> bool:
@@ -111,7 +112,7 @@ def _parts(variable: Variable, value: Any) -> Iterator[tuple[Variable, Any]]:
             if table is not vars(value):
                 yield Variable(variable.path, variable.name, scope=code, is_cache=True), table
     elif kind is FunctionType:
-        if is_own(value.__code__.co_filename):
+        if sources.is_users_code(value.__code__.co_filename):
             cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
             closed = {name: each for name, cell in cells for each in gc.get_referents(cell)}
             yield from _attributes(variable, closed)

@@ -147,7 +147,9 @@ def kept_results(code: RunningCode) -> list[ast.Attribute]:
     tensor. The graph can return those, as it does variables."""
     found = []
     for statement in simple_statements(code.root):
-        for target in statement.targets if isinstance(statement, ast.Assign) else ():
+        if not isinstance(statement, ast.Assign):
+            continue
+        for target in statement.targets:
             found += target.elts if isinstance(target, ast.Tuple) else [target]
     return [
         node
