@@ -201,7 +201,7 @@ def _half_width(values: Sequence[float]) -> float:
     freedom = len(values) - 1
     if freedom < 1:
         return 0.0
-    # Student's quantile as a series, which is within 0.2% from five degrees of freedom on.
+    # Student's quantile as a series, which is within 1% from three degrees of freedom on.
     quantile = 1.96 + 2.372 / freedom + 2.822 / freedom**2 + 2.556 / freedom**3
     mean = statistics.fmean(values)
     variance = math.fsum((value - mean) ** 2 for value in values) / freedom

@@ -74,6 +74,8 @@ class VersionsOrder:
     draws_differ: bool = False
     arithmetic: str | None = None
     """The coarsest in the baseline's profile."""
+    has_slow_steps: bool = False
+    """Whether a check's launches spend more time on sharing the device than on starting."""
     watches_compiler: bool = False
     """Whether each version's compile events during the check are saved in its cell."""
 

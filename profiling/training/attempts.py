@@ -65,6 +65,8 @@ class Hints:
     """Whether it is known to draw other random numbers."""
     arithmetic: str | None = None
     """The coarsest that the first version probably uses, so that its controls can start with it."""
+    has_slow_steps: bool = False
+    """Whether a control that may not be needed would noticeably delay the other launches."""
 
 
 def check_training(
@@ -127,7 +129,7 @@ def _attempt(
         most_events = _MORE_EVENTS * max(rank.events + order.steps for rank in before)
         of_after = replace(of_after, most_events=most_events)
     nudged = _controls(order, verdict.rounding_of(before, allow))
-    for each in nudged:
+    for each in nudged[:1] if hints.has_slow_steps else nudged:
         hints.expect(BEFORE, each)
     after = yield from record(AFTER, of_after)
     controls: list[Ranks] = []
@@ -137,6 +139,8 @@ def _attempt(
             break
         if found.fault.is_gross and _is_tried_again(found, order.alignment):
             break
+        if controls:
+            hints.expect(BEFORE, nudged[-1])
         controls.append((yield from record(BEFORE, each)))
         found = verdict.judge(before, after, controls, allow, order.steps)
     hints.expect_nothing()

@@ -63,9 +63,9 @@ class Loop(LiveSteps):
 
 @pytest.fixture
 def timed(monkeypatch):
-    def timed(loop, budget_s=3.0):
+    def timed(loop, budget_s=3.0, only_eager=False):
         monkeypatch.setattr(alternation, "time", SimpleNamespace(monotonic=lambda: loop.ms / 1e3))
-        sampler = alternation.Alternation(loop, lambda _: None)
+        sampler = alternation.Alternation(loop, lambda _: None, only_eager)
         run_to_end(sampler.take_first_samples(lambda: iter(())))
         run_to_end(sampler.refine(budget_s, None, lambda: iter(())))
         return sampler.timing()
@@ -141,6 +141,21 @@ def test_workers_that_deliver_in_bursts_set_the_pace(timed, length, eager_ms, ba
         assert means_ms(timing) == pytest.approx(expected, rel=0.02)
     # Only a loader that short runs never catch up with may need more steps than these.
     assert timing.has_whole_periods or (length and eager_ms > 100)
+
+
+@pytest.mark.parametrize("eager_ms", [1, 60, 85])
+def test_one_side_alone_uses_up_the_store_only_once(timed, eager_ms):
+    timing = timed(Loop(lambda *_: eager_ms, 4, 400), budget_s=0.1, only_eager=True)
+    assert timing.has_whole_periods
+    assert means_ms(timing) == pytest.approx((100, 100), rel=0.02)
+    assert eager_ms > 60 or timing.steps_seen < 60
+
+
+@pytest.mark.parametrize(("step_ms", "steps", "held_up"), [(10, 16, {True}), (150, 32, set())])
+def test_draining_ends_once_the_workers_have_fallen_behind(step_ms, steps, held_up):
+    taken = runs.StepRuns(Loop(lambda *_: step_ms, 4, 400))
+    run_to_end(taken.drain(compiled=True))
+    assert (taken.step_count, taken.shape.held_up) == (steps, held_up)
 
 
 def test_the_start_of_each_short_epoch_counts(timed):

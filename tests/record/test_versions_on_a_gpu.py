@@ -35,6 +35,15 @@ with torch.cuda.stream(stream):
                 step()
         graph.replay() if graph else step()
 """
+CONVNET = """
+layers = [(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()) for _ in range(8)]
+model = nn.Sequential(*(layer for block in layers for layer in block)).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+while True:
+    optimizer.zero_grad()
+    (model(torch.randn(32, 16, 56, 56, device="cuda")) - 1).square().mean().backward()
+    optimizer.step()
+"""
 
 
 @pytest.fixture
@@ -66,3 +75,14 @@ def test_a_compiled_step_in_the_scripts_own_graph_passes_and_is_timed(compare):
 def test_a_harmful_edit_fails(compare, edits, difference):
     _, check = compare(*edits, is_timed=False)
     assert (check.outcome, check.first_difference) == ("failed", difference), check.reason
+
+
+def test_a_convnet_that_amplifies_rounding_repeats_itself_exactly(project, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    command = sys.executable, str(write_file(project / "convnet.py", CONVNET))
+    request = comparing.CompareRequest(before=command, after=(*command, "x"), is_timed=False)
+    run = comparing.start(request)
+    until(lambda: not run.live)
+    check = run.folder.training.read()
+    assert (check.outcome, check.steps, check.method) == ("passed", 30, None), check.reason
+    assert not any(step.error for step in check.trajectory)

@@ -80,3 +80,19 @@ def test_a_slight_difference_in_a_job_that_amplifies_rounding_is_settled_without
     check = run_to_end(attempts.check_training(record, 8, ()))
     assert check.outcome == outcome
     assert any(order.resets_weights for order in orders) == runs_again
+
+
+@pytest.mark.parametrize(("has_slow_steps", "controls"), [(False, 3), (True, 1)])
+def test_with_slow_steps_no_control_starts_before_it_is_needed(has_slow_steps, controls):
+    expected = set()
+
+    def record(name, order):
+        yield
+        return [growing(2e-5 if name == "after" else 200 * order.nudge)]
+
+    def expect(name, order):
+        expected.add((order.nudge, order.nudge_seed))
+
+    hints = attempts.Hints(expect, has_slow_steps=has_slow_steps)
+    assert run_to_end(attempts.check_training(record, 8, (), hints)).outcome == "passed"
+    assert len(expected) == controls

@@ -137,6 +137,18 @@ def test_a_slight_gain_in_the_plan_stays_out_of_the_first_answer():
     assert fused.started >= first.finished
 
 
+def test_with_no_time_for_a_second_attempt_only_the_best_edit_is_checked_first():
+    class WithTwoGains(Job):
+        def plan(self, edits):
+            return (ExpectedGain("slow-optimizer", "fuse it", 1.2), *super().plan(edits))
+
+    for budget_s, edits in ((60, {"workers"}), (300, {"workers", "prefetch", "fused"})):
+        job = WithTwoGains()
+        job.tune(budget_s)
+        assert job.results[0].has_passed
+        assert set(job.results[0].trial.edits) == edits
+
+
 def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():
     class WithOnlyASlightGain(Job):
         def plan(self, edits):

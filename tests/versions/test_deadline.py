@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from types import SimpleNamespace
 
-from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.supervise.versions import timer
 from compiletui.profiling.records.launch import TakenTurns, TurnTime
@@ -21,7 +20,8 @@ class NoisyVersion:
         self.clock.now += 1
         number = self.turns.count
         taken = TurnTime(number, self.steps_us[number % len(self.steps_us)], 0.0, 10)
-        self.turns = replace(self.turns, count=number + 1, times=(*self.turns.times, taken))
+        times = (*self.turns.times, taken) if number else ()
+        self.turns = replace(self.turns, count=number + 1, times=times)
         yield
 
 
@@ -40,4 +40,4 @@ def test_the_turns_end_in_time_for_their_result_to_be_saved(monkeypatch):
 
 
 def test_a_deadline_never_gives_a_result_without_an_interval(monkeypatch):
-    assert seconds_and_rounds(monkeypatch, 1)[1] == FEWEST_ROUNDS
+    assert seconds_and_rounds(monkeypatch, 1)[1] == 4

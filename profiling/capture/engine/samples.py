@@ -8,7 +8,7 @@ from compiletui.profiling.records.measurements import SideLayout
 
 ENOUGH_ROUNDS = 20
 FEWEST_ROUNDS = 6
-"""The fewest that give a 95% interval."""
+"""The fewest that give a median a 95% interval."""
 _TIGHT = speedup.NOISE_FLOOR / 2
 """An interval tighter than this would only hide how far the next process will differ."""
 _SLOW_STEPS_BUDGETS = 4

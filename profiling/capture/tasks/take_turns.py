@@ -1,9 +1,10 @@
 """One version of a job, timed against other processes: it runs some steps whenever it has the turn.
 
-When the supervisor has enough of those, it asks for a profile.
+Its first turn is not timed. When the supervisor has enough of the others, it asks for a profile.
 """
 
 import itertools
+import math
 import time
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 
 _POLL_S = 0.005
+_CATCHING_UP_S = 0.5
+"""Workers run on briefly after a turn. That hardly matters to a batch that takes this long."""
 
 
 def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
@@ -33,30 +36,36 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
     match = Match(target, side, fills_eager=False)
     assert isinstance(match.sampler, Alternation)
     runs, on_gpu = match.sampler.runs, target.device.type == "cuda"
-    if target.ranks.decide(runs.draining_steps) and not order.saves_steps:
-        # Workers that wait for a disk go on while they are stopped, and so build a store. If this
-        # shows that they cannot keep up, each turn first uses that store up.
-        yield from runs.drain(compiled=True)
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(target.device)
-    turn_s = 0 if order.saves_steps else target.settings.timing_s / ENOUGH_ROUNDS / 2
     for count in itertools.count():
         peak_bytes = memory.peak_so_far(target.device) if on_gpu else None
         taken = _taken(target, runs, count, peak_bytes)
-        if count:
+        if runs.runs:
             target.monitor.read_clock()
             taken = replace(taken, disturbances=tuple(match.disturbances()))
         target.reporter.update(turns=taken)
         if not (yield from _wait_for_turn(target, count)):
             break
-        if not (runs.shape.held_up or order.saves_steps):
-            # Workers finish their batches between two turns, and are busy again only after these.
-            yield from target.steps.several(target.ranks.decide(target.steps.prefetched))
-        yield from runs.take(compiled=True, seconds=turn_s)
+        if count:
+            yield from _timed_turn(target, runs, order)
+        elif target.ranks.decide(runs.draining_steps) and not order.saves_steps:
+            # Only now does it have the device to itself, and so asks for batches at its own pace.
+            # If the workers cannot keep up with that, each later turn first uses up their store.
+            yield from runs.drain(compiled=True)
     if not runs.seen:
         yield from runs.take(compiled=True, seconds=0)
     match.filled = _sides_to_profile(target, side, order)
     yield from profiling.profile_and_label(target, match)
+
+
+def _timed_turn(target: ScriptTarget, runs: StepRuns, order: TurnOrder) -> Steps[None]:
+    seconds = 0 if order.saves_steps else target.settings.timing_s / ENOUGH_ROUNDS / 2
+    if not (runs.shape.held_up or order.saves_steps):
+        # Workers finish their batches between two turns, and are busy again only after these.
+        untimed = min(target.steps.prefetched, math.ceil(runs.steps_in(True, _CATCHING_UP_S)))
+        yield from target.steps.several(target.ranks.decide(untimed))
+    yield from runs.take(compiled=True, seconds=seconds)
 
 
 def _wait_for_turn(target: ScriptTarget, number: int) -> Steps[bool]:

@@ -12,8 +12,6 @@ from compiletui.profiling.tuning.patches.results import PatchResult
 
 _CACHED = 0.4
 """The share of a compile that is left once its graphs are in the cache."""
-_CONTROLS = 3
-"""They follow the two versions. Later checks find all but the edited one's on disk."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,11 @@ class TrialCosts:
     launches_at_once: int = 1
     compiles_itself: bool = False
     """Any edit may then cost a whole compile, which no estimate foresees."""
+
+    @property
+    def has_slow_steps(self) -> bool:
+        """Whether two more launches on the device would delay a check by more than a start does."""
+        return 2 * self.checked_steps_s > self.start_s
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
         compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]
@@ -55,9 +58,9 @@ class TrialCosts:
         if trial.is_checked:
             if room >= ROOM_FOR_ALL:
                 starting_s, room = 0.0, room - 2
-            rounds = 1
-            if not any(result.check for result in earlier):
-                rounds = math.ceil(2 / room) + math.ceil(_CONTROLS / room)
+            # The first check runs both versions and then a control. Later ones find two on disk.
+            is_first = not any(result.check for result in earlier)
+            rounds = math.ceil(2 / room) + 1 if is_first else 1
             checking_s = rounds * (self.start_s + self.checked_steps_s)
         return starting_s + checking_s + 2 * self.measuring_s
 

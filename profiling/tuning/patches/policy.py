@@ -25,6 +25,8 @@ from compiletui.profiling.tuning.patches.results import CLEAR_GAIN, PatchResult
 
 _MOVED = 1.2
 """A step that has become this much faster has another bottleneck, so losers get another try."""
+_ANOTHER_ATTEMPT = 2
+"""A check takes this many times its estimate if the edits make it run the job in a second way."""
 _HUNG = 6
 """A trial that takes this many times its estimate has hung, unless it tries a compiler."""
 
@@ -65,7 +67,9 @@ class PatchPolicy:
         if self._rejection():
             return NextTrial(check, left_s) if check else None
         experiments = list(self._experiments())
-        first_check = None if self._has_checked else check or self._planned_check(experiments)
+        first_check = None
+        if not self._has_checked:
+            first_check = check or self._planned_check(experiments, left_s)
         if first_check and self._cost_s(first_check) <= left_s:
             return NextTrial(first_check, left_s)
         for trial in experiments:
@@ -82,17 +86,21 @@ class PatchPolicy:
     def _has_checked(self) -> bool:
         return any(result.trial.is_checked for result in self._results)
 
-    def _planned_check(self, experiments: list[PatchTrial]) -> PatchTrial | None:
+    def _planned_check(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
         """A clear gain in the plan is checked at once, which saves timing it twice.
 
         A slight one is as likely to be noise, and a check takes several times as long as a timing.
+        Any edit may cost the check another attempt. With no time for one, only the best is checked.
         """
         if self._leader or not experiments:
             return None
         edits = [self._known.offered[name] for name in experiments[0].tries]
-        if all(self._planned_gain(edit) >= CLEAR_GAIN and not edit.in_words for edit in edits):
-            return self._as_check(experiments[0])
-        return None
+        if any(self._planned_gain(edit) < CLEAR_GAIN or edit.in_words for edit in edits):
+            return None
+        check = self._as_check(experiments[0])
+        if _ANOTHER_ATTEMPT * self._cost_s(check) > left_s:
+            check = self._as_check(self._adding([max(edits, key=self._planned_gain)]))
+        return check
 
     def _last(
         self, experiments: list[PatchTrial], check: PatchTrial | None, left_s: float

@@ -180,7 +180,11 @@ class _Trials:
         limits = Limits(time.time() + limit_s, limit_s, limit_s)
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
         order = VersionsOrder(
-            Submission(limits), str(self._shared), draws_differ, self._tuned.arithmetic
+            Submission(limits),
+            str(self._shared),
+            draws_differ,
+            self._tuned.arithmetic,
+            self._tuned.costs.has_slow_steps,
         )
         return comparing.start_trial(folder, plan, versions, order)
 

@@ -170,6 +170,7 @@ class VersionsLauncher:
             self._order.is_a_trial,
             self._order.draws_differ,
             self._order.arithmetic,
+            self._order.has_slow_steps,
         )
         with contextlib.closing(trajectories):
             return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))

@@ -34,6 +34,8 @@ from compiletui.profiling.training.attempts import Waiting
 _MOST_TURNS = 400
 _SPARE_ROUNDS = 3
 """A round can take this many times as long as the mean, as when an epoch ends in it."""
+_FEWEST_LATE_ROUNDS = 4
+"""Each version has then gone first twice."""
 _KEEP_COMPILING = "the steps keep compiling, so too few of them could be timed"
 
 
@@ -131,6 +133,8 @@ class VersionTimer:
         return alive
 
     def _take_turns(self, alive: Sequence["_TurnTaker"]) -> Waiting[list[Timing]]:
+        for each in alive:
+            yield from each.take_turn()  # The first is not timed.
         began, order = time.monotonic(), list(alive)
 
         def timings() -> list[Timing]:
@@ -142,8 +146,8 @@ class VersionTimer:
                 break
             # A wide interval is better than being stopped with none.
             is_late = time.time() + _SPARE_ROUNDS * spent_s / max(turn, 1) > self._deadline
-            if is_late and all(map(_has_interval, timings())):
-                break
+            if is_late and all(_rounds(timing) >= _FEWEST_LATE_ROUNDS for timing in timings()):
+                return timings()
             # Going first may help or hinder, so each order is followed by its reverse.
             order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))
             try:
@@ -173,6 +177,7 @@ class VersionTimer:
     def _time_alone(self, name: str, profiles: bool) -> Waiting[TakenTurns]:
         with contextlib.ExitStack() as stack:
             version = yield from self._start(name, stack)
+            yield from version.take_turn()  # The first is not timed.
             deadline = time.monotonic() + self._budget_s
             for _ in range(_MOST_TURNS):
                 has_enough = len(version.turns.times) >= FEWEST_ROUNDS
@@ -281,8 +286,12 @@ def _samples(taken: TakenTurns) -> Samples:
     )
 
 
+def _rounds(timing: Timing) -> int:
+    return len(timing.backend.blocks_us)
+
+
 def _has_interval(timing: Timing) -> bool:
-    return len(timing.backend.blocks_us) >= FEWEST_ROUNDS
+    return _rounds(timing) >= FEWEST_ROUNDS
 
 
 def _is_enough(timing: Timing, spent: float) -> bool:

@@ -74,7 +74,7 @@ class Alternation(Sampler):
         began = time.monotonic()
 
         def is_enough() -> bool:
-            if not self._can_spare(self.runs.shape.period + 2, reserve):
+            if not self._can_spare(self.runs.steps_for_a_run, reserve):
                 self._ends_with_first_epoch = self._steps.steps_left() is not None
                 return True
             spent = (time.monotonic() - began) / budget_s
@@ -132,11 +132,12 @@ class Alternation(Sampler):
         run_seconds: Callable[[], float],
         after_round: BetweenRounds,
     ) -> Steps[None]:
-        runs = self.runs
+        runs, is_seamless = self.runs, False
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
             last_was_compiled = bool(runs.runs) and runs.runs[-1].compiled
             compiled = not (self._only_eager or last_was_compiled)
-            run = yield from runs.take(compiled, run_seconds(), self._reset_peak)
+            run = yield from runs.take(compiled, run_seconds(), self._reset_peak, is_seamless)
+            is_seamless = self._only_eager
             self._read_peak(run)
             self._pair()
             self.compile_s = runs.compile_s

@@ -72,6 +72,7 @@ class StepRuns:
         self.sampled_steps: dict[bool, int] = {}
         """Over how many steps each side's Python was sampled, by whether it is compiled."""
         self._loop_period = 1
+        self._most_untimed = 2
         self._rare: dict[int, float] = {}
         # The seed is fixed, so that all ranks draw alike.
         self._random = random.Random(0)
@@ -81,18 +82,31 @@ class StepRuns:
         return _DRAINING * self._steps.prefetched
 
     @property
+    def steps_for_a_run(self) -> int:
+        """What the shortest run may take, going by the untimed steps of those so far."""
+        return self._most_untimed + self.shape.period
+
+    @property
     def recurring(self) -> list[StepTime]:
         """The steps that were seen, but for the rare ones."""
         return [step for step in self.seen if step.number not in self._rare]
 
     def take(
-        self, compiled: bool, seconds: float, before_timed: Callable[[], None] = lambda: None
+        self,
+        compiled: bool,
+        seconds: float,
+        before_timed: Callable[[], None] = lambda: None,
+        is_seamless: bool = False,
     ) -> Steps[StepRun]:
-        """One run, whose timed part lasts about `seconds`, or else as little as it can."""
+        """One run, whose timed part lasts about `seconds`, or else as little as it can.
+
+        `is_seamless` says that nothing else has run since this side's last run.
+        """
         steps = self._steps
         count = steps.ranks.decide(self._length(compiled, seconds))
         steps.switch(compiled)
-        untimed = yield from self._settle(compiled)
+        untimed = yield from self._settle(compiled, is_seamless)
+        self._most_untimed = max(self._most_untimed, len(untimed))
         before_timed()
         queued_ns = time_queued_ns()
         timed = yield from steps.several(count)
@@ -107,14 +121,21 @@ class StepRuns:
 
     def drain(self, compiled: bool) -> Steps[None]:
         """Runs one side for long enough to show whether the loader's workers can keep up."""
-        steps = self._steps
-        count = steps.ranks.decide(self.draining_steps)
+        steps, ran = self._steps, []
+        stored = steps.ranks.decide(steps.prefetched)
         steps.switch(compiled)
-        ran = yield from steps.several(count)
-        steps.synchronize()
+        while len(ran) < _DRAINING * stored and compiled not in self.shape.held_up:
+            ran += yield from steps.several(2 * stored)
+            steps.synchronize()
+            later = [step.time() for step in ran[len(ran) // 2 :]]
+            if steps.ranks.any(_is_held_up(later)):
+                self._set_shape({*self.shape.held_up, compiled})
         self._note(ran)
-        if steps.ranks.any(_is_held_up([step.time() for step in ran[count // 2 :]])):
-            self._set_shape({*self.shape.held_up, compiled})
+
+    def steps_in(self, compiled: bool, seconds: float) -> float:
+        """How many of that side's steps take that long. It is 0 until one has been seen."""
+        times = [step.us for step in self.seen if step.compiled == compiled]
+        return seconds * 1e6 / statistics.fmean(times) if times else 0.0
 
     def whole_periods(self, run: StepRun, period: int) -> list[Sequence[StepTime]]:
         """The run in pieces of that length, without those that have a spoiled or a rare step."""
@@ -135,15 +156,15 @@ class StepRuns:
         return min(sum(run.queued_us for run in runs) / (total_us or 1.0), 1.0)
 
     def _length(self, compiled: bool, seconds: float) -> int:
-        times = [step.us for step in self.seen if step.compiled == compiled]
-        fitting = seconds * 1e6 / statistics.fmean(times) if times else 0
         period = self.shape.period
-        count = min(max(fitting, _FEWEST_STEPS), _MOST_STEPS)
+        count = min(max(self.steps_in(compiled, seconds), _FEWEST_STEPS), _MOST_STEPS)
         return period * math.ceil(count / period)
 
-    def _settle(self, compiled: bool) -> Steps[list[RanStep]]:
+    def _settle(self, compiled: bool, is_seamless: bool) -> Steps[list[RanStep]]:
         """The untimed steps that refill the caches and the GPU's queue, and use up the store."""
         steps = self._steps
+        if is_seamless and self._has_waited_before(compiled):
+            return (yield from steps.several(1))
         if compiled not in self.shape.held_up:
             # One more now and then, so that runs cannot fall into step with an unknown period.
             extra = 1 if self.runs and self._random.random() < 0.2 else 0
@@ -160,6 +181,10 @@ class StepRuns:
             if steps.ranks.any(ran[-1].time().wait_us > real_wait_us):
                 break
         return ran
+
+    def _has_waited_before(self, compiled: bool) -> bool:
+        """Whether the last run had already used up the store."""
+        return bool(self.runs) and compiled in self.runs[-1].shape.held_up
 
     def _note(self, ran: Sequence[RanStep]) -> frozenset[int]:
         """Returns the numbers of the spoiled ones."""

@@ -167,6 +167,8 @@ class TrajectoryRecorder:
         is_module, has_grad = isinstance(callee, nn.Module), torch.is_grad_enabled()
         self._begin_event(callee if is_module else None)
         self.arithmetic.before_call(self._weights.modules())
+        # An edit that keeps the arithmetic then gives equal results, and needs no control runs.
+        torch.backends.cudnn.deterministic = True
         mode = callee.training if is_module else None
         new_call = functools.partial(ObservedCall, name_of(callee), running_line(), has_grad, mode)
         if self._captured is not None:
