@@ -20,6 +20,7 @@ PROCESS_SPREAD = 0.03
 """Two processes of one script differ by up to this much, because their memory layouts differ."""
 _SURE = 2.1
 """A verdict is beyond doubt if it would hold with an interval this many times as wide."""
+_STUDENT_SERIES = (1.96, 2.372, 2.822, 2.556, 1.59)
 
 
 class Verdict(StrEnum):
@@ -201,8 +202,8 @@ def _half_width(values: Sequence[float]) -> float:
     freedom = len(values) - 1
     if freedom < 1:
         return 0.0
-    # Student's quantile as a series, which is within 1% from three degrees of freedom on.
-    quantile = 1.96 + 2.372 / freedom + 2.822 / freedom**2 + 2.556 / freedom**3
+    # Student's quantile as a series, which is within 1% from two degrees of freedom on.
+    quantile = sum(term / freedom**power for power, term in enumerate(_STUDENT_SERIES))
     mean = statistics.fmean(values)
     variance = math.fsum((value - mean) ** 2 for value in values) / freedom
     return quantile * math.sqrt(variance / len(values))

@@ -74,7 +74,7 @@ class UserFile:
         return min(covering, key=lambda node: len(self.lines(node)), default=None)
 
     def parent(self, node: cst.CSTNode) -> cst.CSTNode | None:
-        return self._tree.resolve(metadata.ParentNodeProvider).get(node)
+        return self._parents.get(node)
 
     def around(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
         """The node itself, and then each that holds it."""
@@ -119,6 +119,10 @@ class UserFile:
 
     def where(self, node: cst.CSTNode) -> str:
         return f"{self.path.name}:{self.line(node)}"
+
+    @cached_property
+    def _parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
+        return dict(self._tree.resolve(metadata.ParentNodeProvider))
 
     @cached_property
     def _ranges(self) -> dict[cst.CSTNode, metadata.CodeRange]:

@@ -23,6 +23,8 @@ class Limits:
     measuring_s: float
     patient_preparing_s: float = 0.0
     """A longer limit, which holds until some compiled cell of the run has worked."""
+    overtime_s: float = 0.0
+    """For how long after the deadline it is left to the tuner to cancel them."""
 
 
 @dataclass(frozen=True)

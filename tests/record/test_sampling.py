@@ -148,7 +148,7 @@ def test_one_side_alone_uses_up_the_store_only_once(timed, eager_ms):
     timing = timed(Loop(lambda *_: eager_ms, 4, 400), budget_s=0.1, only_eager=True)
     assert timing.has_whole_periods
     assert means_ms(timing) == pytest.approx((100, 100), rel=0.02)
-    assert eager_ms > 60 or timing.steps_seen < 60
+    assert eager_ms > 60 or timing.steps_seen < 45
 
 
 @pytest.mark.parametrize(("step_ms", "steps", "held_up"), [(10, 16, {True}), (150, 32, set())])

@@ -40,4 +40,4 @@ def test_the_turns_end_in_time_for_their_result_to_be_saved(monkeypatch):
 
 
 def test_a_deadline_never_gives_a_result_without_an_interval(monkeypatch):
-    assert seconds_and_rounds(monkeypatch, 1)[1] == 4
+    assert seconds_and_rounds(monkeypatch, 1)[1] == 3

@@ -9,6 +9,8 @@ from compiletui.profiling.records.measurements import SideLayout
 ENOUGH_ROUNDS = 20
 FEWEST_ROUNDS = 6
 """The fewest that give a median a 95% interval."""
+FEWEST_SLOW_ROUNDS = 3
+"""The fewest that give a mean a useful interval, for when more would take too long."""
 _TIGHT = speedup.NOISE_FLOOR / 2
 """An interval tighter than this would only hide how far the next process will differ."""
 _SLOW_STEPS_BUDGETS = 4
@@ -47,6 +49,13 @@ def is_enough(
     if is_short_of_rounds:
         return spent > (1 if is_tight else _SLOW_STEPS_BUDGETS)
     return spent > 1 or is_tight
+
+
+def is_enough_of_one_side(times_us: Sequence[float], spent: float) -> bool:
+    """With no verdict at stake, slow steps need fewer rounds."""
+    if len(times_us) >= FEWEST_SLOW_ROUNDS and spent > _SLOW_STEPS_BUDGETS:
+        return True
+    return is_enough(times_us, times_us, spent)
 
 
 def is_still_watching(spent: float, has_rare_steps: bool) -> bool:

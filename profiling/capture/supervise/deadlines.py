@@ -30,7 +30,7 @@ class Deadlines:
         """Why the whole run must end now, if it must."""
         if self._request.received or self._folder.cancel.exists():
             return Interruption(Status.CANCELLED, "cancelled")
-        if self._limits and time.time() >= self._limits.deadline:
+        if self._limits and time.time() >= self._limits.deadline + self._limits.overtime_s:
             return Interruption(Status.CANCELLED, "the budget ran out")
         return None
 

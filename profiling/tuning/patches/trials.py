@@ -15,6 +15,7 @@ from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.offers import Offers
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
 from compiletui.profiling.records.launch import Invocation, JobVersion, TurnOrder, VersionsOrder
+from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.messages import Limits, Submission
 from compiletui.profiling.records.patches.code import ValueKind
 from compiletui.profiling.records.patches.search import PatchSearch, PatchTrial
@@ -32,6 +33,8 @@ from compiletui.profiling.tuning.patches.script import TunedScript
 _POLL_S = 0.1
 _MOST_TRIALS = 3
 """More at once would only guess further ahead of the evidence."""
+_OVERTIME = 0.07
+"""The share of the budget by which the timing of a first answer may overrun it."""
 _LAUNCHES_OF_A_CHECK = 6
 """Two to be timed, the edited version's trajectory and three controls."""
 
@@ -106,7 +109,15 @@ class _Trials:
                     return not self._policy().has_more_to_try
                 has_news = False
             time.sleep(_POLL_S)
+        if not self._known().answer:
+            self._wait_for_passed_patches()
         return False
+
+    def _wait_for_passed_patches(self) -> None:
+        """A few seconds over the budget are better than no answer. Their supervisors end them."""
+        stop = self._run.folder.stop_tuning
+        while not stop.exists() and any(map(_lacks_only_its_timing, self._running.values())):
+            time.sleep(_POLL_S)
 
     def close(self) -> None:
         for run in self._running.values():
@@ -129,11 +140,14 @@ class _Trials:
         most = 1 if self._tuned.tuning.goal.steps else _MOST_TRIALS
         return not self._running or (len(self._running) < most and self._free_launches >= 2)
 
-    def _policy(self) -> PatchPolicy:
+    def _known(self) -> EditKnowledge:
         known = knowledge_of(self._run, self._tuned.tuning)
         assert known is not None
+        return known
+
+    def _policy(self) -> PatchPolicy:
         tuning = self._tuned.tuning
-        return PatchPolicy(known, self._tuned.costs, tuning.started, tuning.only_checks)
+        return PatchPolicy(self._known(), self._tuned.costs, tuning.started, tuning.only_checks)
 
     def _collect(self) -> bool:
         ended = [number for number, run in self._running.items() if not run.live]
@@ -177,7 +191,8 @@ class _Trials:
         self, number: int, trial: PatchTrial, versions: list[JobVersion], limit_s: float
     ) -> Run:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
-        limits = Limits(time.time() + limit_s, limit_s, limit_s)
+        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if trial.is_checked else 0.0
+        limits = Limits(time.time() + limit_s, limit_s, limit_s, overtime_s=overtime_s)
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
         order = VersionsOrder(
             Submission(limits),
@@ -231,6 +246,12 @@ class _Trials:
         trials = list(search.trials)
         trials[number] = replace(trials[number], **changes)  # type: ignore[arg-type]
         self._run.folder.patches.write(replace(search, trials=tuple(trials)))
+
+
+def _lacks_only_its_timing(trial: Run) -> bool:
+    check = trial.folder.training.read()
+    has_passed = check is not None and check.outcome is Outcome.PASSED
+    return has_passed and trial.live and not trial.cells()[-1].folder.timing.path.exists()
 
 
 def leaves_compiling_open(known: EditKnowledge) -> bool:

@@ -17,7 +17,7 @@ from compiletui import machine
 from compiletui.errors import CompiletuiError
 from compiletui.profiling import nofollow
 from compiletui.profiling.capture.engine import samples
-from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, rounded
+from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS, FEWEST_SLOW_ROUNDS, rounded
 from compiletui.profiling.capture.process import process_tree
 from compiletui.profiling.capture.supervise.versions.launches import (
     LiveVersion,
@@ -34,8 +34,6 @@ from compiletui.profiling.training.attempts import Waiting
 _MOST_TURNS = 400
 _SPARE_ROUNDS = 3
 """A round can take this many times as long as the mean, as when an epoch ends in it."""
-_FEWEST_LATE_ROUNDS = 4
-"""Each version has then gone first twice."""
 _KEEP_COMPILING = "the steps keep compiling, so too few of them could be timed"
 
 
@@ -146,7 +144,7 @@ class VersionTimer:
                 break
             # A wide interval is better than being stopped with none.
             is_late = time.time() + _SPARE_ROUNDS * spent_s / max(turn, 1) > self._deadline
-            if is_late and all(_rounds(timing) >= _FEWEST_LATE_ROUNDS for timing in timings()):
+            if is_late and all(_rounds(timing) >= FEWEST_SLOW_ROUNDS for timing in timings()):
                 return timings()
             # Going first may help or hinder, so each order is followed by its reverse.
             order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))

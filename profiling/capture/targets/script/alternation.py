@@ -10,7 +10,12 @@ import torch
 
 from compiletui.profiling import speedup
 from compiletui.profiling.capture.engine import memory, samples
-from compiletui.profiling.capture.engine.samples import ENOUGH_ROUNDS, FEWEST_ROUNDS, rounded
+from compiletui.profiling.capture.engine.samples import (
+    ENOUGH_ROUNDS,
+    FEWEST_ROUNDS,
+    FEWEST_SLOW_ROUNDS,
+    rounded,
+)
 from compiletui.profiling.capture.engine.sampling import BetweenRounds, Sampler
 from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
@@ -41,6 +46,7 @@ class Alternation(Sampler):
         With `only_eager`, eager's steps stand for both sides, which takes half as many.
         """
         self._only_eager = only_eager
+        self._fewest_rounds = FEWEST_SLOW_ROUNDS if only_eager else FEWEST_ROUNDS
         self._steps, self._note_profiler = steps, note_profiler
         self.runs = StepRuns(steps)
         self._pairs: _Pairs = []
@@ -61,7 +67,7 @@ class Alternation(Sampler):
         def is_enough() -> bool:
             is_slow = time.monotonic() - began > _SLOW_STEPS_S
             has_run_enough = self.runs.step_count >= _FIRST_STEPS or is_slow
-            return len(self._pairs) >= FEWEST_ROUNDS and has_run_enough
+            return len(self._pairs) >= self._fewest_rounds and has_run_enough
 
         yield from self._sample_until(is_enough, lambda: 0.0, after_round)
 
@@ -81,7 +87,10 @@ class Alternation(Sampler):
             is_watching = samples.is_still_watching(spent, bool(self.runs.rare_steps))
             if is_watching or not self._has_whole_periods:
                 return False
-            return samples.is_enough(*self._times(), spent)
+            eager_us, backend_us = self._times()
+            if self._only_eager:
+                return samples.is_enough_of_one_side(eager_us, spent)
+            return samples.is_enough(eager_us, backend_us, spent)
 
         def run_seconds() -> float:
             # A script of unknown length may need its steps for what follows.
@@ -93,7 +102,7 @@ class Alternation(Sampler):
             yield from self._sample_until(is_enough, run_seconds, after_round)
 
     def timing(self) -> Timing | None:
-        if len(self._pairs) < FEWEST_ROUNDS:
+        if len(self._pairs) < self._fewest_rounds:
             return None
         eager, backend = (self._samples(compiled) for compiled in (False, True))
         return Timing(
@@ -148,7 +157,7 @@ class Alternation(Sampler):
         """Until there are enough fair runs, all runs stand in for them, step by step."""
         runs, shape = self.runs.runs, self.runs.shape
         self._pair_runs([run for run in runs if run.shape == shape], shape.period)
-        self._has_whole_periods = len(self._pairs) >= FEWEST_ROUNDS
+        self._has_whole_periods = len(self._pairs) >= self._fewest_rounds
         if not self._has_whole_periods:
             self._pair_runs(runs, 1)
 

@@ -121,7 +121,8 @@ class StepRuns:
 
     def drain(self, compiled: bool) -> Steps[None]:
         """Runs one side for long enough to show whether the loader's workers can keep up."""
-        steps, ran = self._steps, []
+        steps = self._steps
+        ran: list[RanStep] = []
         stored = steps.ranks.decide(steps.prefetched)
         steps.switch(compiled)
         while len(ran) < _DRAINING * stored and compiled not in self.shape.held_up:

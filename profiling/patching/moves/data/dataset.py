@@ -77,7 +77,9 @@ def _changes(loader: WrittenLoader, names: set[str]) -> Iterator[tuple[UserFile,
     maker = loader.file.nearest(cst.FunctionDef, loader.call)
     found: list[tuple[UserFile, cst.CSTNode]] = list(_rebound_globals(loader))
     for file, statement in own_code.nodes(loader.job, *names):
-        chains = (each for each in _changed_by(statement) if names.intersection(each))
+        chains = [each for each in _changed_by(statement) if names.intersection(each)]
+        if not chains:
+            continue
         variables = loader.job.variables(file, statement)
         if not all(_is_a_model_apart(loader, variables.get(".".join(each))) for each in chains):
             found.append((file, statement))
