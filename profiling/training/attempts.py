@@ -67,6 +67,8 @@ class Hints:
     """The coarsest that the first version probably uses, so that its controls can start with it."""
     has_slow_steps: bool = False
     """Whether a control that may not be needed would noticeably delay the other launches."""
+    last_order: TrajectoryOrder | None = None
+    """That of the attempt on which an earlier check against the same first version ended."""
 
 
 def check_training(
@@ -80,6 +82,8 @@ def check_training(
     guess = None
     if hints.arithmetic:
         guess = max(ROUNDING[name] for name in (hints.arithmetic, *allow))
+    if hints.keeps_the_loop and hints.last_order:
+        _expect_the_same_attempts(hints, orders.after, hints.last_order)
     found = yield from attempt(orders, guess)
     if not hints.draws_differ and _wants_alignment(found):
         orders = orders.changed(alignment=Alignment.SEPARATE)
@@ -109,6 +113,13 @@ def check_training(
             if other.fault or other.check.steps > found.check.steps:
                 found, orders = other, precise
     return replace(_without_doubtful_fault(found), method=_method(orders.before))
+
+
+def _expect_the_same_attempts(hints: Hints, first: TrajectoryOrder, last: TrajectoryOrder) -> None:
+    """A job that was too sensitive will be so again, and each attempt may have to compile."""
+    hints.expect(AFTER, first)
+    again = replace(first, resets_weights=last.resets_weights, in_float32=last.in_float32)
+    hints.expect(AFTER, again)
 
 
 def _controls(order: TrajectoryOrder, rounding: float) -> list[TrajectoryOrder]:

@@ -95,8 +95,8 @@ def test_batches_that_vary_get_no_cuda_graph(job):
 def test_nothing_is_promised_before_the_loader_keeps_up(job):
     profile = job(one_step(100, 100, 19), 12_000, workers=2, wait_us=7_000)
     (workers, graph) = advise(profile).rows
-    # Two workers take 24 ms for a batch, and twelve keep up with a step of 2 ms.
-    assert workers.change.action == "give the DataLoader 12 workers"
+    # Twelve workers would just keep up with a step of 2 ms, and sixteen cores have room for more.
+    assert workers.change.action == "give the DataLoader 14 workers"
     assert workers.change.location.line == 7
     assert workers.expected_us == pytest.approx(5_000, rel=0.02)
     assert (graph.change.code, graph.expected_us) == ("host-bound", pytest.approx(2_000, rel=0.02))

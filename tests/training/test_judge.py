@@ -12,6 +12,7 @@ from compiletui.profiling.records.versions.trajectory import (
     ObservedStep,
     StartingWeight,
     Trajectory,
+    TrajectoryOrder,
 )
 from compiletui.profiling.training import attempts
 from compiletui.profiling.training.verdict import judge
@@ -96,3 +97,18 @@ def test_with_slow_steps_no_control_starts_before_it_is_needed(has_slow_steps, c
     hints = attempts.Hints(expect, has_slow_steps=has_slow_steps)
     assert run_to_end(attempts.check_training(record, 8, (), hints)).outcome == "passed"
     assert len(expected) == controls
+
+
+def test_the_attempt_that_an_earlier_check_needed_is_started_beside_the_first():
+    expected = []
+
+    def record(name, order):
+        yield
+        return [growing(0.0)]
+
+    last = TrajectoryOrder(8, resets_weights=True, in_float32=True)
+    hints = attempts.Hints(
+        lambda *each: expected.append(each), keeps_the_loop=True, last_order=last
+    )
+    assert run_to_end(attempts.check_training(record, 8, (), hints)).method is None
+    assert expected[:2] == [("after", TrajectoryOrder(8)), ("after", last)]

@@ -49,6 +49,7 @@ class Job:
     offered: tuple = OFFERED
     results: list = field(default_factory=list)
     now: float = 0.0
+    costs: TrialCosts = field(default_factory=lambda: TrialCosts(12, 3, 3, 6))
 
     def parts(self, edits):
         gpu = {"layout": 0.8, "compile:a": 0.9, "compile:b": 0.7}
@@ -95,7 +96,7 @@ class Job:
         )
 
     def tune(self, budget_s, left_out=()):
-        costs, since, running = TrialCosts(12, 3, 3, 6), self.now, []
+        costs, since, running = self.costs, self.now, []
         while True:
             known = self.known(left_out)
             policy = PatchPolicy(known, costs, since, only_checks=bool(left_out))
@@ -147,6 +148,28 @@ def test_with_no_time_for_a_second_attempt_only_the_best_edit_is_checked_first()
         job.tune(budget_s)
         assert job.results[0].has_passed
         assert set(job.results[0].trial.edits) == edits
+
+
+class WithSlowSteps(Job):
+    """Its GPU sets the pace once it has workers, and the plan expects little of its layout."""
+
+    def __init__(self, **fields):
+        layout = replace(OFFERED[5], answers=("layout-copies",))
+        idle = [OfferedEdit(name, name, is_worth_a_guess=True) for name in ("idle", "idler")]
+        offered = (OFFERED[0], layout, *idle, OFFERED[7])
+        super().__init__(host_ms=1, offered=offered, costs=TrialCosts(9, 18, 8, 5), **fields)
+
+    def plan(self, edits):
+        slight = () if "layout" in edits else (ExpectedGain("layout-copies", "convert", 1.08),)
+        return (*super().plan(edits), *slight)
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+@pytest.mark.parametrize("budget_s", range(200, 500, 40))
+def test_with_slow_steps_the_time_goes_to_compiling_before_slight_gains(lanes, budget_s):
+    job = WithSlowSteps(lanes=lanes)
+    assert job.tune(budget_s) == {"workers", "layout", "compile:b"}
+    assert job.results[0].trial.edits == ("workers", "layout")
 
 
 def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():

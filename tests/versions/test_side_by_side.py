@@ -56,6 +56,7 @@ def test_only_the_first_versions_trajectories_serve_another_comparison(tmp_path)
     for recorded in (first, second):
         assert recorded.all_of("before") == recorded.all_of("after") == [1, 2, 3]
     assert (first.started, second.started) == (6, 3)
+    assert Recorded(1, tmp_path).last_order() == ORDERS[-1]
 
 
 def test_one_comparison_holds_the_timing_lock_at_a_time(tmp_path, monkeypatch):

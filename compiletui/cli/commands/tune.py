@@ -12,6 +12,7 @@ from compiletui.errors import CompiletuiError, UsageError
 
 if TYPE_CHECKING:
     from compiletui.profiling.runs.run import Cell, Run
+    from compiletui.profiling.tuning.search.facts import Result
     from compiletui.profiling.tuning.standings import Standings
 
 _COMMAND = "compiletui.command"
@@ -155,6 +156,16 @@ def _why_no_answer(standings: "Standings") -> str | None:
     return "the budget ran out before eager had been measured"
 
 
+def _figure(result: "Result", standings: "Standings") -> str:
+    from compiletui.profiling.analysis.text import duration
+
+    if result is standings.ranking.baseline:
+        return f"{duration(result.eager_us or 0)} a step"
+    gain = result.speedup or result.first.speedup
+    assert gain is not None
+    return f"{gain.value:.2f}x"
+
+
 class _Commentator:
     """Prints a line when a candidate starts, and another when its figures are known."""
 
@@ -177,7 +188,6 @@ class _Commentator:
                 self._say_once(line, line, Standings(self._run))
 
     def _tell_of_results(self, cells: "list[Cell]") -> None:
-        from compiletui.profiling.analysis.text import duration
         from compiletui.profiling.tuning.standings import Standings
 
         folder = self._run.folder
@@ -194,16 +204,15 @@ class _Commentator:
             if first.status == "cancelled":
                 continue
             if not (first.status.finished or first.speedup):
-                line = f"trying {title}, because {entry.trial.why}"
+                line = subject = f"trying {title}, because {entry.trial.why}"
             elif standings.is_being_repeated(entry):
-                line = f"timing {title} again in a fresh process"
-            elif first.speedup and entry.result is standings.ranking.baseline:
-                line = f"eager: {duration(first.eager_us or 0)} a step"
+                line = subject = f"timing {title} again in a fresh process"
             elif first.speedup:
-                line = f"{title}: {first.speedup.value:.2f}x"
+                line = f"{title}: {_figure(entry.result, standings)}"
+                # Each new timing of eager moves all figures a little, which is no news.
+                subject = f"{title} after {len(entry.result.repeats)} repeats"
             else:
-                line = ": ".join(filter(None, (title, first.status, first.error)))
-            subject = line
+                line = subject = ": ".join(filter(None, (title, first.status, first.error)))
             if entry.cell.plan.in_script and first.speedup and not first.status.finished:
                 # A script's figures are saved as its steps come in, and still move.
                 line, subject = f"{line} so far", f"{title} so far"

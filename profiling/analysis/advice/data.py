@@ -17,12 +17,19 @@ from compiletui.profiling.records.labels import SourceLocation
 
 _HANDOVER_US = 1500.0
 """What it costs a step to take its batch from another process."""
+_HEADROOM = 1.25
+"""Workers slow each other, and compiling may shorten the step more than its profile shows."""
+_CORES_OF_THE_STEP = 2
+"""For its own thread, and for the one that pins memory."""
 
 
 def workers_for(loading: Loading, step_us: float) -> int | None:
     """The workers that keep up with this step, at most one a core. None if it has enough."""
-    wanted = math.ceil(loading.busy_us / max(step_us, 1.0))
-    workers = min(wanted, loading.cores or wanted)
+    needed = loading.busy_us / max(step_us, 1.0)
+    workers = math.ceil(needed)
+    if loading.cores:
+        with_headroom = min(math.ceil(_HEADROOM * needed), loading.cores - _CORES_OF_THE_STEP)
+        workers = min(max(workers, with_headroom), loading.cores)
     return workers if workers > loading.workers else None
 
 

@@ -4,7 +4,6 @@ Its first turn is not timed. When the supervisor has enough of the others, it as
 """
 
 import itertools
-import math
 import time
 from dataclasses import replace
 
@@ -63,8 +62,9 @@ def _timed_turn(target: ScriptTarget, runs: StepRuns, order: TurnOrder) -> Steps
     seconds = 0 if order.saves_steps else target.settings.timing_s / ENOUGH_ROUNDS / 2
     if not (runs.shape.held_up or order.saves_steps):
         # Workers finish their batches between two turns, and are busy again only after these.
-        untimed = min(target.steps.prefetched, math.ceil(runs.steps_in(True, _CATCHING_UP_S)))
-        yield from target.steps.several(target.ranks.decide(untimed))
+        catching_up_s = min(target.steps.prefetched * runs.step_s(True), _CATCHING_UP_S)
+        yield from target.steps.several(target.ranks.decide(runs.steps_in(True, catching_up_s)))
+        seconds = max(seconds, catching_up_s)
     yield from runs.take(compiled=True, seconds=seconds)
 
 

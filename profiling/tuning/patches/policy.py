@@ -9,7 +9,8 @@
    half of the edits are checked, and so on until the one at fault is known.
 
 A check can take several times its estimate, so a first answer comes before any better one. After
-that, an experiment starts only if there is time to check its result too.
+that, an experiment starts only if there is time to check its result too. If the time would suffice
+either for slight gains or for compiling, it goes to compiling.
 """
 
 import math
@@ -27,6 +28,8 @@ _MOVED = 1.2
 """A step that has become this much faster has another bottleneck, so losers get another try."""
 _ANOTHER_ATTEMPT = 2
 """A check takes this many times its estimate if the edits make it run the job in a second way."""
+_SLOW_COMPILE = 1.25
+"""A check that compiles for the first time is left this many times its estimate."""
 _HUNG = 6
 """A trial that takes this many times its estimate has hung, unless it tries a compiler."""
 
@@ -72,15 +75,38 @@ class PatchPolicy:
             first_check = check or self._planned_check(experiments, left_s)
         if first_check and self._cost_s(first_check) <= left_s:
             return NextTrial(first_check, left_s)
+        compiling = self._first_compile(experiments, left_s)
         for trial in experiments:
-            cost_s, limit_s = self._cost_s(trial), left_s - self._cost_s(self._as_check(trial))
-            compiles = any(self._known.offered[name].backend for name in trial.tries)
-            compiles |= self._costs.compiles_itself
+            cost_s, kept_s = self._cost_s(trial), self._cost_s(self._as_check(trial))
+            if compiling and not self._is_promising(trial):
+                kept_s = _SLOW_COMPILE * self._cost_s(self._as_check(compiling))
+            limit_s = left_s - kept_s
             if cost_s <= limit_s:
-                return NextTrial(trial, limit_s if compiles else min(limit_s, _HUNG * cost_s))
-        if self._running and check is None:
+                may_take_long = self._compiles(trial) or self._costs.compiles_itself
+                return NextTrial(trial, limit_s if may_take_long else min(limit_s, _HUNG * cost_s))
+        if self._running and (check is None or compiling):
             return None
+        if compiling:
+            experiments.sort(key=lambda trial: not self._is_promising(trial))
         return self._last(experiments, check, left_s)
+
+    def _first_compile(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
+        """The way of compiling to keep time for: if none was tried, and the loader keeps up."""
+        known = self._known
+        waits_for_data = any(row.code == "data-wait" for row in known.plan)
+        was_tried = any(self._compiles(result.trial) for result in self._results)
+        if was_tried or waits_for_data or not known.answer:
+            return None
+        trial = next(filter(self._compiles, experiments), None)
+        return trial if trial and self._cost_s(self._as_check(trial)) <= left_s else None
+
+    def _compiles(self, trial: PatchTrial) -> bool:
+        return any(self._known.offered[name].backend for name in trial.tries)
+
+    def _is_promising(self, trial: PatchTrial) -> bool:
+        """Whether it compiles, or the plan expects a clear gain of it."""
+        edits = (self._known.offered[name] for name in trial.tries if name not in self._leader)
+        return any(edit.backend or self._planned_gain(edit) >= CLEAR_GAIN for edit in edits)
 
     @property
     def _has_checked(self) -> bool:
@@ -95,7 +121,9 @@ class PatchPolicy:
         if self._leader or not experiments:
             return None
         edits = [self._known.offered[name] for name in experiments[0].tries]
-        if any(self._planned_gain(edit) < CLEAR_GAIN or edit.in_words for edit in edits):
+        if not self._is_promising(experiments[0]) or self._compiles(experiments[0]):
+            return None
+        if any(edit.in_words for edit in edits):
             return None
         check = self._as_check(experiments[0])
         if _ANOTHER_ATTEMPT * self._cost_s(check) > left_s:
@@ -153,9 +181,12 @@ class PatchPolicy:
         firsts = {edit.move: edit for edit in reversed(cheap)}
         fresh = [e for e in cheap if firsts[e.move] is e and not self._trials_of(e.name)]
         planned = [edit for edit in fresh if self._planned_gain(edit)]
-        # The first answer should be a small patch, so slight gains wait for the later group.
+        # The first answer should be a small patch, so slight gains wait for the later group. With
+        # slow steps there may be no time for that group.
         clear = [edit for edit in planned if self._planned_gain(edit) >= CLEAR_GAIN]
-        for group in (clear or planned, fresh):
+        if clear and not self._costs.has_slow_steps:
+            planned = clear
+        for group in (planned, fresh):
             if group:
                 yield self._adding(group)
         # These come before compiling, which each of them would otherwise have to wait for.

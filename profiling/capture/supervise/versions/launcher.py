@@ -171,6 +171,7 @@ class VersionsLauncher:
             self._order.draws_differ,
             self._order.arithmetic,
             self._order.has_slow_steps,
+            trajectories.last_order(),
         )
         with contextlib.closing(trajectories):
             return (yield from attempts.check_training(record, wanted.steps, wanted.allow, hints))

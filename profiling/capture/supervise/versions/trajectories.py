@@ -30,6 +30,11 @@ class Trajectories:
         self._running: dict[_Key, Waiting[list[Trajectory]]] = {}
         self._ended: dict[_Key, list[Trajectory] | VersionError] = {}
         self._spare: set[_Key] = set()
+        self._last_order = kept and RecordFile(kept / "last-order.json", TrajectoryOrder)
+
+    def last_order(self) -> TrajectoryOrder | None:
+        """The last for which any comparison that shares `kept` has recorded its second version."""
+        return self._last_order.read() if self._last_order else None
 
     def expect(self, name: str, order: TrajectoryOrder) -> None:
         key = _key(name, order)
@@ -55,6 +60,8 @@ class Trajectories:
         result = self._ended[key]
         if not isinstance(result, VersionError):
             self._room.note(name, result)
+            if self._last_order and name != BEFORE:
+                self._last_order.write(order)
             return result
         if self._room.launches == 1:
             raise result

@@ -133,10 +133,14 @@ class StepRuns:
                 self._set_shape({*self.shape.held_up, compiled})
         self._note(ran)
 
-    def steps_in(self, compiled: bool, seconds: float) -> float:
-        """How many of that side's steps take that long. It is 0 until one has been seen."""
+    def step_s(self, compiled: bool) -> float:
+        """That side's mean step so far, or 0 until one has been seen."""
         times = [step.us for step in self.seen if step.compiled == compiled]
-        return seconds * 1e6 / statistics.fmean(times) if times else 0.0
+        return statistics.fmean(times) / 1e6 if times else 0.0
+
+    def steps_in(self, compiled: bool, seconds: float) -> int:
+        step_s = self.step_s(compiled)
+        return math.ceil(seconds / step_s) if step_s else 0
 
     def whole_periods(self, run: StepRun, period: int) -> list[Sequence[StepTime]]:
         """The run in pieces of that length, without those that have a spoiled or a rare step."""
