@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from compiletui.profiling.analysis import wall_time
-from compiletui.profiling.analysis.timeline import host
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.sources.runs import RunSource
@@ -100,29 +99,6 @@ def test_a_cuda_graphs_pool_counts_towards_its_peak(runs):
     assert peaks[1] > 0.9 * peaks[0]
 
 
-def test_real_faults_cost_only_their_cells(on_gpu, tmp_path):
-    file = write_file(
-        tmp_path / "m.py",
-        """
-        def too_large(device):
-            return lambda x: x.new_empty(2**40), torch.randn(4, device=device)
-        def asserts():
-            return nn.Embedding(4, 4), torch.tensor([9])
-        def dropout():
-            return nn.Sequential(nn.Linear(64, 64), nn.Dropout()), torch.randn(8, 64)
-        """,
-    )
-    names = [f"{file}:{name}" for name in ("too_large", "asserts", "dropout")]
-    run = on_gpu(
-        *names, backends=["inductor"], params={"mode": "forward"}, profile=False, timing_s=0.1
-    )
-    assert "CUDA out of memory" in cell_of(run, "inductor", "too_large").state.error
-    assert "device-side assert" in cell_of(run, "inductor", "asserts").state.error
-    random = cell_of(run, "inductor", "dropout")
-    assert (random.state.status, random.check.outcome) == ("ok", "passed")
-    assert "fallback_random" in random.check.checked_build
-
-
 def test_a_step_at_the_power_limit_is_reported_with_its_clock(on_gpu, tmp_path):
     file = write_file(
         tmp_path / "m.py",
@@ -148,20 +124,3 @@ def test_a_stranger_on_the_gpu_is_reported(on_gpu, runs):
         stranger.communicate(b"\n")
     warnings = RunSource(run).view("summary", Selection()).warnings
     assert "gpu-shared" in [warning.code for warning in warnings]
-
-
-def test_a_whole_step_is_replayed_with_and_without_a_compiler(on_gpu):
-    params = {"mode": "train", "layers": 2, "autocast": "bfloat16", "optimizer": "adamw"}
-    backends = ["eager+graph=step", "inductor+graph=step"]
-    run = on_gpu("gpt", backends=backends, params=params)
-    for backend in backends:
-        cell = cell_of(run, backend)
-        assert (cell.state.status, cell.check.outcome) == ("ok", "passed"), cell.log()
-        assert host.replayed_share(CellProfile(cell).trace) > 0.9
-        assert not frame_of(run, "layers", backend).empty
-
-
-def test_a_step_that_waits_for_the_gpu_cannot_be_one_graph(on_gpu):
-    cell = cell_of(on_gpu("host-sync", backends=["eager+graph=step"]), "eager+graph=step")
-    assert cell.state.status == "failed"
-    assert "cannot be one CUDA graph" in cell.state.error

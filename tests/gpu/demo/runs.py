@@ -15,7 +15,7 @@ def loader(out):
 
 
 def patch(out):
-    compiletui.tune(COMMAND, budget=120, out=out)
+    compiletui.tune(COMMAND, budget=60, out=out)
 
 
 def lost_clipping(out):
@@ -29,7 +29,7 @@ def lost_clipping(out):
 
 
 def watched(out):
-    compiletui.watch([*COMMAND, "--epochs=3", "--keep-predictions"], out=out)
+    compiletui.watch([*COMMAND, "--epochs=2", "--keep-predictions"], out=out)
 
 
 JOB_RUNS = {"loader": loader, "patch": patch, "lost-clipping": lost_clipping, "watched": watched}
