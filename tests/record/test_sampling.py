@@ -14,6 +14,7 @@ from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_
 from compiletui.profiling.capture.targets.script import alternation, page_faults, runs
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
+from compiletui.profiling.capture.targets.script.stacks import steps as stacks
 from compiletui.profiling.capture.targets.script.steps import periods
 from compiletui.profiling.records.measurements import LoaderSettings, PageFaults
 from compiletui.profiling.records.state import CellState, Status
@@ -156,6 +157,14 @@ def test_draining_ends_once_the_workers_have_fallen_behind(step_ms, steps, held_
     taken = runs.StepRuns(Loop(lambda *_: step_ms, 4, 400))
     run_to_end(taken.drain(compiled=True))
     assert (taken.step_count, taken.shape.held_up) == (steps, held_up)
+
+
+def test_a_version_that_compiles_nothing_has_its_python_sampled_for_as_long_as_any():
+    loop = Loop(lambda *_: 1)
+    taken = runs.StepRuns(loop)
+    for _ in range(30):
+        run_to_end(taken.take(compiled=True, seconds=0.1))
+    assert stacks._step_count(loop, taken, 0.3, compiled=False) == pytest.approx(300, abs=1)
 
 
 def test_the_start_of_each_short_epoch_counts(timed):

@@ -5,17 +5,19 @@ import difflib
 from pathlib import Path
 
 import compiletui
+from compiletui.profiling.runs import recording, starting
+from compiletui.profiling.runs.versions import comparing
 
 HERE = Path(__file__).parent
-COMMAND = ["python", "train.py"]
+COMMAND = ("python", "train.py")
 
 
 def loader(out):
-    compiletui.record(COMMAND, out=out)
+    starting.follow(recording.start(recording.RecordRequest(COMMAND, out=out, timing_s=0.75)))
 
 
 def patch(out):
-    compiletui.tune(COMMAND, budget=60, out=out)
+    compiletui.tune(COMMAND, budget=55, out=out)
 
 
 def lost_clipping(out):
@@ -25,7 +27,8 @@ def lost_clipping(out):
     after = [line.replace("lr=1e-4", "lr=1e-4, fused=True") for line in kept]
     edit = out.with_name("fused.patch")
     edit.write_text("".join(difflib.unified_diff(before, after, "a/train.py", "b/train.py")))
-    compiletui.compare(COMMAND, patch=edit, out=out)
+    request = comparing.CompareRequest(COMMAND, patch=edit, out=out, timing_s=0.5)
+    starting.follow(comparing.start(request))
 
 
 def watched(out):

@@ -79,8 +79,8 @@ def is_worth_repeating(
 
 
 def _step_count(steps: LiveSteps, runs: StepRuns, seconds: float, compiled: bool) -> int:
-    times = [step.us for step in runs.seen if step.compiled == compiled]
-    wanted = seconds * 1e6 / statistics.fmean(times) if times else 0
+    # A version is timed as it was written. If that compiles nothing, it is sampled as eager.
+    wanted: float = runs.steps_in(compiled, seconds) or runs.steps_in(not compiled, seconds)
     if not steps.has_epochs:
         wanted = min(wanted, _RISKED_SHARE * (steps.steps_left() or len(runs.seen)))
     period = runs.shape.period
