@@ -74,6 +74,15 @@ def test_a_leak_has_its_start_rate_end_and_the_line_that_holds_it():
         assert finding.location.line is None
 
 
+@pytest.mark.parametrize(("line_mib", "named"), [(80, 10), (8, None)])
+def test_a_line_is_judged_by_the_second_in_which_stacks_were_kept(line_mib, named):
+    lines = (AllocatingLine(place(10), line_mib * MIB),)
+    trace = GrowthTrace(MemoryPlace.GPU, 300, 80, 640 * MIB, lines)
+    (finding,) = findings_of(on_gpu(leak), growth=(trace,))
+    assert finding.location.line == named
+    assert finding.details[0] == "Left over from about 1 s, from step 300:"
+
+
 def test_ranks_that_leak_on_one_machine_use_it_up_together():
     run = planned()
     for number in range(2):

@@ -27,7 +27,7 @@ from compiletui.profiling.analysis.watch.finding import (
 )
 from compiletui.profiling.analysis.watch.onset import onsets
 from compiletui.profiling.records.host.samples import SampledPlace
-from compiletui.profiling.records.watch.events import GrowthTrace, MemoryPlace
+from compiletui.profiling.records.watch.events import STACKS_S, GrowthTrace, MemoryPlace
 from compiletui.profiling.records.watch.stretches import MemoryReading, Stretch
 from compiletui.profiling.records.watch.watched import WatchedJob, WatchedRank
 from compiletui.profiling.trace.kinds import Array
@@ -165,7 +165,7 @@ def _finding(job: WatchedJob, growth: MemoryGrowth, every: Sequence[MemoryGrowth
     verb = "runs out in" if job.is_running else "would have run out after another"
     sentences.append(f"At this rate it {verb} {elapsed(left_s)}, or {steps_left}.")
     trace = next((t for t in reversed(growth.rank.events.growth) if _explains(t, growth)), None)
-    place, words = _holder(trace)
+    place, words = _holder(trace, growth.per_second / growth.per_step)
     return WatchFinding(
         "memory-growth",
         " ".join([*sentences, words]),
@@ -191,13 +191,14 @@ def _explains(trace: GrowthTrace, growth: MemoryGrowth) -> bool:
     return trace.memory is growth.memory and trace.first_step + trace.steps > growth.step
 
 
-def _holder(trace: GrowthTrace | None) -> tuple[SampledPlace | None, str]:
+def _holder(trace: GrowthTrace | None, steps_per_s: float) -> tuple[SampledPlace | None, str]:
     """A line is named only if it accounts for a third of what grew while memory was traced."""
     if trace is None:
         return None, "Which line holds it is not known."
     least = max(trace.grown, 0) / 3
     container = next((each for each in trace.containers if each.size > least), None)
-    line = next((each for each in trace.lines if each.size > least), None)
+    share_with_stacks = min(STACKS_S * steps_per_s / max(trace.steps, 1), 1.0)
+    line = next((each for each in trace.lines if each.size > share_with_stacks * least), None)
     if container and container.place:
         holder = f"`{container.name}`" if container.name else "A container"
         return container.place, f"{holder} holds it, and {described(container.place)} adds to that."
@@ -208,10 +209,12 @@ def _holder(trace: GrowthTrace | None) -> tuple[SampledPlace | None, str]:
 
 
 def _listed(trace: GrowthTrace) -> Iterator[str]:
-    if trace.containers or trace.lines:
+    if trace.containers:
         yield f"Left over from {counted(trace.steps, 'step')}, from step {trace.first_step:,}:"
     for container in trace.containers:
         items = counted(container.added_items, "new item")
         yield f"  {size(container.size)} in {items} of {container.name or 'a container'}"
+    if trace.lines:
+        yield f"Left over from about {STACKS_S:g} s, from step {trace.first_step:,}:"
     for line in trace.lines:
         yield f"  {size(line.size)} from {described(line.place)}: {line.place.text}".rstrip(": ")

@@ -15,6 +15,9 @@ from compiletui.profiling.records.notice import Notice
 MOST_EVENTS = 40
 """Of each kind, the first half of this many are kept, and the latest half."""
 
+STACKS_S = 1.0
+"""For how long allocations keep their stacks, once GPU memory has been growing."""
+
 
 class MemoryPlace(StrEnum):
     """Whose memory it is: the rank's GPU's, its process's, or that of its loader's workers."""
@@ -72,7 +75,7 @@ class GrowthTrace:
     grown: int
     """By how many bytes that memory grew over these steps."""
     lines: tuple[AllocatingLine, ...] = ()
-    """Only for a GPU, and only of the first second of these steps. The largest first."""
+    """Only for a GPU, and only of the first `STACKS_S` of these steps. The largest first."""
     containers: tuple[GrowingContainer, ...] = ()
     """The largest first."""
 

@@ -12,13 +12,17 @@ from compiletui.profiling.capture.engine.steps import Steps
 from compiletui.profiling.capture.hooks.watching import memory
 from compiletui.profiling.capture.tasks.watch.holders import Census
 from compiletui.profiling.capture.tasks.watch.places import Places
-from compiletui.profiling.records.watch.events import AllocatingLine, GrowthTrace, MemoryPlace
+from compiletui.profiling.records.watch.events import (
+    STACKS_S,
+    AllocatingLine,
+    GrowthTrace,
+    MemoryPlace,
+)
 
 _LEAST_GROWTH = {MemoryPlace.GPU: 2**18, MemoryPlace.HOST: 2**24, MemoryPlace.WORKERS: 2**24}
 """In bytes. The GPU's figure is exact, while the host's moves by itself."""
 _RISES = 2
 _LONGEST_WINDOW_S = 900.0
-_STACKS_S = 1.0
 _LINES_KEPT = 5
 _Line = tuple[str, int, str]
 
@@ -86,7 +90,7 @@ class GrowthWatch:
             # What each step replaces, such as its batch, is in both counts.
             yield
             sizes_before, blocks_before = self._live_blocks()
-            deadline = time.monotonic() + _STACKS_S
+            deadline = time.monotonic() + STACKS_S
             yield
             while time.monotonic() < deadline:
                 yield
