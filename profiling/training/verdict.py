@@ -1,7 +1,7 @@
 """The verdict on a set of trajectories, with what another attempt might still find out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from compiletui.nouns import counted
@@ -216,12 +216,15 @@ class _RankJudge:
             earlier = self._before.layer_settings.get(name, value)
             if earlier != value:
                 return f"{name} is {value}, and was {earlier}"
+        return next(self._unshared_safeguards(acted=False), None)
+
+    def _unshared_safeguards(self, acted: bool) -> Iterator[str]:
+        """The clipping and the schedulers of one version alone, by whether they had an effect."""
         sides = (("before", self._before, self._after), ("after", self._after, self._before))
         for name, own, other in sides:
             for safeguard, has_acted in own.safeguards.items():
-                if not has_acted and safeguard not in other.safeguards:
-                    return f"only {name} has {safeguard}"
-        return None
+                if has_acted == acted and safeguard not in other.safeguards:
+                    yield f"only {name} has {safeguard}"
 
     def _unpaired_warnings(self) -> list[Notice]:
         weights = self._comparison.weights
@@ -236,7 +239,9 @@ class _RankJudge:
         return [Notice("unpaired-weights", message)]
 
     def _failed(self, fault: TrainingFault) -> AttemptResult:
-        advice = None
+        advice, unshared = None, " and ".join(self._unshared_safeguards(acted=True))
+        if unshared and fault.difference in (Difference.GRADIENT, Difference.HYPERPARAMETER):
+            advice = f"It may be because {unshared}. Mend that, and compare again."
         if ROUNDING[self._after.arithmetic] > self._rounding:
             advice = f"The edit computes in {self._after.arithmetic}: if that is meant, "
             advice += f"pass --allow {self._after.arithmetic}."

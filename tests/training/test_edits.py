@@ -127,6 +127,11 @@ def test_a_difference_has_its_module_and_line(check):
     assert found.line == line_of(JOB, "self.act(self.first(x))")
 
 
+def test_clipping_that_only_one_version_has_is_named(check):
+    assert "only after has clip_grad_norm_(0.05)" in check("", "clips").advice
+    assert check("clips", "detached").advice is None
+
+
 def test_lower_precision_passes_only_if_it_is_allowed(check):
     refused = check("", "bfloat16", allow=["tf32"])
     assert (refused.outcome, refused.first_difference) == ("failed", "output")
