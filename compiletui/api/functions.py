@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -232,7 +232,7 @@ def bisect(
 
 
 def tune(
-    workload: Name | _Live | list[Name] | None = None,
+    workload: Name | _Live | Sequence[Name] | None = None,
     *,
     command: str | Iterable[Name] = (),
     params: Mapping[str, object] | None = None,
@@ -252,11 +252,11 @@ def tune(
 ) -> Results:
     """Does what `compiletui tune` does, and returns when the search has ended.
 
-    Give a workload as for `run`, or a `command` as for `record`. A list in the workload's place is
+    Give a workload as for `run`, or a `command` as for `record`. Words in the workload's place are
     a command. In the `tuning` view the winner comes first, and a workload's `code` is what to
     paste. A script's edits are in the `patch` view.
     """
-    if isinstance(workload, list) and not any(map(callable, workload)):
+    if isinstance(workload, list | tuple) and _is_command(workload):
         command = workload
         workload = None
     request = TuneRequest(
@@ -282,6 +282,10 @@ def tune(
         started = tuning.start(replace(request, workload=name, objects=ready.copy, device=device))
         follow(started, display)
     return Results(RunSource(started))
+
+
+def _is_command(words: Sequence[object]) -> bool:
+    return all(isinstance(program, str | os.PathLike) for program in words[:1])
 
 
 def inspect(

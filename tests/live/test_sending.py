@@ -198,6 +198,12 @@ def test_what_cannot_be_sent_is_named_and_nothing_is_left(cell, home, code, mess
     assert not [*home.iterdir(), *cache_folder().glob("objects/*")]
 
 
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_commands_words_are_not_taken_for_a_pair(kind):
+    with pytest.raises(CompiletuiError, match="no-such-program"):
+        compiletui.tune(kind(["no-such-program", "train.py"]))
+
+
 def test_a_model_without_its_pair_and_a_name_without_objects_are_refused():
     with pytest.raises(CompiletuiError, match=r"as in run\(\(model, inputs\)\).* type ReLU"):
         compiletui.run(torch.nn.ReLU(), torch.ones(1))
