@@ -10,6 +10,8 @@ PATIENCE_S = 300
 BRIEF_COMPILETUI = (sys.executable, "-P", str(Path(__file__).with_name("brief.py")))
 SITE = Path(__file__).parent / "warm/site"
 FIRST_RELEASE_RUN = Path(__file__).parent / "runs/format-1"
+UNSHIPPED = {"cuda-graphs": Path(__file__).parent / "analysis/cuda-graphs"}
+"""The recorded runs for which the package has no room."""
 
 
 def until(condition):
@@ -55,7 +57,9 @@ def frame_of(run, view, backend, workload="", against="eager", **params):
 
 
 def recorded(name):
-    """One of the runs from a real GPU that ship with the package."""
+    """One of the runs from a real GPU."""
+    if name in UNSHIPPED:
+        return store.find(str(UNSHIPPED[name]))
     (run,) = (run for run in store.recorded() if run.folder.path.name == name)
     return run
 

@@ -15,6 +15,9 @@ from tests.tui.driving import using
 SIZE = (110, 30)
 PICTURES = {
     # name: the recorded run, the keys from its first page, and text that shows that all has loaded
+    "job": ("loader", "", ("Do this, in order", "Expect")),
+    "compare": ("lost-clipping", "", ("DIFFERENT", "worst tensor")),
+    "watch": ("watched", "", ("memory-growth", "holds it")),
     "why": ("resnet18", "enter", ("by kind of work", "at stake")),
     "grid": ("lessons", "", ("faster",)),
     "kernels": ("gpt-train", "enter 2", ("of limit", "median")),
@@ -30,8 +33,9 @@ PICTURES = {
 
 async def render(name: str, run: str, keys: str, loaded: tuple[str, ...]) -> None:
     async with using(recorded(run).folder.path, size=SIZE) as user:
-        await user.sees("Candidates" if run == "tuning" else "Grid")
-        await user.press(keys)
+        if keys:
+            await user.sees("Grid")
+            await user.press(keys)
         await user.sees(*loaded)
         picture = user.app.export_screenshot(simplify=True)
     # The export would fetch its font from the web.

@@ -75,8 +75,9 @@ def saved() -> list[Run]:
 
 
 def recorded() -> list[Run]:
-    """The runs from a real GPU that `compiletui demo` shows, oldest first."""
-    return _readable(Path(traces.__file__).parent.glob("*"))[::-1]
+    """The runs from a real GPU that `compiletui demo` shows, with whole jobs first."""
+    oldest_first = _readable(Path(traces.__file__).parent.glob("*"))[::-1]
+    return sorted(oldest_first, key=lambda run: (not run.plan.script, not run.plan.watched))
 
 
 def find(name: str) -> Run | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import compiletui
 from compiletui import traces
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.selection import Selection
@@ -145,7 +146,7 @@ def test_totals_are_pytorchs_own():
     cells = [cell for run in store.recorded() for cell in run.cells()]
     timed_out = cell_of(recorded("tuning"), "max-autotune")
     assert [cell.folder.path for cell in cells if not cell.profiled] == [timed_out.folder.path]
-    for cell in (cell for cell in cells if cell.profiled):
+    for cell in (cell for cell in cells if cell.profiled and not cell.plan.in_script):
         work, theirs = CellProfile(cell).trace.work, cell.folder.profile.read()
         assert len(work) == theirs.device_events > 0
         assert work["dur_ns"].sum() / 1000 == pytest.approx(theirs.device_us, abs=1e-3)
@@ -219,6 +220,19 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
     assert "autotuning" not in rows.loc["underfilled-grid", "advice"]
 
 
+@pytest.mark.parametrize(
+    ("name", "view", "columns"),
+    [
+        ("loader", "advice", {"code": "data-wait", "line": 41}),
+        ("lost-clipping", "versions", {"check": "failed", "first_difference": "gradient"}),
+        ("watched", "findings", {"code": "memory-growth", "line": 50}),
+    ],
+)
+def test_each_demo_of_a_job_begins_with_its_point(name, view, columns):
+    first = compiletui.open(f"demo-{name}").view(view).iloc[0]
+    assert first[list(columns)].to_dict() == columns
+
+
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():
     for run in store.recorded():
         assert record.disturbances(run) == []
@@ -238,8 +252,10 @@ def test_a_run_on_a_throttled_card_is_unfit_to_ship(tmp_path):
         (record.CHECKOUT / "profiling/runs/run.py", "compiletui/profiling/runs/run.py"),
         (record.CHECKOUT / "compiletui/errors.py", "compiletui/errors.py"),
         ("/opt/venv/lib/python3.12/site-packages/torch/nn/init.py", "torch/nn/init.py"),
+        (record.demo.HERE / "train.py", "train.py"),
+        ("/tmp/cache/kernels/73/c73.py", "c73.py"),
     ],
-    ids=["beside the package", "in the package", "installed"],
+    ids=["beside the package", "in the package", "installed", "a demo's script", "temporary"],
 )
 def test_a_traceback_is_shipped_without_the_machines_folders(path, shipped):
     assert record.without_machine(f'File "{path}"') == f'File "{shipped}"'

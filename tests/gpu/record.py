@@ -20,6 +20,7 @@ from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest
 from tests.gpu.demo import runs as demo
+from tests.support import UNSHIPPED
 
 BOTH = ("inductor", "reduce-overhead")
 RUNS = {
@@ -44,18 +45,20 @@ RUNS = {
 }
 MOST_BYTES = 3e6
 # IR, PTX and SASS are large, so the other runs keep only their kernels' launch configs.
-WITH_LISTINGS = ("pointwise", "gpt-deep")
+WITH_LISTINGS = ("pointwise",)
 DISTURBANCES = {"kernels-missing", "gpu-shared", "throttled"}
 # The part of an absolute path that is the machine's, before the part that means something anywhere.
 MACHINE = re.compile(r"(?<![\w.])/(?:[\w.+-]+/)+?(?:site-packages/|(?=compiletui/|inductor/|tmp/))")
+TEMPORARY = re.compile(r"(?<![\w.])/tmp/(?:[\w.+-]+/)*")
 HOST = re.compile(r'"host_name":\s*"[^"]*",?')
 CHECKOUT = Path(__file__).parents[2]
 
 
 def without_machine(text):
+    text = re.sub(rf"{re.escape(str(demo.HERE))}/?", "", text)
     text = re.sub(rf"{re.escape(str(CHECKOUT))}/(compiletui/)?", "compiletui/", HOST.sub("", text))
     # Inside JSON a line break is written \n, and its letter would hide the path after it.
-    return "\\n".join(MACHINE.sub("", part) for part in text.split("\\n"))
+    return "\\n".join(TEMPORARY.sub("", MACHINE.sub("", part)) for part in text.split("\\n"))
 
 
 def publish(source, target):
@@ -76,6 +79,9 @@ def publish(source, target):
         plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
     if target.name not in WITH_LISTINGS:
         drop_listings(target)
+    # A script's tuning has two profiles for each trial, which are too many to ship.
+    for file in target.glob("trials/*/cells/**/*.gz"):
+        file.unlink()
 
 
 def drop_listings(run):
@@ -141,7 +147,7 @@ def main():
             name = run.folder.path.name
             if found := disturbances(run):
                 raise SystemExit("\n".join([f"{name} was disturbed, so it was not saved:", *found]))
-            publish(run.folder.path, options.to / name)
+            publish(run.folder.path, UNSHIPPED.get(name, options.to / name))
             print(f"Saved {name}", flush=True)
     size = sum(file.stat().st_size for file in recorded_files(options.to))
     if size >= MOST_BYTES:

@@ -101,7 +101,7 @@ def test_a_slow_loader_leads_and_is_named_wherever_its_time_shows(export, resnet
         (4, 2, 1, "The job has only 2 cores"),
         (4, 16, 1, "Give the DataLoader num_workers=16, one for each core"),
         (4, 16, 2, "Give the DataLoader num_workers=8, one for each core"),
-        (4, 128, 1, "Give the DataLoader num_workers=80, or"),
+        (4, 128, 1, "Give the DataLoader num_workers=80 or more"),
     ],
 )
 def test_no_more_workers_are_advised_than_there_are_cores(workers, cores, ranks, advice):

@@ -39,7 +39,10 @@ class FindingsPane(ScrollingPane):
         self.view, self.items, self.placeholder = view, formats.records(view), None
         self.move_by(0)
         if not self.items:
-            self.show_placeholder("Nothing stands out.")
+            self.show_placeholder(self.when_empty(view))
+
+    def when_empty(self, view: View) -> str:
+        return f"{view.caption}."
 
     @property
     def finding(self) -> Finding | None:

@@ -8,6 +8,7 @@ from compiletui.profiling.analysis.watch.findings import JobHealth
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.views import units
+from compiletui.profiling.views.table import View
 from compiletui.profiling.views.watch import headline
 from compiletui.profiling.views.watch.charts import HistoryChart, charts
 from compiletui.profiling.views.watch.findings import findings
@@ -74,6 +75,9 @@ class WatchFindingsPane(FindingsPane):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
+
+    def when_empty(self, view: View) -> str:
+        return "Nothing stands out."
 
     def legend(self) -> list[tuple[str, str]]:
         return [

@@ -88,7 +88,7 @@ def _advice(workers: int, cores: int | None, wait_us: float, wall_us: float) -> 
     if cores is None:
         return f"Give the DataLoader num_workers={needed} if it has the cores, or {less_work}."
     if needed <= cores:
-        return f"Give the DataLoader num_workers={needed}, or {less_work}."
+        return f"Give the DataLoader num_workers={needed} or more, or {less_work}."
     if workers < cores:
         return (
             f"Give the DataLoader num_workers={cores}, one for each core. "

@@ -93,7 +93,7 @@ class PatchPolicy:
     def _first_compile(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
         """The way of compiling to keep time for: if none was tried, and the loader keeps up."""
         known = self._known
-        waits_for_data = any(row.code == "data-wait" for row in known.plan)
+        waits_for_data = any(row.code == "data-wait" for row in known.plan[:1])
         was_tried = any(self._compiles(result.trial) for result in self._results)
         if was_tried or waits_for_data or not known.answer:
             return None

@@ -29,7 +29,9 @@ def findings(comparison: Comparison) -> View:
         place = location_columns(finding.location)
         rows.append(vars(finding) | place | _trial_columns(comparison.after, finding.candidate))
     trace = evidence.trace
-    caption = "Stakes overlap, so they do not add up" if rows else "Nothing stands out"
+    caption = "Stakes overlap, so they do not add up"
+    if not rows:
+        caption = "Nothing stands out" if trace else "With no profile, most causes cannot be seen"
     if trace and not trace.on_gpu:
         caption = f"CPU time. {caption}"
     return View.of("findings", COLUMNS, rows, caption, trace.warnings if trace else ())

@@ -75,7 +75,8 @@ def headline(row: SummaryRow, breakdown: View, on_gpu: bool) -> str:
     if row["samples_per_s"]:
         rates.append(f"{units.show(row['samples_per_s'], Kind.NUMBER)} samples/s")
     if row["mfu"]:
-        rates.append(f"MFU {units.show(row['mfu'], Kind.SHARE)}")
+        mfu = units.show(row["mfu"], Kind.SHARE) if row["mfu"] >= 0.001 else "under 0.1%"
+        rates.append(f"MFU {mfu}")
     sentences = [step, ", ".join(rates), *doubts]
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
 

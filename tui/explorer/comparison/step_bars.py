@@ -44,7 +44,9 @@ def step_bars(bars: Sequence[StepBar], on_gpu: bool, width: int) -> list[Line]:
     for bar in bars:
         style = {Style.AFTER: Style.STRONG, Style.BEFORE: Style.PLAIN}.get(bar.style, Style.FAINT)
         count = units.show(bar.kernels, Kind.COUNT)
-        drawn = charts.busy_bar(bar.busy_us or 0, bar.wall_us or 0, longest, room, bar.style)
+        drawn: Line = []
+        if bar.busy_us is not None:
+            drawn = charts.busy_bar(bar.busy_us, bar.wall_us or 0, longest, room, bar.style)
         if bar.note:
             fits = width_of(drawn) + len(bar.note) < room
             drawn = line(*(line(*drawn, " ") if fits else []), (bar.note, Style.FAINT))
