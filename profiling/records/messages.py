@@ -24,7 +24,8 @@ class Limits:
     patient_preparing_s: float = 0.0
     """A longer limit, which holds until some compiled cell of the run has worked."""
     overtime_s: float = 0.0
-    """For how long after the deadline it is left to the tuner to cancel them."""
+    """Set for what may be a first answer: until this long after the deadline, only the tuner
+    cancels it."""
 
 
 @dataclass(frozen=True)

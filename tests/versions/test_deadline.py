@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from types import SimpleNamespace
 
+from compiletui.profiling.capture.engine.samples import FEWEST_ROUNDS
 from compiletui.profiling.capture.engine.steps import run_to_end
 from compiletui.profiling.capture.supervise.versions import timer
 from compiletui.profiling.records.launch import TakenTurns, TurnTime
+from compiletui.profiling.records.messages import Limits
 from compiletui.profiling.records.plan import Settings
 
 
@@ -25,11 +27,12 @@ class NoisyVersion:
         yield
 
 
-def seconds_and_rounds(monkeypatch, deadline):
+def seconds_and_rounds(monkeypatch, deadline, overtime_s=0.0):
     clock = SimpleNamespace(now=0.0, time=lambda: clock.now, monotonic=lambda: clock.now)
     monkeypatch.setattr(timer, "time", clock)
     versions = [NoisyVersion(clock, (100, 140)), NoisyVersion(clock, (80, 150, 120))]
-    timing = timer.VersionTimer(None, Settings(timing_s=3.0), None, None, None, deadline)
+    limits = Limits(deadline, 0, 0, overtime_s=overtime_s)
+    timing = timer.VersionTimer(None, Settings(timing_s=3.0), None, None, None, limits)
     (found,) = run_to_end(timing._take_turns(versions))
     return clock.now, len(found.backend.blocks_us)
 
@@ -40,4 +43,8 @@ def test_the_turns_end_in_time_for_their_result_to_be_saved(monkeypatch):
 
 
 def test_a_deadline_never_gives_a_result_without_an_interval(monkeypatch):
-    assert seconds_and_rounds(monkeypatch, 1)[1] == 3
+    assert seconds_and_rounds(monkeypatch, 1)[1] == FEWEST_ROUNDS
+
+
+def test_only_a_first_answer_may_rest_on_fewer_rounds(monkeypatch):
+    assert seconds_and_rounds(monkeypatch, 1, overtime_s=5)[1] == 3

@@ -191,7 +191,8 @@ class _Trials:
         self, number: int, trial: PatchTrial, versions: list[JobVersion], limit_s: float
     ) -> Run:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
-        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if trial.is_checked else 0.0
+        is_first_answer = trial.is_checked and not self._known().answer
+        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if is_first_answer else 0.0
         limits = Limits(time.time() + limit_s, limit_s, limit_s, overtime_s=overtime_s)
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
         order = VersionsOrder(

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import math
 import shutil
 import sys
 import time
@@ -121,9 +120,8 @@ class VersionsLauncher:
         # Without a layer, two launches would write the same files.
         room = LaunchRoom(plan.settings.jobs, may_grow=self._is_on_layer and not order.is_a_trial)
         limits = order.submission.limits
-        deadline = limits.deadline if limits else math.inf
         timer = VersionTimer(
-            self._launches, plan.settings, room, self._timing_lock, self._save_timing, deadline
+            self._launches, plan.settings, room, self._timing_lock, self._save_timing, limits
         )
 
         def get_ready_to_time() -> None:

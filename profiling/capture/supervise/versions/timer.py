@@ -8,6 +8,7 @@ the order A B B A. That cancels a host whose speed drifts steadily.
 """
 
 import contextlib
+import math
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +29,7 @@ from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.timing_lock import TimingLock
 from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
+from compiletui.profiling.records.messages import Limits
 from compiletui.profiling.records.plan import Settings
 from compiletui.profiling.training.attempts import Waiting
 
@@ -47,10 +49,13 @@ class VersionTimer:
         room: LaunchRoom,
         timing_lock: TimingLock,
         save: Callable[[list[Timing]], None],
-        deadline: float,
+        limits: Limits | None,
     ) -> None:
-        """`save` gets the timing of each version after the first. `deadline` is a tuning's."""
-        self._deadline = deadline
+        """`save` gets the timing of each version after the first. `limits` are a tuning's."""
+        self._deadline = limits.deadline if limits else math.inf
+        # So few rounds can be far off, which is worth the risk only to a tuning with no answer.
+        is_first_answer = limits is not None and limits.overtime_s > 0
+        self._fewest_late_rounds = FEWEST_SLOW_ROUNDS if is_first_answer else FEWEST_ROUNDS
         self._launches, self._timing_lock, self._save = launches, timing_lock, save
         self._budget_s, self._room = settings.timing_s, room
         self._orders: dict[str, TurnOrder] = {}
@@ -144,7 +149,7 @@ class VersionTimer:
                 break
             # A wide interval is better than being stopped with none.
             is_late = time.time() + _SPARE_ROUNDS * spent_s / max(turn, 1) > self._deadline
-            if is_late and all(_rounds(timing) >= FEWEST_SLOW_ROUNDS for timing in timings()):
+            if is_late and all(_rounds(each) >= self._fewest_late_rounds for each in timings()):
                 return timings()
             # Going first may help or hinder, so each order is followed by its reverse.
             order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))

@@ -47,7 +47,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     yield Edit(
         "workers",
         counted(count, "worker"),
-        f"The step waits for its batches, which {counted(count, 'worker')} now load.",
+        f"The step waits for its batches, which are now loaded by {counted(count, 'worker')}.",
         own_code.location(written.file, written.node) if written else loader.location,
         rewrite,
         _ANSWERS,
