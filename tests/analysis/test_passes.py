@@ -56,6 +56,18 @@ def test_accumulation_clipping_and_logging_fall_into_their_passes(read):
     }
 
 
+def test_the_passes_in_a_closure_are_not_the_optimizers(read):
+    loading, *passes = micro_batch(0)
+    update = annotation("Optimizer.step#SGD.step", 105, 695)
+    work = launched("aten::_foreach_add_", "update", 660, 5)
+    trace = read([step(1, 0, 900), loading, update, *passes, *work])
+    table = rows("passes", trace, trace)
+    host_us = {"data": 100, "forward": 200, "backward": 300, "optimizer": 200, "other": 100}
+    assert column(table, "label", "after_host_us") == host_us
+    kernels_us = column(table, "label", "after_us")
+    assert [kernels_us[name] for name in ("forward", "backward", "optimizer")] == [7, 11, 5]
+
+
 def test_a_step_without_backward_is_all_forward(read):
     trace = read([step(1, 0, 100), *launched("aten::mm", "forward", 10, 7)])
     found = {

@@ -145,6 +145,16 @@ def test_work_without_a_formula_leaves_the_flops_unknown():
         assert view.footer[0].startswith("FLOPs are unknown: work with no formula takes")
 
 
+def test_work_without_a_formula_counts_inside_an_optimizers_closure():
+    layer, x = nn.Linear(8, 8), torch.eye(8)
+    optimizer, sparse = torch.optim.SGD(layer.parameters()), x.to_sparse()
+
+    def closure():
+        layer(torch.mm(sparse, x)).sum().backward()
+
+    assert row_of(lambda: optimizer.step(closure))["flops"] is None
+
+
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [

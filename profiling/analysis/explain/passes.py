@@ -6,6 +6,8 @@ pass has no mark, so it is the time that leads up to a backward pass. For the ho
     DataLoader  .....  autograd autograd  ..  Optimizer.step  ...
 
 the three gaps are forward, optimizer (clipping and unscaling) and other (logging, say).
+
+If the optimizer runs a closure, only what follows the last backward pass is its own.
 """
 
 from bisect import bisect_left
@@ -15,6 +17,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from compiletui.profiling.analysis.events.closures import time_in_closure_ns
 from compiletui.profiling.analysis.events.intervals import Intervals
 from compiletui.profiling.analysis.events.ranges import named, of_kind
 from compiletui.profiling.analysis.profile import Profile
@@ -101,14 +104,17 @@ def _stretches(profile: Profile) -> pd.DataFrame:
 def _marked(profile: Profile) -> list[_Stretch]:
     """The ranges whose pass is known, in order of starting."""
     trace = profile.trace
-    host = trace.host
+    closure_ns = time_in_closure_ns(trace)
+    host = trace.host[["start_ns", "dur_ns"]].copy()
+    host["start_ns"] += closure_ns
+    host["dur_ns"] -= closure_ns
     ranges = {name: host[named(trace, pattern)] for name, pattern in _MARKS.items()}
     if profile.has_attribution:  # A compiled optimizer has no range of its own.
         is_optimizer = np.asarray(from_labels(profile.attribution).passes) == Pass.OPTIMIZER
         launches = trace.timed["launch"].to_numpy()[is_optimizer]
         launched = host.iloc[launches[launches != NONE]]
         ranges[Pass.OPTIMIZER] = pd.concat([ranges[Pass.OPTIMIZER], launched])
-    ranges[Pass.FORWARD] = host[_starts_forward(trace)]
+    ranges[Pass.FORWARD] = host[_starts_forward(trace, closure_ns > 0)]
     found: list[_Stretch] = []
     for name, rows in ranges.items():
         union = Intervals.covering(rows)
@@ -116,13 +122,13 @@ def _marked(profile: Profile) -> list[_Stretch]:
     return sorted(found)
 
 
-def _starts_forward(trace: Trace) -> Array:
+def _starts_forward(trace: Trace, has_closure: Array) -> Array:
     """Operators that record a backward node, and compiled regions, outside the marked ranges."""
     host = trace.host
     differentiable = of_kind(trace, HostKind.OPERATOR) & (host["sequence"] != NONE).to_numpy()
     found = differentiable | named(trace, "Torch-Compiled Region|CompiledFunction$")
     rows = np.flatnonzero(found)
-    marks = named(trace, "|".join(_MARKS.values()))
+    marks = named(trace, "|".join(_MARKS.values())) & ~has_closure
     found[rows[nearest(host["parent"].to_numpy(), marks, rows) != NONE]] = False
     return np.asarray(found)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from compiletui.profiling.analysis.attribution.marks import Marks
 from compiletui.profiling.analysis.events import cuda_graphs
+from compiletui.profiling.analysis.events.closures import time_in_closure_ns
 from compiletui.profiling.analysis.events.operators import host_text
 from compiletui.profiling.analysis.events.ranges import named, of_kind, outermost
 from compiletui.profiling.analysis.kernels.families import Family, classify
@@ -142,7 +143,9 @@ def _why_uncountable(trace: Trace, calls: dict[int, CountedCall]) -> str | None:
     is_call[list(calls)] = True
     launch, durations = timed["launch"].to_numpy(), timed["dur_ns"].to_numpy()
     is_counted = nearest(parent, is_call, launch) != NONE
-    is_apart = _inside(trace, f"{DATA_LOADER}|{OPTIMIZER_STEP}", launch)
+    holds_no_pass = time_in_closure_ns(trace) == 0
+    apart = named(trace, f"{DATA_LOADER}|{OPTIMIZER_STEP}") & holds_no_pass
+    is_apart = nearest(parent, apart, launch) != NONE
     rows = _may_multiply(trace, np.flatnonzero(~is_counted & ~is_apart), is_call)
     if durations[rows].sum() <= TOLERANCE * durations[is_counted].sum():
         return None
