@@ -285,7 +285,8 @@ def tune(
 
 
 def _is_command(words: Sequence[object]) -> bool:
-    return all(isinstance(program, str | os.PathLike) for program in words[:1])
+    """A live workload is a pair too, but begins with a callable."""
+    return not words or isinstance(words[0], str | os.PathLike)
 
 
 def inspect(

@@ -77,10 +77,7 @@ class PatchPolicy:
             return NextTrial(first_check, left_s)
         compiling = self._first_compile(experiments, left_s)
         for trial in experiments:
-            cost_s, kept_s = self._cost_s(trial), self._cost_s(self._as_check(trial))
-            if compiling and not self._is_promising(trial):
-                kept_s = _SLOW_COMPILE * self._cost_s(self._as_check(compiling))
-            limit_s = left_s - kept_s
+            cost_s, limit_s = self._cost_s(trial), left_s - self._last_check_s(trial, compiling)
             if cost_s <= limit_s:
                 may_take_long = self._compiles(trial) or self._costs.compiles_itself
                 return NextTrial(trial, limit_s if may_take_long else min(limit_s, _HUNG * cost_s))
@@ -89,6 +86,12 @@ class PatchPolicy:
         if compiling:
             experiments.sort(key=lambda trial: not self._is_promising(trial))
         return self._last(experiments, check, left_s)
+
+    def _last_check_s(self, trial: PatchTrial, compiling: PatchTrial | None) -> float:
+        """The time that must be left after this trial."""
+        if compiling and not self._is_promising(trial):
+            return _SLOW_COMPILE * self._cost_s(self._as_check(compiling))
+        return self._cost_s(self._as_check(trial))
 
     def _first_compile(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
         """The way of compiling to keep time for: if none was tried, and the loader keeps up."""
@@ -121,13 +124,12 @@ class PatchPolicy:
         if self._leader or not experiments:
             return None
         edits = [self._known.offered[name] for name in experiments[0].tries]
-        if not self._is_promising(experiments[0]) or self._compiles(experiments[0]):
-            return None
-        if any(edit.in_words for edit in edits):
+        best = max(edits, key=self._planned_gain)
+        if self._planned_gain(best) < CLEAR_GAIN or any(edit.in_words for edit in edits):
             return None
         check = self._as_check(experiments[0])
         if _ANOTHER_ATTEMPT * self._cost_s(check) > left_s:
-            check = self._as_check(self._adding([max(edits, key=self._planned_gain)]))
+            return self._as_check(self._adding([best]))
         return check
 
     def _last(
