@@ -21,6 +21,7 @@ PROCESS_SPREAD = 0.03
 _SURE = 2.1
 """A verdict is beyond doubt if it would hold with an interval this many times as wide."""
 _STUDENT_SERIES = (1.96, 2.372, 2.822, 2.556, 1.59)
+"""The 97.5% quantile of Student's t, as the terms of a series in 1 / degrees of freedom."""
 
 
 class Verdict(StrEnum):
@@ -202,7 +203,7 @@ def _half_width(values: Sequence[float]) -> float:
     freedom = len(values) - 1
     if freedom < 1:
         return 0.0
-    # Student's quantile as a series, which is within 1% from two degrees of freedom on.
+    # This is within 1% from two degrees of freedom on.
     quantile = sum(term / freedom**power for power, term in enumerate(_STUDENT_SERIES))
     mean = statistics.fmean(values)
     variance = math.fsum((value - mean) ** 2 for value in values) / freedom

@@ -75,7 +75,7 @@ class VersionsOrder:
     arithmetic: str | None = None
     """The coarsest in the baseline's profile."""
     has_slow_steps: bool = False
-    """Whether a check's launches spend more time on sharing the device than on starting."""
+    """Whether a control that may not be needed would noticeably delay a check."""
     watches_compiler: bool = False
     """Whether each version's compile events during the check are saved in its cell."""
 

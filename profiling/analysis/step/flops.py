@@ -95,7 +95,7 @@ def _library_rows(trace: Trace) -> Array:
     is_library[outer[repeats & (outer != NONE)]] = False
     found = np.unique(outermost(trace, is_library, trace.timed["launch"].to_numpy()))
     found = found[found != NONE]
-    return np.asarray(found[~_inside(trace, DATA_LOADER, found)])
+    return np.asarray(found[~_inside(trace, named(trace, DATA_LOADER), found)])
 
 
 def _of_the_model(trace: Trace, labels: Labels, rows: Array) -> list[int]:
@@ -138,14 +138,14 @@ def _why_uncountable(trace: Trace, calls: dict[int, CountedCall]) -> str | None:
     """Work with no formula is taken to be as fast as the rest, which bounds what it could add."""
     if cuda_graphs.replayed(trace).any():
         return "the step replays a CUDA graph, whose operators have no shapes in a profile"
-    timed, parent = trace.timed, trace.host["parent"].to_numpy()
-    is_call = np.zeros(len(parent), bool)
+    timed = trace.timed
+    is_call = np.zeros(len(trace.host), bool)
     is_call[list(calls)] = True
     launch, durations = timed["launch"].to_numpy(), timed["dur_ns"].to_numpy()
-    is_counted = nearest(parent, is_call, launch) != NONE
-    holds_no_pass = time_in_closure_ns(trace) == 0
-    apart = named(trace, f"{DATA_LOADER}|{OPTIMIZER_STEP}") & holds_no_pass
-    is_apart = nearest(parent, apart, launch) != NONE
+    is_counted = _inside(trace, is_call, launch)
+    has_closure = time_in_closure_ns(trace) > 0
+    apart = named(trace, f"{DATA_LOADER}|{OPTIMIZER_STEP}") & ~has_closure
+    is_apart = _inside(trace, apart, launch)
     rows = _may_multiply(trace, np.flatnonzero(~is_counted & ~is_apart), is_call)
     if durations[rows].sum() <= TOLERANCE * durations[is_counted].sum():
         return None
@@ -185,6 +185,6 @@ def _why_untypical(trace: Trace, calls: dict[int, CountedCall], profiled: Trace)
     return "the profiled steps differ in their work"
 
 
-def _inside(trace: Trace, pattern: str, rows: Array) -> Array:
+def _inside(trace: Trace, is_range: Array, rows: Array) -> Array:
     parent = trace.host["parent"].to_numpy()
-    return np.asarray(nearest(parent, named(trace, pattern), rows) != NONE)
+    return np.asarray(nearest(parent, is_range, rows) != NONE)

@@ -141,12 +141,12 @@ class Alternation(Sampler):
         run_seconds: Callable[[], float],
         after_round: BetweenRounds,
     ) -> Steps[None]:
-        runs, is_seamless = self.runs, False
+        runs, follows_own_run = self.runs, False
         while not self._steps.ranks.decide(is_enough() or len(runs.runs) >= _MOST_RUNS):
             last_was_compiled = bool(runs.runs) and runs.runs[-1].compiled
             compiled = not (self._only_eager or last_was_compiled)
-            run = yield from runs.take(compiled, run_seconds(), self._reset_peak, is_seamless)
-            is_seamless = self._only_eager
+            run = yield from runs.take(compiled, run_seconds(), self._reset_peak, follows_own_run)
+            follows_own_run = self._only_eager
             self._read_peak(run)
             self._pair()
             self.compile_s = runs.compile_s

@@ -96,16 +96,16 @@ class StepRuns:
         compiled: bool,
         seconds: float,
         before_timed: Callable[[], None] = lambda: None,
-        is_seamless: bool = False,
+        follows_own_run: bool = False,
     ) -> Steps[StepRun]:
         """One run, whose timed part lasts about `seconds`, or else as little as it can.
 
-        `is_seamless` says that nothing else has run since this side's last run.
+        `follows_own_run` says that nothing else has run since this side's last run.
         """
         steps = self._steps
         count = steps.ranks.decide(self._length(compiled, seconds))
         steps.switch(compiled)
-        untimed = yield from self._settle(compiled, is_seamless)
+        untimed = yield from self._settle(compiled, follows_own_run)
         self._most_untimed = max(self._most_untimed, len(untimed))
         before_timed()
         queued_ns = time_queued_ns()
@@ -165,10 +165,10 @@ class StepRuns:
         count = min(max(self.steps_in(compiled, seconds), _FEWEST_STEPS), _MOST_STEPS)
         return period * math.ceil(count / period)
 
-    def _settle(self, compiled: bool, is_seamless: bool) -> Steps[list[RanStep]]:
+    def _settle(self, compiled: bool, follows_own_run: bool) -> Steps[list[RanStep]]:
         """The untimed steps that refill the caches and the GPU's queue, and use up the store."""
         steps = self._steps
-        if is_seamless and self._has_waited_before(compiled):
+        if follows_own_run and self._has_waited_before(compiled):
             return (yield from steps.several(1))
         if compiled not in self.shape.held_up:
             # One more now and then, so that runs cannot fall into step with an unknown period.
