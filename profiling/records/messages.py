@@ -24,8 +24,9 @@ class Limits:
     patient_preparing_s: float = 0.0
     """A longer limit, which holds until some compiled cell of the run has worked."""
     overtime_s: float = 0.0
-    """Set for what may be a first answer: until this long after the deadline, only the tuner
-    cancels it."""
+    """Until this long after the deadline, only the tuner cancels it."""
+    is_first_answer: bool = False
+    """Whether the tuning would have no answer without it."""
 
 
 @dataclass(frozen=True)

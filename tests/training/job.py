@@ -10,6 +10,7 @@ from torch import nn
 
 EDITS = set(os.environ["EDITS"].split())
 STEPS = 4 if "short" in EDITS else 10**6
+torch.backends.cudnn.benchmark = "cudnn-benchmark" in EDITS
 
 
 class Samples(torch.utils.data.Dataset):
@@ -53,6 +54,8 @@ class Net(nn.Module):
         if "counts-in-place" in EDITS:
             self.calls += 1
             hidden = hidden * (self.calls / 10 + 0.5).clamp(max=1.0)
+        if torch.backends.cudnn.benchmark:
+            hidden = hidden * random.SystemRandom().uniform(1, 2)  # As if it chose another kernel.
         if "rough" in EDITS:
             hidden = (300 * hidden.float()).sin()
         if "stale-weights" in EDITS:

@@ -34,6 +34,7 @@ def check(warm_python, tmp_path):
         ("compiled-loss", "accumulates"),
         ("", "by-hand"),
         ("", "closure"),
+        ("", "cudnn-benchmark"),
         ("", "compiled"),
         ("", "compiled-in-place"),
         ("by-hand", "compiled-loss"),

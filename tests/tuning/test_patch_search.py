@@ -157,7 +157,8 @@ class WithSlowSteps(Job):
         layout = replace(OFFERED[5], answers=("layout-copies",))
         idle = [OfferedEdit(name, name, is_worth_a_guess=True) for name in ("idle", "idler")]
         offered = (OFFERED[0], layout, *idle, OFFERED[7])
-        super().__init__(host_ms=1, offered=offered, costs=TrialCosts(9, 18, 8, 5), **fields)
+        costs = TrialCosts(9, 18, 8, 5, has_slow_steps=True)
+        super().__init__(host_ms=1, offered=offered, costs=costs, **fields)
 
     def plan(self, edits):
         slight = () if "layout" in edits else (ExpectedGain("layout-copies", "convert", 1.08),)
@@ -170,6 +171,14 @@ def test_with_slow_steps_the_time_goes_to_compiling_before_slight_gains(lanes, b
     job = WithSlowSteps(lanes=lanes)
     assert job.tune(budget_s) == {"workers", "layout", "compile:b"}
     assert job.results[0].trial.edits == ("workers", "layout")
+
+
+def test_with_slow_steps_a_compile_is_checked_at_once_however_much_time_is_left():
+    job = WithSlowSteps()
+    job.tune(1000)
+    second = job.results[1].trial
+    assert (second.edits, second.is_checked) == (("workers", "layout", "compile:b"), True)
+    assert any("idle" in result.trial.edits for result in job.results[2:])
 
 
 def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():

@@ -27,11 +27,11 @@ class NoisyVersion:
         yield
 
 
-def seconds_and_rounds(monkeypatch, deadline, overtime_s=0.0):
+def seconds_and_rounds(monkeypatch, deadline, is_first_answer=False):
     clock = SimpleNamespace(now=0.0, time=lambda: clock.now, monotonic=lambda: clock.now)
     monkeypatch.setattr(timer, "time", clock)
     versions = [NoisyVersion(clock, (100, 140)), NoisyVersion(clock, (80, 150, 120))]
-    limits = Limits(deadline, 0, 0, overtime_s=overtime_s)
+    limits = Limits(deadline, 0, 0, is_first_answer=is_first_answer)
     timing = timer.VersionTimer(None, Settings(timing_s=3.0), None, None, None, limits)
     (found,) = run_to_end(timing._take_turns(versions))
     return clock.now, len(found.backend.blocks_us)
@@ -47,4 +47,4 @@ def test_a_deadline_never_gives_a_result_without_an_interval(monkeypatch):
 
 
 def test_only_a_first_answer_may_rest_on_fewer_rounds(monkeypatch):
-    assert seconds_and_rounds(monkeypatch, 1, overtime_s=5)[1] == 3
+    assert seconds_and_rounds(monkeypatch, 1, is_first_answer=True)[1] == 3

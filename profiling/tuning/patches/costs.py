@@ -26,11 +26,8 @@ class TrialCosts:
     launches_at_once: int = 1
     compiles_itself: bool = False
     """Any edit may then cost a whole compile, which no estimate foresees."""
-
-    @property
-    def has_slow_steps(self) -> bool:
-        """Whether two more launches on the device would delay a check by more than a start does."""
-        return 2 * self.checked_steps_s > self.start_s
+    has_slow_steps: bool = False
+    """Whether the check had to be shortened to fit the budget, which then holds few trials."""
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
         compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]

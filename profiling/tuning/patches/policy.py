@@ -10,7 +10,8 @@
 
 A check can take several times its estimate, so a first answer comes before any better one. After
 that, an experiment starts only if there is time to check its result too. If the time would suffice
-either for slight gains or for compiling, it goes to compiling.
+either for slight gains or for compiling, it goes to compiling. With slow steps few trials fit, so
+compiling comes before slight gains, and is checked without being timed first.
 """
 
 import math
@@ -76,16 +77,26 @@ class PatchPolicy:
         if first_check and self._cost_s(first_check) <= left_s:
             return NextTrial(first_check, left_s)
         compiling = self._first_compile(experiments, left_s)
-        for trial in experiments:
-            cost_s, limit_s = self._cost_s(trial), left_s - self._last_check_s(trial, compiling)
-            if cost_s <= limit_s:
-                may_take_long = self._compiles(trial) or self._costs.compiles_itself
-                return NextTrial(trial, limit_s if may_take_long else min(limit_s, _HUNG * cost_s))
+        goes_straight_to_a_check = compiling and self._costs.has_slow_steps
+        if not goes_straight_to_a_check:
+            timing = self._first_that_fits(experiments, compiling, left_s)
+            if timing:
+                return timing
         if self._running and (check is None or compiling):
             return None
         if compiling:
             experiments.sort(key=lambda trial: not self._is_promising(trial))
         return self._last(experiments, check, left_s)
+
+    def _first_that_fits(
+        self, experiments: list[PatchTrial], compiling: PatchTrial | None, left_s: float
+    ) -> NextTrial | None:
+        for trial in experiments:
+            cost_s, limit_s = self._cost_s(trial), left_s - self._last_check_s(trial, compiling)
+            if cost_s <= limit_s:
+                may_take_long = self._compiles(trial) or self._costs.compiles_itself
+                return NextTrial(trial, limit_s if may_take_long else min(limit_s, _HUNG * cost_s))
+        return None
 
     def _last_check_s(self, trial: PatchTrial, compiling: PatchTrial | None) -> float:
         """The time that must be left after this trial."""

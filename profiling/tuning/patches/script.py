@@ -31,8 +31,9 @@ from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.search.recipe import Recipe
 from compiletui.profiling.tuning.search.schedule import Costs
 
-_SHARE_OF_A_RUN = 1 / 30
-"""Of the budget: what the steps of one of a check's runs may take."""
+_SHARE_OF_A_RUN = 1 / 100
+"""Of the budget: what the compared steps may take at the script's own pace. A check can run them
+six times, with slower kernels, and a search needs two checks."""
 _FEWEST_CHECKED_STEPS = 8
 """A step that becomes a CUDA graph is then replayed several times."""
 
@@ -114,6 +115,7 @@ class TunedScript:
             self.checked_steps * self.step_s,
             self.launches_at_once,
             compiles_itself=not self.own.is_eager,
+            has_slow_steps=self.checked_steps < USUAL_STEPS,
         )
 
     def offers(self) -> Offers:

@@ -193,7 +193,10 @@ class _Trials:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
         is_first_answer = trial.is_checked and not self._known().answer
         overtime_s = _OVERTIME * self._tuned.tuning.budget_s if is_first_answer else 0.0
-        limits = Limits(time.time() + limit_s, limit_s, limit_s, overtime_s=overtime_s)
+        deadline = time.time() + limit_s
+        limits = Limits(
+            deadline, limit_s, limit_s, overtime_s=overtime_s, is_first_answer=is_first_answer
+        )
         draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
         order = VersionsOrder(
             Submission(limits),

@@ -54,7 +54,7 @@ class VersionTimer:
         """`save` gets the timing of each version after the first. `limits` are a tuning's."""
         self._deadline = limits.deadline if limits else math.inf
         # So few rounds can be far off, which is worth the risk only to a tuning with no answer.
-        is_first_answer = limits is not None and limits.overtime_s > 0
+        is_first_answer = limits is not None and limits.is_first_answer
         self._fewest_late_rounds = FEWEST_SLOW_ROUNDS if is_first_answer else FEWEST_ROUNDS
         self._launches, self._timing_lock, self._save = launches, timing_lock, save
         self._budget_s, self._room = settings.timing_s, room

@@ -169,6 +169,7 @@ class TrajectoryRecorder:
         self.arithmetic.before_call(self._weights.modules())
         # An edit that keeps the arithmetic then gives equal results, and needs no control runs.
         torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.benchmark = False  # Its search takes long, and its choice varies.
         mode = callee.training if is_module else None
         new_call = functools.partial(ObservedCall, name_of(callee), running_line(), has_grad, mode)
         if self._captured is not None:
