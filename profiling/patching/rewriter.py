@@ -60,16 +60,14 @@ class SourceRewriter:
     def insert_after(self, file: UserFile, node: cst.CSTNode, code: str) -> None:
         self.wrap(file, node, node, lambda old: [*old, *statements(code)])
 
-    def define(
-        self, file: UserFile, user: cst.CSTNode, function: Callable[[], cst.BaseStatement]
-    ) -> None:
-        """Puts a function at the top level, above `user`. It is asked for once that is edited."""
+    def define(self, file: UserFile, user: cst.CSTNode, code: Callable[[], Statements]) -> None:
+        """Puts code at the top level, above `user`. It is asked for once that is edited."""
         top, gap = file.top_level(user), [cst.EmptyLine(indent=False)] * 2
 
         def above(old: Statements) -> Statements:
             _, comments = lines_above(old[0])
             first = old[0].with_changes(leading_lines=[*gap, *comments])
-            return [function().with_changes(leading_lines=gap), first, *old[1:]]
+            return [*(each.with_changes(leading_lines=gap) for each in code()), first, *old[1:]]
 
         self.wrap(file, top, top, above)
 

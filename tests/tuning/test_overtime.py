@@ -1,4 +1,4 @@
-"""A first answer that lacks only its timing may overrun the budget a little."""
+"""A passed patch that lacks only its timing may overrun the budget a little."""
 
 import time
 from types import SimpleNamespace

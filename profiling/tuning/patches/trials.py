@@ -34,7 +34,7 @@ _POLL_S = 0.1
 _MOST_TRIALS = 3
 """More at once would only guess further ahead of the evidence."""
 _OVERTIME = 0.07
-"""The share of the budget by which the timing of a first answer may overrun it."""
+"""The share of the budget by which the timing of a passed patch may overrun it."""
 _LAUNCHES_OF_A_CHECK = 6
 """Two to be timed, the edited version's trajectory and three controls."""
 
@@ -109,12 +109,11 @@ class _Trials:
                     return not self._policy().has_more_to_try
                 has_news = False
             time.sleep(_POLL_S)
-        if not self._known().answer:
-            self._wait_for_passed_patches()
+        self._wait_for_passed_patches()
         return False
 
     def _wait_for_passed_patches(self) -> None:
-        """A few seconds over the budget are better than no answer. Their supervisors end them."""
+        """A few seconds over the budget are better than losing one. Their supervisors end them."""
         stop = self._run.folder.stop_tuning
         while not stop.exists() and any(map(_lacks_only_its_timing, self._running.values())):
             time.sleep(_POLL_S)
@@ -192,7 +191,7 @@ class _Trials:
     ) -> Run:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
         is_first_answer = trial.is_checked and not self._known().answer
-        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if is_first_answer else 0.0
+        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if trial.is_checked else 0.0
         deadline = time.time() + limit_s
         limits = Limits(
             deadline, limit_s, limit_s, overtime_s=overtime_s, is_first_answer=is_first_answer

@@ -110,6 +110,38 @@ def test_the_model_and_its_loss_become_one_graph(tmp_path, capsys, graphs, spell
     assert graph.code.count("tanh(") == 2
 
 
+LOADED = (
+    SCRIPT.replace("def train(scale)", "def train(scale, loader)")
+    .replace("for x in torch.randn(5, 2, 4)", "for x in itertools.chain(loader, loader)")
+    .replace("train(2)", "train(2, torch.utils.data.DataLoader(torch.randn(26, 4), batch_size=3))")
+    .replace("import torch\n", "import itertools\n    import torch\n")
+)
+
+
+@pytest.mark.parametrize(("spelling", "style"), [*zip(SPELLINGS, scripts.STYLES, strict=True)])
+def test_a_short_last_batch_causes_no_second_compile(tmp_path, capsys, graphs, spelling, style):
+    text = LOADED.replace(FORWARD, SPELLINGS[spelling])
+    diff, _ = patched(tmp_path, capsys, text, "compile:model-and-loss", style)
+    assert 'is_full = len(x) == getattr(loader, "batch_size", None)' in diff
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "known"),
+    [
+        ("batch_size=3", "batch_size=3, drop_last=True", {}),
+        ("y = x.argmax(1)", "x = x.repeat(2, 1); y = x.argmax(1)", {}),
+        ("", "", {"shapes_vary": True}),
+    ],
+)
+def test_all_batches_are_compiled_unless_the_short_one_is_known(
+    tmp_path, capsys, graphs, old, new, known
+):
+    diff, _ = patched(tmp_path, capsys, LOADED.replace(old, new), "compile:model-and-loss", **known)
+    assert "is_full" not in diff
+    assert graphs
+
+
 @pytest.mark.parametrize(("name", "count"), [("model", 1), ("blocks", 4)])
 def test_copies_and_checkpoints_are_as_before(tmp_path, capsys, graphs, name, count):
     """The blocks compile for two kinds of input and for evaluation, and the loss once."""

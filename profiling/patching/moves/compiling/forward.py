@@ -9,7 +9,7 @@ branch gets the statements that followed both.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import libcst as cst
 from libcst import matchers, metadata
@@ -17,7 +17,8 @@ from libcst import matchers, metadata
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
-from compiletui.profiling.patching.moves.compiling.writing import define
+from compiletui.profiling.patching.moves.compiling.short_batch import full_batch_test
+from compiletui.profiling.patching.moves.compiling.writing import define, define_both
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 from compiletui.profiling.records.patches.code import ValueKind
@@ -39,6 +40,8 @@ class ForwardRun:
     """`body` or `orelse`, if the first of those is an `if`."""
     parameters: list[str]
     results: list[str]
+    full_batch_test: str | None = None
+    """If there is one, other batches run eagerly."""
 
     def gives_tensors(self, job: ScriptJob) -> bool:
         seen = job.variables(self.file, self.written[0])
@@ -47,6 +50,7 @@ class ForwardRun:
     def extract(self, rewriter: SourceRewriter, arguments: str, clones: bool = False) -> None:
         """With `clones`, the results outlive the next replay of a CUDA graph."""
         name, results = unused_name(self.file, "compute_loss"), ", ".join(self.results)
+        compiled, chosen = (unused_name(self.file, each) for each in ("compiled_loss", "get_loss"))
         made: Statements = []
 
         def call(moved: Statements) -> Statements:
@@ -54,8 +58,15 @@ class ForwardRun:
             definition, ending, *new = statements(
                 f"def {name}({parameters}): pass\n"
                 f"return {results}\n"
-                f"{results} = {name}({parameters})"
+                f"{results} = {chosen if self.full_batch_test else name}({parameters})"
             )
+            if self.full_batch_test:
+                is_full = unused_name(self.file, "is_full")
+                new[:0] = statements(
+                    f"{is_full} = {self.full_batch_test}\n"
+                    "# A short last batch runs eagerly, which saves a second compile.\n"
+                    f"{chosen} = {compiled} if {is_full} else {name}"
+                )
             if clones:
                 copies = ", ".join(f"{each}.clone()" for each in self.results)
                 new += statements(f"{results} = {copies}  # The next step overwrites these.")
@@ -79,7 +90,10 @@ class ForwardRun:
 
         first, last = self.written[0], self.written[-1]
         rewriter.wrap(self.file, first, last, call_in_branch if self.branch else call)
-        define(rewriter, self.file, first, arguments, made.pop)
+        if self.full_batch_test:
+            define_both(rewriter, self.file, first, arguments, made.pop, compiled)
+        else:
+            define(rewriter, self.file, first, arguments, made.pop)
 
     def _added_locals(self, moved: Statements) -> list[str]:
         """Those that other edits have brought in, as autocast does a `device`."""
@@ -91,6 +105,11 @@ class ForwardRun:
 
 def find_run(job: ScriptJob, model: OwnCall, loss_name: str) -> ForwardRun | None:
     """None unless plain assignments lead from the model's call to the loss."""
+    run = _find_statements(job, model, loss_name)
+    return run and replace(run, full_batch_test=full_batch_test(job, model, run.parameters))
+
+
+def _find_statements(job: ScriptJob, model: OwnCall, loss_name: str) -> ForwardRun | None:
     file = model.file
     first = file.statement_of(model.node)
     written = _up_to_loss(file, first, loss_name)

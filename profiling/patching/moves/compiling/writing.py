@@ -8,7 +8,7 @@ import libcst as cst
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.names import unused_name
-from compiletui.profiling.patching.rewriter import SourceRewriter, statements
+from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 
 HAS_GPU = "torch.cuda.device_count()"
 """Unlike `is_available`, it does not start CUDA, so a script can still choose its GPUs or fork."""
@@ -37,7 +37,26 @@ def define(
     decorator = f"torch.compile({arguments})" if arguments else "torch.compile"
     decorators = [cst.Decorator(cst.parse_expression(decorator))]
     rewriter.need_import(file, file.top_level(user), "torch")
-    rewriter.define(file, user, lambda: function().with_changes(decorators=decorators))
+    rewriter.define(file, user, lambda: [function().with_changes(decorators=decorators)])
+
+
+def define_both(
+    rewriter: SourceRewriter,
+    file: UserFile,
+    user: cst.CSTNode,
+    arguments: str,
+    function: Callable[[], cst.BaseStatement],
+    compiled_name: str,
+) -> None:
+    """As `define`, but the function stays eager, and its compiled form gets a name of its own."""
+
+    def code() -> Statements:
+        eager = cst.ensure_type(function(), cst.FunctionDef)
+        listed = ", ".join(filter(None, (eager.name.value, arguments)))
+        return [eager, *statements(f"{compiled_name} = torch.compile({listed})")]
+
+    rewriter.need_import(file, file.top_level(user), "torch")
+    rewriter.define(file, user, code)
 
 
 def compile_calls(rewriter: SourceRewriter, calls: Sequence[OwnCall], arguments: str) -> None:

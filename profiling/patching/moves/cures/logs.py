@@ -74,8 +74,8 @@ def _moved_out(site: BreakSite, call: cst.Call) -> Edit:
         top = file.top_level(call)
         rewriter.need_import(file, top, "torch")
         registration = statements(f"\n\n\n{_REORDERABLE}.add({name})")[0]
-        rewriter.define(file, call, lambda: registration)
-        rewriter.define(file, call, statements(function).pop)
+        rewriter.define(file, call, lambda: [registration])
+        rewriter.define(file, call, lambda: statements(function))
         sites.replacing(file, call, f"{name}({', '.join(passed)})")(rewriter)
 
     return cure(site.name("log"), "logging after the graph", _REASON, site.events, rewrite)

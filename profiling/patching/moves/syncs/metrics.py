@@ -98,7 +98,7 @@ class _Changes:
 def _define_helper(rewriter: SourceRewriter, file: UserFile, users: list[cst.Call]) -> str:
     name, first = unused_name(file, "number_on_gpu"), min(users, key=file.line)
     rewriter.need_import(file, file.top_level(first), "torch")
-    rewriter.define(file, first, statements(_PORTABLE.format(name=name)).pop)
+    rewriter.define(file, first, lambda: statements(_PORTABLE.format(name=name)))
     return name
 
 
