@@ -104,6 +104,7 @@ class Order:
     """The eager cell, if this launch is to fill that too."""
     cache: str
     step_at: str | None = None
+    only_evaluates: bool = False
     cold: bool = False
     timing_s: float = 3.0
     job: str | None = None
@@ -191,6 +192,8 @@ class ProcessReport:
     steps: int = 0
     calls: int = 0
     """How many model calls, backward passes and optimizer steps have begun."""
+    awaits_training: bool = False
+    """Whether its model runs again and again, while its optimizer has yet to step."""
     used_backend: bool = False
     """Whether the backend has run at all, so that it may be the cause of a failure."""
     eager_done: bool = False

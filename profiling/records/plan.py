@@ -138,6 +138,8 @@ class RecordedScript:
     """What the command did to files, in the launch in which it did most."""
     needs_overlay: bool = False
     """Whether it has failed on the preloaded library after starting a statically linked program."""
+    only_evaluates: bool = False
+    """Whether it has run to its end without stepping the optimizer that it made."""
     own_command: str = ""
     """The part of `Plan.command` that is ours, such as `compiletui record -b inductor`."""
 

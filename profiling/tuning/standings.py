@@ -55,7 +55,7 @@ class Standings:
         entries = [
             self._entry(cell, trials[name], cells) for name, cell in cells.items() if name in trials
         ]
-        idle_shares = [entry.trial.idle_share for entry in entries]
+        idle_shares = list(map(_idle_for_the_host, entries))
         results = host_speed.evened_out([entry.result for entry in entries], idle_shares)
         self.entries = [replace(e, result=r) for e, r in zip(entries, results, strict=True)]
         self.ranking = Ranking([entry.result for entry in self.entries], tuning.goal)
@@ -94,7 +94,7 @@ class Standings:
     @cached_property
     def ranking_by_step_time(self) -> Ranking:
         """The ranking if all of eager's drift between processes came from the host."""
-        idle_shares = [entry.trial.idle_share for entry in self.entries]
+        idle_shares = list(map(_idle_for_the_host, self.entries))
         return Ranking(host_speed.by_step_time(self.ranking.results, idle_shares), self.tuning.goal)
 
     @property
@@ -151,6 +151,11 @@ class Standings:
 
 def candidate_of(cell: CellPlan) -> Recipe:
     return Recipe.of(Candidate.of_cell(cell))
+
+
+def _idle_for_the_host(entry: TriedCandidate) -> float | None:
+    """On a shared GPU, a step also idles while other processes have their turn."""
+    return None if CellProfile(entry.cell).shared_gpu else entry.trial.idle_share
 
 
 def _final_cells(run: Run, number: int) -> list[Cell]:

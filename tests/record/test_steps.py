@@ -7,8 +7,9 @@ from torch import nn
 from compiletui.profiling.capture.engine.steps import StepTime
 from compiletui.profiling.capture.targets.script.steps import pairing, periods
 from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
+from compiletui.profiling.records.launch import LaunchFolder
 from tests.record.checks import assert_same_losses, outcomes, verdict_row, view, warnings_of
-from tests.support import line_of, write_file
+from tests.support import line_of, until, write_file
 
 
 def optimizers(finder, count):
@@ -139,6 +140,44 @@ def test_training_that_follows_an_evaluation_with_a_compiled_step_function(recor
     assert_same_losses(run, "python late.py")
     assert row["graph_nodes"] > 0
     assert line_of("late.py", ".backward()") in set(view(run, "lines").frame["line"])
+
+
+EVALUATES_FIRST = """
+    import sys
+    model = nn.Linear(4, 1)
+    for _ in range(int(sys.argv[1])):
+        model(torch.ones(2, 4))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with torch.no_grad():
+        for _ in range(int(sys.argv[2])):
+            model(torch.ones(2, 4))
+    while "--evaluate" not in sys.argv:
+        model(torch.randn(2, 4)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mode"),
+    [("0 30000", "train"), ("6 30000", "train"), ("0 30000 --evaluate", "inference")],
+)
+def test_an_evaluation_of_any_length_is_the_step_only_if_no_training_follows(
+    record_warm, project, arguments, mode
+):
+    write_file(project / "first.py", EVALUATES_FIRST)
+    run = record_warm(f"python first.py {arguments}", ["eager"])
+    assert outcomes(run) == {"eager": ("ok", None)}
+    assert run.plan.cells[0].params == {"mode": mode}
+
+
+def test_a_recording_that_is_stopped_in_a_first_evaluation_says_so(record_warm, project):
+    write_file(project / "first.py", EVALUATES_FIRST)
+    run = record_warm(f"python first.py 0 {10**12}", ["eager"], wait=False)
+    until(lambda: any(each.awaits_training for each in LaunchFolder.of(run.folder, 0).reports()))
+    run.cancel()
+    until(lambda: not run.live)
+    assert "before the script's optimizer had stepped" in outcomes(run)["eager"][1]
 
 
 def test_a_step_that_a_gradient_scaler_doubled_is_not_profiled():

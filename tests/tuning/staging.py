@@ -61,9 +61,11 @@ def _fill(
     compile_s=10.0,
     eager_us=EAGER_US,
     frozen=False,
+    warnings=(),
 ):
     folder.path.mkdir(parents=True)
-    folder.state.write(CellState(status, "" if status.finished else "compiling", error=error))
+    phase = "" if status.finished else "compiling"
+    folder.state.write(CellState(status, phase, error=error, warnings=warnings))
     if speedup:
         wobble = (0.99, 1, 1.01) * 4
         eager = Samples(tuple(eager_us * w for w in wobble), 10, peak_bytes=2**30)

@@ -9,6 +9,7 @@ import pytest
 import compiletui
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
+from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.sources.runs import RunSource
@@ -56,6 +57,19 @@ def test_a_slow_host_does_not_lift_a_gpu_bound_candidate(report, eager_idle, idl
         assert row["speedup"] == pytest.approx(row["eager_wall_us"] / row["wall_us"])
     (graphed,) = (row for row in rows if row["backend"] == "reduce-overhead")
     assert graphed["speedup_high"] == pytest.approx(14), "the interval holds the paired figure"
+
+
+def test_a_disturbed_baseline_does_not_lift_the_only_candidate(report):
+    tuning = StagedTuning(eager_idle=0.6).add("inductor", 1.25, idle=0.02, eager_us=400)
+    rows, _ = report(tuning)
+    assert rows[0]["speedup"] == pytest.approx(1.25)
+
+
+def test_on_a_shared_gpu_only_the_paired_speed_up_counts(report):
+    shared = (Notice("gpu-shared", "1 other process was on the GPU during timing"),)
+    tuning = StagedTuning(eager_idle=0.6).add("cudagraphs", 1.01, idle=0.5)
+    rows, _ = report(tuning.add("inductor", 1.25, idle=0.02, eager_us=400, warnings=shared))
+    assert rows[0]["speedup"] == pytest.approx(1.25)
 
 
 def test_a_winner_that_a_slow_eager_may_have_lifted_is_called_uncertain(report):

@@ -41,7 +41,8 @@ class MeasuringProcess(AttachedProcess):
     def __init__(self, launch: LaunchFolder, order: Order) -> None:
         super().__init__(launch)
         self._order = order
-        self._watcher = Watcher(StepFinder(order.step_at), self)
+        only_evaluates = not order.turns.has_optimizer if order.turns else order.only_evaluates
+        self._watcher = Watcher(StepFinder(order.step_at, only_evaluates), self)
         self._target: ScriptTarget | None = None
         self._task: Steps[None] | None = None
         self._trigger: object = None
@@ -66,7 +67,10 @@ class MeasuringProcess(AttachedProcess):
         if not self._left:
             self._reporter.progressed()
             self._enter_the_job()
-            if self._watcher.finder.misses_step_at:
+            finder = self._watcher.finder
+            if finder.awaits_training != self._reporter.report.awaits_training:
+                self._reporter.update(awaits_training=finder.awaits_training)
+            if finder.misses_step_at:
                 name = self._order.step_at
                 self._give_up(UsageError(f"the script trains, but has never called {name}"))
 
@@ -136,11 +140,11 @@ class MeasuringProcess(AttachedProcess):
             return False
         if turns and turns.has_own_graph and not self._watcher.has_own_graph:
             return False
-        return finder.is_settled
+        return finder.is_settled and not finder.awaits_training
 
     def _advance(self) -> None:
         finder = self._watcher.finder
-        if self._target and finder.trigger is not self._trigger:
+        if self._target and (finder.trigger is not self._trigger or finder.awaits_training):
             # What looked like the step was not: say, an evaluation before the training began.
             self._abandon_task()
         if self._target is None:

@@ -86,6 +86,7 @@ def _in_the_script(name: str, job: JobFolder) -> None:
         eager_cell=None,
         cache=order.cache,
         step_at=order.plan.script.step_at,
+        only_evaluates=order.plan.script.only_evaluates,
         job=name,
         on_layer=job.invocation.layer is not None,
     )

@@ -28,9 +28,11 @@ def waits_for_host(result: Result) -> bool:
 def evened_out(results: Sequence[Result], idle_shares: Sequence[float | None]) -> list[Result]:
     """Eager's result comes first. `idle_shares` has the GPU's idle share of each one's step."""
     eager_idle = idle_shares[0] if results else None
-    eager_us = _median_eager_us(results)
-    if eager_idle is None or eager_idle <= _WAITS_FOR_HOST or eager_us is None:
+    times_us = _eager_times_us(results)
+    if eager_idle is None or eager_idle <= _WAITS_FOR_HOST or not times_us:
         return list(results)
+    # Of two times the shorter counts, since a disturbed eager must not add to a speed-up.
+    eager_us = statistics.median_low(times_us)
     eager, *others = results
     return [
         replace(eager, first=replace(eager.first, eager_us=eager_us)),
@@ -48,20 +50,19 @@ def by_step_time(results: Sequence[Result], idle_shares: Sequence[float | None])
     time also moves with the GPU's clock, which only the paired figures cancel. So this does not
     choose the winner. It shows where the choice depends on which of the two drifted.
     """
-    eager_us = _median_eager_us(results)
-    if eager_us is None:
+    times_us = _eager_times_us(results)
+    if not times_us:
         return list(results)
+    eager_us = statistics.median(times_us)
     return [
         _over(eager_us, result) if idle is not None and idle <= _WAITS_FOR_HOST else result
         for result, idle in zip(results, idle_shares, strict=True)
     ]
 
 
-def _median_eager_us(results: Sequence[Result]) -> float | None:
-    times = [
-        m.eager_us for result in results for m in (result.first, *result.repeats) if m.eager_us
-    ]
-    return statistics.median(times) if times else None
+def _eager_times_us(results: Sequence[Result]) -> list[float]:
+    measurements = (each for result in results for each in (result.first, *result.repeats))
+    return [each.eager_us for each in measurements if each.eager_us]
 
 
 def _over(eager_us: float, result: Result) -> Result:

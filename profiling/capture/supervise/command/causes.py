@@ -17,6 +17,10 @@ _NOT_ENTERED = (
     "compiletui enters Python through PYTHONPATH, so the command must add to that variable "
     "instead of replacing it, must not pass -I, -E or -S, and must not start a container"
 )
+_NOT_TRAINING_YET = (
+    "before the script's optimizer had stepped. Allow more time for the evaluation that comes "
+    "first, or measure that with --step-at"
+)
 _STATIC = "The cause may be {}, which is statically linked and so cannot use the scratch layer here"
 
 
@@ -105,6 +109,8 @@ def _death(result: LaunchResult) -> str | None:
 
 
 def _progress(result: LaunchResult, launch: LaunchFolder) -> str:
+    if any(report.awaits_training for report in result.reports):
+        return _NOT_TRAINING_YET
     if ranks := result.ranks:
         return f"while {ranks[0].phase}, in step {min(rank.steps for rank in ranks) + 1}"
     order = launch.order.read()

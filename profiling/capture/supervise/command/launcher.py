@@ -15,7 +15,7 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.capture.supervise.caches import CacheUse
 from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command import causes, conclusion, follower
-from compiletui.profiling.capture.supervise.command.launch import Launch, LaunchResult
+from compiletui.profiling.capture.supervise.command.launch import Ending, Launch, LaunchResult
 from compiletui.profiling.capture.supervise.command.output_spans import noting_span
 from compiletui.profiling.capture.supervise.command.script_plan import ScriptPlan
 from compiletui.profiling.capture.supervise.deadlines import Interruption
@@ -121,6 +121,7 @@ class CommandLauncher:
             cache=str(self._use.cache),
             cold=settings.cold,
             step_at=self._plan.script.step_at,
+            only_evaluates=self._plan.script.only_evaluates,
             timing_s=settings.timing_s,
             on_layer=self._invocation.layer is not None,
             watches_code=settings.watches_code,
@@ -167,6 +168,9 @@ class CommandLauncher:
         if result.discarded.static_programs and causes.failure(result) and self._take_an_overlay():
             return  # The cells are unfinished, so the command runs again.
         self._plan.note_discarded(result.discarded)
+        if _has_only_evaluated(result):
+            self._plan.save(replace(self._plan.script, only_evaluates=True))
+            return  # The next launch takes the evaluation's calls as its steps.
         if conclusion.conclude(cells, cells.with_id(launch.cell), result, launch.folder):
             self._alone.add(launch.cell)
         for side in launch.order.sides:
@@ -182,6 +186,12 @@ class CommandLauncher:
         self._invocation = replace(self._invocation, layer=layer)
         self._plan.save(replace(self._plan.script, needs_overlay=True))
         return True
+
+
+def _has_only_evaluated(result: LaunchResult) -> bool:
+    has_ended = result.ending is Ending.EXITED and not causes.failure(result)
+    working = [report for report in result.reports if report.calls]
+    return has_ended and bool(working) and all(report.awaits_training for report in working)
 
 
 def _works_on_a_script(backend: str) -> bool:

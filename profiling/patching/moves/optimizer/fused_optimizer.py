@@ -102,7 +102,9 @@ def _for_own(job: ScriptJob, written: list[_WrittenOptimizer], location: SourceL
                 _keep_fused(rewriter, each)
 
     title = _TITLE if "fused" in options else "a foreach optimizer"
-    return Edit(_NAME, title, _REASON, location, rewrite, _ANSWERS)
+    # A plan that begins with a CUDA graph expects nothing more of it, but the graph may be refused.
+    is_on_gpu = job.gpu is not None
+    return Edit(_NAME, title, _REASON, location, rewrite, _ANSWERS, is_worth_a_guess=is_on_gpu)
 
 
 def _choose(rewriter: SourceRewriter, optimizer: _WrittenOptimizer, option: str) -> None:

@@ -15,7 +15,7 @@ Callee = Callable[..., Any]
 
 _RECURRING = 3
 _RECURRING_BESIDE_AN_OPTIMIZER = 300
-"""A script that has an optimizer probably trains, and these calls are an evaluation before that."""
+"""After this many, `watch` follows an evaluation until the training begins. A measurement waits."""
 _STEPS_TO_WAIT_FOR_OPTIMIZERS = 8
 _ABANDONED_AFTER = 50
 """A trigger is replaced if the other optimizers step this often without it."""
@@ -36,8 +36,9 @@ class StepFinder:
     ends when the model next runs.
     """
 
-    def __init__(self, step_at: str | None) -> None:
-        self.step_at = step_at
+    def __init__(self, step_at: str | None, only_evaluates: bool = False) -> None:
+        """`only_evaluates` says that an earlier launch has ended without stepping its optimizer."""
+        self.step_at, self._only_evaluates = step_at, only_evaluates
         self.trigger: object = step_at
         self.steps = 0
         """How often the present trigger has fired."""
@@ -58,12 +59,20 @@ class StepFinder:
         return self.steps >= (_STEPS_TO_WAIT_FOR_OPTIMIZERS if awaited else 2)
 
     @property
+    def awaits_training(self) -> bool:
+        """Whether calls recur while an optimizer has yet to step, as in a first evaluation."""
+        if self.step_at or self.stepped or not self._created:
+            return False
+        return self.trigger is not None or any(n >= _RECURRING for n in self._calls.values())
+
+    @property
     def misses_step_at(self) -> bool:
         """Whether training is well under way, and the function that was named has never run."""
         return bool(self.step_at) and not self.steps and self._since_trigger > _STEP_AT_DUE
 
     def optimizer_created(self, optimizer: torch.optim.Optimizer) -> None:
-        self._created.add(optimizer)
+        if not self._only_evaluates:
+            self._created.add(optimizer)
 
     def optimizer_stepped(self, optimizer: torch.optim.Optimizer, outermost: bool = True) -> bool:
         """Whether this ends a step. An optimizer that another one wraps never does."""
