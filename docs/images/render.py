@@ -16,6 +16,7 @@ SIZE = (110, 30)
 PICTURES = {
     # name: the recorded run, the keys from its first page, and text that shows that all has loaded
     "job": ("loader", "", ("Do this, in order", "Expect")),
+    "patch": ("patch", "", ("Trains the same", "num_workers=16")),
     "compare": ("lost-clipping", "", ("DIFFERENT", "worst tensor")),
     "watch": ("watched", "", ("memory-growth", "holds it")),
     "why": ("resnet18", "enter", ("by kind of work", "at stake")),

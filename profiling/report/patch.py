@@ -94,7 +94,6 @@ def _commands(run: Run, folder: str) -> str:
         f"compiletui export {shlex.quote(run.plan.id)} -o faster.patch",
         "git apply faster.patch",
     ]
-    way = os.path.relpath(folder or run.plan.directory, run.plan.directory)
-    if way != ".":
-        lines.insert(0, shlex.join(["cd", way]))
+    if folder and folder != run.plan.directory:
+        lines.insert(0, shlex.join(["cd", os.path.relpath(folder, run.plan.directory)]))
     return "\n".join(lines)

@@ -34,7 +34,8 @@ def export_patch(source: RunSource, out: Path, force: bool, trial: int | None = 
 
 
 def _how_to_apply(out: Path, folder: str) -> str:
-    return f"To apply it, run in {folder}: {shlex.join(['git', 'apply', str(out.absolute())])}"
+    command = shlex.join(["git", "apply", str(out.absolute())])
+    return f"To apply it, run in {folder or 'the folder of the script'}: {command}"
 
 
 def _export_cures(run: Run, out: Path, force: bool) -> list[str]:

@@ -4,6 +4,7 @@ import functools
 import gzip
 import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -224,6 +225,7 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
     ("name", "view", "columns"),
     [
         ("loader", "advice", {"code": "data-wait", "line": 41}),
+        ("patch", "patch", {"name": "workers", "line": 36}),
         ("lost-clipping", "versions", {"check": "failed", "first_difference": "gradient"}),
         ("watched", "findings", {"code": "memory-growth", "line": 50}),
     ],
@@ -231,6 +233,15 @@ def test_convolutions_that_autotuning_made_slower_are_one_finding():
 def test_each_demo_of_a_job_begins_with_its_point(name, view, columns):
     first = compiletui.open(f"demo-{name}").view(view).iloc[0]
     assert first[list(columns)].to_dict() == columns
+
+
+def test_the_demos_patch_applies_to_its_script_and_has_a_report_and_a_profile(command, tmp_path):
+    shutil.copy(record.demo.HERE / "train.py", tmp_path)
+    for name in ("faster.patch", "report.html"):
+        assert command("export", "demo-patch", "-o", str(tmp_path / name))[0] == 0
+    subprocess.run(["git", "apply", "faster.patch"], cwd=tmp_path, check=True)
+    assert "num_workers=16" in (tmp_path / "train.py").read_text()
+    assert not compiletui.open("demo-patch").view("breakdown").empty
 
 
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():

@@ -16,9 +16,11 @@ from compiletui.profiling.runs import starting
 from compiletui.profiling.runs.request import Request
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.runs.runner import Runner
+from compiletui.profiling.sources.patch import export_patch
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning import starting as tuning
 from compiletui.profiling.tuning.request import TuneRequest
+from compiletui.profiling.tuning.standings import Standings
 from tests.gpu.demo import runs as demo
 from tests.support import UNSHIPPED
 
@@ -51,6 +53,7 @@ DISTURBANCES = {"kernels-missing", "gpu-shared", "throttled"}
 MACHINE = re.compile(r"(?<![\w.])/(?:[\w.+-]+/)+?(?:site-packages/|(?=compiletui/|inductor/|tmp/))")
 TEMPORARY = re.compile(r"(?<![\w.])/tmp/(?:[\w.+-]+/)*")
 HOST = re.compile(r'"host_name":\s*"[^"]*",?')
+SPACE_OUTSIDE_STRINGS = re.compile(r'("(?:\\.|[^"\\])*")|\s+')
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -69,7 +72,7 @@ def publish(source, target):
         text = (gzip.decompress(file.read_bytes()) if packed else file.read_bytes()).decode()
         text = without_machine(text)
         if packed:
-            text = re.sub(r"\n\s+", "", text)
+            text = SPACE_OUTSIDE_STRINGS.sub(r"\1", text)
             json.loads(text)
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -79,9 +82,26 @@ def publish(source, target):
         plan.write(replace(plan.read(), id=f"demo-{target.name}", directory="", python=None))
     if target.name not in WITH_LISTINGS:
         drop_listings(target)
-    # A script's tuning has two profiles for each trial, which are too many to ship.
-    for file in target.glob("trials/*/cells/**/*.gz"):
-        file.unlink()
+    if RunFolder(target).patches.read():
+        keep_the_winner(Run(source), RunFolder(target))
+
+
+def keep_the_winner(run, copy):
+    """Of two profiles for each trial, only the patched script's is shipped.
+
+    Its diff is saved unmasked, since the files from which to make that again are not shipped.
+    """
+    number = Standings(run).patch.number
+    for file in copy.trials.glob("*/cells/**/*.gz"):
+        if file.parent != copy.trials / str(number) / "cells" / "001-after":
+            file.unlink()
+    with tempfile.TemporaryDirectory() as folder:
+        export_patch(RunSource(run), Path(folder, "whole.patch"), force=False)
+        diff = Path(folder, "whole.patch").read_text()
+    search = copy.patches.read()
+    trials = list(search.trials)
+    trials[number] = replace(trials[number], diff=diff, is_masked=False)
+    copy.patches.write(replace(search, trials=tuple(trials)))
 
 
 def drop_listings(run):
