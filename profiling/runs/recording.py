@@ -235,8 +235,6 @@ def _script_to_run_again(run: Run) -> RecordedScript:
     assert plan.script is not None
     run.require_repeatable()
     trust.require(run)
-    if not Path(plan.directory).is_dir():
-        raise UsageError("this run was made on another machine or in a folder that is gone")
     return plan.script
 
 

@@ -168,6 +168,8 @@ class Run:
                 "part of it can be run again; use `compiletui compare` again, or `compiletui "
                 "record` on one version"
             )
+        if self.plan.script and not (self.plan.directory and Path(self.plan.directory).is_dir()):
+            raise UsageError("this run was made on another machine or in a folder that is gone")
         if self.plan.objects:
             require_objects(cache_folder(), self.plan.objects)
 

@@ -244,6 +244,13 @@ def test_the_demos_patch_applies_to_its_script_and_has_a_report_and_a_profile(co
     assert not compiletui.open("demo-patch").view("breakdown").empty
 
 
+@pytest.mark.parametrize(("verb", "name"), [("tune", "demo-patch"), ("run", "demo-loader")])
+def test_a_demo_never_runs_the_users_script_of_the_same_name(command, verb, name):
+    code, _, error = command(verb, "--resume", name, "--trust")
+    assert code == 2
+    assert "made on another machine" in error
+
+
 def test_no_recording_warns_of_a_lost_kernel_or_a_stranger():
     for run in store.recorded():
         assert record.disturbances(run) == []

@@ -184,6 +184,7 @@ class PatchTab(Tab, NamesLines):
         plan = self.watcher.snapshot.plan
         assert self.handover is not None
         assert plan.script is not None
+        self.watcher.source.run.require_repeatable()
         if self.watcher.snapshot.live:
             raise UsageError("The tuning is still going. Wait for it, or press x to stop it.")
         request = TuneRequest(resume=str(self.watcher.source.path), without=without)
