@@ -13,10 +13,10 @@ import inspect
 import sys
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, cast
 
 import torch
@@ -274,11 +274,22 @@ def _hook_dynamo() -> None:
 
 def _caller() -> tuple[str, int] | None:
     """The line that asked to compile, or None if torch did so for its own purposes."""
+    wrappers = set(_wrappers_of_compile())
     for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code in wrappers:
+            continue
         path = Path(frame.f_code.co_filename)
         if path not in _PASS_THE_CALL_ON and not path.is_relative_to(_CAPTURE):
             return None if path.is_relative_to(_TORCH) else (str(path), line)
     return None
+
+
+def _wrappers_of_compile() -> Iterator[CodeType]:
+    """Libraries such as Lightning replace `torch.compile` with a function that calls it."""
+    function: Any = torch.compile
+    while inspect.isfunction(function):
+        yield function.__code__
+        function = getattr(function, "__wrapped__", None)
 
 
 def _own_compile(context: Any, compiled: Any, file: str, line: int) -> Function:

@@ -1,6 +1,7 @@
 """Which code each backend and scope compiles, and that eager compiles none."""
 
 import copy
+import functools
 import pickle
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch.nn.attention.flex_attention import flex_attention
 from compiletui.errors import UsageError
 from compiletui.profiling.backends import BackendSpec
 from compiletui.profiling.capture.backends import dispatch, dynamo
+from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.model.step import Step
 from compiletui.profiling.capture.scopes import selection
 from compiletui.profiling.capture.scopes.program import Program
@@ -95,7 +97,20 @@ def test_only_as_written_runs_the_codes_own_compile_calls(how, as_written, spy, 
     assert len(users.graphs) == 1
 
 
-def test_torchs_own_use_of_dynamo_is_not_the_users(intercepted):
+@pytest.fixture
+def wrapped_compile(monkeypatch):
+    """As importing Lightning leaves it."""
+    library = {"real": torch.compile}
+    exec("def wrapper(*args, **kwargs): return real(*args, **kwargs)", library)
+    monkeypatch.setattr(torch, "compile", functools.wraps(torch.compile)(library["wrapper"]))
+
+
+def test_a_wrapped_compile_call_is_on_the_users_line(intercepted, wrapped_compile):
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    assert [own.file for own in switching.own_compiles()] == [__file__]
+
+
+def test_torchs_own_use_of_dynamo_is_not_the_users(intercepted, wrapped_compile):
     x = torch.ones(1, 1, 8, 16)
     assert torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).equal(x.sin())
     with pytest.warns(UserWarning, match="unfused"):

@@ -99,20 +99,17 @@ def test_attention_that_draws_otherwise_is_checked_with_only_its_own_dropout_off
 
 
 def test_the_timed_build_is_not_compiled_again_after_the_check():
-    graphs, steps = [], []
-
-    def counting(graph, _):
-        graphs.append(graph)
-        return graph.forward
+    steps, stats = [], torch._dynamo.utils.counters["stats"]
 
     def compiled(model):
-        steps.append(torch.compile(model, backend=counting))
+        steps.append(torch.compile(model, backend="eager"))
         return steps[0]
 
+    before = stats["unique_graphs"]
     assert check(mlp(Attention), compiled, mode="train")[0].outcome == "passed"
-    built = len(graphs)
+    built = stats["unique_graphs"]
     steps[0](torch.randn(16, 32))
-    assert len(graphs) == built > 1
+    assert stats["unique_graphs"] == built > before + 1
 
 
 def test_a_backward_that_forgets_the_mask_is_wrong_although_it_is_right_without_dropout():
