@@ -199,6 +199,9 @@ class _Commentator:
         if seen == self._seen:
             return
         self._seen, standings = seen, Standings(self._run)
+        script = self._run.plan.script
+        if script and script.step:
+            self._say_once(script.step, f"a step is {script.step}", standings)
         for entry in standings.entries:
             title, first = entry.result.candidate.title, entry.result.first
             if first.status == "cancelled":

@@ -3,6 +3,7 @@
 The GPU runs are recorded again from time to time, so these journeys rely on no exact timing.
 """
 
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -32,6 +33,18 @@ async def test_a_cell_without_a_profile_still_has_its_timings():
         await user.sees("2.00x slower", "has no profile")
         await user.press("8")
         await user.sees("12 samples")
+
+
+async def test_without_profiles_nothing_is_called_sound_or_idle(tmp_path):
+    run = shutil.copytree(recorded("resnet18").folder.path, tmp_path / "run")
+    for name in ("trace.json.gz", "labelled.json.gz"):
+        for file in run.rglob(name):
+            file.unlink()
+    async with using(run, size=(100, 24)) as user:
+        await user.sees("Grid")
+        await user.press("enter")
+        await user.sees("With no profile, most causes cannot be seen")
+        assert not any("░" in line for line in user.lines if "faster" in line)
 
 
 async def test_any_backend_can_be_the_baseline():
