@@ -22,8 +22,7 @@ from compiletui.profiling.records import codec
 from compiletui.profiling.records.jobs.folder import COMMAND_VARIABLE, JobFolder, JobOrder
 from compiletui.profiling.records.scratch import Discarded
 from compiletui.profiling.runs import detached, kept_commands, links, recording, trust
-from compiletui.profiling.runs.run import Cell, Run
-from compiletui.profiling.runs.runner import require_directory
+from compiletui.profiling.runs.run import Cell, Run, require_directory
 from compiletui.profiling.scratch import choosing
 
 T = TypeVar("T")

@@ -168,8 +168,8 @@ class Run:
                 "part of it can be run again; use `compiletui compare` again, or `compiletui "
                 "record` on one version"
             )
-        if self.plan.script and not (self.plan.directory and Path(self.plan.directory).is_dir()):
-            raise UsageError("this run was made on another machine or in a folder that is gone")
+        if self.plan.script:
+            require_directory(self.plan)
         if self.plan.objects:
             require_objects(cache_folder(), self.plan.objects)
 
@@ -216,3 +216,8 @@ def _check_format(folder: RunFolder) -> None:
             f"{folder.path} was saved in run format {version}, and this compiletui reads up to "
             f"{FORMAT}: upgrade compiletui to open it"
         )
+
+
+def require_directory(plan: Plan) -> None:
+    if not plan.directory or not Path(plan.directory).is_dir():
+        raise UsageError("this run was made on another machine or in a folder that is gone")

@@ -21,7 +21,7 @@ from compiletui.profiling.records.plan import CellPlan, Plan, with_cells
 from compiletui.profiling.runs import devices, kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.links import ChildLink, LauncherLink
 from compiletui.profiling.runs.request import Request
-from compiletui.profiling.runs.run import Cell, Run
+from compiletui.profiling.runs.run import Cell, Run, require_directory
 from compiletui.workloads.parameters import Value
 
 
@@ -195,11 +195,6 @@ class Runner:
                 self._link.hand_over(sweep, lock)
         except OSError as error:
             raise InputError(f"cannot write to {run.folder.path}: {error.strerror}") from error
-
-
-def require_directory(plan: Plan) -> None:
-    if not plan.directory or not Path(plan.directory).is_dir():
-        raise UsageError("this run was made on another machine or in a folder that is gone")
 
 
 def _require_same_environment(run: Run, probe: Probe) -> None:

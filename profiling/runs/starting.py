@@ -7,8 +7,8 @@ from compiletui.errors import UsageError
 from compiletui.interrupts import sigterm_as_ctrl_c
 from compiletui.profiling.runs import kept_commands, planning, recording, store, trust
 from compiletui.profiling.runs.request import Request
-from compiletui.profiling.runs.run import Cell, Run
-from compiletui.profiling.runs.runner import Runner, require_directory
+from compiletui.profiling.runs.run import Cell, Run, require_directory
+from compiletui.profiling.runs.runner import Runner
 
 _POLL_S = 0.2
 

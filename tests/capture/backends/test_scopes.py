@@ -110,7 +110,13 @@ def test_a_wrapped_compile_call_is_on_the_users_line(intercepted, wrapped_compil
     assert [own.file for own in switching.own_compiles()] == [__file__]
 
 
-def test_torchs_own_use_of_dynamo_is_not_the_users(intercepted, wrapped_compile):
+def test_torchs_own_use_of_dynamo_is_not_the_users_behind_a_wrapper(intercepted, wrapped_compile):
+    x = torch.ones(4)
+    assert torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).equal(x.sin())
+    assert dynamo.own_compiles() == ()
+
+
+def test_torchs_own_use_of_dynamo_is_not_the_users(intercepted):
     x = torch.ones(1, 1, 8, 16)
     assert torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).equal(x.sin())
     with pytest.warns(UserWarning, match="unfused"):

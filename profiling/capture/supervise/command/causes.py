@@ -35,6 +35,11 @@ def failure(result: LaunchResult) -> str | None:
     return cause
 
 
+def ran_to_its_end(result: LaunchResult) -> bool:
+    """Whether the command ended by itself, and nothing in it failed."""
+    return result.ending is Ending.EXITED and not failure(result)
+
+
 def first_error(result: LaunchResult) -> ProcessReport | None:
     """When one rank goes, the others fail too. Their errors only say that it has gone.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from compiletui.profiling.backends import EAGER
 from compiletui.profiling.capture.supervise.cells import RunCells
 from compiletui.profiling.capture.supervise.command import causes
-from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
+from compiletui.profiling.capture.supervise.command.launch import LaunchResult
 from compiletui.profiling.records.launch import LaunchFolder
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.plan import CellPlan
@@ -44,7 +44,7 @@ def conclude(
         return False
     ranks = result.ranks
     status, error = _outcome(result, launch)
-    ended_early = result.ending is Ending.EXITED and not causes.failure(result)
+    ended_early = causes.ran_to_its_end(result)
     has_ended = cells.state(running).status.finished
     is_late = has_ended or not all(rank.is_fresh for rank in ranks)
     if is_late and status is Status.FAILED and not result.full_disk:

@@ -15,7 +15,7 @@ from compiletui.profiling.backends import AS_WRITTEN, EAGER, BackendSpec
 from compiletui.profiling.capture.supervise.caches import CacheUse
 from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command import causes, conclusion, follower
-from compiletui.profiling.capture.supervise.command.launch import Ending, Launch, LaunchResult
+from compiletui.profiling.capture.supervise.command.launch import Launch, LaunchResult
 from compiletui.profiling.capture.supervise.command.output_spans import noting_span
 from compiletui.profiling.capture.supervise.command.script_plan import ScriptPlan
 from compiletui.profiling.capture.supervise.deadlines import Interruption
@@ -189,9 +189,9 @@ class CommandLauncher:
 
 
 def _has_only_evaluated(result: LaunchResult) -> bool:
-    has_ended = result.ending is Ending.EXITED and not causes.failure(result)
     working = [report for report in result.reports if report.calls]
-    return has_ended and bool(working) and all(report.awaits_training for report in working)
+    all_evaluate = bool(working) and all(report.awaits_training for report in working)
+    return all_evaluate and causes.ran_to_its_end(result)
 
 
 def _works_on_a_script(backend: str) -> bool:

@@ -12,7 +12,7 @@ from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.candidate import FileEdit
 from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command import causes
-from compiletui.profiling.capture.supervise.command.launch import Ending, Launch, LaunchResult
+from compiletui.profiling.capture.supervise.command.launch import Launch, LaunchResult
 from compiletui.profiling.capture.supervise.supervisor import POLL_S
 from compiletui.profiling.records.launch import (
     JobVersion,
@@ -38,7 +38,7 @@ class VersionError(CompiletuiError):
         self.status = result.interruption.status if result.interruption else Status.FAILED
         self.has_failed = failure is not None
         """False if it only ran out of steps or of time, or was cancelled."""
-        self.ran_out_of_steps = result.ending is Ending.EXITED and not self.has_failed
+        self.ran_out_of_steps = causes.ran_to_its_end(result)
 
 
 class VersionLaunches:
