@@ -1,5 +1,7 @@
 """Finding the step, and keeping unlike steps from biasing the speed-up."""
 
+import runpy
+
 import pytest
 import torch
 from torch import nn
@@ -58,6 +60,45 @@ def test_an_evaluation_before_training_is_not_the_step():
     with torch.no_grad():
         assert not any(finder.called(model) for _ in range(100))
     assert finder.optimizer_stepped(optimizer)
+
+
+@pytest.mark.parametrize(
+    ("main", "awaits"),
+    [
+        ("evaluate(); learn()", True),
+        ("evaluate(); trainer = Trainer(); trainer.train()", True),
+        ("Trainer = None; evaluate(); trainer.fit()", True),
+        ("evaluate(); model.train(); scaler.fit()", False),
+        ("learn() if not model else evaluate()", False),
+        ("evaluate()", False),
+    ],
+)
+def test_an_evaluation_before_any_optimizer_is_told_by_the_code_that_follows(
+    tmp_path, main, awaits
+):
+    script = f"""
+        def evaluate():
+            with torch.no_grad():
+                for _ in range(10):
+                    finder.called(model)
+            raise SystemExit
+
+        def learn():
+            take_step()
+
+        def take_step():
+            loss.backward()
+
+        {main}
+    """
+    write_file(tmp_path / "train.py", script)
+    for only_evaluates in (True, False):
+        finder = StepFinder(None, only_evaluates)
+        with pytest.raises(SystemExit):
+            runpy.run_path(tmp_path / "train.py", {"finder": finder, "model": nn.Linear(1, 1)})
+        assert finder.awaits_training == (awaits and not only_evaluates)
+    finder.backward_begins()
+    assert not finder.awaits_training
 
 
 def test_in_inference_the_call_that_recurs_is_the_step():
@@ -145,8 +186,9 @@ def test_training_that_follows_an_evaluation_with_a_compiled_step_function(recor
 EVALUATES_FIRST = """
     import sys
     model = nn.Linear(4, 1)
-    for _ in range(int(sys.argv[1])):
-        model(torch.ones(2, 4))
+    with torch.set_grad_enabled("--no-grad" not in sys.argv):
+        for _ in range(int(sys.argv[1])):
+            model(torch.ones(2, 4))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     with torch.no_grad():
         for _ in range(int(sys.argv[2])):
@@ -160,7 +202,11 @@ EVALUATES_FIRST = """
 
 @pytest.mark.parametrize(
     ("arguments", "mode"),
-    [("0 30000", "train"), ("6 30000", "train"), ("0 30000 --evaluate", "inference")],
+    [
+        ("30000 0 --no-grad", "train"),
+        ("6 30000", "train"),
+        ("0 30000 --evaluate", "inference"),
+    ],
 )
 def test_an_evaluation_of_any_length_is_the_step_only_if_no_training_follows(
     record_warm, project, arguments, mode
@@ -177,7 +223,7 @@ def test_a_recording_that_is_stopped_in_a_first_evaluation_says_so(record_warm, 
     until(lambda: any(each.awaits_training for each in LaunchFolder.of(run.folder, 0).reports()))
     run.cancel()
     until(lambda: not run.live)
-    assert "before the script's optimizer had stepped" in outcomes(run)["eager"][1]
+    assert "before the script had begun to train" in outcomes(run)["eager"][1]
 
 
 def test_a_step_that_a_gradient_scaler_doubled_is_not_profiled():
