@@ -51,7 +51,7 @@ class ScriptJob:
     operators: frozenset[str] = frozenset()
     """The names of those that the profiled steps ran, such as `aten::convolution`."""
     shapes_vary: bool = False
-    """Whether the timed steps' batches differed in size."""
+    """Whether the timed steps' batches differed in shape, apart from an epoch's short last one."""
     wanted_workers: int | None = None
     """How many the plan asks for."""
     compile_events: tuple[CompileEvent, ...] = ()

@@ -192,6 +192,8 @@ class StepBatch:
     """The standard error of that mean, where a script's batches vary."""
     loaded: int = 0
     """How many batches a step takes from a DataLoader."""
+    shape_count: int = 1
+    """How many different shapes a script's steps fed it. An epoch's short last batch makes two."""
 
 
 @dataclass(frozen=True)

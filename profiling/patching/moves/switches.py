@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
@@ -25,10 +26,18 @@ def last_import(job: ScriptJob) -> tuple[UserFile, cst.BaseStatement]:
     return file, imports[-1]
 
 
+def below_imports(job: ScriptJob, code: str, *modules: str) -> Rewrite:
+    def rewrite(rewriter: SourceRewriter) -> None:
+        file, statement = last_import(job)
+        for module in ("torch", *modules):
+            rewriter.need_import(file, statement, module)
+        rewriter.insert_after(file, statement, code)
+
+    return rewrite
+
+
 def turn_on(rewriter: SourceRewriter, job: ScriptJob, switch: str) -> None:
-    file, statement = last_import(job)
-    rewriter.need_import(file, statement, "torch")
-    rewriter.insert_after(file, statement, f"\n\ntorch.backends.{switch} = True")
+    below_imports(job, f"\n\ntorch.backends.{switch} = True")(rewriter)
 
 
 def settings_of(job: ScriptJob, owner: str, name: str) -> Iterator[tuple[UserFile, cst.Assign]]:

@@ -142,6 +142,34 @@ def test_all_batches_are_compiled_unless_the_short_one_is_known(
     assert graphs
 
 
+def is_dynamic(graph):
+    return any(node.type is torch.SymInt for node in graph.graph.nodes)
+
+
+@pytest.mark.parametrize("name", ["blocks", "model", "setting"])
+def test_full_batches_keep_their_static_graph_after_a_short_one(tmp_path, capsys, graphs, name):
+    text = LOADED.replace("    is_plain = True\n", FLAG if name == "setting" else "")
+    diff, _ = patched(tmp_path, capsys, text, f"compile:{name}")
+    assert "dynamic=False" in diff
+    assert len(graphs) > 1
+    assert not any(map(is_dynamic, graphs))
+
+
+@pytest.mark.parametrize(
+    ("new", "known"),
+    [
+        ("y = x.argmax(1)", {"shapes_vary": True}),
+        ("x = x.repeat(scale := scale + 1, 1); y = x.argmax(1)", {}),
+        ("y = x.argmax(1)", {"operators": {"aten::nonzero"}}),
+    ],
+)
+def test_sizes_that_keep_changing_are_left_to_dynamo(tmp_path, capsys, graphs, new, known):
+    text = LOADED.replace("y = x.argmax(1)", new)
+    diff, _ = patched(tmp_path, capsys, text, "compile:model", **known)
+    assert "dynamic" not in diff
+    assert any(map(is_dynamic, graphs))
+
+
 @pytest.mark.parametrize(("name", "count"), [("model", 1), ("blocks", 4)])
 def test_copies_and_checkpoints_are_as_before(tmp_path, capsys, graphs, name, count):
     """The blocks compile for two kinds of input and for evaluation, and the loss once."""
@@ -171,7 +199,7 @@ def test_a_gpus_job_gets_more_choices_and_still_runs_without_one(tmp_path, capsy
         replayed.rewrite(SourceRewriter(["cuda-graph"]))
     capsys.readouterr()
     diff, _ = patched(tmp_path, capsys, SCRIPT, replayed.name, gpu=scripts.GPU, compiler="inductor")
-    assert 'mode="reduce-overhead", disable=not torch.cuda.device_count()' in diff
+    assert 'mode="reduce-overhead", dynamic=False, disable=not torch.cuda.device_count()' in diff
     assert "output, loss = output.clone(), loss.clone()" in diff
 
 
@@ -205,17 +233,15 @@ def test_a_gradient_penalty_is_refused(tmp_path):
     assert "differentiates a gradient" in scripts.refusal(job, "compile")
 
 
-FLAGGED = SCRIPT.replace(
-    "    is_plain = True\n",
-    """\
+FLAG = """\
     import argparse
     parser = argparse.ArgumentParser()
     parser.add_argument("--compile", action="store_true")
     args, fast = parser.parse_known_args()[0], None
     if args.compile:
         model = torch.compile(model, backend="counting")
-""",
-)
+"""
+FLAGGED = SCRIPT.replace("    is_plain = True\n", FLAG)
 CONSTANT = FLAGGED.replace("if args.compile", "use_compile = False\n    if use_compile")
 
 
@@ -249,7 +275,9 @@ def test_a_trainer_compiles_by_its_setting_without_gaining_tf32(tmp_path):
     )
     job = scripts.job_of(scripts.write(tmp_path, text), gpu=scripts.GPU)
     added = "('out', torch_compile=torch.cuda.device_count() > 0, tf32=False)"
-    assert added in scripts.apply(job, "compile:setting")
+    diff = scripts.apply(job, "compile:setting")
+    assert added in diff
+    assert "+torch._dynamo.config.automatic_dynamic_shapes = False" in diff
 
 
 def test_a_lightning_module_is_compiled_inside_its_training_step(tmp_path, capsys, graphs):

@@ -17,7 +17,7 @@ from libcst import matchers, metadata
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
-from compiletui.profiling.patching.moves.compiling.short_batch import full_batch_test
+from compiletui.profiling.patching.moves.compiling.shapes import full_batch_test
 from compiletui.profiling.patching.moves.compiling.writing import define, define_both
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import libcst as cst
 from libcst import matchers as m
@@ -11,11 +11,15 @@ from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
+from compiletui.profiling.patching.moves import switches
+from compiletui.profiling.patching.moves.compiling.shapes import has_static_shapes
 from compiletui.profiling.patching.moves.compiling.writing import HAS_GPU
 from compiletui.profiling.patching.moves.trainers import training_arguments
 from compiletui.profiling.patching.names import files_with, mention
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.patches.code import ValueKind
+
+_STATIC_SHAPES = "torch._dynamo.config.automatic_dynamic_shapes = False"
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,23 @@ def flag(job: ScriptJob) -> CompileSwitch | None:
             continue
         is_flag = re.fullmatch(r"[\w.]*compile\w*", file.code(choice.test), re.IGNORECASE)
         if is_flag and _keeps_checkpoints(job, file, call):
-            return _turned_on(job, file, choice.test)
+            switch = _turned_on(job, file, choice.test)
+            return switch and _kept_static(job, switch, file, call)
     return None
+
+
+def _kept_static(
+    job: ScriptJob, switch: CompileSwitch, file: UserFile, call: cst.Call
+) -> CompileSwitch:
+    has_chosen = calls.unpacks(call) or calls.argument(call, "dynamic")
+    if switch.in_words or has_chosen or not has_static_shapes(job):
+        return switch
+
+    def rewrite(rewriter: SourceRewriter) -> None:
+        switch.rewrite(rewriter)
+        rewriter.replace(file, call, lambda old: calls.with_argument(old, "dynamic", "False"))
+
+    return replace(switch, rewrite=rewrite)
 
 
 def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
@@ -49,6 +68,9 @@ def trainer_setting(job: ScriptJob) -> CompileSwitch | None:
         settings.set(rewriter, "torch_compile", f"{HAS_GPU} > 0" if job.gpu else "True")
         if job.compiler != "inductor":
             settings.set(rewriter, "torch_compile_backend", f'"{job.compiler}"')
+        if has_static_shapes(job):
+            # TrainingArguments has no setting for `dynamic=False`.
+            switches.below_imports(job, _STATIC_SHAPES)(rewriter)
         if job.gpu:
             rewriter.need_import(settings.file, settings.call, "torch")
             # Unless it is told not to, the Trainer turns TF32 on whenever it compiles.

@@ -7,6 +7,7 @@ import libcst as cst
 
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
+from compiletui.profiling.patching.moves.compiling.shapes import has_static_shapes
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, Statements, statements
 
@@ -21,6 +22,8 @@ def compile_arguments(job: ScriptJob, mode: str | None = None) -> str:
         found.append(f'backend="{job.compiler}"')
     if mode:
         found.append(f'mode="{mode}"')
+    if has_static_shapes(job):
+        found.append("dynamic=False")
     if job.gpu:
         found.append(f"disable=not {HAS_GPU}")
     return ", ".join(found)

@@ -11,8 +11,9 @@ from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.cures import sites
-from compiletui.profiling.patching.moves.cures.settings import CONFIG, below_imports
+from compiletui.profiling.patching.moves.cures.settings import CONFIG
 from compiletui.profiling.patching.moves.cures.sites import BreakSite, cure
+from compiletui.profiling.patching.moves.switches import below_imports
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter, statements
 from compiletui.profiling.records.causes.cause import CompileCause

@@ -12,9 +12,9 @@ import libcst as cst
 from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.edit import Edit, Rewrite
 from compiletui.profiling.patching.job import ScriptJob
-from compiletui.profiling.patching.moves import switches
 from compiletui.profiling.patching.moves.compiling.switches import compile_calls
 from compiletui.profiling.patching.moves.cures.sites import cure, events_of, own_sites
+from compiletui.profiling.patching.moves.switches import below_imports
 from compiletui.profiling.patching.rewriter import SourceRewriter
 from compiletui.profiling.records.causes.cause import CompileCause
 from compiletui.profiling.records.compilation import CompileEvent
@@ -76,16 +76,6 @@ def by_subject(job: ScriptJob, *causes: CompileCause) -> dict[str, list[CompileE
 
 def subject_name(changed: str) -> str:
     return "-".join(["recompile", *re.findall(r"[^\W_]+", changed)])
-
-
-def below_imports(job: ScriptJob, code: str, *modules: str) -> Rewrite:
-    def rewrite(rewriter: SourceRewriter) -> None:
-        file, statement = switches.last_import(job)
-        for module in ("torch", *modules):
-            rewriter.need_import(file, statement, module)
-        rewriter.insert_after(file, statement, code)
-
-    return rewrite
 
 
 def dynamic(job: ScriptJob, changed: str) -> Rewrite:

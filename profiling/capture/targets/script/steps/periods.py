@@ -116,7 +116,8 @@ def usual_batch(steps: Sequence[StepTime]) -> StepBatch | None:
     sizes = [step.fed for step in fed]
     error = statistics.pstdev(sizes) / len(sizes) ** 0.5
     loaded = statistics.mode(step.batches for step in fed)
-    return StepBatch(shapes, statistics.fmean(sizes), error, loaded)
+    shape_count = len({(step.shapes, step.fed) for step in fed})
+    return StepBatch(shapes, statistics.fmean(sizes), error, loaded, shape_count)
 
 
 def usual_kind(steps: Sequence[StepTime]) -> Hashable:

@@ -1,15 +1,31 @@
-"""Telling an epoch's short last batch from the full ones, so that it can run eagerly.
+"""Keeping the graph that was timed, when a batch of another shape comes.
 
-Dynamo would compile again for it, with dynamic shapes. That takes longer than the first compile,
-and the full batches would from then on run the dynamic graph, which is not the one that was timed.
+By default Dynamo compiles again for an epoch's short last batch, with dynamic shapes, and from then
+on runs the full batches with that graph too. With `dynamic=False` each shape keeps its own. Where
+the patch can tell the short batch from the others, it runs it eagerly, which saves that compile.
 """
 
+import re
 from collections.abc import Collection
 
 import libcst as cst
 
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
+from compiletui.profiling.patching.loop import calls_module
 from compiletui.profiling.records.patches.code import ValueKind
+
+_SIZED_BY_VALUES = re.compile(r"aten::_?(nonzero|masked_select|unique|repeat_interleave|bincount)")
+
+
+def has_static_shapes(job: ScriptJob) -> bool:
+    """Whether all steps give the models the same sizes and numbers, so that one graph serves."""
+    if job.shapes_vary or any(map(_SIZED_BY_VALUES.match, job.operators)):
+        return False
+    modules = [call for call in job.calls() if calls_module(call)]
+    sites = {call.seen.site for call in modules}
+    outermost = [call for call in modules if sites.isdisjoint(call.seen.callers)]
+    values = [job.value(call.file, each.value) for call in outermost for each in call.node.args]
+    return not any(value and value.varies for value in values)
 
 
 def full_batch_test(job: ScriptJob, model: OwnCall, names: Collection[str]) -> str | None:
