@@ -218,6 +218,35 @@ def report(trainer):
 Trainer().run()
 """
 
+GAN = """
+maker = nn.Linear(2, 6, bias=False).to(device)
+optimizer = torch.optim.Adam(model.parameters(), 0.01)
+maker_optimizer = torch.optim.Adam(maker.parameters(), 0.01)
+for epoch in range(2):
+    for x, _ in batches:
+        model.zero_grad()
+        size = x.size(0)
+        label = torch.full((size,), 1, device=device)
+        output = model(x)
+        loss = criterion(output, label)
+        loss.backward()
+        on_real = output.mean().item()
+        real_loss = loss.item()
+        fake = maker(torch.randn(size, 2, device=device))
+        label.fill_(0)
+        output = model(fake.detach())
+        loss.detach().zero_()
+        loss = criterion(output, label)
+        loss.backward()
+        optimizer.step()
+        maker.zero_grad()
+        label.fill_(1)
+        criterion(model(fake), label).backward()
+        maker_optimizer.step()
+        log.append(round(on_real + real_loss, 6) + label.sum().item())
+        step_ended()
+"""
+
 PLAIN = """
 optimizer, seen = torch.optim.SGD(model.parameters(), 0.1), []
 # SETUP
@@ -240,6 +269,7 @@ JOBS = {
     "changes": (CHANGES, 30),
     "recurrent": (RECURRENT, 10),
     "attributes": (ATTRIBUTES, 5),
+    "gan": (GAN, 10),
 }
 
 
@@ -308,6 +338,22 @@ def test_it_takes_in_what_other_edits_have_made_of_the_step(tmp_path, others):
         found, replays = run_graphed(path, path.read_bytes())
     assert_same(found, expected)
     assert replays == JOBS["method"][1]
+
+
+def test_a_number_that_another_edit_keeps_on_the_gpu_is_not_read_after_the_graph(tmp_path):
+    rest = GAN.replace(
+        "log.append(round(on_real + real_loss, 6)",
+        "total += on_real\n        log.append(round(real_loss, 6)",
+    )
+    path = scripts.write(tmp_path, START + "total = 0.0" + rest + "log.append(float(total))")
+    expected = scripts.run(path)
+    diff = scripts.apply(scripts.job_of(path, gpu=scripts.GPU), "cuda-graph")
+    assert "on_real = output.mean().detach().double()" in diff
+    assert "on_real.item()" not in diff
+    assert "real_loss = real_loss.item()" in diff
+    found, replays = run_graphed(path, path.read_bytes())
+    assert_same(found, expected)
+    assert replays == JOBS["gan"][1]
 
 
 def test_an_attribute_that_carries_over_from_the_last_step_is_refused(tmp_path):
@@ -396,6 +442,8 @@ def test_metrics_follow_the_graph_in_the_files_own_style(tmp_path, style):
         ({"FORWARD": "os.getcwd()"}, "calls `os.getcwd`"),
         ({"FORWARD": "y.sum()"}, "reads the step's own `y` from outside"),
         ({"MIDDLE": "output = output / output.max().item()"}, "waits for the GPU in `item()`"),
+        ({"MIDDLE": "top = output.max().item()\noutput = output / top"}, "uses `top`"),
+        ({"MIDDLE": "top = 2 * output.max().item()\noutput = output * 2"}, "waits for the GPU"),
         ({"MIDDLE": "output = output * i"}, "uses `i`, a Python number that changes"),
         ({"MIDDLE": "seen.append(model.head.bias.sum())"}, "calls `seen.append`"),
         ({"MIDDLE": "if i > 100:\n    break"}, "may leave the step before its end"),

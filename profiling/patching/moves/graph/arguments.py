@@ -10,7 +10,7 @@ from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.flow import plain_trees
 from compiletui.profiling.patching.moves.graph.code import (
     RunningCode,
-    last_name,
+    changes_in_place,
     root_name,
     simple_statements,
 )
@@ -43,7 +43,7 @@ def arguments_of(cut: GraphCut) -> GraphArguments:
         reads += [name for name in flow.reads if name not in sure]
         writes += flow.writes
         sure.update(flow.always_writes)
-    wanted = set(step.flow(cut.run).leaves)
+    wanted = {*step.flow(cut.run).leaves, *cut.late_reads.values()}
     for statement in cut.run:
         if statement not in cut.inside:
             wanted.update(step.flow([statement]).reads)
@@ -140,10 +140,7 @@ def _refuse_what_a_copy_changes(
         raise CannotEditError(f"`{name}` at {where} needs a gradient from outside the step")
     for code in own:
         for node, _ in code.nodes():
-            is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
-            is_in_place = last_name(node).endswith("_") and last_name(node) != "detach_"
-            is_part = isinstance(node, ast.Attribute | ast.Subscript) and root_name(node) == name
-            if is_part and (is_stored or is_in_place):
+            if changes_in_place(node, name):
                 raise CannotEditError(f"{code.where(node)} changes `{name}` in place")
 
 

@@ -136,6 +136,14 @@ def root_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def changes_in_place(node: ast.AST, name: str) -> bool:
+    """As `x[0] = 1` and `x.fill_(1)` do to `x`."""
+    is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+    is_in_place = last_name(node).endswith("_") and last_name(node) != "detach_"
+    is_part = isinstance(node, ast.Attribute | ast.Subscript) and root_name(node) == name
+    return is_part and (is_stored or is_in_place)
+
+
 def last_name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 

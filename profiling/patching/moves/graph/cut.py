@@ -1,11 +1,12 @@
 """Choosing the statements that go into the graph.
 
 They run from the forward pass to the update. One among them that a graph cannot hold, such as a
-metric's, is moved behind the graph if that changes nothing. A branch that most steps do not take
-becomes a condition, so that a step which does take it runs eagerly.
+metric's, is moved behind the graph if that changes nothing, or else only its `.item()` is. A branch
+that most steps do not take becomes a condition, so that a step which does take it runs eagerly.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +19,7 @@ from compiletui.profiling.patching.loop import WrittenStep, called_name, owner_o
 from compiletui.profiling.patching.moves.graph.code import (
     RunningCode,
     assigned,
+    changes_in_place,
     last_name,
     with_functions,
 )
@@ -26,7 +28,10 @@ from compiletui.profiling.patching.moves.graph.hazards import (
     holds_tensor,
     kept_results,
 )
+from compiletui.profiling.patching.moves.graph.late_reads import read_tensor
 from compiletui.profiling.records.patches.code import SeenValue, ValueKind
+
+_FACTORY = re.compile(r"torch\.(full|ones|zeros|empty|randn?)(_like)?")
 
 
 @dataclass
@@ -40,6 +45,8 @@ class GraphCut:
     codes: list[RunningCode] = field(default_factory=list)
     """All that runs in the graph."""
     conditions: list[str] = field(default_factory=list)
+    late_reads: dict[cst.BaseStatement, str] = field(default_factory=dict)
+    """Those of `inside` whose `.item()` follows the graph, with the name that each assigns."""
 
 
 def cut_graph(step: WrittenStep) -> GraphCut:
@@ -57,6 +64,10 @@ def cut_graph(step: WrittenStep) -> GraphCut:
         should_follow = statement not in work and (is_a_total or first_hazard(codes))
         if should_follow and _can_follow(cut, statement, codes):
             continue
+        reading = read_tensor(own[0]) if len(own) == 1 else None
+        if reading and not _is_used_in_graph(cut, reading[0]):
+            cut.late_reads[statement] = reading[0]
+            own = [replace(own[0], root=reading[1])]
         conditions: list[str] = []
         codes = []
         for code in own:
@@ -73,6 +84,11 @@ def cut_graph(step: WrittenStep) -> GraphCut:
 
 def is_scaler(value: SeenValue | None) -> bool:
     return value is not None and any(name.endswith(".GradScaler") for name in value.classes)
+
+
+def _is_used_in_graph(cut: GraphCut, name: str) -> bool:
+    flows = (cut.step.flow([statement]) for statement in cut.inside)
+    return any(name in flow.reads or name in flow.writes for flow in flows)
 
 
 def _holding(step: WrittenStep, calls: list[OwnCall]) -> set[cst.BaseStatement]:
@@ -102,12 +118,15 @@ def _run(step: WrittenStep, work: set[cst.BaseStatement]) -> list[cst.BaseStatem
     if not places:
         raise CannotEditError(f"the step at {step.file.where(step.holder)} runs no model")
     first, last = min(places), max(places)
-    # A backward pass cannot reach from a graph to what was computed before it.
+    # A graph works on copies of its inputs. A backward pass cannot reach through those, and a
+    # change in place would not reach the original.
     variables = step.job.variables(step.file, statements[first])
     for index in reversed(range(first)):
-        needed = step.flow(statements[index + 1 : last + 1]).reads
-        for name in step.flow([statements[index]]).writes:
-            if name in needed and name in variables and has_gradient(variables[name]):
+        later = statements[index + 1 : last + 1]
+        for name in set(step.flow([statements[index]]).writes) & set(step.flow(later).reads):
+            needs_gradient = name in variables and has_gradient(variables[name])
+            is_buffer = _makes_a_tensor(step, statements[index]) and _changes(step, later, name)
+            if needs_gradient or is_buffer:
                 first = index
     zeroings = _holding(step, step.zero_grads)
     while first and statements[first - 1] in zeroings:
@@ -115,6 +134,18 @@ def _run(step: WrittenStep, work: set[cst.BaseStatement]) -> list[cst.BaseStatem
     while last + 1 < len(statements) and statements[last + 1] in zeroings:
         last += 1
     return statements[first : last + 1]
+
+
+def _makes_a_tensor(step: WrittenStep, statement: cst.BaseStatement) -> bool:
+    match plain_trees(step.file, [statement]):
+        case [ast.Assign([ast.Name()], ast.Call(function))]:
+            return bool(_FACTORY.fullmatch(ast.unparse(function)))
+    return False
+
+
+def _changes(step: WrittenStep, statements: list[cst.BaseStatement], name: str) -> bool:
+    nodes = (node for tree in plain_trees(step.file, statements) for node in ast.walk(tree))
+    return any(changes_in_place(node, name) for node in nodes)
 
 
 def has_gradient(value: SeenValue) -> bool:

@@ -73,7 +73,8 @@ def _hazards(code: RunningCode, node: ast.AST, is_usual: bool) -> Iterator[str]:
     if code.is_function:
         return
     value = code.value(node)
-    if value and value.kind == ValueKind.NUMBER and value.varies:
+    is_assigned = isinstance(code.root, ast.Assign) and node in code.root.targets
+    if value and value.kind == ValueKind.NUMBER and value.varies and not is_assigned:
         yield f"uses `{code.text(node)}`, a Python number that changes from step to step"
     if value and "numpy.ndarray" in value.classes:
         yield f"uses `{code.text(node)}`, a NumPy array, which a replay would not read again"

@@ -8,6 +8,7 @@ from compiletui.profiling.patching.flow import flow_of
 from compiletui.profiling.patching.moves.graph import helper
 from compiletui.profiling.patching.moves.graph.arguments import GraphArguments
 from compiletui.profiling.patching.moves.graph.cut import GraphCut
+from compiletui.profiling.patching.moves.graph.late_reads import read_after_graph
 from compiletui.profiling.patching.names import unused_name
 from compiletui.profiling.patching.rewriter import (
     SourceRewriter,
@@ -30,7 +31,10 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
     (call,) = statements(_call(cut, arguments, runner, name))
     (function,) = statements(f"def {name}({', '.join(arguments.inputs)}):\n    pass")
     ending = statements(f"return {', '.join(arguments.outputs)}") if arguments.outputs else []
-
+    late_reads = {
+        statement: read_after_graph(rewriter, file, statement, number)
+        for statement, number in cut.late_reads.items()
+    }
     blank = [] if first is cut.step.statements[0] else [_BLANK]
 
     def regroup(parts: list[Statements | None]) -> Statements:
@@ -40,8 +44,11 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
         for statement, part in zip(cut.run, parts, strict=True):
             if part is None and is_inside != (statement in cut.inside):
                 raise CannotEditError(f"another edit takes {file.where(statement)} into the graph")
+            if part == [] and statement in late_reads:
+                raise CannotEditError(f"another edit moves {file.where(statement)} from the graph")
             is_inside = statement in cut.inside
             (inside if is_inside else after).append(part)
+            after.append(late_reads.get(statement))
         top, *rest = joined(inside)
         _, comments = lines_above(top)
         body = cst.IndentedBlock([top.with_changes(leading_lines=comments), *rest, *ending])
