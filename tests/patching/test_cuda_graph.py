@@ -11,6 +11,7 @@ import torch
 
 from compiletui.profiling.capture.targets.script.code.tracer import CodeTracer
 from compiletui.profiling.patching.moves.graph.cuda_graph import propose
+from compiletui.profiling.patching.offers import offers_for
 from compiletui.profiling.patching.patch import Patch
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.versions.training import TrainingCheck
@@ -247,6 +248,25 @@ for epoch in range(2):
         step_ended()
 """
 
+NOISE = """
+import numpy as np
+np.random.seed(0)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for i, (x, y) in enumerate(batches):
+    optimizer.zero_grad()
+    output = model(x)
+    z = torch.tensor(np.random.rand(x.size(0), 6), dtype=x.dtype).to(device)
+    output = output + model(z)
+    z = torch.tensor(
+        np.random.rand(x.shape[0], 6) * i, dtype=torch.float32
+    ).to(x.device)
+    loss = criterion(output + model(z), y)
+    loss.backward()
+    optimizer.step()
+    log.append(z.sum().item())
+    step_ended()
+"""
+
 PLAIN = """
 optimizer, seen = torch.optim.SGD(model.parameters(), 0.1), []
 # SETUP
@@ -270,6 +290,7 @@ JOBS = {
     "recurrent": (RECURRENT, 10),
     "attributes": (ATTRIBUTES, 5),
     "gan": (GAN, 10),
+    "noise": (NOISE, 5),
 }
 
 
@@ -354,6 +375,55 @@ def test_a_number_that_another_edit_keeps_on_the_gpu_is_not_read_after_the_graph
     found, replays = run_graphed(path, path.read_bytes())
     assert_same(found, expected)
     assert replays == JOBS["gan"][1]
+
+
+def with_copies_from_the_host(job):
+    """As a GPU's job would show each call of `to`."""
+    calls = [
+        replace(call, receiver=replace(call.receiver, device="cpu"))
+        if call.callee == "Tensor.to"
+        else call
+        for call in job.facts.calls
+    ]
+    return replace(job, facts=replace(job.facts, calls=tuple(calls)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "style"),
+    [
+        ("torch.ones(len(x), 6).to(x.device)", "torch.ones(len(x), 6, device=x.device)", "plain"),
+        ("(torch.arange(6).to(device=x.device))", "(torch.arange(6, device=x.device))", "crlf"),
+        (
+            "torch.full((6,), 2, dtype=x.dtype).to(x.device)",
+            "torch.full((6,), 2, dtype=x.dtype, device=x.device)",
+            "tabs",
+        ),
+    ],
+)
+def test_a_constant_that_a_model_copies_is_made_on_the_gpu(tmp_path, old, new, style):
+    path = scripts.write(tmp_path, changed({"FORWARD": f"x = x * {old}"}), style)
+    expected = scripts.run(path)
+    job = with_copies_from_the_host(scripts.job_of(path, gpu=scripts.GPU))
+    assert f"x = x * {new}" in scripts.apply(job, "cuda-graph", "pinned-copies")
+    found, replays = run_graphed(path, path.read_bytes())
+    assert_same(found, expected)
+    assert replays == 5
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "torch.rand(6).to(x.device)",
+        "torch.arange(0, 0.6, 0.1).to(x.device)",
+        "torch.ones(6, requires_grad=True).to(x.device)",
+        "torch.ones(6).to(x.device, dtype=torch.half)",
+    ],
+)
+def test_a_tensor_that_would_differ_on_the_gpu_is_still_copied(tmp_path, made):
+    path = scripts.write(tmp_path, changed({"FORWARD": f"x = x * {made}"}))
+    job = with_copies_from_the_host(scripts.job_of(path, gpu=scripts.GPU))
+    assert "constants-on-gpu" not in offers_for(job).edits
+    assert "a tensor that is on the CPU" in scripts.refusal(job, "cuda-graph")
 
 
 def test_an_attribute_that_carries_over_from_the_last_step_is_refused(tmp_path):
@@ -444,6 +514,8 @@ def test_metrics_follow_the_graph_in_the_files_own_style(tmp_path, style):
         ({"MIDDLE": "output = output / output.max().item()"}, "waits for the GPU in `item()`"),
         ({"MIDDLE": "top = output.max().item()\noutput = output / top"}, "uses `top`"),
         ({"MIDDLE": "top = 2 * output.max().item()\noutput = output * 2"}, "waits for the GPU"),
+        ({"MIDDLE": "z = torch.tensor(output.size(1))\noutput = output * z"}, "on the host"),
+        ({"MIDDLE": "z = y * random.random()\noutput = output * z[0]"}, "draws a random number"),
         ({"MIDDLE": "output = output * i"}, "uses `i`, a Python number that changes"),
         ({"MIDDLE": "seen.append(model.head.bias.sum())"}, "calls `seen.append`"),
         ({"MIDDLE": "if i > 100:\n    break"}, "may leave the step before its end"),

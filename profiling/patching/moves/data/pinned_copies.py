@@ -21,7 +21,7 @@ def propose(job: ScriptJob) -> Iterator[Edit | Refusal]:
     if job.gpu is None:
         return
     loader = _loader_to_pin(job)
-    copies = [call for call in job.calls() if _is_blocking_upload(job, call)]
+    copies = [call for call in job.calls() if is_blocking_upload(job, call)]
     if copies:
         location = own_code.location(copies[0].file, copies[0].node)
     elif loader:
@@ -53,7 +53,7 @@ def _loader_to_pin(job: ScriptJob) -> WrittenLoader | None:
     return None if any(made.settings.get(n) for made in loader.alike for n in names) else loader
 
 
-def _is_blocking_upload(job: ScriptJob, call: OwnCall) -> bool:
+def is_blocking_upload(job: ScriptJob, call: OwnCall) -> bool:
     source, node = call.seen.receiver, call.node
     if source is None or source.device != "cpu" or calls.unpacks(node):
         return False

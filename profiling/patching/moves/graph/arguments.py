@@ -40,7 +40,8 @@ def arguments_of(cut: GraphCut) -> GraphArguments:
     reads, writes, sure = list[str](), list[str](), set[str]()
     for statement in cut.inside:
         flow = step.flow([statement])
-        reads += [name for name in flow.reads if name not in sure]
+        if statement not in cut.early_inputs:
+            reads += [name for name in flow.reads if name not in sure]
         writes += flow.writes
         sure.update(flow.always_writes)
     wanted = {*step.flow(cut.run).leaves, *cut.late_reads.values()}

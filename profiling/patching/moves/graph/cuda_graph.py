@@ -24,7 +24,7 @@ _REASON = (
     "The GPU waits for Python to launch each kernel. A CUDA graph launches a whole step at once, "
     "and is captured again whenever the shapes, the settings or the modules change."
 )
-_NEEDS = ("metrics-on-gpu", "attention", "no-anomaly-detection")
+_NEEDS = ("metrics-on-gpu", "constants-on-gpu", "attention", "no-anomaly-detection")
 _FUSED = "fused-optimizer"
 _HOOKS = r"\.register_(?!\w*state_dict)\w*hook\(|wandb\.watch\("
 _OWN_GRAPHS = r"CUDAGraph\(|make_graphed_callables|reduce-overhead|max-autotune['\"]"

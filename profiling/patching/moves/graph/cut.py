@@ -1,8 +1,9 @@
 """Choosing the statements that go into the graph.
 
 They run from the forward pass to the update. One among them that a graph cannot hold, such as a
-metric's, is moved behind the graph if that changes nothing, or else only its `.item()` is. A branch
-that most steps do not take becomes a condition, so that a step which does take it runs eagerly.
+metric's, is moved behind the graph if that changes nothing. Otherwise only its part on the host is
+moved, to before or after the graph. A branch that most steps do not take becomes a condition, so
+that a step which does take it runs eagerly.
 """
 
 import ast
@@ -23,6 +24,7 @@ from compiletui.profiling.patching.moves.graph.code import (
     last_name,
     with_functions,
 )
+from compiletui.profiling.patching.moves.graph.early_inputs import early_input
 from compiletui.profiling.patching.moves.graph.hazards import (
     first_hazard,
     holds_tensor,
@@ -47,6 +49,8 @@ class GraphCut:
     conditions: list[str] = field(default_factory=list)
     late_reads: dict[cst.BaseStatement, str] = field(default_factory=dict)
     """Those of `inside` whose `.item()` follows the graph, with the name that each assigns."""
+    early_inputs: dict[cst.BaseStatement, tuple[str, str]] = field(default_factory=dict)
+    """Those of `inside` that only take a tensor made before the graph: its name and its code."""
 
 
 def cut_graph(step: WrittenStep) -> GraphCut:
@@ -64,6 +68,13 @@ def cut_graph(step: WrittenStep) -> GraphCut:
         should_follow = statement not in work and (is_a_total or first_hazard(codes))
         if should_follow and _can_follow(cut, statement, codes):
             continue
+        earlier = cut.run[: cut.run.index(statement)]
+        made_early = early_input(
+            codes, assigned(plain_trees(step.file, earlier)) if earlier else ()
+        )
+        if made_early:
+            cut.early_inputs = {statement: made_early, **cut.early_inputs}
+            own = []
         reading = read_tensor(own[0]) if len(own) == 1 else None
         if reading and not _is_used_in_graph(cut, reading[0]):
             cut.late_reads[statement] = reading[0]

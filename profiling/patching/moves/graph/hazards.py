@@ -12,6 +12,7 @@ from compiletui.profiling.patching.moves.graph.code import (
     root_name,
     simple_statements,
 )
+from compiletui.profiling.patching.moves.syncs.constants import copied_constants
 from compiletui.profiling.records.patches.code import SeenCall, ValueKind
 
 _WAITS = frozenset(
@@ -107,7 +108,8 @@ def _of_seen_call(code: RunningCode, call: ast.Call, seen: SeenCall) -> Iterator
     if seen.callee in ("torch.tensor", "torch.from_numpy", "Tensor.new_tensor"):
         yield "makes a tensor from values on the host"
     is_of_an_input = not code.is_function and moves_a_name(call)
-    if receiver and kind == ValueKind.TENSOR and receiver.device == "cpu" and not is_of_an_input:
+    is_on_cpu = receiver and kind == ValueKind.TENSOR and receiver.device == "cpu"
+    if is_on_cpu and not is_of_an_input and not _will_be_made_on_gpu(code, seen):
         yield "works on a tensor that is on the CPU"
     is_own = any(seen.site in each.entered_from for each in code.job.facts.functions)
     is_repeatable = (
@@ -122,6 +124,11 @@ def _of_seen_call(code: RunningCode, call: ast.Call, seen: SeenCall) -> Iterator
     is_on_host = seen.callee.startswith(_ACTS_ON_THE_HOST) and not seen.callee.endswith(".wrapper")
     if takes_next or is_on_host or not is_repeatable:
         yield f"calls `{written}`, {_LEFT_OUT}"
+
+
+def _will_be_made_on_gpu(code: RunningCode, seen: SeenCall) -> bool:
+    """The graph needs the edit that does so."""
+    return any(copy.seen is seen for copy in copied_constants(code.job))
 
 
 def moves_a_name(call: ast.AST) -> bool:

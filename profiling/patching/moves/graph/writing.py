@@ -1,5 +1,8 @@
 """Writing the step as a function, its call, and the helper above them."""
 
+from dataclasses import replace
+from functools import partial
+
 import libcst as cst
 from libcst import metadata
 
@@ -28,6 +31,7 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
     _add_helper(rewriter, cut, runner)
     for each in arguments.only_in_branches:
         _define_first(rewriter, file, first, each)
+    arguments = replace(arguments, inputs=arguments.inputs | _pass_early_inputs(rewriter, cut))
     (call,) = statements(_call(cut, arguments, runner, name))
     (function,) = statements(f"def {name}({', '.join(arguments.inputs)}):\n    pass")
     ending = statements(f"return {', '.join(arguments.outputs)}") if arguments.outputs else []
@@ -56,6 +60,22 @@ def write_graph(rewriter: SourceRewriter, cut: GraphCut, arguments: GraphArgumen
         return [defined, call.with_changes(leading_lines=[_BLANK]), *joined(after)]
 
     rewriter.regroup(file, first, cut.run[-1], regroup)
+
+
+def _pass_early_inputs(rewriter: SourceRewriter, cut: GraphCut) -> dict[str, str]:
+    """Returns what is passed for each, by its parameter."""
+    file, inputs = cut.step.file, dict[str, str]()
+    names = [name for name, _ in cut.early_inputs.values()]
+    for index, (statement, (name, code)) in enumerate(cut.early_inputs.items()):
+        number = f"_{names[: index + 1].count(name)}" if names.count(name) > 1 else ""
+        parameter = unused_name(file, f"new_{name}{number}")
+        inputs[parameter] = code
+        rewriter.replace(file, file.find(cst.Assign, statement)[0], partial(_assigning, parameter))
+    return inputs
+
+
+def _assigning(name: str, old: cst.Assign) -> cst.Assign:
+    return old.with_changes(value=cst.Name(name))
 
 
 def _call(cut: GraphCut, arguments: GraphArguments, runner: str, function: str) -> str:
