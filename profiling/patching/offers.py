@@ -24,6 +24,7 @@ class Offers:
 
     edits: dict[str, Edit] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
+    _patches: dict[frozenset[str], Patch] = field(default_factory=dict, init=False, repr=False)
 
     def with_needs(self, name: str) -> list[Edit]:
         """The edit itself comes last."""
@@ -33,7 +34,11 @@ class Offers:
 
     def patch(self, names: tuple[str, ...]) -> Patch:
         """The order of the names does not matter."""
-        return Patch.of([edit for name, edit in self.edits.items() if name in names])
+        edits = {name: edit for name, edit in self.edits.items() if name in names}
+        key = frozenset(edits)
+        if key not in self._patches:
+            self._patches[key] = Patch.of(list(edits.values()))
+        return self._patches[key]
 
 
 def offers_for(job: ScriptJob, package: ModuleType = moves) -> Offers:

@@ -67,12 +67,12 @@ class Tuner:
     def _search(self) -> TuningStage:
         edits_are_due, is_through_with_edits = self._session.command is not None, True
         while not self._must_stop():
-            subject, results = self._knowledge()
-            if edits_are_due and results and results[0].status is Status.OK:
+            if edits_are_due and self._run.cells()[0].state.status is Status.OK:
                 edits_are_due, is_through_with_edits = False, self._try_edits()
                 if not self._must_stop() and not self._needs_backends():
                     return _ending(is_through_with_edits)
                 continue
+            subject, results = self._knowledge()
             left_s = self._deadline - time.time()
             match action := schedule.next_action(subject, results, left_s, self._tuning.budget_s):
                 case Wave() if not self._must_stop():

@@ -1,6 +1,7 @@
 """A live script's sampling, on simulated loops with a clock of their own."""
 
 import random
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from compiletui.profiling import speedup
 from compiletui.profiling.analysis import wall_time
 from compiletui.profiling.capture.engine.ranks import RankGroup
 from compiletui.profiling.capture.engine.steps import RanStep, StepTime, run_to_end
+from compiletui.profiling.capture.hooks import live
 from compiletui.profiling.capture.targets.script import alternation, page_faults, runs
 from compiletui.profiling.capture.targets.script.kept_calls import CallKeeper
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
@@ -112,6 +114,43 @@ def test_a_steady_wait_for_a_core_is_warned_of(timed, monkeypatch, share, codes)
     assert timing.queued_share == pytest.approx(share)
     profile = SimpleNamespace(timing=timing, state=CellState(Status.OK), plan=None, version=None)
     assert [each.code for each in wall_time.timing_warnings(profile)] == codes
+
+
+@pytest.mark.parametrize(
+    ("batch_ms", "steps", "is_held_up"), [(600, 60, False), (1400, 120, False), (1800, 120, True)]
+)
+def test_draining_ends_once_the_store_is_known_to_last_or_not(batch_ms, steps, is_held_up):
+    loop = Loop(lambda *_: 80, workers=15, batch_ms=batch_ms)
+    loop.ready_batches = lambda: sum(ms <= loop.ms for ms in loop.ready)
+    taken = runs.StepRuns(loop)
+    run_to_end(taken.drain(compiled=True))
+    assert (loop.number, bool(taken.shape.held_up)) == (steps, is_held_up)
+
+
+def test_a_real_loaders_ready_batches_are_counted():
+    iterator = iter(torch.utils.data.DataLoader(range(50), num_workers=2))
+    next(iterator)
+    while live.ready_batches(iterator) < 4:
+        time.sleep(0.01)
+    assert live.ready_batches(iterator) == 4
+    assert live.ready_batches(iter(torch.utils.data.DataLoader(range(50)))) == 0
+
+
+def test_a_turn_uses_up_only_what_the_workers_can_have_stored_since_the_last():
+    loop = Loop(lambda *_: 80, workers=15, batch_ms=1600)
+    taken = runs.StepRuns(loop)
+    run_to_end(taken.drain(compiled=True))
+    assert taken.shape.held_up
+    loop.batch_ms, before = 1000, loop.number  # From here on, hardly a step waits.
+    loop.ready = [loop.ms] * loop.prefetched
+    run = run_to_end(taken.take(compiled=True, seconds=0, stored_s=0.5))
+    assert 0 < loop.number - before - len(run.steps) <= 4 * 0.5 / 0.08
+
+
+def test_a_batch_counts_its_shapes():
+    sizes = [8, 8, 3, 8, 8, 3]
+    steps = [StepTime(n, False, 10, shapes=f"[{size}]", fed=size) for n, size in enumerate(sizes)]
+    assert periods.usual_batch(steps).shape_count == 2
 
 
 def test_steps_that_were_not_seen_do_not_hide_a_period():

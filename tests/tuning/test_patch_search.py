@@ -150,6 +150,14 @@ def test_with_no_time_for_a_second_attempt_only_the_best_edit_is_checked_first()
         assert set(job.results[0].trial.edits) == edits
 
 
+def test_a_first_check_may_count_on_the_overtime():
+    job = Job()
+    policy = PatchPolicy(job.known(), job.costs, since=0)
+    left_s = job.costs.of(policy.next_trial(1000).trial, job.known()) - 1
+    assert not policy.next_trial(left_s).trial.is_checked
+    assert policy.next_trial(left_s, overtime_s=2).trial.is_checked
+
+
 class WithSlowSteps(Job):
     """Its GPU sets the pace once it has workers, and the plan expects little of its layout."""
 

@@ -208,7 +208,7 @@ def test_a_command_ends_on_a_patch_and_its_secrets_stay_out_of_the_run(
     assert "with this patch the job first compiles" in error
     assert re.search(r"run \d of the check is the", error)
     assert "a step is one iteration up to SGD.step()" in error
-    assert '+@torch.compile(backend="aot_eager")' in out
+    assert '+@torch.compile(backend="aot_eager", dynamic=False)' in out
     assert run.folder.tuning_log.read_text() == ""
     assert script.read_text() == written
     for path in (path for path in run.folder.path.rglob("*") if path.is_file()):

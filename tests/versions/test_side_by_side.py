@@ -1,6 +1,8 @@
 """A check's launches side by side, and comparisons that take turns to be timed."""
 
 import contextlib
+import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +11,12 @@ from compiletui.profiling.capture.supervise.versions import timing_lock
 from compiletui.profiling.capture.supervise.versions.launches import VersionError
 from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.trajectories import Trajectories
+from compiletui.profiling.records.launch import TurnOrder, VersionsOrder
+from compiletui.profiling.records.layout import RunFolder
+from compiletui.profiling.records.versions.room import ROOM_FOR_ALL
 from compiletui.profiling.records.versions.trajectory import Trajectory, TrajectoryOrder
+from compiletui.profiling.runs.versions import comparing
+from tests.support import until
 
 ORDERS = [TrajectoryOrder(steps) for steps in (1, 2, 3)]
 
@@ -74,3 +81,35 @@ def test_one_comparison_holds_the_timing_lock_at_a_time(tmp_path, monkeypatch):
         assert next(waiting, "taken") == "taken"
         assert (one.is_held_by_another, other.is_held_by_another) == (True, False)
     assert not one.is_held_by_another
+
+
+def test_with_room_for_all_the_timed_launches_get_ready_during_the_check(
+    warm_python, tmp_path, monkeypatch
+):
+    script = """
+        import torch
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        print("started", flush=True)
+        while True:
+            optimizer.zero_grad()
+            model(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command = str(warm_python.path), "train.py"
+    request = comparing.CompareRequest(before=command, after=(*command, "again"), steps=3)
+    changes = comparing.changed_files(request)
+    loop = TurnOrder(has_optimizer=True)
+    versions = [replace(each, loop=loop) for each in comparing.job_versions(request, changes)]
+    plan = comparing.make_plan(request, changes)
+    plan = replace(plan, settings=replace(plan.settings, jobs=ROOM_FOR_ALL, timing_s=0.01))
+    order = VersionsOrder(shared=str(tmp_path), has_slow_steps=True)
+    run = comparing.start_trial(RunFolder(tmp_path / "trial"), plan, versions, order)
+    until(lambda: not run.live)
+    after = run.cells()[1]
+    assert (after.state.status, run.folder.training.read().outcome) == ("ok", "passed")
+    assert after.log().count("started") == 2
+    assert after.folder.timing.read().layout == "taking-turns"

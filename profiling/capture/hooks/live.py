@@ -135,6 +135,14 @@ def loader_state(iterator: Any) -> LoaderState:
     )
 
 
+def ready_batches(iterator: Any) -> int:
+    """How many a loader's workers have made and the script has yet to take. 0 if it is unknown."""
+    with contextlib.suppress(AttributeError, NotImplementedError, OSError):
+        came_early = sum(len(task) == 2 for task in iterator._task_info.values())
+        return int(came_early + iterator._data_queue.qsize())
+    return 0
+
+
 def watch_profilers(starting: Callable[[], None], stopped: Callable[[], None]) -> None:
     """Reports every profiler of torch, ours included. Only one can run at a time."""
     kind: Any = torch.autograd.profiler.profile

@@ -65,7 +65,7 @@ def _timed_turn(target: ScriptTarget, runs: StepRuns, order: TurnOrder) -> Steps
         catching_up_s = min(target.steps.prefetched * runs.step_s(True), _CATCHING_UP_S)
         yield from target.steps.several(target.ranks.decide(runs.steps_in(True, catching_up_s)))
         seconds = max(seconds, catching_up_s)
-    yield from runs.take(compiled=True, seconds=seconds)
+    yield from runs.take(compiled=True, seconds=seconds, stored_s=_CATCHING_UP_S)
 
 
 def _wait_for_turn(target: ScriptTarget, number: int) -> Steps[bool]:

@@ -65,8 +65,11 @@ class PatchPolicy:
         is_unsure = not self._leader and any(result.is_inconclusive for result in self._results)
         return was_cut_short or is_unsure or any(self._experiments()) or self._check() is not None
 
-    def next_trial(self, left_s: float) -> NextTrial | None:
-        """None if nothing should start before a running trial has ended."""
+    def next_trial(self, left_s: float, overtime_s: float = 0.0) -> NextTrial | None:
+        """None if nothing should start before a running trial has ended.
+
+        A patch that has passed may take `overtime_s` more. Only a first answer counts on that.
+        """
         check = self._check()
         if self._rejection():
             return NextTrial(check, left_s) if check else None
@@ -74,7 +77,7 @@ class PatchPolicy:
         first_check = None
         if not self._has_checked:
             first_check = check or self._planned_check(experiments, left_s)
-        if first_check and self._cost_s(first_check) <= left_s:
+        if first_check and self._cost_s(first_check) <= left_s + overtime_s:
             return NextTrial(first_check, left_s)
         compiling = self._first_compile(experiments, left_s)
         goes_straight_to_a_check = compiling and self._costs.has_slow_steps

@@ -87,6 +87,7 @@ class _Trials:
     def __init__(self, tuned: TunedScript, offers: Offers, command: Invocation) -> None:
         self._tuned, self._offers, self._command = tuned, offers, command
         self._run = tuned.profiles.run
+        self._overtime_s = _OVERTIME * tuned.tuning.budget_s
         self._shared = self._run.folder.trials / ".shared"
         self._running = {
             number: Run(self._run.folder.trial(number).path)
@@ -101,7 +102,7 @@ class _Trials:
         while not must_stop():
             has_news |= self._collect()
             if has_news and self._has_room:
-                wanted = self._policy().next_trial(deadline - time.time())
+                wanted = self._policy().next_trial(deadline - time.time(), self._overtime_s)
                 if wanted:
                     self._start(wanted)
                     continue
@@ -191,17 +192,20 @@ class _Trials:
     ) -> Run:
         folder, plan = self._run.folder.trial(number), self._plan(trial, versions)
         is_first_answer = trial.is_checked and not self._known().answer
-        overtime_s = _OVERTIME * self._tuned.tuning.budget_s if trial.is_checked else 0.0
+        overtime_s = self._overtime_s if trial.is_checked else 0.0
         deadline = time.time() + limit_s
         limits = Limits(
             deadline, limit_s, limit_s, overtime_s=overtime_s, is_first_answer=is_first_answer
         )
-        draws_differ = any(self._offers.edits[name].changes_draws for name in trial.edits)
+        edits = [self._offers.edits[name] for name in trial.edits]
+        draws_differ = any(edit.changes_draws for edit in edits)
+        # Edits to the loader round nothing in another way, so their check starts no control early.
+        only_loads = all(edit.answers == ("data-wait",) for edit in edits)
         order = VersionsOrder(
             Submission(limits),
             str(self._shared),
             draws_differ,
-            self._tuned.arithmetic,
+            None if only_loads else self._tuned.arithmetic,
             self._tuned.costs.has_slow_steps,
         )
         return comparing.start_trial(folder, plan, versions, order)

@@ -114,6 +114,12 @@ def test_gradients_stay_zero_where_none_would_train_otherwise(tmp_path, parts, r
     assert reason in scripts.refusal(job, "set-to-none")
 
 
+@pytest.mark.parametrize("gpu", [None, scripts.GPU])
+def test_on_a_gpu_a_fused_optimizer_is_tried_whatever_the_plan_says(tmp_path, gpu):
+    edit = offers_for(job_of(tmp_path, gpu=gpu)).edits["fused-optimizer"]
+    assert edit.is_worth_a_guess == bool(gpu)
+
+
 def test_a_script_that_has_all_this_is_offered_none_of_it(tmp_path):
     offers = offers_for(
         job_of(tmp_path, {"optimizer": "optim.SGD(model.parameters(), fused=True)"})

@@ -55,6 +55,18 @@ def main(cache: Path, path: str) -> None:
     supervisor.run(functools.partial(VersionsLauncher, versions, order))
 
 
+def _alongside(check: Waiting[TrainingCheck], poll: Callable[[], None]) -> Waiting[TrainingCheck]:
+    with contextlib.closing(check):
+        while True:
+            try:
+                next(check)
+            except StopIteration as end:
+                found: TrainingCheck = end.value
+                return found
+            poll()
+            yield
+
+
 class VersionsLauncher:
     """A `Launcher` whose work is one generator, which yields after each look at a process."""
 
@@ -126,21 +138,25 @@ class VersionsLauncher:
 
         def get_ready_to_time() -> None:
             knows_loops = wanted.is_timed and len(self._loops) == 2
-            if knows_loops and room.reserve_for_timing():
+            if knows_loops and room.reserve_for_timing() and self._may_start_timing_early():
                 timer.start_early(self._loops)
 
         with contextlib.closing(timer):
             get_ready_to_time()
             check = TrainingCheck(Outcome.SKIPPED, "it was only timed")
             if wanted.is_checked:
-                check = yield from self._check(wanted, room, get_ready_to_time)
+                check = yield from _alongside(self._check(wanted, room), get_ready_to_time)
             self._save_check(check)
             if wanted.is_timed and not (order.is_a_trial and check.outcome is Outcome.FAILED):
                 yield from timer.time(self._loops, self._wants_profile)
 
-    def _check(
-        self, wanted: ComparedVersions, room: LaunchRoom, after_each: Callable[[], None]
-    ) -> Waiting[TrainingCheck]:
+    def _may_start_timing_early(self) -> bool:
+        """With slow steps the check gets a head start, so that its first batches have the cores."""
+        of_after = (result for name, result in self._launches.results if name == AFTER)
+        has_begun = any(report.phase for result in of_after for report in result.reports)
+        return has_begun or not self._order.has_slow_steps
+
+    def _check(self, wanted: ComparedVersions, room: LaunchRoom) -> Waiting[TrainingCheck]:
         trajectories = Trajectories(self._launches, room, self._shared)
         numbers = itertools.count(1)
 
@@ -159,7 +175,6 @@ class VersionsLauncher:
                 folder.path.mkdir(parents=True, exist_ok=True)
                 folder.compilation.write(compilation)
             self._loops.setdefault(name, TurnOrder(found[0].has_optimizer, found[0].has_own_graph))
-            after_each()
             return found
 
         hints = attempts.Hints(

@@ -21,11 +21,10 @@ class LaunchRoom:
         return self._has_reserved or self.launches > 1
 
     def reserve_for_timing(self) -> bool:
-        """Sets two launches aside, once, if that leaves the check enough."""
-        if self._has_reserved or self.launches < ROOM_FOR_ALL:
-            return False
-        self.launches, self._has_reserved = self.launches - 2, True
-        return True
+        """Sets two launches aside, if that leaves the check enough. Whether they are set aside."""
+        if not self._has_reserved and self.launches >= ROOM_FOR_ALL:
+            self.launches, self._has_reserved = self.launches - 2, True
+        return self._has_reserved
 
     def note(self, version: str, ranks: Sequence[Trajectory]) -> None:
         """Takes a version's trajectory once its launch has ended."""

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -90,6 +91,7 @@ class LiveSteps:
         self._loader_state: live.LoaderState | None = None
         """The state, at the end of the last whole step, of the last loader that it read."""
         self._last_read: live.LoaderState | None = None
+        self._iterator: Callable[[], object] = lambda: None
         self._batches_per_step = 1
         self._kinds: dict[tuple[int, bool, bool], _CallsOfAKind] = {}
         self.has_epochs = False
@@ -252,7 +254,12 @@ class LiveSteps:
             yield
         finally:
             step.waits.append((began, self._now()))
+        self._iterator = weakref.ref(iterator)
         self._note_loader(live.loader_state(iterator))
+
+    def ready_batches(self) -> int:
+        """How many are waiting in the loader that was read last."""
+        return live.ready_batches(self._iterator())
 
     def profiler_starting(self) -> None:
         """Two profilers cannot run at once, so ours gives way to the script's."""

@@ -97,15 +97,17 @@ class StepRuns:
         seconds: float,
         before_timed: Callable[[], None] = lambda: None,
         follows_own_run: bool = False,
+        stored_s: float = math.inf,
     ) -> Steps[StepRun]:
         """One run, whose timed part lasts about `seconds`, or else as little as it can.
 
         `follows_own_run` says that nothing else has run since this side's last run.
+        `stored_s` is the longest that the loader's workers can have worked since then.
         """
         steps = self._steps
         count = steps.ranks.decide(self._length(compiled, seconds))
         steps.switch(compiled)
-        untimed = yield from self._settle(compiled, follows_own_run)
+        untimed = yield from self._settle(compiled, follows_own_run, stored_s)
         self._most_untimed = max(self._most_untimed, len(untimed))
         before_timed()
         queued_ns = time_queued_ns()
@@ -131,6 +133,8 @@ class StepRuns:
             later = [step.time() for step in ran[len(ran) // 2 :]]
             if steps.ranks.any(_is_held_up(later)):
                 self._set_shape({*self.shape.held_up, compiled})
+            elif not steps.ranks.any(2 * steps.ready_batches() < stored):
+                break  # At this rate, the store would outlast the remaining steps.
         self._note(ran)
 
     def step_s(self, compiled: bool) -> float:
@@ -165,7 +169,9 @@ class StepRuns:
         count = min(max(self.steps_in(compiled, seconds), _FEWEST_STEPS), _MOST_STEPS)
         return period * math.ceil(count / period)
 
-    def _settle(self, compiled: bool, follows_own_run: bool) -> Steps[list[RanStep]]:
+    def _settle(
+        self, compiled: bool, follows_own_run: bool, stored_s: float
+    ) -> Steps[list[RanStep]]:
         """The untimed steps that refill the caches and the GPU's queue, and use up the store."""
         steps = self._steps
         if follows_own_run and self._has_waited_before(compiled):
@@ -180,8 +186,10 @@ class StepRuns:
         # real only above half the mean wait, with each wait weighted by its own length.
         waits_us = [step.wait_us for step in self.recurring if step.compiled == compiled]
         real_wait_us = sum(wait**2 for wait in waits_us) / (sum(waits_us) or 1.0) / 2
-        ran = []
-        for _ in range(steps.ranks.decide(self.draining_steps)):
+        most_steps, ran = self.draining_steps, []
+        if math.isfinite(stored_s):
+            most_steps = min(most_steps, self.steps_in(compiled, _DRAINING * stored_s))
+        for _ in range(steps.ranks.decide(most_steps)):
             ran.append((yield from steps.one()))
             if steps.ranks.any(ran[-1].time().wait_us > real_wait_us):
                 break
