@@ -215,7 +215,10 @@ class GapFinder:
             floor = self._rounding * sizes[0] + stored + tipped
             yield self._of_weight(Quantity.MOVEMENT, pair, distance, *sizes, floor)
             if not pair.before.is_buffer:
-                figures = abs(ours.norm - theirs.norm), ours.norm, theirs.norm, stored
+                # A step size that is computed in float32, as capturable Adam's is, scales the whole
+                # update. In a weight that began at zero, all of that goes into the norm.
+                floor = stored + _EXACT_IN_A_TENSOR * sizes[0]
+                figures = abs(ours.norm - theirs.norm), ours.norm, theirs.norm, floor
                 yield self._of_weight(Quantity.WEIGHT_NORM, pair, *figures)
 
     def _of_weight(

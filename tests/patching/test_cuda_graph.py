@@ -618,14 +618,45 @@ def test_a_comparison_follows_a_graph_that_is_captured_again(
     content = cpu_graph.for_the_cpu(patch(scripts.write(tmp_path, text, name="before.py")))
     if draws_more:
         content = content.replace(b"    evaluate(model)", b"    evaluate(model); torch.rand(1)")
-    content = content.replace(b".replay()", b".replay(); print('replayed')")
-    (tmp_path / "after.py").write_bytes(content)
-    stand_in = Path(cpu_graph.__file__)
-    (tmp_path / stand_in.name).write_bytes(stand_in.read_bytes())
-    arguments = scripts.write(tmp_path, EITHER), tmp_path, "before", "after", "16"
-    forking = stand_in.with_name("forking.py").read_text()
-    subprocess.run([warm_python.path, "-c", forking, *arguments], check=True)
-    check = codec.decode(TrainingCheck, (tmp_path / "check.json").read_bytes())
+    check = compared(warm_python, tmp_path, content)
     assert (check.outcome, check.steps) == ("passed", 16), check.reason
     assert bool(check.method) == draws_more
-    assert "replayed" in (tmp_path / "printed").read_text()
+
+
+def test_a_replayed_gan_passes_with_its_updates_undone(warm_python, tmp_path, monkeypatch):
+    """No Python runs between its two updates."""
+    monkeypatch.setenv("UNDO_UPDATES", "1")
+    text = START + GAN.replace("in batches", "in batches[:8]")
+    content = cpu_graph.for_the_cpu(patch(scripts.write(tmp_path, text, name="before.py")))
+    check = compared(warm_python, tmp_path, content)
+    assert (check.outcome, check.steps) == ("passed", 16), check.reason
+
+
+def test_capturable_adam_passes_on_a_weight_that_starts_at_zero(warm_python, tmp_path):
+    """Its bias correction is computed in float32, which shortens every update a little."""
+    wide = """
+model = nn.Linear(6, 3000)
+nn.init.zeros_(model.weight)
+optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+for x, y in batches[:8] * 3:
+    optimizer.zero_grad()
+    criterion(model(x), y).backward()
+    optimizer.step()
+    step_ended()
+"""
+    content = cpu_graph.for_the_cpu(patch(scripts.write(tmp_path, START + wide, name="before.py")))
+    check = compared(warm_python, tmp_path, content)
+    assert (check.outcome, check.steps) == ("passed", 16), check.reason
+
+
+def compared(warm_python, folder, content):
+    """The check of `before.py` against that content, which must have replayed a graph."""
+    content = content.replace(b".replay()", b".replay(); print('replayed')")
+    (folder / "after.py").write_bytes(content)
+    stand_in = Path(cpu_graph.__file__)
+    (folder / stand_in.name).write_bytes(stand_in.read_bytes())
+    arguments = scripts.write(folder, EITHER), folder, "before", "after", "16"
+    forking = stand_in.with_name("forking.py").read_text()
+    subprocess.run([warm_python.path, "-c", forking, *arguments], check=True)
+    assert "replayed" in (folder / "printed").read_text()
+    return codec.decode(TrainingCheck, (folder / "check.json").read_bytes())

@@ -1,7 +1,7 @@
 """Checks two versions of `job.py`, with a fork for each trajectory in place of a launch.
 
 Its arguments are JOB FOLDER BEFORE AFTER STEPS [ALLOW]. It is run with `-c`, so that its frames are
-not taken for the user's code.
+not taken for the user's code. With UNDO_UPDATES set, the job is treated as a chaotic one.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import os
 import runpy
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -50,6 +51,8 @@ def run_job(order):
 
 def record(name, order):
     os.environ["EDITS"] = before if name == "before" else after
+    if "UNDO_UPDATES" in os.environ:
+        order = replace(order, resets_weights=True)
     with Path(folder, "launches").open("a") as launches:
         print(name, file=launches)
     if not (child := os.fork()):

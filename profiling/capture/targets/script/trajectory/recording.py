@@ -7,6 +7,7 @@ sketching is captured too, and the reading is done after each replay.
 import contextlib
 import functools
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from compiletui.profiling.capture.targets.script.trajectory import (
 from compiletui.profiling.capture.targets.script.trajectory.history import StepHistory
 from compiletui.profiling.capture.targets.script.trajectory.needs import needs_and_gpu_room
 from compiletui.profiling.capture.targets.script.trajectory.places import running_line
+from compiletui.profiling.capture.targets.script.trajectory.rounds import UpdateRounds
 from compiletui.profiling.capture.targets.script.trajectory.sketching import DeviceSketch
 from compiletui.profiling.capture.targets.script.trajectory.updates import (
     SketchedGradients,
@@ -71,6 +73,8 @@ class TrajectoryRecorder:
         self._has_searched = self._has_own_graph = self._may_have_moved = False
         self._updated: set[str] = set()
         """The weights that an optimizer has stepped since the last look."""
+        self._created: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._rounds = UpdateRounds()
         self._last_scale: float | None = None
         self._inner_outputs: list[InnerOutput] = []
         self._safeguards: dict[str, bool] = {}
@@ -137,14 +141,17 @@ class TrajectoryRecorder:
         self._may_have_moved, self._updated = False, set()
         moved = self._weights.movements()
         history.pending.movements = (history.pending.movements or {}) | moved
+        if self._order.resets_weights and (not updated or self._ends_a_round(updated)):
+            self._weights.undo_updates()
         updated = updated or {name for name, _ in self._weights.trainable() if name in moved}
         if updated:
             history.add_update(updated)
             if len(history.updates) == 1 and self._optimizers:
                 self._schedulers = settings.schedulers()
 
-    def optimizer_created(self, _: Optimizer) -> None:
+    def optimizer_created(self, optimizer: Optimizer) -> None:
         self._optimizers += 1
+        self._created.add(optimizer)
         if self._backward_passes or self._history.updates:
             return
         # Any call so far was only to try the model out.
@@ -302,6 +309,10 @@ class TrajectoryRecorder:
     @property
     def _step_key(self) -> int:
         return len(self._history.updates) if self._optimizers else self.steps
+
+    def _ends_a_round(self, updated: set[str]) -> bool:
+        optimized = {name for each in self._created for name in parameters_of(each, self._weights)}
+        return self._rounds.ends_with(updated, optimized)
 
     def _begin_event(self, module: nn.Module | None = None) -> None:
         if self._captured is not None:

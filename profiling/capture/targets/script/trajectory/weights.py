@@ -119,19 +119,29 @@ class WeightTracker:
     def movements(self) -> dict[str, PackedSketch]:
         """Of the weights that have moved since it last looked."""
         started = [(weight, tensor) for weight, tensor in self._alive() if weight.start]
-        moved, undone = {}, []
-        for (weight, tensor), values in zip(started, _sketches(started), strict=True):
+        moved = {}
+        for (weight, _), values in zip(started, _sketches(started), strict=True):
             if values == weight.latest or weight.origin is None:
                 continue
             buckets = zip(values[_HEADER:], weight.origin[_HEADER:], strict=True)
             change = [now - then for now, then in buckets]
             moved[weight.name] = sketching.packed([*values[:_HEADER], *change])
-            if weight.copy is None:
-                weight.latest = values
-            else:
-                undone.append((weight, tensor))
-        self._undo_updates(undone)
+            weight.latest = values
         return moved
+
+    def undo_updates(self) -> None:
+        """If the order asks for that. They must have been looked at.
+
+        Every other time the weights are scaled too, which shows a version that uses stale ones.
+        """
+        moved = []
+        for weight, tensor in self._alive():
+            if weight.copy is not None and weight.start and weight.latest is not weight.origin:
+                weight.is_scaled = not weight.is_scaled
+                scale = _SCALE_AFTER_UNDOING if weight.is_scaled else 1
+                storages.local_part(tensor).copy_(weight.copy).mul_(scale)
+                moved.append((weight, tensor))
+        self._note_origins(moved)
 
     def nudge_gradients(self, parameters: Mapping[str, Tensor]) -> None:
         """Adam blows up an element that is zero but for rounding, so a control must round too."""
@@ -141,15 +151,6 @@ class WeightTracker:
             if parameter.grad is not None and parameter.grad.layout is torch.strided:
                 gradient = storages.local_part(parameter.grad)
                 perturb.add_noise(gradient, self._order.nudge, self._seed(name))
-
-    def _undo_updates(self, moved: list[tuple[_TrackedWeight, Tensor]]) -> None:
-        """Every other time they are scaled too, which shows a version that uses stale weights."""
-        for weight, tensor in moved:
-            assert weight.copy is not None
-            weight.is_scaled = not weight.is_scaled
-            scale = _SCALE_AFTER_UNDOING if weight.is_scaled else 1
-            storages.local_part(tensor).copy_(weight.copy).mul_(scale)
-        self._note_origins(moved)
 
     def _note_origins(self, weights: list[tuple[_TrackedWeight, Tensor]]) -> None:
         for (weight, _), values in zip(weights, _sketches(weights), strict=True):
