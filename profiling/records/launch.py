@@ -171,6 +171,18 @@ class TakenTurns:
     disturbances: tuple[Notice, ...] = ()
     """What its GPU showed during these turns."""
     queued_share: float = 0.0
+    loop_period: int = 1
+    """That of the script's own code, without the bursts of its loader's workers."""
+    step_us: float = 0.0
+    """The mean of all its steps so far, timed or not."""
+
+
+@dataclass(frozen=True)
+class NextTurn:
+    """What a process is told as it gets a turn."""
+
+    loop_period: int = 1
+    """Another version has found this one, so the turn must cover it too."""
 
 
 @dataclass(frozen=True)
@@ -255,9 +267,9 @@ class LaunchFolder:
                 found.append(RecordFile(path, ProcessReport).read())
         return [report for report in found if report]
 
-    def turn(self, number: int) -> Path:
+    def turn(self, number: int) -> RecordFile[NextTurn]:
         """The file that lets a process take that turn."""
-        return self.path / f"turn-{number}"
+        return RecordFile(self.path / f"turn-{number}.json", NextTurn)
 
     def trajectory(self, rank: int) -> RecordFile[Trajectory]:
         return RecordFile(self.path / f"trajectory-{rank}.json", Trajectory)

@@ -147,6 +147,15 @@ def test_a_turn_uses_up_only_what_the_workers_can_have_stored_since_the_last():
     assert 0 < loop.number - before - len(run.steps) <= 4 * 0.5 / 0.08
 
 
+def test_a_period_that_was_found_elsewhere_makes_a_late_delay_count():
+    loop = Loop(lambda n, _: 10 + 200 * (n % 100 == 50))
+    taken = runs.StepRuns(loop)
+    taken.adopt_period(100)
+    last = [run_to_end(taken.take(compiled=True, seconds=0)) for _ in range(3)][-1]
+    (piece,) = taken.whole_periods(last, taken.shape.period)
+    assert sum(step.us for step in piece) / len(piece) == pytest.approx(12_000)
+
+
 def test_a_batch_counts_its_shapes():
     sizes = [8, 8, 3, 8, 8, 3]
     steps = [StepTime(n, False, 10, shapes=f"[{size}]", fed=size) for n, size in enumerate(sizes)]

@@ -19,7 +19,7 @@ from compiletui.profiling.capture.targets.script.alternation import Alternation
 from compiletui.profiling.capture.targets.script.runs import StepRuns
 from compiletui.profiling.capture.targets.script.steps import pairing
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
-from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
+from compiletui.profiling.records.launch import NextTurn, TakenTurns, TurnOrder, TurnTime
 
 _POLL_S = 0.005
 _CATCHING_UP_S = 0.5
@@ -47,6 +47,8 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
         if not (yield from _wait_for_turn(target, count)):
             break
         if count:
+            told = target.launch.turn(count).read() or NextTurn()
+            runs.adopt_period(told.loop_period)
             yield from _timed_turn(target, runs, order)
         elif target.ranks.decide(runs.draining_steps) and not order.saves_steps:
             # Only now does it have the device to itself, and so asks for batches at its own pace.
@@ -71,7 +73,7 @@ def _timed_turn(target: ScriptTarget, runs: StepRuns, order: TurnOrder) -> Steps
 def _wait_for_turn(target: ScriptTarget, number: int) -> Steps[bool]:
     """The supervisor stops this process meanwhile. False means that the turns are over."""
     launch = target.launch
-    while not launch.turn(number).exists():
+    while not launch.turn(number).path.exists():
         if launch.turns_over.exists():
             return False
         if target.reporter.stopping:
@@ -117,4 +119,6 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         target.steps.loader,
         peak_bytes,
         queued_share=runs.queued_share(compiled=True),
+        loop_period=runs.loop_period,
+        step_us=1e6 * runs.step_s(compiled=True),
     )

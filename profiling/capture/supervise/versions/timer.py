@@ -27,7 +27,7 @@ from compiletui.profiling.capture.supervise.versions.launches import (
 )
 from compiletui.profiling.capture.supervise.versions.room import LaunchRoom
 from compiletui.profiling.capture.supervise.versions.timing_lock import TimingLock
-from compiletui.profiling.records.launch import TakenTurns, TurnOrder, TurnTime
+from compiletui.profiling.records.launch import NextTurn, TakenTurns, TurnOrder, TurnTime
 from compiletui.profiling.records.measurements import Samples, SideLayout, Timing
 from compiletui.profiling.records.messages import Limits
 from compiletui.profiling.records.plan import Settings
@@ -155,7 +155,7 @@ class VersionTimer:
             order = order[::-1] if turn % 2 else random.Random().sample(order, len(order))
             try:
                 for each in order:
-                    yield from each.take_turn()
+                    yield from each.take_turn(_period_to_cover(each.turns, alive))
             except VersionError as error:
                 if not (error.ran_out_of_steps and all(map(_has_interval, timings()))):
                     raise
@@ -219,8 +219,8 @@ class _TurnTaker:
     def host_bytes(self) -> int:
         return sum(map(process_tree.proportional_bytes, self._launch.command.pids()))
 
-    def take_turn(self) -> Waiting[None]:
-        nofollow.touch(self._launch.folder.turn(self.turns.count))
+    def take_turn(self, loop_period: int = 1) -> Waiting[None]:
+        self._launch.folder.turn(self.turns.count).write(NextTurn(loop_period))
         self._launch.command.resume()
         yield from self.wait_and_stop(self.turns.count + 1)
 
@@ -254,6 +254,16 @@ class _TurnTaker:
         if not error.ran_out_of_steps:
             raise error
         return False
+
+
+def _period_to_cover(own: TakenTurns, versions: Sequence[_TurnTaker]) -> int:
+    """What recurs must count in both versions or in neither, though one may have seen it sooner.
+
+    A much slower version is let off. Its turns would be long, and the share that it misses small.
+    """
+    others = (each.turns for each in versions)
+    alike = (each for each in others if own.step_us <= samples.MUCH_LONGER * each.step_us)
+    return max(each.loop_period for each in alike)
 
 
 def _paired_by_turn(before: TakenTurns, after: TakenTurns) -> Timing:

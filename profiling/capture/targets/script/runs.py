@@ -71,7 +71,7 @@ class StepRuns:
         self.further_calls_share = 0.0
         self.sampled_steps: dict[bool, int] = {}
         """Over how many steps each side's Python was sampled, by whether it is compiled."""
-        self._loop_period = 1
+        self.loop_period = 1
         self._most_untimed = 2
         self._rare: dict[int, float] = {}
         # The seed is fixed, so that all ranks draw alike.
@@ -136,6 +136,11 @@ class StepRuns:
             elif not steps.ranks.any(2 * steps.ready_batches() < stored):
                 break  # At this rate, the store would outlast the remaining steps.
         self._note(ran)
+
+    def adopt_period(self, period: int) -> None:
+        """Takes on one that was found elsewhere, if that is longer."""
+        self.loop_period = max(self.loop_period, self._steps.ranks.decide(period))
+        self._set_shape(set(self.shape.held_up))
 
     def step_s(self, compiled: bool) -> float:
         """That side's mean step so far, or 0 until one has been seen."""
@@ -223,7 +228,7 @@ class StepRuns:
         self.rare_steps = self._notable_rare_steps()
         self.further_calls_share = periods.further_calls_share(self.seen, delays)
         # It only ever grows, so that the samples of one shape have time to add up.
-        self._loop_period = max(self._loop_period, ranks.decide(self._find_period(delays)))
+        self.loop_period = max(self.loop_period, ranks.decide(self._find_period(delays)))
         recurring, held_up = self.recurring, set(self.shape.held_up)
         has_workers = bool(loader and loader.workers)
         for side in (False, True):
@@ -253,7 +258,7 @@ class StepRuns:
         return periods.period_of(busy, periods.delays_us(busy))
 
     def _set_shape(self, held_up: set[bool]) -> None:
-        steps, period = self._steps, self._loop_period
+        steps, period = self._steps, self.loop_period
         # An epoch, or any long period, has the bursts in it as they come.
         is_short = period != steps.epoch_steps and period < self.draining_steps
         if held_up and steps.loader and is_short:
