@@ -151,4 +151,5 @@ class CodeFacts:
     """Torch's own: tf32, cudnn_benchmark, deterministic, anomaly and threads."""
     room: HostRoom = HostRoom()
     blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By a called model's identity: the classes of the blocks that it repeats in one shape."""
+    """The classes of the blocks that a model repeats in one shape, by its identity or its
+    Trainer's."""

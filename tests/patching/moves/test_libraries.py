@@ -4,7 +4,9 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
+import torch
 
+from compiletui.profiling.patching.offers import offers_for
 from compiletui.profiling.records.patches.code import HostRoom
 from tests.patching import scripts
 
@@ -92,6 +94,51 @@ def test_a_trainer_gets_its_own_settings_and_still_runs_without_a_gpu(tmp_path, 
     trainer = scripts.run(tmp_path / "train.py")["trainer"]
     assert (trainer.args.dataloader_num_workers, trainer.args.optim) == (1, "adamw_torch_fused")
     assert trainer.state.global_step == 5
+
+
+STACKED = """
+    class Block(torch.nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Net(torch.nn.Module):
+        def __init__(self, width, _):
+            super().__init__()
+            self.blocks = torch.nn.Sequential(*(Block(torch.nn.Linear(4, 4)) for _ in range(3)))
+        def forward(self, x):
+            return {"loss": self.blocks(x).square().mean()}
+
+    settings = TrainingArguments(**plain)
+""".strip()
+
+
+@pytest.mark.parametrize(
+    ("style", "start", "shapes_vary"),
+    [("plain", "trainer.train()", False), ("crlf", "result = trainer.train(None)", True)],
+)
+def test_a_trainers_blocks_are_compiled_before_it_trains(tmp_path, style, start, shapes_vary):
+    text = TRAINER.replace("SETTINGS", STACKED).replace("trainer.train()", start)
+    path = scripts.write(tmp_path, text, style)
+    job = scripts.job_of(path, compiler="aot_eager", shapes_vary=shapes_vary)
+    weights = scripts.run(path)["trainer"].model.state_dict()
+    assert [name for name in offers_for(job).edits if name.startswith("compile")] == [
+        "compile:blocks",
+        "compile:setting",
+    ]
+    diff = scripts.apply(job, "compile:blocks")
+    assert f"dynamic={shapes_vary}" in diff
+    assert "+if trainer.args.n_gpu <= 1:" in diff
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    torch.testing.assert_close(scripts.run(path)["trainer"].model.state_dict(), weights)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] in (1, 2)
+
+
+def test_a_trainers_blocks_stay_eager_if_the_script_traces_its_model(tmp_path):
+    text = TRAINER.replace("SETTINGS", STACKED) + "    save = lambda m, x: torch.jit.trace(m, x)\n"
+    edits = offers_for(job_of(tmp_path, text)).edits
+    assert "compile:blocks" not in edits
+    assert "compile:setting" in edits
 
 
 def test_lightning_gets_its_own_precision_and_the_modules_own_setting(tmp_path):

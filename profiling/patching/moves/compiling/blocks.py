@@ -1,5 +1,6 @@
 """Compiling each repeated block in place. They share one graph, so that takes the least time."""
 
+import textwrap
 from collections.abc import Sequence
 
 import libcst as cst
@@ -8,9 +9,12 @@ from compiletui.profiling.patching.edit import Rewrite
 from compiletui.profiling.patching.files import UserFile
 from compiletui.profiling.patching.job import OwnCall, ScriptJob
 from compiletui.profiling.patching.loop import WrittenStep
+from compiletui.profiling.patching.moves import own_code
+from compiletui.profiling.patching.moves.compiling.switches import CompileSwitch
 from compiletui.profiling.patching.moves.compiling.writing import compile_arguments, compile_calls
 from compiletui.profiling.patching.names import mention, unused_name
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.patches.code import ValueKind
 
 _NEEDS_PLAIN_BLOCKS = (
     r"\bDataParallel\b|\bdata_parallel\(|jit\.(trace|script)|\bexport\(|symbolic_trace"
@@ -32,13 +36,8 @@ def compiling_blocks(
     loop = _outermost_with(file, step.loop, name)
     if loop is None:
         return None
-    block, arguments = unused_name(file, "submodule"), compile_arguments(job)
-    listed = ", ".join(f'"{each}"' for each in classes)
-    test = f"== {listed}" if len(classes) == 1 else f"in ({listed})"
-    code = f"""
-        for {block} in {name}.modules():
-            if type({block}).__name__ {test}:
-                {block}.compile({arguments})"""
+    arguments = compile_arguments(job)
+    code = _compiling_loop(file, name, classes, arguments)
 
     def rewrite(rewriter: SourceRewriter) -> None:
         if job.gpu:
@@ -47,6 +46,49 @@ def compiling_blocks(
         compile_calls(rewriter, losses, arguments)
 
     return rewrite
+
+
+def compiling_trainers_blocks(job: ScriptJob) -> CompileSwitch | None:
+    """Hugging Face's Trainer has a setting only for the whole model, which compiles far longer."""
+    if job.has_replicas or mention(job, _NEEDS_PLAIN_BLOCKS):
+        return None
+    for file, call in own_code.calls_of(job, "train"):
+        if not isinstance(call.func, cst.Attribute):
+            continue
+        trainer = job.value(file, call.func.value)
+        classes = job.facts.blocks.get(str(trainer.identity)) if trainer else None
+        if trainer and classes and trainer.kind != ValueKind.MODULE:
+            return _before_training(job, file, call, file.code(call.func.value), classes)
+    return None
+
+
+def _before_training(
+    job: ScriptJob, file: UserFile, call: cst.Call, trainer: str, classes: Sequence[str]
+) -> CompileSwitch:
+    arguments = compile_arguments(job)
+    if job.shapes_vary:
+        # Dynamo would first compile a static graph, which only the first batch uses.
+        arguments = ", ".join(filter(None, ("dynamic=True", arguments)))
+    loop = _compiling_loop(file, f"{trainer}.model", classes, arguments)
+    code = f"if {trainer}.args.n_gpu <= 1:  # DataParallel cannot copy a compiled module.\n"
+    code += textwrap.indent(loop, "    ")
+
+    def rewrite(rewriter: SourceRewriter) -> None:
+        if job.gpu:
+            rewriter.need_import(file, call, "torch")
+        rewriter.insert_before(file, call, code)
+
+    return CompileSwitch(file, call, rewrite)
+
+
+def _compiling_loop(file: UserFile, model: str, classes: Sequence[str], arguments: str) -> str:
+    block = unused_name(file, "submodule")
+    listed = ", ".join(f'"{each}"' for each in classes)
+    test = f"== {listed}" if len(classes) == 1 else f"in ({listed})"
+    return textwrap.dedent(f"""\
+        for {block} in {model}.modules():
+            if type({block}).__name__ {test}:
+                {block}.compile({arguments})""")
 
 
 def _outermost_with(file: UserFile, loop: cst.CSTNode, name: str) -> cst.CSTNode | None:

@@ -19,7 +19,10 @@ from compiletui.profiling.patching.loop import (
 )
 from compiletui.profiling.patching.moves import own_code
 from compiletui.profiling.patching.moves.compiling import switches
-from compiletui.profiling.patching.moves.compiling.blocks import compiling_blocks
+from compiletui.profiling.patching.moves.compiling.blocks import (
+    compiling_blocks,
+    compiling_trainers_blocks,
+)
 from compiletui.profiling.patching.moves.compiling.forward import ForwardRun, find_run
 from compiletui.profiling.patching.moves.compiling.writing import compile_arguments, compile_calls
 from compiletui.profiling.patching.names import mention
@@ -71,10 +74,14 @@ def _edits(job: ScriptJob) -> Iterator[Edit]:
     place = mention(job, r"create_graph\s*=\s*True")
     if place:
         raise CannotEditError(f"{place} differentiates a gradient, which compiled code cannot")
+    in_trainer = compiling_trainers_blocks(job)
+    if in_trainer:
+        yield _edit(job, "blocks", in_trainer.file, in_trainer.node, in_trainer.rewrite)
     switch = switches.trainer_setting(job) or switches.flag(job)
     if switch:
         edit = _edit(job, "setting", switch.file, switch.node, switch.rewrite)
         yield replace(edit, in_words=switch.in_words)
+    if switch or in_trainer:
         return
     path = _training_path(job)
     file, node = path.models[0].file, path.models[0].node

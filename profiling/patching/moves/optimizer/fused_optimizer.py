@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import libcst as cst
 
@@ -142,7 +142,8 @@ def _for_trainer(job: ScriptJob, made: MadeObject) -> Edit:
 
     location = own_code.location(settings.file, settings.call)
     words = settings.in_words("optim", code)
-    return Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, in_words=words)
+    edit = Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, in_words=words)
+    return replace(edit, is_worth_a_guess=job.gpu is not None)
 
 
 def _scales_loss(job: ScriptJob) -> bool:

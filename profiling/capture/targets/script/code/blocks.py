@@ -1,15 +1,15 @@
 """Finding the blocks that a model repeats, so that compiling one serves them all."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from torch import nn
 
 from compiletui.profiling.capture.hooks import switching
 
 
-def by_model(modules: Sequence[nn.Module]) -> dict[str, tuple[str, ...]]:
-    found = {str(id(module)): _repeated(module) for module in dict.fromkeys(modules)}
+def by_model(models: Mapping[int, nn.Module]) -> dict[str, tuple[str, ...]]:
+    found = {str(identity): _repeated(model) for identity, model in models.items()}
     return {identity: names for identity, names in found.items() if names}
 
 

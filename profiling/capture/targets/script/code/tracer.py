@@ -32,6 +32,7 @@ from compiletui.profiling.records.patches.code import (
 
 _USES = frozenset({"__next__", "step", "wrapper", "forward"})
 """The methods through which a loader's iterator, an optimizer or a DataParallel is used."""
+_TRAINERS_STEP = "transformers.trainer", "training_step"
 _GENERATORS = ("random", "_random", "numpy.random.mtrand", "numpy.random._generator")
 _DRAWS = ("rand", "bernoulli", "normal", "uniform", "multinomial", "poisson", "exponential")
 """How the names begin of torch's native functions that draw random numbers."""
@@ -56,7 +57,7 @@ class CodeTracer:
         self._cpu_generator = torch.get_rng_state()
         self._entered_from: dict[_Function, dict[CodeSite, None]] = defaultdict(dict)
         self._used: set[int] = set()
-        self._modules: list[torch.nn.Module] = []
+        self._models: dict[int, torch.nn.Module] = {}
         self._failure: Exception | None = None
         self._trace_line = self._guarded(self._on_line)
 
@@ -108,7 +109,7 @@ class CodeTracer:
             made.objects(self._used),
             _settings(),
             _room(),
-            blocks=blocks.by_model(self._modules),
+            blocks=blocks.by_model(self._models),
         )
 
     def _guarded(self, callback: _Callback) -> _Callback:
@@ -145,6 +146,9 @@ class CodeTracer:
             if frame.f_code.co_name in _USES:
                 self._note_use(frame)
             module = frame.f_globals.get("__name__", "")
+            if (module, frame.f_code.co_name) == _TRAINERS_STEP:
+                trainer: Any = _first_argument(frame)
+                self._models[id(trainer)] = trainer.model
             self._note_draw(frame.f_back, module)
             if sites.own_path(frame.f_back.f_code.co_filename):
                 name = f"{module}.{frame.f_code.co_qualname}"
@@ -173,7 +177,7 @@ class CodeTracer:
             return
         described = None if receiver is None else values.describe(receiver)
         if described and described.kind is ValueKind.MODULE:
-            self._modules.append(cast(torch.nn.Module, receiver))
+            self._models[id(receiver)] = cast(torch.nn.Module, receiver)
         self._calls[site] = SeenCall(
             site,
             sites.sites_of(sites.own_frames(caller.f_back)),
