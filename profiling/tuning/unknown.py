@@ -48,6 +48,9 @@ def unknown_answer(standings: Standings) -> UnknownAnswer | None:
     if has_gained and not standings.is_complete:
         reason = "some edits were faster, but the budget ended before they were verified"
         return UnknownAnswer(reason, _needed_budget_s(standings, late))
+    if edits and stage is TuningStage.OUT_OF_TIME and edits.has_yet_to_compile:
+        reason = "the budget ran out before compiling could be measured"
+        return UnknownAnswer(reason, _needed_budget_s(standings, late))
     if edits and not standings.is_complete and any(r.is_inconclusive for r in edits.results):
         reason = "the machine was too noisy to tell whether some edits are faster"
         return UnknownAnswer(reason, math.ceil(standings.tuning.budget_s))

@@ -201,6 +201,18 @@ def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():
     assert not any(trial.is_checked for trial in fused)
 
 
+@pytest.mark.parametrize("budget_s", range(130, 260, 20))
+def test_slight_gains_leave_time_for_compiling_though_there_is_no_answer_yet(budget_s):
+    class WithASlightWait(Job):
+        def plan(self, edits):
+            return (ExpectedGain("data-wait", "add a worker", 1.05),)
+
+    idle = [OfferedEdit(name, name, is_worth_a_guess=True) for name in ("idle", "idler")]
+    offered = (OFFERED[0], *idle, OFFERED[7])
+    job = WithASlightWait(loader_ms=1, host_ms=1, offered=offered, costs=TrialCosts(25, 5, 2, 6))
+    assert job.tune(budget_s) == {"compile:b"}
+
+
 def test_an_edit_has_no_gain_of_its_own_from_beating_its_alternative():
     job = Job()
     assert "compile:b" in job.tune(2000)

@@ -9,13 +9,17 @@ import pytest
 import compiletui
 from compiletui.profiling.profiles.selection import Selection
 from compiletui.profiling.records.compilation import Compilation, ModuleGroup, Scope
+from compiletui.profiling.records.measurements import Samples, Timing
 from compiletui.profiling.records.notice import Notice
+from compiletui.profiling.records.patches.search import OfferedEdit
 from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.tuning import TuningStage
+from compiletui.profiling.runs.run import Run
 from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_edits, parse_size
 from compiletui.profiling.tuning.standings import Standings
 from tests.support import recorded
+from tests.tuning.staged_edits import WORKERS, StagedEdits
 from tests.tuning.staging import StagedTuning
 
 GIB = 2**30
@@ -333,6 +337,18 @@ def test_a_tuning_that_ran_out_of_time_has_no_answer(stage, candidates, words):
         assert "The answer is unknown" in text
         assert words in text
         assert f"tune --resume {tuning.run.plan.id} --budget 600" in text
+
+
+def test_a_script_that_was_never_compiled_lacks_time_however_noisy_its_other_trials_were():
+    staged = StagedEdits(TuningStage.OUT_OF_TIME).add((WORKERS,), (100, 100))
+    noisy = Samples((70_000, 130_000) * 3, 10)
+    after = Run(staged.run.folder.trial(0).path).cells()[1].folder
+    after.timing.write(Timing(Samples((100_000,) * 6, 10), noisy))
+    assert "too noisy" in answer_of(staged)[0]
+    search = staged.run.folder.patches.read()
+    compiling = OfferedEdit("compile:model", "the model compiled", backend="inductor")
+    staged.run.folder.patches.write(replace(search, offered=(*search.offered, compiling)))
+    assert "the budget ran out before compiling could be measured" in answer_of(staged)[0]
 
 
 def test_the_budget_that_is_asked_for_lets_the_slowest_compile_be_tried_again():

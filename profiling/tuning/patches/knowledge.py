@@ -101,6 +101,13 @@ class EditKnowledge:
         found = filter(self._is_unverified, self.results)
         return max(found, key=lambda r: r.speedup.value if r.speedup else 0.0, default=None)
 
+    @property
+    def has_yet_to_compile(self) -> bool:
+        """Whether it could compile the script, and no trial of that has come to its end."""
+        ways = {name for name, edit in self.offered.items() if edit.backend} - self.banned
+        ended = (result for result in self.results if not result.was_cut_short)
+        return bool(ways) and all(ways.isdisjoint(result.trial.edits) for result in ended)
+
     def adds_nothing(self, result: PatchResult) -> bool:
         """Whether it passed with untried edits, and is no faster than a patch without them."""
         if not (result.has_passed and result.trial.tries):

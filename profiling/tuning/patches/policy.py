@@ -108,11 +108,18 @@ class PatchPolicy:
         return self._cost_s(self._as_check(trial))
 
     def _first_compile(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
-        """The way of compiling to keep time for: if none was tried, and the loader keeps up."""
+        """The way of compiling to keep time for: if none was tried, and the loader keeps up.
+
+        A first answer that needs no compiling comes before it.
+        """
         known = self._known
-        waits_for_data = any(row.code == "data-wait" for row in known.plan[:1])
+        waits_for_data = any(
+            row.code == "data-wait" and row.speedup >= CLEAR_GAIN for row in known.plan[:1]
+        )
         was_tried = any(self._compiles(result.trial) for result in self._results)
-        if was_tried or waits_for_data or not known.answer:
+        cheap = (trial for trial in (*self._running, *experiments) if not self._compiles(trial))
+        is_answer_near = not known.answer and (self._leader or any(map(self._is_promising, cheap)))
+        if was_tried or waits_for_data or is_answer_near:
             return None
         trial = next(filter(self._compiles, experiments), None)
         return trial if trial and self._cost_s(self._as_check(trial)) <= left_s else None
