@@ -15,7 +15,7 @@ from compiletui.profiling.records.environment import Environment
 from compiletui.profiling.records.host.samples import HostSamples
 from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.layout import RecordFile, RunFolder
-from compiletui.profiling.records.measurements import LoaderSettings, RareStep
+from compiletui.profiling.records.measurements import LoaderSettings, RareStep, StepBatch
 from compiletui.profiling.records.messages import Submission
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.scratch import LayerKind
@@ -175,6 +175,7 @@ class TakenTurns:
     """That of the script's own code, without the bursts of its loader's workers."""
     step_us: float = 0.0
     """The mean of all its steps so far, timed or not."""
+    batch: StepBatch | None = None
 
 
 @dataclass(frozen=True)

@@ -195,6 +195,10 @@ class StepBatch:
     shape_count: int = 1
     """How many different shapes a script's steps fed it. An epoch's short last batch makes two."""
 
+    @property
+    def shapes_vary(self) -> bool:
+        return self.shape_count > 2
+
 
 @dataclass(frozen=True)
 class PageFaults:

@@ -86,10 +86,14 @@ def test_a_cuda_graph_replaces_a_long_gap_unless_the_cpu_computes_in_it(job, nam
     assert plan_of(profile) == [("host-bound", pytest.approx(expected_us, rel=0.03))]
 
 
-def test_batches_that_vary_get_no_cuda_graph(job):
+@pytest.mark.parametrize(("shape_count", "codes"), [(9, []), (2, ["host-bound"])])
+def test_varying_batches_rule_out_a_cuda_graph_but_a_short_last_one_does_not(
+    job, shape_count, codes
+):
     profile = job(one_step(100, 100, 9), 5_000)
-    profile.timing = replace(profile.timing, batch=StepBatch("[8, 100]", 800, error=30))
-    assert plan_of(profile) == []
+    batch = StepBatch("[8, 100]", 800, error=30, shape_count=shape_count)
+    profile.timing = replace(profile.timing, batch=batch)
+    assert [code for code, _ in plan_of(profile)] == codes
 
 
 def test_nothing_is_promised_before_the_loader_keeps_up(job):

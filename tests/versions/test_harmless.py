@@ -52,6 +52,7 @@ def test_after_a_comparison(command, repo):
     assert row["before_wall_us"] > 0
     assert "run 2 of the check is the after version" in err
     before, after = store.find("last").cells()
+    assert before.timing.batch.shapes == after.timing.batch.shapes == "[8, 4]"
     assert "beside ['old.py'] and data" in before.log()
     assert "beside ['new.py'] and data" in after.log()
     assert everything_in(repo) == untouched

@@ -83,7 +83,7 @@ def cuda_graph(evidence: Evidence, model: StepModel) -> Iterator[StepChange]:
     """A graph replays one set of shapes, so a job whose batches vary gets none."""
     profile, graph = evidence.profile, model.graph
     batch = profile.timing.batch if profile.timing else None
-    if graph is None or host.replayed_share(profile.trace) > 0.5 or (batch and batch.error):
+    if graph is None or host.replayed_share(profile.trace) > 0.5 or (batch and batch.shapes_vary):
         return
 
     # A graph replaces all of PyTorch's work on the host, but for operators on CPU tensors.

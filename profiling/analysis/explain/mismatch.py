@@ -37,7 +37,8 @@ def _divergence(comparison: Comparison) -> Notice | None:
 
 def _other_work(comparison: Comparison) -> Notice | None:
     before, after = (side.timing.batch if side.timing else None for side in comparison.profiles)
-    if before is None or after is None:
+    # Two versions' inputs are compared by their check, which knows how a batch was split.
+    if before is None or after is None or comparison.of_versions:
         return None
     noise = _SURE * math.hypot(before.error, after.error) + NOISE_FLOOR * before.elements
     if abs(after.elements - before.elements) <= noise:

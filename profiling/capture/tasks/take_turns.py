@@ -17,7 +17,7 @@ from compiletui.profiling.capture.engine.timing import Match
 from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.targets.script.alternation import Alternation
 from compiletui.profiling.capture.targets.script.runs import StepRuns
-from compiletui.profiling.capture.targets.script.steps import pairing
+from compiletui.profiling.capture.targets.script.steps import pairing, periods
 from compiletui.profiling.capture.targets.script.target import ScriptTarget
 from compiletui.profiling.records.launch import NextTurn, TakenTurns, TurnOrder, TurnTime
 
@@ -121,4 +121,5 @@ def _taken(target: ScriptTarget, runs: StepRuns, count: int, peak_bytes: int | N
         queued_share=runs.queued_share(compiled=True),
         loop_period=runs.loop_period,
         step_us=1e6 * runs.step_s(compiled=True),
+        batch=periods.usual_batch(runs.seen),
     )

@@ -134,7 +134,7 @@ class TunedScript:
             compiles_itself=subject.compiles_itself,
             classes=subject.classes,
             operators=frozenset(map(str, eager.trace.host["name"].unique())),
-            shapes_vary=bool(batch and batch.shape_count > 2),
+            shapes_vary=bool(batch and batch.shapes_vary),
             wanted_workers=self.advice.workers,
             compile_events=self.own.compilation.events if self.own.compilation else (),
         )

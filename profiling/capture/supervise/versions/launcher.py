@@ -25,7 +25,13 @@ from compiletui.profiling.capture.supervise.versions.trajectories import Traject
 from compiletui.profiling.masking import known
 from compiletui.profiling.records import codec
 from compiletui.profiling.records.compilation import Compilation
-from compiletui.profiling.records.launch import FoundStep, JobVersion, TurnOrder, VersionsOrder
+from compiletui.profiling.records.launch import (
+    FoundStep,
+    JobVersion,
+    TakenTurns,
+    TurnOrder,
+    VersionsOrder,
+)
 from compiletui.profiling.records.layout import RunFolder
 from compiletui.profiling.records.measurements import Check, Outcome, SideLayout, Timing
 from compiletui.profiling.records.notice import Notice
@@ -220,9 +226,15 @@ class VersionsLauncher:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder.check.write(each)
 
-    def _save_timing(self, timings: list[Timing]) -> None:
+    def _save_timing(self, before: TakenTurns, timings: list[Timing]) -> None:
         (timing,) = timings
-        alone = replace(timing, backend=timing.eager, layout=SideLayout.ONE_PROCESS)
+        alone = replace(
+            timing,
+            backend=timing.eager,
+            layout=SideLayout.ONE_PROCESS,
+            loader=before.loader,
+            batch=before.batch,
+        )
         for name, each in ((BEFORE, alone), (AFTER, timing)):
             self._cells.folder(self._launches.cell(name)).timing.write(each)
         self._complete_plan()

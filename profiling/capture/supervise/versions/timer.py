@@ -48,10 +48,10 @@ class VersionTimer:
         settings: Settings,
         room: LaunchRoom,
         timing_lock: TimingLock,
-        save: Callable[[list[Timing]], None],
+        save: Callable[[TakenTurns, list[Timing]], None],
         limits: Limits | None,
     ) -> None:
-        """`save` gets the timing of each version after the first. `limits` are a tuning's."""
+        """`save` gets the first version's turns, and each other's timing. A tuning has `limits`."""
         self._deadline = limits.deadline if limits else math.inf
         # So few rounds can be far off, which is worth the risk only to a tuning with no answer.
         is_first_answer = limits is not None and limits.is_first_answer
@@ -102,7 +102,8 @@ class VersionTimer:
             alive = yield from self._start_together()
             if alive:
                 yield from self._timing_lock.take(self._stack)
-                self._note((yield from self._take_turns(alive)))
+                timings = yield from self._take_turns(alive)
+                self._note(alive[0].turns, timings)
                 for version in alive:
                     if lacks_profile(version.live.name):
                         yield from self._profile(version)
@@ -111,9 +112,9 @@ class VersionTimer:
             yield from self._timing_lock.take(stack)
             yield from self._time_mirrored()
 
-    def _note(self, timings: list[Timing]) -> None:
+    def _note(self, first: TakenTurns, timings: list[Timing]) -> None:
         self._timings = timings
-        self._save(timings)
+        self._save(first, timings)
 
     def _start_together(self) -> Waiting[list["_TurnTaker"] | None]:
         """None if they do not fit together. Unless that is known, they start one by one."""
@@ -175,7 +176,8 @@ class VersionTimer:
             replace(first[name], times=(*first[name].times[-count:], *second[name].times[-count:]))
             for name in names
         ]
-        self._note([_timing(joined[0], other, SideLayout.MIRRORED) for other in joined[1:]])
+        timings = [_timing(joined[0], other, SideLayout.MIRRORED) for other in joined[1:]]
+        self._note(joined[0], timings)
 
     def _time_alone(self, name: str, profiles: bool) -> Waiting[TakenTurns]:
         with contextlib.ExitStack() as stack:
@@ -280,6 +282,7 @@ def _timing(before: TakenTurns, after: TakenTurns, layout: SideLayout) -> Timing
         _samples(before),
         _samples(after),
         loader=after.loader,
+        batch=after.batch,
         is_mean=True,
         layout=layout,
         period=after.period,
