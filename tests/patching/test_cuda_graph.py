@@ -587,6 +587,25 @@ def test_a_rate_that_changes_in_each_step_needs_a_fused_sgd(tmp_path):
     assert replays == 5
 
 
+@pytest.mark.parametrize(
+    ("base", "is_refused"),
+    [
+        ("transformers.distributed.mixin.DistributedMixin", False),
+        ("torch.nn.parallel.distributed.DistributedDataParallel", True),
+        ("torch.distributed.fsdp.FSDPModule", True),
+    ],
+)
+def test_only_torchs_own_wrappers_make_a_model_distributed(tmp_path, base, is_refused):
+    job = scripts.job_of(scripts.write(tmp_path, changed({})), gpu=scripts.GPU)
+
+    def with_base(call):
+        model = call.receiver and replace(call.receiver, classes=(*call.receiver.classes, base))
+        return replace(call, receiver=model)
+
+    facts = replace(job.facts, calls=tuple(map(with_base, job.facts.calls)))
+    assert ("is distributed" in next(propose(replace(job, facts=facts))).reason) == is_refused
+
+
 def test_several_ranks_a_full_gpu_and_the_cpus_generator_are_refused(tmp_path):
     path = scripts.write(tmp_path, changed({"FORWARD": "torch.rand(())"}))
     job = scripts.job_of(path, gpu=scripts.GPU)

@@ -74,7 +74,7 @@ def _refuse(obstacles: Iterable[str]) -> None:
 def _obstacles_in_job(step: WrittenStep) -> Iterator[str]:
     job = step.job
     models = (call.seen.receiver for call in step.models if call.seen.receiver)
-    classes = (name.lower() for model in models for name in model.classes)
+    classes = (name for model in models for name in model.classes if name.startswith("torch."))
     if job.ranks > 1 or any(".distributed." in name for name in classes):
         yield "the job is distributed, and every rank would have to capture at the same step"
     if job.has_replicas:
