@@ -98,7 +98,39 @@ def test_an_evaluation_before_any_optimizer_is_told_by_the_code_that_follows(
             runpy.run_path(tmp_path / "train.py", {"finder": finder, "model": nn.Linear(1, 1)})
         assert finder.awaits_training == (awaits and not only_evaluates)
     finder.backward_begins()
-    assert not finder.awaits_training
+    assert finder.awaits_training == ("Trainer" in main)
+
+
+@pytest.mark.parametrize(
+    ("update", "then", "awaits"),
+    [
+        ("pass", "trainer = Trainer(); trainer.train()", True),
+        ("model.zero_grad()", "torch.optim.SGD(model.parameters())", True),
+        ("pass", "AdamW(model.parameters())", True),
+        ("pass", "print(model.weight.grad)", False),
+        ("model.bias.data -= model.bias.grad", "trainer = Trainer(); trainer.train()", False),
+    ],
+)
+def test_backward_passes_that_train_nothing_are_waited_out(tmp_path, update, then, awaits):
+    script = f"""
+        from torch.optim import AdamW
+
+        def estimate():
+            for _ in range(10):
+                finder.called(model)
+                finder.backward_begins()
+                model(torch.ones(1)).sum().backward()
+                {update}
+            raise SystemExit
+
+        estimate()
+        {then}
+    """
+    write_file(tmp_path / "train.py", script)
+    finder = StepFinder(None)
+    with pytest.raises(SystemExit):
+        runpy.run_path(tmp_path / "train.py", {"finder": finder, "model": nn.Linear(1, 1)})
+    assert finder.awaits_training == awaits
 
 
 def test_in_inference_the_call_that_recurs_is_the_step():
@@ -204,6 +236,7 @@ EVALUATES_FIRST = """
     ("arguments", "mode"),
     [
         ("30000 0 --no-grad", "train"),
+        ("30000 0", "train"),
         ("6 30000", "train"),
         ("0 30000 --evaluate", "inference"),
     ],

@@ -18,7 +18,7 @@ _NOT_ENTERED = (
     "instead of replacing it, must not pass -I, -E or -S, and must not start a container"
 )
 _NOT_TRAINING_YET = (
-    "before the script had begun to train. Allow more time for the evaluation that comes "
+    "before the script had begun to train. Allow more time for the loop that comes "
     "first, or measure that with --step-at"
 )
 _STATIC = "The cause may be {}, which is statically linked and so cannot use the scratch layer here"

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from compiletui.profiling.capture.hooks.tensors import uncompiled
-from compiletui.profiling.capture.targets.script.steps import upcoming
+from compiletui.profiling.capture.targets.script.steps.upcoming import UpcomingTraining
 
 Callee = Callable[..., Any]
 """Something that a script calls at its top level: a module, or a function that it compiled."""
@@ -50,7 +50,8 @@ class StepFinder:
         self._parts: Counter[torch.optim.Optimizer] | None = None
         """How often each has stepped since there were new gradients, if there ever were."""
         self._updates_in_parts: set[torch.optim.Optimizer] = set()
-        self._is_updating = self._training_follows = False
+        self._is_updating = False
+        self._upcoming: UpcomingTraining | None = None
 
     @property
     def is_settled(self) -> bool:
@@ -62,7 +63,8 @@ class StepFinder:
     @property
     def awaits_training(self) -> bool:
         """Whether calls recur while the training has yet to begin, as in a first evaluation."""
-        if self.step_at or self.stepped or not (self._created or self._training_follows):
+        training_follows = self._upcoming is not None and self._upcoming.is_awaited
+        if self.step_at or self.stepped or not (self._created or training_follows):
             return False
         return self.trigger is not None or any(n >= _RECURRING for n in self._calls.values())
 
@@ -96,7 +98,9 @@ class StepFinder:
 
     def backward_begins(self) -> bool:
         """Whether a step ends first, which no model's call has shown."""
-        self._parts, self._training_follows = Counter(), False
+        self._parts = Counter()
+        if self._upcoming:
+            self._upcoming.backward_begins()
         return self._ends_an_update()
 
     def called(self, callee: Callee) -> bool:
@@ -110,8 +114,8 @@ class StepFinder:
             needed = _RECURRING_BESIDE_AN_OPTIMIZER if self._created else _RECURRING
             if self._calls[callee] >= needed:
                 self._choose(callee)
-                may_train = not (self._only_evaluates or torch.is_grad_enabled())
-                self._training_follows = may_train and upcoming.training_follows()
+                if not self._only_evaluates:
+                    self._upcoming = UpcomingTraining(callee)
         return self.fires(callee)
 
     def fires(self, event: object) -> bool:
@@ -157,6 +161,7 @@ class StepFinder:
 
     def _choose(self, trigger: object) -> None:
         self.trigger, self.steps, self._is_updating = trigger, 0, False
+        self._upcoming = None
         self._calls.clear()
 
 

@@ -10,19 +10,49 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
+import torch
+from torch import nn
+
 from compiletui.profiling.capture import sources
 
 
-def training_follows() -> bool:
-    """Whether the user's code on this thread's stack goes on to a backward pass or a Trainer's."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if not sources.is_users_code(frame.f_code.co_filename):
-            continue
-        upcoming, everywhere = _upcoming_names(frame), {*frame.f_code.co_names, *frame.f_globals}
-        has_trainer = any(name.endswith("Trainer") for name in everywhere)
-        if "backward" in upcoming or (has_trainer and upcoming & {"train", "fit"}):
-            return True
-    return False
+class UpcomingTraining:
+    """What the user's code on this thread's stack goes on to, from a call of `model`.
+
+    Backward passes may come first and train nothing, as when gradients choose an initialization.
+    """
+
+    def __init__(self, model: object) -> None:
+        self._model = model
+        self._first_sum: float | None = None
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        own = [frame for frame in frames if sources.is_users_code(frame.f_code.co_filename)]
+        self._makes_optimizer = any(map(_goes_on_to_an_optimizer, own))
+        has_backward = any("backward" in _upcoming_names(frame) for frame in own)
+        self.is_awaited = self._makes_optimizer or (has_backward and not torch.is_grad_enabled())
+
+    def backward_begins(self) -> None:
+        if self.is_awaited:
+            self.is_awaited = self._makes_optimizer and self._has_same_weights()
+
+    def _has_same_weights(self) -> bool:
+        """False for a model that is updated by hand, and where that cannot be seen."""
+        weights = self._model.parameters() if isinstance(self._model, nn.Module) else ()
+        trained = [each for each in weights if type(each) is nn.Parameter and each.requires_grad]
+        if not trained or (trained[-1].is_cuda and torch.cuda.is_current_stream_capturing()):
+            return False
+        total = trained[-1].detach().abs().sum(dtype=torch.float64).item()
+        if self._first_sum is None:
+            self._first_sum = total
+        return total == self._first_sum
+
+
+def _goes_on_to_an_optimizer(frame: FrameType) -> bool:
+    upcoming, everywhere = _upcoming_names(frame), {*frame.f_code.co_names, *frame.f_globals}
+    if any(name.endswith("Trainer") for name in everywhere) and upcoming & {"train", "fit"}:
+        return True
+    classes = filter(inspect.isclass, map(frame.f_globals.get, upcoming))
+    return "optim" in upcoming or any(torch.optim.Optimizer in each.__mro__ for each in classes)
 
 
 def _upcoming_names(frame: FrameType) -> set[str]:
