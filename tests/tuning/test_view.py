@@ -19,7 +19,7 @@ from compiletui.profiling.sources.runs import RunSource
 from compiletui.profiling.tuning.request import goal_of, parse_budget, parse_edits, parse_size
 from compiletui.profiling.tuning.standings import Standings
 from tests.support import recorded
-from tests.tuning.staged_edits import WORKERS, StagedEdits
+from tests.tuning.staged_edits import FUSED, WORKERS, StagedEdits
 from tests.tuning.staging import StagedTuning
 
 GIB = 2**30
@@ -349,6 +349,13 @@ def test_a_script_that_was_never_compiled_lacks_time_however_noisy_its_other_tri
     compiling = OfferedEdit("compile:model", "the model compiled", backend="inductor")
     staged.run.folder.patches.write(replace(search, offered=(*search.offered, compiling)))
     assert "the budget ran out before compiling could be measured" in answer_of(staged)[0]
+
+
+def test_an_edit_is_not_said_to_be_on_top_of_the_one_that_it_replaces():
+    staged = StagedEdits().add((FUSED, "workers:2"), (100, 70))
+    staged.add((FUSED, WORKERS), (70, 40), base=(FUSED, "workers:2"))
+    names = RunSource(staged.run).view("tuning", Selection()).frame["candidate"]
+    assert "more workers, on top of 1 edit" in set(names)
 
 
 def test_the_budget_that_is_asked_for_lets_the_slowest_compile_be_tried_again():

@@ -46,7 +46,8 @@ def candidate(result: PatchResult, known: EditKnowledge) -> str:
     """Such as `14 workers`, or `a fused optimizer, on top of 2 edits`."""
     trial = result.trial
     added = title(tuple(name for name in trial.edits if name not in trial.base), known)
-    return f"{added}, on top of {counted(len(trial.base), 'edit')}" if trial.base else added
+    kept = [name for name in trial.base if name in trial.edits]
+    return f"{added}, on top of {counted(len(kept), 'edit')}" if kept else added
 
 
 def title(edits: Edits, known: EditKnowledge) -> str:
