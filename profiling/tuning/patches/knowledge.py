@@ -26,6 +26,7 @@ class EditKnowledge:
     ) -> None:
         self.search, self.results, self.goal = search, results, goal
         self.offered = {edit.name: edit for edit in search.offered}
+        self.compiling_edits = {edit.name for edit in search.offered if edit.backend}
         self._left_out = set(left_out)
 
     def with_edits(self, edits: Edits, added: Iterable[str]) -> Edits:
@@ -104,7 +105,7 @@ class EditKnowledge:
     @property
     def has_yet_to_compile(self) -> bool:
         """Whether it could compile the script, and no trial of that has come to its end."""
-        ways = {name for name, edit in self.offered.items() if edit.backend} - self.banned
+        ways = self.compiling_edits - self.banned
         ended = (result for result in self.results if not result.was_cut_short)
         return bool(ways) and all(ways.isdisjoint(result.trial.edits) for result in ended)
 

@@ -125,7 +125,7 @@ class PatchPolicy:
         return trial if trial and self._cost_s(self._as_check(trial)) <= left_s else None
 
     def _compiles(self, trial: PatchTrial) -> bool:
-        return any(self._known.offered[name].backend for name in trial.tries)
+        return not self._known.compiling_edits.isdisjoint(trial.tries)
 
     def _is_promising(self, trial: PatchTrial) -> bool:
         """Whether it compiles, or the plan expects a clear gain of it."""

@@ -263,7 +263,7 @@ def _lacks_only_its_timing(trial: Run) -> bool:
 
 def leaves_compiling_open(known: EditKnowledge) -> bool:
     """Whether no compiling edit could be written, or all that were tried went wrong."""
-    compiling = {edit.name for edit in known.search.offered if edit.backend}
+    compiling = known.compiling_edits
     tried = [result for result in known.results if not compiling.isdisjoint(result.trial.tries)]
     went_wrong = [
         r.status is Status.FAILED or not known.banned.isdisjoint(r.trial.tries) for r in tried

@@ -51,7 +51,10 @@ class VersionTimer:
         save: Callable[[TakenTurns, list[Timing]], None],
         limits: Limits | None,
     ) -> None:
-        """`save` gets the first version's turns, and each other's timing. A tuning has `limits`."""
+        """`save` gets the first version's turns, and the timing of each version after it.
+
+        `limits` are a tuning's.
+        """
         self._deadline = limits.deadline if limits else math.inf
         # So few rounds can be far off, which is worth the risk only to a tuning with no answer.
         is_first_answer = limits is not None and limits.is_first_answer

@@ -65,10 +65,8 @@ def compiling_trainers_blocks(job: ScriptJob) -> CompileSwitch | None:
 def _before_training(
     job: ScriptJob, file: UserFile, call: cst.Call, trainer: str, classes: Sequence[str]
 ) -> CompileSwitch:
-    arguments = compile_arguments(job)
-    if job.shapes_vary:
-        # Dynamo would first compile a static graph, which only the first batch uses.
-        arguments = ", ".join(filter(None, ("dynamic=True", arguments)))
+    # Where shapes vary, Dynamo would first compile a static graph that only one batch uses.
+    arguments = compile_arguments(job, dynamic=job.shapes_vary)
     loop = _compiling_loop(file, f"{trainer}.model", classes, arguments)
     code = f"if {trainer}.args.n_gpu <= 1:  # DataParallel cannot copy a compiled module.\n"
     code += textwrap.indent(loop, "    ")

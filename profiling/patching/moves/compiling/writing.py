@@ -15,14 +15,16 @@ HAS_GPU = "torch.cuda.device_count()"
 """Unlike `is_available`, it does not start CUDA, so a script can still choose its GPUs or fork."""
 
 
-def compile_arguments(job: ScriptJob, mode: str | None = None) -> str:
+def compile_arguments(job: ScriptJob, mode: str | None = None, dynamic: bool = False) -> str:
     """A machine with no GPU may have no C++ compiler either, so there a GPU's job stays eager."""
     found = []
     if job.compiler != "inductor":
         found.append(f'backend="{job.compiler}"')
     if mode:
         found.append(f'mode="{mode}"')
-    if has_static_shapes(job):
+    if dynamic:
+        found.append("dynamic=True")
+    elif has_static_shapes(job):
         found.append("dynamic=False")
     if job.gpu:
         found.append(f"disable=not {HAS_GPU}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import libcst as cst
 
@@ -142,8 +142,17 @@ def _for_trainer(job: ScriptJob, made: MadeObject) -> Edit:
 
     location = own_code.location(settings.file, settings.call)
     words = settings.in_words("optim", code)
-    edit = Edit(_NAME, _TITLE, _REASON, location, rewrite, _ANSWERS, in_words=words)
-    return replace(edit, is_worth_a_guess=job.gpu is not None)
+    is_on_gpu = job.gpu is not None
+    return Edit(
+        _NAME,
+        _TITLE,
+        _REASON,
+        location,
+        rewrite,
+        _ANSWERS,
+        is_worth_a_guess=is_on_gpu,
+        in_words=words,
+    )
 
 
 def _scales_loss(job: ScriptJob) -> bool:

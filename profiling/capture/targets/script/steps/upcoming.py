@@ -27,8 +27,9 @@ class UpcomingTraining:
         self._first_sum: float | None = None
         frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
         own = [frame for frame in frames if sources.is_users_code(frame.f_code.co_filename)]
-        self._makes_optimizer = any(map(_goes_on_to_an_optimizer, own))
-        has_backward = any("backward" in _upcoming_names(frame) for frame in own)
+        upcoming = [_upcoming_names(frame) for frame in own]
+        self._makes_optimizer = any(map(_goes_on_to_an_optimizer, own, upcoming))
+        has_backward = any("backward" in names for names in upcoming)
         self.is_awaited = self._makes_optimizer or (has_backward and not torch.is_grad_enabled())
 
     def backward_begins(self) -> None:
@@ -47,8 +48,8 @@ class UpcomingTraining:
         return total == self._first_sum
 
 
-def _goes_on_to_an_optimizer(frame: FrameType) -> bool:
-    upcoming, everywhere = _upcoming_names(frame), {*frame.f_code.co_names, *frame.f_globals}
+def _goes_on_to_an_optimizer(frame: FrameType, upcoming: set[str]) -> bool:
+    everywhere = {*frame.f_code.co_names, *frame.f_globals}
     if any(name.endswith("Trainer") for name in everywhere) and upcoming & {"train", "fit"}:
         return True
     classes = filter(inspect.isclass, map(frame.f_globals.get, upcoming))
