@@ -29,7 +29,7 @@ class Loop(LiveSteps):
         cpu = torch.device("cpu")
         super().__init__(cpu, RankGroup(alone=True), CallKeeper(cpu, list), lambda: 0, lambda: 0)
         self.work, self.length, self.epoch, self.number, self.ms = work, length, epoch, 0, 0.0
-        self.workers, self.batch_ms = workers, batch_ms
+        self.workers, self.batch_ms, self.gap_ms = workers, batch_ms, 0.0
         if workers:
             self.loader, self.prefetched = LoaderSettings(workers), 2 * workers
             # The store is full, as it is after compiling.
@@ -41,6 +41,7 @@ class Loop(LiveSteps):
         return self.length and self.length - self.number
 
     def one(self):
+        self.ms += self.gap_ms
         began = self.ms
         self.wait_for_batch()
         step = RanStep(self.number, self.compiled, round(began * 1e6), call_count=1)
@@ -125,6 +126,13 @@ def test_draining_ends_once_the_store_is_known_to_last_or_not(batch_ms, steps, i
     taken = runs.StepRuns(loop)
     run_to_end(taken.drain(compiled=True))
     assert (loop.number, bool(taken.shape.held_up)) == (steps, is_held_up)
+
+
+@pytest.mark.parametrize(("work_ms", "step_ms"), [(2, 10), (20, 20)])
+def test_our_work_between_steps_changes_no_step_whoever_sets_the_pace(timed, work_ms, step_ms):
+    loop = Loop(lambda *_: work_ms, workers=4, batch_ms=40)
+    loop.gap_ms = 1.5
+    assert means_ms(timed(loop)) == pytest.approx((step_ms, step_ms), rel=0.02)
 
 
 def test_a_real_loaders_ready_batches_are_counted():

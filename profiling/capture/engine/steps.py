@@ -78,8 +78,8 @@ class RanStep:
         return StepTime(
             self.number,
             self.compiled,
-            max(_microseconds(self.began, self.ended), 1e-3),
-            sum(_microseconds(*wait) for wait in self.waits),
+            max(microseconds(self.began, self.ended), 1e-3),
+            sum(microseconds(*wait) for wait in self.waits),
             frozenset(self.calls),
             max(self.size, 1),
             shapes_text(self.shapes),
@@ -95,7 +95,7 @@ def shapes_text(shapes: Iterable[Sequence[int]]) -> str:
     return ", ".join(str(list(shape)) for shape in shapes)
 
 
-def _microseconds(began: Any, ended: Any) -> float:
+def microseconds(began: Any, ended: Any) -> float:
     if isinstance(began, int):
         return float(ended - began) / 1e3
     ended.synchronize()

@@ -7,6 +7,7 @@ could live on that store for a while, but not for long. So its run is timed only
 had to wait again. Workers also deliver in bursts, one batch each, which makes a period too.
 """
 
+import itertools
 import math
 import random
 import statistics
@@ -14,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from compiletui.profiling import speedup
-from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime
+from compiletui.profiling.capture.engine.steps import RanStep, Steps, StepTime, microseconds
 from compiletui.profiling.capture.targets.script.live_steps import LiveSteps
 from compiletui.profiling.capture.targets.script.stacks.sampler import time_queued_ns
 from compiletui.profiling.capture.targets.script.steps import periods
@@ -115,7 +116,9 @@ class StepRuns:
         queued_us = (time_queued_ns() - queued_ns) / 1e3
         steps.synchronize()
         spoiled = self._note([*untimed, *timed])
-        run = StepRun(compiled, self.shape, [step.time() for step in timed], spoiled, queued_us)
+        is_held_up = compiled in self.shape.held_up
+        times = _without_gaps(timed) if is_held_up else [step.time() for step in timed]
+        run = StepRun(compiled, self.shape, times, spoiled, queued_us)
         self.runs.append(run)
         self.shapes_seen.update(step.shapes for step in run.steps)
         self._learn()
@@ -264,6 +267,18 @@ class StepRuns:
         if held_up and steps.loader and is_short:
             period = math.lcm(period, max(steps.loader.workers, 1))
         self.shape = RunShape(steps.ranks.decide(period), frozenset(held_up))
+
+
+def _without_gaps(ran: Sequence[RanStep]) -> list[StepTime]:
+    """The workers go on during our own work between two steps, and that shortens the next wait.
+
+    So where they set the pace, each step lasts from the end of the one before it.
+    """
+    times = [ran[0].time()]
+    for earlier, step in itertools.pairwise(ran):
+        own, gap_us = step.time(), microseconds(earlier.ended, step.began)
+        times.append(replace(own, us=own.us + gap_us, wait_us=own.wait_us + gap_us))
+    return times
 
 
 def _is_held_up(times: Sequence[StepTime]) -> bool:
