@@ -130,3 +130,58 @@ def test_running_out_of_time_in_the_check_is_not_blamed_on_a_missing_step(tmp_pa
     result = LaunchResult(interruption=Interruption(Status.TIMEOUT, "no result after 9 s"))
     expected = "no result after 9 s, while the versions' results were being compared"
     assert causes.interruption(result, launch) == expected
+
+
+GRAPHED = """
+import sys
+def without_a_gpu(watched):
+    for cell in watched.__closure__:
+        if cell.cell_contents is watched.__wrapped__:
+            cell.cell_contents = lambda graph: None
+    return watched
+class Graph:
+    capture_begin = without_a_gpu(torch.cuda.CUDAGraph.capture_begin)
+    capture_end = without_a_gpu(torch.cuda.CUDAGraph.capture_end)
+    def replay(self):
+        pass
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+    def forward(self, x):
+        return self.linear(x).tanh()
+model = forward = nn.Sequential(Block(), Block())
+optimizer = torch.optim.SGD(model.parameters())
+{compiling}
+def step():
+    forward(torch.ones(2, 4, requires_grad=True)).sum().backward()
+    optimizer.step()
+graph = Graph()
+for _ in range(3):
+    step()
+graph.capture_begin()
+step()
+graph.capture_end()
+while True:
+    step()
+"""
+
+
+@pytest.mark.parametrize(
+    "compiling",
+    [
+        "forward = torch.compile(model, backend='eager')",
+        "forward = torch.compile(lambda x: model(x), backend='eager')",
+        "for block in model: block.compile(backend='eager')",
+    ],
+    ids=["model", "function", "blocks"],
+)
+def test_a_version_that_compiles_before_its_own_graph_does_so_once_and_that_is_timed(
+    compare_warm, project, compiling
+):
+    write_file(project / "job.py", GRAPHED.format(compiling=compiling))
+    run = compare_warm("a", "b")
+    compilation = run.cells()[1].compilation
+    assert compilation, [cell.state.error for cell in run.cells()]
+    assert [event.kind for event in compilation.events] == ["graph"]
+    assert compilation.compile_s >= compilation.events[0].seconds > 0

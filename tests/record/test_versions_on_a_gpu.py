@@ -65,6 +65,9 @@ def test_a_compiled_step_in_the_scripts_own_graph_passes_and_is_timed(compare):
     assert check, [cell.state.error for cell in run.cells()]
     assert (check.outcome, check.steps) == ("passed", 30), check.reason
     assert run.cells()[1].timing.backend.peak_bytes > 0
+    compilation = run.cells()[1].compilation
+    assert compilation.compile_s > 0.1
+    assert not [event for event in compilation.events if "_hooks" in event.reason]
     lines = frame_of(run, "python", "eager")
     assert 0 < lines["exposed_us"].sum() <= lines["host_us"].sum()
 

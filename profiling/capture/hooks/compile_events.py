@@ -148,6 +148,11 @@ class CompileLog(logging.Handler):
         ]
         return [*graphs, *self.breaks.events(recompiled), *self._logged.values()]
 
+    def total_s(self) -> float:
+        """The time of every compile so far, backward graphs included."""
+        timers = "dynamo_cumulative_compile", "backward_cumulative_compile"
+        return sum(_total_s(self._rows(), timer) for timer in timers)
+
     def cached_graphs(self) -> int:
         """How many of Dynamo's graphs came from the cache, with their backward if they have one."""
         regions = {str(row.compile_id) for row in self._rows()}

@@ -11,7 +11,6 @@ import torch
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture.engine.ranks import RankGroup, is_in_a_job
-from compiletui.profiling.capture.hooks import switching
 from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.inject.attached import AttachedProcess
 from compiletui.profiling.capture.process import bytecode
@@ -42,7 +41,10 @@ class MeasuringProcess(AttachedProcess):
         super().__init__(launch)
         self._order = order
         only_evaluates = not order.turns.has_optimizer if order.turns else order.only_evaluates
-        self._watcher = Watcher(StepFinder(order.step_at, only_evaluates), self)
+        # A graph keeps what runs while it is captured, so nothing can be switched on later.
+        has_own_graph = order.turns is not None and order.turns.has_own_graph
+        finder = StepFinder(order.step_at, only_evaluates)
+        self._watcher = Watcher(finder, self, runs_as_written=has_own_graph)
         self._target: ScriptTarget | None = None
         self._task: Steps[None] | None = None
         self._trigger: object = None
@@ -56,9 +58,6 @@ class MeasuringProcess(AttachedProcess):
             made.watch()
         with contextlib.suppress(AttributeError):
             workers.watch(self._launch)
-        if self._order.turns and self._order.turns.has_own_graph:
-            # The graph keeps what runs while it is captured, so nothing can be switched on later.
-            switching.turn_to(switching.AS_WRITTEN)
         super().install()
 
     def progressed(self) -> None:

@@ -31,7 +31,13 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
     (side,) = yield from target.prepare(target.sides)
     yield from target.begin_turn(side)
     target.recorder.save_progress_in(side.folder)
-    side.compile_s, _ = yield from compiling.settle(target, side)
+    earlier_s = 0.0
+    if order.has_own_graph:
+        # It has compiled before its graph was captured, and so before its step was known.
+        with target.optional("no-compile-facts"):
+            earlier_s = target.recorder.compile_log.total_s()
+    settling_s, _ = yield from compiling.settle(target, side)
+    side.compile_s = earlier_s + settling_s
     match = Match(target, side, fills_eager=False)
     assert isinstance(match.sampler, Alternation)
     runs, on_gpu = match.sampler.runs, target.device.type == "cuda"

@@ -4,10 +4,7 @@ A recording may keep a script's models alive, and resets Dynamo once it knows th
 of the script's is kept alive, and our module hooks are never compiled in.
 """
 
-import contextlib
 import functools
-import inspect
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -66,15 +63,6 @@ class WeakStepFinder(StepFinder):
             self.trigger_lost()
 
 
-class _CompiledCall(threading.local):
-    """The compiled call that this thread is inside, while the step is searched for."""
-
-    calls = 0
-
-    def __init__(self) -> None:
-        self.undo = contextlib.ExitStack()
-
-
 class LastingListener(StepListener, Protocol):
     """Once the step is known it hears of batches by `loaded`, which costs less than `loading`."""
 
@@ -93,15 +81,13 @@ class LastingWatcher(Watcher):
 
     def __init__(self, step_at: str | None, listener: LastingListener) -> None:
         finder = self._finder = WeakStepFinder(step_at)
-        super().__init__(finder, listener)
+        super().__init__(finder, listener, runs_as_written=True)
         finder.trigger_lost = self._search_again
         self._roots = weakref.WeakKeyDictionary()
-        self._compiled = _CompiledCall()
         self._trigger: object = None
         self._shortcut: weakref.ref[torch.optim.Optimizer] | None = None
 
     def install(self) -> None:
-        switching.turn_to(switching.AS_WRITTEN)
         super().install()
         self._watch_compiling_in_place()
 
@@ -131,9 +117,6 @@ class LastingWatcher(Watcher):
 
     def search(self) -> None:
         self._end_shortcut()
-        begins = training.uncompiled(self._compiled_begins)
-        ends = training.uncompiled(self._compiled_ends)
-        switching.listen(switching.CallListener(self._compiled, begins, ends))
         super().search()
 
     def focus(self) -> None:
@@ -226,33 +209,6 @@ class LastingWatcher(Watcher):
     def _search_again(self) -> None:
         if not self._paused:
             self.search()
-
-    def _end_search(self) -> None:
-        switching.listen(None)
-        super()._end_search()
-
-    def _compiled_begins(self, function: Any, args: tuple[Any, ...], _: Any) -> bool:
-        """Dynamo would compile the hooks in, and compile again once they had gone."""
-        call = self._compiled
-        plain = inspect.unwrap(function)
-        if live.is_module_call(plain):
-            self._before_module(plain.__self__, args)
-            call.undo.callback(self._after_module, plain.__self__)
-        hooks = list(self._global_hooks)
-        call.undo.callback(self._remove_if_ended, hooks)
-        call.undo.enter_context(training.without_hooks(hooks))
-        call.calls += 1
-        return True
-
-    def _compiled_ends(self, _: Any) -> None:
-        self._compiled.calls -= 1
-        self._compiled.undo.close()
-
-    def _remove_if_ended(self, hooks: list[Any]) -> None:
-        """The search may have ended inside the compiled call."""
-        for hook in hooks:
-            if hook not in self._global_hooks:
-                hook.remove()
 
     def _before_module(self, module: nn.Module, args: Any) -> None:
         if torch.compiler.is_compiling():

@@ -16,7 +16,7 @@ from torch.nn.modules import module as module_hooks
 from compiletui.profiling.capture import sources
 from compiletui.profiling.capture.hooks import live, switching
 from compiletui.profiling.capture.hooks.watching import cuda_graphs, replicas, traffic
-from compiletui.profiling.capture.targets.script.steps import step_at
+from compiletui.profiling.capture.targets.script.steps import compiled_calls, step_at
 from compiletui.profiling.capture.targets.script.steps.bypasses import Bypasses
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
 from compiletui.profiling.capture.targets.script.steps.wrappers import OpenCall, Wrappers
@@ -65,8 +65,11 @@ class Watcher:
     module and would be compiled in, so `focus` then replaces them by wrappers on those few.
     """
 
-    def __init__(self, finder: StepFinder, listener: StepListener) -> None:
-        self.finder, self._listener = finder, listener
+    def __init__(
+        self, finder: StepFinder, listener: StepListener, runs_as_written: bool = False
+    ) -> None:
+        """With `runs_as_written`, the script's own compile calls take effect during the search."""
+        self.finder, self._listener, self._runs_as_written = finder, listener, runs_as_written
         self.roots: list[nn.Module] = []
         """The outermost modules that the last whole step called."""
         self.backward_passes = 0
@@ -90,6 +93,9 @@ class Watcher:
         self._current: Callee | None = None
         self._step_after_backward = self._paused = False
         self._global_hooks: list[Any] = []
+        self._hiding_hooks = compiled_calls.hiding(
+            self._global_hooks, self._before_module, self._after_module
+        )
         self._wrapped: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._stop_waiting: Callable[[], None] = lambda: None
 
@@ -129,10 +135,15 @@ class Watcher:
     def search(self) -> None:
         """Looks at every module's call, to find the outermost ones."""
         warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
-        self._global_hooks = self._global_hooks or [
+        if self._global_hooks:
+            return
+        self._global_hooks += [
             module_hooks.register_module_forward_pre_hook(self._before_module),
             module_hooks.register_module_forward_hook(self._after_module, always_call=True),
         ]
+        if self._runs_as_written:
+            switching.turn_to(switching.AS_WRITTEN)
+            switching.listen(self._hiding_hooks)
 
     def focus(self) -> None:
         """Watches only the `roots` from now on. Call it after applying a backend to them."""
@@ -158,6 +169,7 @@ class Watcher:
             self._paused = before
 
     def _end_search(self) -> None:
+        switching.listen(None)
         while self._global_hooks:
             self._global_hooks.pop().remove()
         self._inside.modules.clear()
