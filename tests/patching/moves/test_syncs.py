@@ -90,6 +90,14 @@ KEPT = {
         ),
         "print(f'{int(right)}', int(right) / 23)",
     ),
+    "set beside other values": (
+        script(
+            "total += loss.item()\nright += (output.argmax(1) == y).sum().item()",
+            "name, total, right = 'run', 0.0, 0",
+            after="print(name, [total, right])",
+        ),
+        "print(name, [float(total), int(right)])",
+    ),
     "cast": (
         script("mean = 0.9 * mean + 0.1 * float(loss)", "mean = 0", "print([mean])"),
         "print([float(mean)])",
@@ -168,7 +176,8 @@ def test_metrics_keep_the_files_style(tmp_path, capsys, case, style):
         (script("value = loss.item()\nif value > 9:\n    break"), "the branch at train.py:"),
         (script("print(f'{loss.item():.2f}')"), "printed in every step"),
         (script("json.dumps({'loss': loss.item()})"), "cannot be followed"),
-        (script("last = loss.item()", "last = None", after="print(last)"), "other than a number"),
+        (script("last = loss.item()", "last = None", after="print(last)"), "may not be a number"),
+        (script("last = loss.item()", "n, last = 0, None", after="print(last)"), "not be a number"),
         (script("total += loss.item()\nold = total", "total = 0"), "two variables at once"),
         (script("right += y.sum().item()", "right = 0", after="right /= 2"), "becomes a fraction"),
         (script("a.append(loss.item())", "a = []\nb = {'loss': a}"), "use of the list"),
@@ -186,7 +195,7 @@ def test_metrics_keep_the_files_style(tmp_path, capsys, case, style):
             "would save it",
         ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_metric_that_is_needed_as_a_number_is_refused(tmp_path, text, reason):
     assert reason in scripts.refusal(job_of(tmp_path, text), "metrics-on-gpu")

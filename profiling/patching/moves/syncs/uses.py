@@ -180,15 +180,14 @@ class UseFollower:
         is_float = value.kind == "float" or self._held_float(file, value.node)
         for target in targets:
             statement = next(n for n in file.around(target) if isinstance(n, _BINDERS))
-            given = getattr(statement, "value", None)
+            given = _given_to(target, statement)
             if target is value.node or statement in self._seen:
                 continue
             if given is None or not holders.gives_numbers(self._job, file, given):
                 where = file.where(target)
-                raise CannotEditError(
-                    f"`{file.code(target)}` may get other than a number at {where}"
-                )
-            if not is_float and m.findall(statement, _FRACTION):
+                raise CannotEditError(f"`{file.code(target)}` may not be a number after {where}")
+            formula = statement if isinstance(statement, cst.AugAssign) else given
+            if not is_float and m.findall(formula, _FRACTION):
                 raise CannotEditError(f"the count at {file.where(target)} becomes a fraction")
         return replace(value, kind="float" if is_float else "int")
 
@@ -208,6 +207,19 @@ class UseFollower:
 
 
 _BINDERS = (cst.BaseSmallStatement, cst.BaseCompoundStatement, cst.CompFor, cst.NamedExpr)
+
+
+def _given_to(target: cst.CSTNode, statement: cst.CSTNode) -> cst.CSTNode | None:
+    """In `total, began = 0.0, time.time()`, `total` is given only the first value."""
+    given: cst.CSTNode | None = getattr(statement, "value", None)
+    without_stars = m.Tuple([m.ZeroOrMore(m.Element())])
+    if m.matches(statement, m.Assign([m.AssignTarget(without_stars)], without_stars)):
+        targets = cst.ensure_type(statement, cst.Assign).targets[0].target
+        names, values = (cst.ensure_type(side, cst.Tuple).elements for side in (targets, given))
+        for name, value in zip(names, values, strict=False):
+            if name.value is target:
+                return value.value
+    return given
 
 
 def _is_stored(file: UserFile, node: cst.CSTNode) -> bool:
