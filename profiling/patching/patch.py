@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compiletui.profiling.candidate import FileEdit
@@ -11,6 +11,7 @@ from compiletui.profiling.masking.code import masked_python, without_opening_doc
 from compiletui.profiling.patching.edit import Edit
 from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.rewriter import SourceRewriter
+from compiletui.profiling.records.labels import SourceLocation
 
 _NO_LINE_BREAK = b"\n\\ No newline at end of file\n"
 
@@ -44,13 +45,22 @@ class Patch:
         for file, new in self.contents.items():
             if str(file.path) != path:
                 continue
-            matcher = difflib.SequenceMatcher(None, _lines(file.content), _lines(new), False)
+            # A line that was only moved into a block is still the same line.
+            before, after = (list(map(bytes.lstrip, _lines(text))) for text in (file.content, new))
+            matcher = difflib.SequenceMatcher(None, before, after, False)
             for change, old_start, old_end, start, end in matcher.get_opcodes():
                 if start < line <= end and change == "equal":
                     return range(line + old_start - start, line + old_start - start + 1)
                 if start < line <= end:
                     return range(old_start + 1, old_end + 1)
         return range(line, line + 1)
+
+    def original_location(self, edited: SourceLocation) -> SourceLocation:
+        """It is empty if the patch wrote that line."""
+        if edited.line is None:
+            return edited
+        lines = self.original_lines(edited.file, edited.line)
+        return replace(edited, line=lines[0]) if len(lines) == 1 else SourceLocation()
 
     def folder(self, directory: Path) -> Path:
         """Where it is to be applied: in `directory`, unless a file lies outside that."""

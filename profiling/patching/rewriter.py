@@ -4,6 +4,7 @@ Edits name nodes of the original trees, and all are applied in one pass from the
 edit that wraps some statements gets them with every other edit already made in them.
 """
 
+import itertools
 import sys
 import textwrap
 from collections import defaultdict
@@ -11,6 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import libcst as cst
+from libcst import matchers as m
 
 from compiletui.profiling.patching.files import CannotEditError, Node, UserFile
 
@@ -108,7 +110,8 @@ class SourceRewriter:
             if beside := _standard_import(file, module):
                 self.insert_after(file, beside, f"import {module}")
             else:
-                self.insert_before(file, _first_import(file), f"import {module}")
+                above = _import_from(file, module) or _first_import(file)
+                self.insert_before(file, above, f"import {module}")
 
     def results(self) -> dict[UserFile, bytes]:
         """The new content of each file that has changed."""
@@ -177,6 +180,15 @@ def _standard_import(file: UserFile, module: str) -> cst.BaseStatement | None:
             if is_plain and name in sys.stdlib_module_names and (found is None or name < module):
                 found = statement
     return found
+
+
+def _import_from(file: UserFile, module: str) -> cst.BaseStatement | None:
+    """A `from module import ...` among the imports with which the file opens."""
+    imports = m.SimpleStatementLine([m.OneOf(m.Import(), m.ImportFrom())])
+    body = file.module.body[file.module.body.index(_first_import(file)) :]
+    opening = itertools.takewhile(lambda statement: m.matches(statement, imports), body)
+    wanted = m.SimpleStatementLine([m.ImportFrom(m.Name(module), relative=[])])
+    return next((statement for statement in opening if m.matches(statement, wanted)), None)
 
 
 def _first_import(file: UserFile) -> cst.BaseStatement:

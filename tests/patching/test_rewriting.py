@@ -1,5 +1,6 @@
 """The facts of a script, and edits that keep its style and apply with git."""
 
+import hashlib
 import subprocess
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 
 from compiletui.profiling.patching import calls
 from compiletui.profiling.patching.edit import Edit
-from compiletui.profiling.patching.files import CannotEditError
+from compiletui.profiling.patching.files import CannotEditError, UserFile
 from compiletui.profiling.patching.patch import Patch
 from compiletui.profiling.patching.rewriter import statements
 from compiletui.profiling.records.labels import SourceLocation
@@ -106,6 +107,27 @@ def test_edits_nest_keep_the_files_style_and_apply_in_a_repositorys_subfolder(tm
     assert scripts.STYLES[style](expected).replace("\t\n", "\n") in text.replace("\t\n", "\n")
     assert scripts.STYLES[style]("import random\nimport torch\nfrom torch") in text
     assert text.endswith("train(Settings())")
+
+
+def test_a_line_of_the_edited_file_is_traced_back_to_the_users_own(job, tmp_path):
+    file = job.file(str(tmp_path / "train.py"))
+    old = file.content.splitlines(keepends=True)
+    step = next(n for n, line in enumerate(old) if b"optimizer.step()" in line)
+    new = [b"import gc\n", *old[:step], b"        if x:\n", b"    " + old[step], *old[step + 1 :]]
+    patch = Patch({file: b"".join(new)})
+
+    def original(line):
+        return patch.original_location(SourceLocation(file=str(file.path), line=line)).line
+
+    assert [original(step + n) for n in (2, 3, 4)] == [None, step + 1, step + 2]
+
+
+def test_a_library_is_imported_beside_what_is_already_taken_from_it(tmp_path):
+    text = b"import torch\nfrom json import dumps\nfrom numpy import pi\nprint(pi)\n"
+    (tmp_path / "other.py").write_bytes(text)
+    file = UserFile(tmp_path / "other.py", hashlib.sha256(text).hexdigest())
+    patch = Patch.of([edit(lambda new: new.need_import(file, file.statement_at(4), "numpy"))])
+    assert patch.contents[file] == text.replace(b"from numpy", b"import numpy\nfrom numpy")
 
 
 def test_wraps_that_cross_are_refused(job):

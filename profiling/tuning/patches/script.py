@@ -1,7 +1,7 @@
 """What the baseline's cells say about a script, for the moves and for the search."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from compiletui.profiling.analysis.roofline.model import arithmetic_of
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.patching.job import ScriptJob
 from compiletui.profiling.patching.offers import Offers, offers_for
+from compiletui.profiling.patching.patch import Patch
 from compiletui.profiling.profiles.cell import CellProfile
 from compiletui.profiling.profiles.run import RunProfiles
 from compiletui.profiling.records.patches.code import CodeFacts
@@ -166,12 +167,13 @@ class TunedScript:
         return PatchSearch(tuple(offered), tuple(offers.refusals), plan)
 
 
-def plan_of_the_edited(trial: RunProfiles) -> tuple[ExpectedGain, ...] | None:
-    """None if it has no profile."""
+def plan_of_the_edited(trial: RunProfiles, patch: Patch) -> tuple[ExpectedGain, ...] | None:
+    """Its lines are those of the user's own files. None if it has no profile."""
     try:
-        return planned_changes(trial.advice(trial.cells[-1]))
+        rows = planned_changes(trial.advice(trial.cells[-1]))
     except CompiletuiError:
         return None
+    return tuple(replace(row, location=patch.original_location(row.location)) for row in rows)
 
 
 def planned_changes(advice: Advice) -> tuple[ExpectedGain, ...]:

@@ -155,16 +155,15 @@ class _Trials:
             run = self._running.pop(number)
             self._note(number, finished=time.time())
             try:
-                self._note(number, plan=script.plan_of_the_edited(RunProfiles(ProfileCache(run))))
-                if any(self._offers.edits[name].backend for name in self._edits_of(number)):
+                edits = self._search().trials[number].edits
+                profiles, patch = RunProfiles(ProfileCache(run)), self._offers.patch(edits)
+                self._note(number, plan=script.plan_of_the_edited(profiles, patch))
+                if any(self._offers.edits[name].backend for name in edits):
                     self._offer_cures()
             except Exception:
                 # A plan only guides the search, which can go on with the last one.
                 traceback.print_exc()
         return bool(ended)
-
-    def _edits_of(self, number: int) -> Edits:
-        return self._search().trials[number].edits
 
     def _offer_cures(self) -> None:
         """Only a trial that compiles shows the graph breaks of a script that does not."""

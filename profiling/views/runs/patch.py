@@ -177,7 +177,8 @@ def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
         cause = f"from step {result.check.first_step}, {result.check.reason}"
     elif result.check and not result.has_passed:
         cause = f"it could not be checked: {result.check.reason}"
-    return f"{names[0]} is left out: {cause}"
+    lines = "; line numbers are those of the edited files" if ".py:" in cause else ""
+    return f"{names[0]} is left out: {cause}{lines}"
 
 
 def as_python(result: PatchResult, run_id: str) -> str:

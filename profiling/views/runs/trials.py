@@ -90,7 +90,7 @@ def outcome(result: PatchResult, standings: Standings) -> str:
     if check is None:
         return measured
     if known.adds_nothing(result) and result.gains(known.goal):
-        return f"{measured}, but its step is not clearly shorter than that of a smaller patch"
+        return f"{measured}, but it is not clearly faster than a smaller patch"
     if result.has_passed:
         return f"{measured}, and it passed its check"
     return f"{measured}, but it is not verified: {check.reason}"
