@@ -93,6 +93,7 @@ class ScriptTarget(Target):
                 backend = BackendSpec.parse(ordered.backend or default)
                 candidate = Candidate(backend, ordered.changed_params)
                 self.sides.append(Side(candidate, ordered.cell, self._folder(ordered.cell)))
+        self._first_phase = "warming up" if order.turns and not compiles_itself else "compiling"
         self._report_step(compiles_itself, order.sides[0].backend or default)
         self.recorder = Recorder(quiet=True)
         self.history = CompileHistory(self.cache, str(Path(sys.argv[0]).absolute()), launch.run)
@@ -197,7 +198,7 @@ class ScriptTarget(Target):
         self._warn_of_what_stays_uncompiled(side)
         if side is self.eager:
             return
-        self.enter("compiling")
+        self.enter(self._first_phase)
         if self.turn:
             self.retire(self.turn)
             yield from self._reset_dynamo()
@@ -313,7 +314,7 @@ class ScriptTarget(Target):
             backend=first_backend,
             environment=environment(gpus() if self.device.type == "cuda" else []),
         )
-        self.reporter.update(found=found, phase="compiling", cell=self._order.sides[0].cell)
+        self.reporter.update(found=found, phase=self._first_phase, cell=self._order.sides[0].cell)
         self.reporter.update(finished=(), is_fresh=True, eager_done=False)
 
     def _survey(self) -> Steps[Program]:
