@@ -1,7 +1,7 @@
 """A check's launches side by side, and comparisons that take turns to be timed."""
 
 import contextlib
-import textwrap
+import time
 from dataclasses import replace
 
 import pytest
@@ -83,31 +83,65 @@ def test_one_comparison_holds_the_timing_lock_at_a_time(tmp_path, monkeypatch):
     assert not one.is_held_by_another
 
 
-def test_with_room_for_all_the_timed_launches_get_ready_during_the_check(
-    warm_python, tmp_path, monkeypatch
-):
-    script = """
-        import torch
-        model = torch.nn.Linear(4, 4)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        print("started", flush=True)
-        while True:
-            optimizer.zero_grad()
-            model(torch.randn(8, 4)).square().mean().backward()
-            optimizer.step()
-    """
-    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+TRAINING = """
+import time, torch
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+print("started", flush=True)
+{more}
+while True:
+    optimizer.zero_grad()
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+"""
+HELD_WHILE_COMPILING = """
+def backend(graph, inputs):
+    lead_s = lambda: time.time() - torch._dynamo.utils.time.time_ns() / 1e9
+    print("compiling", flush=True)
+    while lead_s() < 0.5:
+        time.sleep(0.01)
+    print("the pause was left out", flush=True)
+    return graph
+model = torch.compile(model, backend=backend)
+"""
+
+
+@pytest.fixture
+def start_trial(warm_python, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    command = str(warm_python.path), "train.py"
-    request = comparing.CompareRequest(before=command, after=(*command, "again"), steps=3)
-    changes = comparing.changed_files(request)
-    loop = TurnOrder(has_optimizer=True)
-    versions = [replace(each, loop=loop) for each in comparing.job_versions(request, changes)]
-    plan = comparing.make_plan(request, changes)
-    plan = replace(plan, settings=replace(plan.settings, jobs=ROOM_FOR_ALL, timing_s=0.01))
-    order = VersionsOrder(shared=str(tmp_path), has_slow_steps=True)
-    run = comparing.start_trial(RunFolder(tmp_path / "trial"), plan, versions, order)
+
+    def start_trial(more="", is_checked=True):
+        (tmp_path / "train.py").write_text(TRAINING.format(more=more))
+        command = str(warm_python.path), "train.py"
+        after = (*command, "again")
+        request = comparing.CompareRequest(before=command, after=after, steps=3)
+        changes = comparing.changed_files(request)
+        loop = TurnOrder(has_optimizer=True)
+        versions = [replace(each, loop=loop) for each in comparing.job_versions(request, changes)]
+        plan = comparing.make_plan(request, changes)
+        plan = replace(plan, settings=replace(plan.settings, jobs=ROOM_FOR_ALL, timing_s=0.01))
+        plan = replace(plan, versions=replace(plan.versions, is_checked=is_checked))
+        order = VersionsOrder(shared=str(tmp_path), has_slow_steps=is_checked)
+        return comparing.start_trial(RunFolder(tmp_path / "trial"), plan, versions, order)
+
+    return start_trial
+
+
+def test_a_compile_does_not_count_the_time_for_which_another_trial_is_timed(start_trial, tmp_path):
+    run = start_trial(HELD_WHILE_COMPILING, is_checked=False)
+    until(lambda: all("compiling" in cell.log() for cell in run.cells()))
+    with contextlib.ExitStack() as others_turn:
+        run_to_end(timing_lock.TimingLock(tmp_path / "timing.lock").take(others_turn))
+        until(lambda: all(cell.state.phase == "waiting" for cell in run.cells()))
+        time.sleep(0.6)
+    until(lambda: not run.live)
+    for cell in run.cells():
+        assert (cell.state.status, "the pause was left out" in cell.log()) == ("ok", True)
+
+
+def test_with_room_for_all_the_timed_launches_get_ready_during_the_check(start_trial):
+    run = start_trial()
     until(lambda: not run.live)
     after = run.cells()[1]
     assert (after.state.status, run.folder.training.read().outcome) == ("ok", "passed")

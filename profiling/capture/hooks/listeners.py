@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def before(owner: type, name: str, listener: Callable[..., None]) -> None:
+def before(owner: object, name: str, listener: Callable[..., None]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)

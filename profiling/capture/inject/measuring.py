@@ -11,9 +11,10 @@ import torch
 
 from compiletui.errors import UsageError
 from compiletui.profiling.capture.engine.ranks import RankGroup, is_in_a_job
+from compiletui.profiling.capture.hooks import inductor, listeners
 from compiletui.profiling.capture.hooks.watching import traffic
 from compiletui.profiling.capture.inject.attached import AttachedProcess
-from compiletui.profiling.capture.process import bytecode
+from compiletui.profiling.capture.process import bytecode, pauses
 from compiletui.profiling.capture.targets.script.code import made
 from compiletui.profiling.capture.targets.script.stacks import workers
 from compiletui.profiling.capture.targets.script.steps.finder import Callee, StepFinder
@@ -58,6 +59,9 @@ class MeasuringProcess(AttachedProcess):
             made.watch()
         with contextlib.suppress(AttributeError):
             workers.watch(self._launch)
+        if self._order.turns:
+            pauses.follow(self._launch.path)
+            listeners.before(torch, "compile", _time_compiles_without_pauses)
         super().install()
 
     def progressed(self) -> None:
@@ -253,3 +257,8 @@ def _run_on() -> "Steps[None]":
     """The task of a rank that has measured everything, while the others have not."""
     while True:
         yield
+
+
+def _time_compiles_without_pauses(*_: Any, **__: Any) -> None:
+    """It imports Dynamo, which a script may want to set variables for first."""
+    inductor.time_compiles_with(pauses.working_ns)

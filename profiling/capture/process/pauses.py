@@ -1,7 +1,8 @@
 """Pausing a worker while another is timed, and the worker's clock, which leaves those pauses out.
 
 The supervisor stops the worker's whole process tree, compilers included. Before it lets the tree
-go on, it writes the total length of the pauses to a file in the worker's scratch folder.
+go on, it writes the total length of the pauses to a file in the worker's scratch folder. A version
+of a script is paused in the same way.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import os
 import time
 from pathlib import Path
 
+from compiletui.profiling import nofollow
 from compiletui.profiling.capture.process.child import ChildProcess
 
 _FILE = "paused_ns"
@@ -38,8 +40,8 @@ class Pauser:
         if self._since_ns is None:
             return
         self._total_ns += time.monotonic_ns() - self._since_ns
-        with contextlib.suppress(OSError):
-            self._file.write_bytes(self._total_ns.to_bytes(_BYTES))
+        with contextlib.suppress(OSError), nofollow.open_log(self._file, empty=True) as file:
+            file.write(self._total_ns.to_bytes(_BYTES))
         self._child.resume()
         self._since_ns = None
 

@@ -170,7 +170,8 @@ def _why_unwritten(row: ExpectedGain, known: EditKnowledge) -> str:
 def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
     """If this trial has shown one edit to be at fault."""
     names = known.suspects(result) if result.is_rejected else result.trial.tries
-    if len(names) != 1 or not (result.is_rejected or result.status is Status.FAILED):
+    has_crashed = result.status is Status.FAILED and not result.trial.error
+    if len(names) != 1 or not (result.is_rejected or has_crashed):
         return None
     cause = f"with it, {result.error}"
     if result.check and result.check.outcome is Outcome.FAILED:

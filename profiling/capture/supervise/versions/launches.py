@@ -10,6 +10,7 @@ from pathlib import Path
 from compiletui.errors import CompiletuiError
 from compiletui.profiling.backends import AS_WRITTEN
 from compiletui.profiling.candidate import FileEdit
+from compiletui.profiling.capture.process.pauses import Pauser
 from compiletui.profiling.capture.supervise.cells import WAITING, RunCells
 from compiletui.profiling.capture.supervise.command import causes
 from compiletui.profiling.capture.supervise.command.launch import Launch, LaunchResult
@@ -50,20 +51,18 @@ class VersionLaunches:
         self.running: LiveVersion | None = None
         self.results: list[tuple[str, LaunchResult]] = []
         """What has been seen of each launch, with its version's name."""
-        self._alive: list[Launch] = []
-        self._held: list[Launch] = []
+        self._alive: dict[Launch, Pauser] = {}
 
     def hold(self) -> None:
         """Stops whatever is running, until `release`."""
-        for launch in self._alive:
+        for launch, pauser in self._alive.items():
             if not launch.command.is_paused:
-                launch.command.pause()
-                self._held.append(launch)
+                pauser.pause()
         self._show(BEFORE, WAITING)
 
     def release(self) -> None:
-        while self._held:
-            self._held.pop().command.resume()
+        for pauser in self._alive.values():
+            pauser.resume()
 
     def cell(self, name: str) -> CellPlan:
         return next(cell for cell in self._cells.plan.cells if cell.params["version"] == name)
@@ -94,11 +93,11 @@ class VersionLaunches:
         log = self._cells.folder(cell).log
         with Launch(version.invocation, folder, order, log, variables, given) as launch:
             self.results.append((name, launch.result))
-            self._alive.append(launch)
+            self._alive[launch] = Pauser(launch.command, folder.path)
             try:
                 yield LiveVersion(name, launch, self._note_running)
             finally:
-                self._alive.remove(launch)
+                del self._alive[launch]
 
     def _note_running(self, version: "LiveVersion") -> None:
         self.running = version
