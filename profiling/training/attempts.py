@@ -7,6 +7,9 @@ may be only other random numbers gets another attempt, in which both are made to
 Some jobs are too sensitive to be compared as they are. In an untrained ResNet-50, rounding to TF32
 alone changes gradients by a quarter or more. Such a job is run again with each update undone,
 and if that is not enough, in float32 as well.
+
+Some jobs run their model to initialize weights, as LoRA-GA does. A control would then start from
+other weights, so the job is run again and watched only once it has made its optimizer.
 """
 
 import contextlib
@@ -39,6 +42,7 @@ _ALIGNED = (
 )
 _REDRAWN = "weights that start from other random values were drawn again, the same for both"
 _RESET = "the job amplifies rounding errors, so each update was undone once it had been compared"
+_WITHOUT_SETUP = "what the models compute before the optimizer is made was not compared"
 _IN_FLOAT32 = "its rounding hid all else, so both versions were run without autocast and TF32"
 
 
@@ -75,8 +79,19 @@ def check_training(
     record: Record, steps: int, allow: Sequence[str], hints: Hints | None = None
 ) -> Waiting[TrainingCheck]:
     hints = hints or Hints()
+    last = hints.last_order if hints.keeps_the_loop else None
+    order = TrajectoryOrder(steps, skips_setup=last is not None and last.skips_setup)
+    found = yield from _attempts(record, hints, allow, order)
+    if found.may_be_nudged_setup:
+        found = yield from _attempts(record, hints, allow, replace(order, skips_setup=True))
+    return found.check
+
+
+def _attempts(
+    record: Record, hints: Hints, allow: Sequence[str], first: TrajectoryOrder
+) -> Waiting[AttemptResult]:
     attempt = functools.partial(_attempt, record, hints, allow)
-    orders = _Orders(TrajectoryOrder(steps), TrajectoryOrder(steps))
+    orders = _Orders(first, first)
     if hints.draws_differ:
         orders = orders.changed(alignment=Alignment.SEPARATE)
     guess = None
@@ -112,7 +127,8 @@ def check_training(
             other = yield from _attempt(record, hints, (), precise, ROUNDING["float32"])
             if other.fault or other.check.steps > found.check.steps:
                 found, orders = other, precise
-    return replace(_without_doubtful_fault(found), method=_method(orders.before))
+    check = replace(_without_doubtful_fault(found), method=_method(orders.before))
+    return replace(found, check=check)
 
 
 def _expect_the_same_attempts(hints: Hints, first: TrajectoryOrder, last: TrajectoryOrder) -> None:
@@ -192,6 +208,7 @@ def _without_doubtful_fault(found: AttemptResult) -> TrainingCheck:
 
 def _method(order: TrajectoryOrder) -> str | None:
     changes = {
+        _WITHOUT_SETUP: order.skips_setup,
         _ALIGNED: order.alignment is not Alignment.NONE,
         _REDRAWN: bool(order.redraws),
         _RESET: order.resets_weights,

@@ -30,6 +30,8 @@ class AttemptResult:
     is_swamped: bool = False
     """Whether the job's own sensitivity ended the comparison in its first half."""
     rounding: float = ROUNDING["float32"]
+    may_be_nudged_setup: bool = False
+    """Whether a control may start otherwise only because a nudged model computed its weights."""
 
 
 def rounding_of(before: Ranks, allow: Sequence[str]) -> float:
@@ -92,7 +94,8 @@ class _RankJudge:
         if unrepeatable:
             reason = f"the job does not repeat itself: {unrepeatable}"
             advice = "Take its random numbers from a seeded generator, and not from the clock."
-            return self._skipped(reason, advice)
+            has_setup = self._before.has_setup and self._after.has_setup
+            return replace(self._skipped(reason, advice), may_be_nudged_setup=has_setup)
         if self._before.trains != self._after.trains:
             has = "after runs no" if self._before.trains else "only after runs a"
             return self._failed(TrainingFault(1, Difference.GRADIENT, f"{has} backward pass"))

@@ -113,6 +113,15 @@ def train(x, y):
 data, model = Samples(), Net()
 if "other-init" in EDITS:
     nn.init.normal_(model.first.weight, std=2)
+if EDITS & {"init-from-outputs", "init-from-gradients"}:
+    estimate = model(data.x)
+    if "init-from-gradients" in EDITS:
+        estimate.square().mean().backward()
+        estimate = model.last.weight.grad.T
+        model.zero_grad()
+    model.last = nn.Linear(16, 4)
+    with torch.no_grad():
+        model.last.weight.copy_(torch.linalg.qr(estimate[:16]).Q.T)
 if "wrapped" in EDITS:
     model = nn.Sequential(nn.Identity(), model)
 if "eval" in EDITS:

@@ -165,6 +165,15 @@ def test_what_cannot_be_known_is_skipped_with_its_cause(check, both, edit, remov
     assert words in found.reason
 
 
+@pytest.mark.parametrize("setup", ["init-from-outputs", "init-from-gradients"])
+def test_a_job_that_runs_its_model_to_initialize_weights_is_compared_from_there(check, setup):
+    sound = check(f"{setup} chaotic", "accumulates", steps=24)
+    assert (sound.outcome, sound.steps) == ("passed", 24), sound.reason
+    harmed = check(setup, "clips")
+    assert (harmed.outcome, harmed.first_difference) == ("failed", "gradient"), harmed.reason
+    assert all("before the optimizer is made" in each.method for each in (sound, harmed))
+
+
 def test_a_chaotic_job_is_compared_from_the_same_weights_in_every_step(check):
     found = check("chaotic", "accumulates", steps=24)
     assert (found.outcome, found.steps) == ("passed", 24), found.reason

@@ -51,6 +51,8 @@ class TrajectoryOrder:
     """Whether each update is undone once it has been seen, so that errors cannot add up."""
     in_float32: bool = False
     """Whether autocast and TF32 are turned off."""
+    skips_setup: bool = False
+    """Whether all that comes before the first optimizer is left unseen, and so is not nudged."""
     watches_compiler: bool = False
 
 
@@ -142,6 +144,8 @@ class Trajectory:
     trains: bool = True
     has_optimizer: bool = True
     """If it has none, its gradients are those that the backward pass left."""
+    has_setup: bool = False
+    """Whether it ran a model before it made its first optimizer."""
     has_own_graph: bool = False
     has_ended: bool = False
     """Whether the script ended by itself."""

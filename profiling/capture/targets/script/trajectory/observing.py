@@ -55,8 +55,7 @@ class TrajectoryHooks:
                 self._after_module, with_kwargs=True, always_call=True
             ),
         ]
-        created = functools.partial(self._tell, self._recorder.optimizer_created)
-        live.watch_optimizers(created, self._before_step, self._after_step)
+        live.watch_optimizers(self._optimizer_created, self._before_step, self._after_step)
         live.watch_backward(self._before_backward, self._after_backward)
         training.watch_batches(self._loading)
         training.watch_clipping(functools.partial(self._tell, self._recorder.clipped))
@@ -72,7 +71,11 @@ class TrajectoryHooks:
     def _tell(self, event: Callable[..., None], *args: Any) -> None:
         # A closure's calls are part of the update that the optimizer has yet to finish.
         self._recorder.is_updating = self._optimizers > 0
-        self._pass_on(functools.partial(event, *args))
+        if not self._recorder.awaits_optimizer:
+            self._pass_on(functools.partial(event, *args))
+
+    def _optimizer_created(self, optimizer: torch.optim.Optimizer) -> None:
+        self._pass_on(functools.partial(self._recorder.optimizer_created, optimizer))
 
     def _before_module(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if torch.compiler.is_compiling() or not self._is_in_loop:

@@ -70,7 +70,7 @@ class TrajectoryRecorder:
         """Whether an optimizer's step is running."""
         self._began_s: float | None = None
         self._events = self._backward_passes = self._optimizers = self._loader_workers = 0
-        self._has_searched = self._has_own_graph = self._may_have_moved = False
+        self._has_searched = self._has_own_graph = self._has_setup = self._may_have_moved = False
         self._updated: set[str] = set()
         """The weights that an optimizer has stepped since the last look."""
         self._created: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -91,6 +91,11 @@ class TrajectoryRecorder:
     @property
     def steps(self) -> int:
         return self._history.number
+
+    @property
+    def awaits_optimizer(self) -> bool:
+        """Whether it is to be told of nothing else for now."""
+        return self._order.skips_setup and not self._optimizers
 
     @property
     def is_complete(self) -> bool:
@@ -122,6 +127,7 @@ class TrajectoryRecorder:
             tuple(self._inner_outputs),
             trains=trains,
             has_optimizer=any(step.groups for step in steps),
+            has_setup=self._has_setup,
             has_own_graph=self._has_own_graph,
             has_ended=has_ended,
             events=self._events,
@@ -150,6 +156,7 @@ class TrajectoryRecorder:
                 self._schedulers = settings.schedulers()
 
     def optimizer_created(self, optimizer: Optimizer) -> None:
+        self._has_setup |= bool(self._events) and not self._optimizers
         self._optimizers += 1
         self._created.add(optimizer)
         if self._backward_passes or self._history.updates:
