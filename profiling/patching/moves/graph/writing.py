@@ -105,7 +105,7 @@ def _add_helper(rewriter: SourceRewriter, cut: GraphCut, runner: str) -> None:
     code = code.replace("    ", file.module.default_indent)
     code = code.replace("\n", file.module.default_newline)
     top = file.top_level(cut.run[0])
-    for module in ("torch", *reversed(modules)):
+    for module in ("torch", *modules):
         rewriter.need_import(file, top, module)
 
     def above(old: Statements) -> Statements:
