@@ -11,6 +11,7 @@ from compiletui.profiling.capture.targets.script.steps import pairing, periods
 from compiletui.profiling.capture.targets.script.steps.finder import StepFinder
 from compiletui.profiling.records.launch import LaunchFolder
 from tests.record.checks import assert_same_losses, outcomes, verdict_row, view, warnings_of
+from tests.record.empty_graph import EMPTY_GRAPH
 from tests.support import line_of, until, write_file
 
 
@@ -317,18 +318,8 @@ def test_a_closure_that_calls_the_model_several_times_is_inside_one_step(record_
 def test_replays_of_the_scripts_own_cuda_graph_are_its_steps(record_warm, project):
     write_file(
         project / "graphed.py",
-        """
-        import time
-        def without_a_gpu(watched):
-            for cell in watched.__closure__:
-                if cell.cell_contents is watched.__wrapped__:
-                    cell.cell_contents = lambda graph: None
-            return watched
-        class Graph:
-            capture_begin = without_a_gpu(torch.cuda.CUDAGraph.capture_begin)
-            capture_end = without_a_gpu(torch.cuda.CUDAGraph.capture_end)
-            def replay(self):
-                time.sleep(0.002)
+        f"""
+        exec({EMPTY_GRAPH!r})
         graph = Graph()
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
         optimizer = torch.optim.SGD(model.parameters())

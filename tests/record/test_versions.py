@@ -16,6 +16,7 @@ from compiletui.profiling.records.state import Status
 from compiletui.profiling.records.versions.trajectory import TrajectoryOrder
 from compiletui.profiling.runs.versions import comparing
 from compiletui.profiling.sources.runs import source_of
+from tests.record.empty_graph import EMPTY_GRAPH
 from tests.support import line_of, until, write_file
 
 JOB = """
@@ -133,17 +134,7 @@ def test_running_out_of_time_in_the_check_is_not_blamed_on_a_missing_step(tmp_pa
 
 
 GRAPHED = """
-import sys
-def without_a_gpu(watched):
-    for cell in watched.__closure__:
-        if cell.cell_contents is watched.__wrapped__:
-            cell.cell_contents = lambda graph: None
-    return watched
-class Graph:
-    capture_begin = without_a_gpu(torch.cuda.CUDAGraph.capture_begin)
-    capture_end = without_a_gpu(torch.cuda.CUDAGraph.capture_end)
-    def replay(self):
-        pass
+{graph}
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -179,7 +170,7 @@ while True:
 def test_a_version_that_compiles_before_its_own_graph_does_so_once_and_that_is_timed(
     compare_warm, project, compiling
 ):
-    write_file(project / "job.py", GRAPHED.format(compiling=compiling))
+    write_file(project / "job.py", GRAPHED.format(graph=EMPTY_GRAPH, compiling=compiling))
     run = compare_warm("a", "b")
     compilation = run.cells()[1].compilation
     assert compilation, [cell.state.error for cell in run.cells()]
