@@ -55,12 +55,17 @@ class Patch:
                     return range(old_start + 1, old_end + 1)
         return range(line, line + 1)
 
+    def original_line(self, path: str | None, line: int) -> int | None:
+        """None unless that line of the edited file stands for exactly one."""
+        lines = self.original_lines(path, line)
+        return lines[0] if len(lines) == 1 else None
+
     def original_location(self, edited: SourceLocation) -> SourceLocation:
         """It is empty if the patch wrote that line."""
         if edited.line is None:
             return edited
-        lines = self.original_lines(edited.file, edited.line)
-        return replace(edited, line=lines[0]) if len(lines) == 1 else SourceLocation()
+        line = self.original_line(edited.file, edited.line)
+        return SourceLocation() if line is None else replace(edited, line=line)
 
     def folder(self, directory: Path) -> Path:
         """Where it is to be applied: in `directory`, unless a file lies outside that."""

@@ -31,7 +31,7 @@ class AttemptResult:
     """Whether the job's own sensitivity ended the comparison in its first half."""
     rounding: float = ROUNDING["float32"]
     may_be_nudged_setup: bool = False
-    """Whether a control may start otherwise only because a nudged model computed its weights."""
+    """Whether the job may seem not to repeat itself only because its setup ran a nudged model."""
 
 
 def rounding_of(before: Ranks, allow: Sequence[str]) -> float:

@@ -150,8 +150,9 @@ class CompileLog(logging.Handler):
 
     def total_s(self) -> float:
         """The time of every compile so far, backward graphs included."""
-        timers = "dynamo_cumulative_compile", "backward_cumulative_compile"
-        return sum(_total_s(self._rows(), timer) for timer in timers)
+        rows = self._rows()
+        forward_s = _total_s(rows, "dynamo_cumulative_compile")
+        return forward_s + _total_s(rows, "backward_cumulative_compile")
 
     def cached_graphs(self) -> int:
         """How many of Dynamo's graphs came from the cache, with their backward if they have one."""

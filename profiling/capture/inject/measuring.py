@@ -260,5 +260,5 @@ def _run_on() -> "Steps[None]":
 
 
 def _time_compiles_without_pauses(*_: Any, **__: Any) -> None:
-    """It imports Dynamo, which a script may want to set variables for first."""
+    """This imports Dynamo, so it waits for `torch.compile`: a script may set variables first."""
     inductor.time_compiles_with(pauses.working_ns)

@@ -38,8 +38,7 @@ def _at_original_lines(event: CompileEvent, patch: Patch) -> CompileEvent:
     """A line that the patch wrote becomes line 0, at which no cure finds a statement."""
 
     def original(file: str | None, line: int | None) -> int:
-        lines = patch.original_lines(file, line or 0)
-        return lines[0] if len(lines) == 1 else 0
+        return patch.original_line(file, line or 0) or 0
 
     stack = tuple(replace(each, line=original(each.file, each.line)) for each in event.stack)
     return replace(event, line=original(event.file, event.line), stack=stack)
