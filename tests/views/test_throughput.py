@@ -146,13 +146,37 @@ def test_work_without_a_formula_leaves_the_flops_unknown():
 
 
 def test_work_without_a_formula_counts_inside_an_optimizers_closure():
-    layer, x = nn.Linear(8, 8), torch.eye(8)
+    layer, x = nn.Linear(256, 8), torch.ones(256, 256)
     optimizer, sparse = torch.optim.SGD(layer.parameters()), x.to_sparse()
 
     def closure():
         layer(torch.mm(sparse, x)).sum().backward()
 
     assert row_of(lambda: optimizer.step(closure))["flops"] is None
+
+
+def pause(trace_file, operator, us):
+    """Makes a trace read as if the process had been preempted as `operator` began."""
+    trace = json.loads(gzip.decompress(trace_file.read_bytes()))
+    (start,) = (event["ts"] for event in trace["traceEvents"] if event["name"] == operator)
+    for event in trace["traceEvents"]:
+        if event["ts"] > start:
+            event["ts"] += us
+        elif event["ts"] + event.get("dur", 0) > start:
+            event["dur"] += us
+    trace_file.write_bytes(gzip.compress(json.dumps(trace).encode(), 1))
+
+
+@pytest.mark.parametrize("paused", ["trace", "labelled_trace"])
+def test_a_pause_in_one_matmul_hides_no_work_without_a_formula(paused):
+    x = torch.eye(8)
+    sparse = x.to_sparse()
+    run = staged(lambda: (torch.mm(sparse, x), torch.bmm(x[None], x[None])))
+    folder = run.cells()[0].folder
+    for file in (folder.trace, folder.labelled_trace):
+        pause(file, "aten::mm", 1e5)
+    pause(getattr(folder, paused), "aten::bmm", 1e7)
+    assert records(summary_of(run))[0]["flops"] is None
 
 
 @pytest.mark.parametrize(

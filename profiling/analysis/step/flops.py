@@ -177,12 +177,16 @@ def _may_multiply(trace: Trace, rows: Array, is_call: Array) -> Array:
 
 
 def _why_untypical(trace: Trace, calls: dict[int, CountedCall], profiled: Trace) -> str | None:
-    """The profiled steps are other steps of the same loop, and must do as much."""
+    """The profiled steps are other steps of the same loop, and must do as much.
+
+    They must be countable too: one pause inside a matmul can make all other work look negligible.
+    """
+    usual_calls = _counted_calls(profiled)
     labelled = sum(call.flops for call in calls.values()) / trace.step_count
-    usual = sum(call.flops for call in _counted_calls(profiled).values()) / profiled.step_count
-    if abs(labelled - usual) <= TOLERANCE * usual:
-        return None
-    return "the profiled steps differ in their work"
+    usual = sum(call.flops for call in usual_calls.values()) / profiled.step_count
+    if abs(labelled - usual) > TOLERANCE * usual:
+        return "the profiled steps differ in their work"
+    return _why_uncountable(profiled, usual_calls)
 
 
 def _inside(trace: Trace, is_range: Array, rows: Array) -> Array:
