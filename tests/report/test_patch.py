@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 import compiletui
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.notice import Notice
 from compiletui.profiling.records.patches.search import ExpectedGain
+from compiletui.profiling.records.state import CellState, Status
 from compiletui.profiling.records.tuning import TuningStage
 from compiletui.profiling.runs.run import Run
 from compiletui.profiling.views.runs import diffs
@@ -109,3 +111,35 @@ def test_edits_that_lost_on_shared_cores_come_with_that_caveat(view):
     assert "cpu-shared" not in codes_of(run, view)
     disturb(run, 0, queued_share=0.6)
     assert "cpu-shared" in codes_of(run, view)
+
+
+def crashed(side, raised_at):
+    """What is said of a trial whose first or second version raised on line 44 of its files."""
+    run = StagedEdits().add((WORKERS,), (100, 50), raised_at=raised_at).run
+    cell = Run(run.folder.trial(0).path).cells()[side]
+    edited = SourceLocation(file="/job/train.py", line=44)
+    state = CellState(Status.FAILED, error="KeyError: 3 (train.py:44)", raised_at=edited)
+    cell.folder.state.write(state)
+    opened = compiletui.open(run.folder.path)
+    warnings = {each["code"]: each["message"] for each in opened.view("patch").attrs["warnings"]}
+    (row,) = (reason for reason in opened.view("tuning")["reason"] if "KeyError" in reason)
+    return warnings["rejected-edit"], row
+
+
+@pytest.mark.parametrize(
+    ("raised_at", "words"),
+    [
+        (SourceLocation(file="/job/train.py", line=41), "KeyError: 3 (train.py:41)"),
+        (SourceLocation(), "KeyError: 3 (on a line that an edit wrote)"),
+    ],
+)
+def test_a_crash_is_told_with_the_line_of_the_users_own_file(raised_at, words):
+    warning, row = crashed(1, raised_at)
+    assert warning == f"{WORKERS} is left out: with it, {words}"
+    assert words in row
+
+
+def test_an_edit_is_not_blamed_for_a_crash_of_the_script_without_it():
+    warning, row = crashed(0, SourceLocation(file="/job/train.py", line=44))
+    assert "the script failed without it: KeyError: 3 (train.py:44)" in warning
+    assert row.startswith("The script that it was to be compared with failed")

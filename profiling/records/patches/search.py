@@ -81,6 +81,8 @@ class PatchTrial:
     """Whether `diff` differs from the real one, which is then made again from the user's files."""
     folder: str = ""
     """Where the diff applies."""
+    raised_at: SourceLocation | None = None
+    """The line of a crash, in the untouched files. It is empty if an edit wrote that line."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from compiletui.errors import InputError
+from compiletui.profiling.analysis.text import file_and_line
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.patches.search import PatchTrial
 from compiletui.profiling.records.state import Status
@@ -37,6 +38,8 @@ class PatchResult:
     allowed: tuple[str, ...] = ()
     """The lower precisions for which its check was widened."""
     check_run: CheckRun | None = None
+    base_failed: bool = False
+    """Whether `error` is the base's, which is no fault of the edits on trial."""
 
     @classmethod
     def read(cls, tuning: Run, number: int, trial: PatchTrial) -> Self:
@@ -44,10 +47,11 @@ class PatchResult:
             return cls(number, trial, Status.FAILED, trial.error)
         try:
             found = VersionsResult.read(Run(tuning.folder.trial(number).path))
-            status, error = _status(found)
+            status, error = _status(found, trial)
             result = cls(number, trial, status, error, found.training if trial.is_checked else None)
             if status is not Status.OK:
-                return replace(result, check_run=found.check_run)
+                base_failed = status is Status.FAILED and found.failed_cell is found.before
+                return replace(result, check_run=found.check_run, base_failed=base_failed)
             return replace(
                 result,
                 speedup=found.gain,
@@ -97,12 +101,16 @@ class PatchResult:
         return merit is not None and merit.verdict is Verdict.FASTER and self.fits(goal)
 
 
-def _status(found: VersionsResult) -> tuple[Status, str | None]:
+def _status(found: VersionsResult, trial: PatchTrial) -> tuple[Status, str | None]:
     if not found.is_finished:
         phases = [cell.state.phase for cell in found.cells if cell.state.phase != "waiting"]
         return Status.RUNNING, next(filter(None, phases), "waiting")
-    cell = found.failed_cell or found.after
-    return cell.state.status, cell.state.error
+    state = (found.failed_cell or found.after).state
+    if not (state.error and state.raised_at and trial.raised_at):
+        return state.status, state.error
+    # The error names a line of the edited file, which the user has never seen.
+    own_line = file_and_line(trial.raised_at) or "on a line that an edit wrote"
+    return state.status, state.error.replace(f"({file_and_line(state.raised_at)})", f"({own_line})")
 
 
 def _compile_s(cell: Cell) -> float:

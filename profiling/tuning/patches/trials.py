@@ -14,6 +14,7 @@ from compiletui.profiling import nofollow
 from compiletui.profiling.patching.files import CannotEditError
 from compiletui.profiling.patching.offers import Offers
 from compiletui.profiling.profiles.run import ProfileCache, RunProfiles
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.launch import Invocation, JobVersion, TurnOrder, VersionsOrder
 from compiletui.profiling.records.measurements import Outcome
 from compiletui.profiling.records.messages import Limits, Submission
@@ -155,15 +156,22 @@ class _Trials:
             run = self._running.pop(number)
             self._note(number, finished=time.time())
             try:
-                edits = self._search().trials[number].edits
-                profiles, patch = RunProfiles(ProfileCache(run)), self._offers.patch(edits)
+                trial = self._search().trials[number]
+                self._note(number, raised_at=self._line_of_crash(trial, run))
+                profiles, patch = RunProfiles(ProfileCache(run)), self._offers.patch(trial.edits)
                 self._note(number, plan=script.plan_of_the_edited(profiles, patch))
-                if any(self._offers.edits[name].backend for name in edits):
+                if any(self._offers.edits[name].backend for name in trial.edits):
                     self._offer_cures()
             except Exception:
                 # A plan only guides the search, which can go on with the last one.
                 traceback.print_exc()
         return bool(ended)
+
+    def _line_of_crash(self, trial: PatchTrial, run: Run) -> SourceLocation | None:
+        for edits, cell in zip((trial.base, trial.edits), run.cells(), strict=True):
+            if cell.state.raised_at:
+                return self._offers.patch(edits).original_location(cell.state.raised_at)
+        return None
 
     def _offer_cures(self) -> None:
         """Only a trial that compiles shows the graph breaks of a script that does not."""

@@ -174,12 +174,13 @@ def _why_rejected(result: PatchResult, known: EditKnowledge) -> str | None:
     if len(names) != 1 or not (result.is_rejected or has_crashed):
         return None
     cause = f"with it, {result.error}"
-    if result.check and result.check.outcome is Outcome.FAILED:
+    if result.base_failed:
+        cause = f"it could not be tried, since the script failed without it: {result.error}"
+    elif result.check and result.check.outcome is Outcome.FAILED:
         cause = f"from step {result.check.first_step}, {result.check.reason}"
     elif result.check and not result.has_passed:
         cause = f"it could not be checked: {result.check.reason}"
-    lines = "; line numbers are those of the edited files" if ".py:" in cause else ""
-    return f"{names[0]} is left out: {cause}{lines}"
+    return f"{names[0]} is left out: {cause}"
 
 
 def as_python(result: PatchResult, run_id: str) -> str:

@@ -76,6 +76,8 @@ def outcome(result: PatchResult, standings: Standings) -> str:
         return "it was stopped before it had been timed"
     if result.was_cut_short:
         return result.error or "it ran out of time"
+    if result.base_failed:
+        return f"the script that it was to be compared with failed: {result.error}"
     if result.speedup is None:
         return f"{result.status}: {result.error or 'it has no timing'}"
     gain = result.speedup

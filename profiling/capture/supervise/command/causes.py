@@ -5,6 +5,7 @@ import re
 from compiletui.nouns import counted
 from compiletui.profiling.capture.process.exits import describe_exit, exit_message
 from compiletui.profiling.capture.supervise.command.launch import Ending, LaunchResult
+from compiletui.profiling.records.labels import SourceLocation
 from compiletui.profiling.records.launch import STEPS_FOR_A_SIDE, LaunchFolder, ProcessReport
 from compiletui.profiling.scratch import escapes
 
@@ -49,6 +50,11 @@ def first_error(result: LaunchResult) -> ProcessReport | None:
     if _death(result):
         errors = [r for r in errors if not r.is_clean_exit]
     return errors[0] if errors else None
+
+
+def raised_at(result: LaunchResult) -> SourceLocation | None:
+    first = first_error(result)
+    return first.raised_at if first else None
 
 
 def _errors(result: LaunchResult) -> list[ProcessReport]:

@@ -60,9 +60,7 @@ def conclude(
         _finish_eager(cells, warnings)
     out_of_memory = any(report.out_of_memory for report in result.reports)
     if not cells.state(running).status.finished or running.backend == EAGER:
-        first = causes.first_error(result)
-        raised_at = first.raised_at if first else None
-        cells.finish(running, status, error, warnings, out_of_memory, raised_at)
+        cells.finish(running, status, error, warnings, out_of_memory, causes.raised_at(result))
     if running.backend == EAGER:
         _blame_the_script(cells, error)
     if ended_early or not _may_be_the_backend(status, result):

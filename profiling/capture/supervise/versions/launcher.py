@@ -253,7 +253,9 @@ class VersionsLauncher:
                 cells.finish(cell, status, str(error) if is_cancelled else None, warnings)
             elif name == failed:
                 out_of_memory = any(report.out_of_memory for report in error.result.reports)
-                cells.finish(cell, error.status, str(error), warnings, out_of_memory)
+                cells.finish(
+                    cell, error.status, str(error), warnings, out_of_memory, error.raised_at
+                )
             elif error.status is Status.CANCELLED and error.result.interruption:
                 cells.finish(cell, Status.CANCELLED, error.result.interruption.cause, warnings)
             else:

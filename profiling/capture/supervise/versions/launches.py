@@ -40,6 +40,7 @@ class VersionError(CompiletuiError):
         self.has_failed = failure is not None
         """False if it only ran out of steps or of time, or was cancelled."""
         self.ran_out_of_steps = causes.ran_to_its_end(result)
+        self.raised_at = causes.raised_at(result)
 
 
 class VersionLaunches:
