@@ -151,14 +151,14 @@ def test_workers_stay_within_the_cores_the_memory_and_the_shared_memory(tmp_path
         ({"holds": "self.file = open(__file__); self.file.close()"}, "open file"),
         ({"holds": "self.random = random.Random(0)"}, "same numbers"),
         ({"reads": "self.scale += 1"}, "changes itself at train.py:11"),
-        ({"during": "data.values[0] = x[0]"}, "train.py:22 changes the data set during"),
+        ({"during": "data.values[0] = x[0]"}, "train.py:22 may change the data set during"),
         (
             {
                 "setting": "order = list(range(12))",
                 "loader": "DataLoader(data, 2, sampler=order)",
                 "during": "order.reverse()",
             },
-            "train.py:22 changes the data set during",
+            "train.py:22 may change the data set during",
         ),
     ],
 )
@@ -190,9 +190,9 @@ def test_workers_are_not_spawned_from_a_script_that_has_no_main_guard(tmp_path):
 @pytest.mark.parametrize(
     ("parts", "reason"),
     [
-        ({"between": "data.scale = epoch"}, "train.py:18 changes the data set"),
-        ({"between": "loader.dataset.values.mul_(2)"}, "train.py:18 changes the data set"),
-        ({"reads": "index = (index + epoch) % 12"}, "train.py:17 changes the data set"),
+        ({"between": "data.scale = epoch"}, "train.py:18 may change the data set"),
+        ({"between": "loader.dataset.values.mul_(2)"}, "train.py:18 may change the data set"),
+        ({"reads": "index = (index + epoch) % 12"}, "train.py:17 may change the data set"),
         ({"setting": "Numbers.set_epoch = print"}, "set_epoch"),
         ({"during": "if epoch > 5: next(iter(loader))"}, "train.py:22 reads the loader too"),
     ],

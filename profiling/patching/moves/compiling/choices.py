@@ -36,7 +36,8 @@ _DESCRIPTIONS = {
     "setting": ("compiling turned on", "The script can already compile, but that was off."),
     "blocks": (
         "the repeated blocks compiled",
-        "The blocks have one shape, so they share one compiled graph, which is soon ready.",
+        "The blocks have one shape, so they share one compiled graph, which is soon ready. "
+        "Evaluation and sampling compile them again for each new shape, up to Dynamo's limit.",
     ),
     "model-and-loss": (
         "the model and its loss compiled",

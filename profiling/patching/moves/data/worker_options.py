@@ -73,7 +73,7 @@ def _prefetch(loader: WrittenLoader, needs: tuple[str, ...]) -> Edit | Refusal:
     if most * _PREFETCH * loader.number("batch_bytes") > min(spare_bytes(loader.job)):
         problem = "there is no room for more batches in the job's shared memory (/dev/shm)"
     if where := dataset.change_during_epoch(loader):
-        problem = f"{where} changes the data set during an epoch, which would show later"
+        problem = f"{where} may change the data set during an epoch, which would show later"
     if problem:
         return Refusal(name, title, problem, loader.location, _ANSWERS)
 
@@ -92,7 +92,7 @@ def _why_not_persistent(loader: WrittenLoader) -> str | None:
     if any(made.settings.get("has_set_epoch") for made in loader.alike):
         return "the data set has `set_epoch`, which would no longer reach the workers' copies"
     if where := dataset.any_change(loader):
-        return f"{where} changes the data set, which would no longer reach the workers' copies"
+        return f"{where} may change the data set, which would no longer reach the workers' copies"
     if where := dataset.change_by_itself(loader):
         return f"the data set changes itself at {where}, which would now outlast an epoch"
     if where := _second_reader(loader):

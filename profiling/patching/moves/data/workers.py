@@ -62,7 +62,7 @@ def why_no_more(loader: WrittenLoader) -> str | None:
         if problem := dataset.why_no_more_workers(made):
             return problem
     if where := dataset.change_during_epoch(loader):
-        return f"{where} changes the data set during an epoch, which workers would not see"
+        return f"{where} may change the data set during an epoch, which workers would not see"
     if not workers and (where := dataset.change_by_itself(loader)):
         return f"the data set changes itself at {where}, which each worker would do to its own copy"
     if not workers and not loader.number("forks") and not _has_main_guard(job):
