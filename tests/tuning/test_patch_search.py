@@ -174,7 +174,7 @@ class WithSlowSteps(Job):
 
 
 @pytest.mark.parametrize("lanes", [1, 3])
-@pytest.mark.parametrize("budget_s", range(200, 500, 40))
+@pytest.mark.parametrize("budget_s", range(200, 500, 20))
 def test_with_slow_steps_the_time_goes_to_compiling_before_slight_gains(lanes, budget_s):
     job = WithSlowSteps(lanes=lanes)
     assert job.tune(budget_s) == {"workers", "layout", "compile:b"}
@@ -260,6 +260,18 @@ def test_trials_that_compile_correct_the_estimates_too():
     without_compiling_s = costs.of(trial, job.known()) - 60
     job.results.append(job.result(0, trial, 60 + 4 * without_compiling_s, 1000))
     assert costs.of(PatchTrial(("layout",)), job.known()) == pytest.approx(4 * without_compiling_s)
+
+
+@pytest.mark.parametrize(("launches", "expected_s"), [(6, (60, 60, 24)), (2, (120, 84, 48))])
+def test_a_check_finds_nothing_in_the_cache_from_a_timing(launches, expected_s):
+    """Its launch compiles beside the timed one only where there is room for both."""
+    costs, job, found_s = TrialCosts(12, 3, 3, launches), Job(), []
+    timing = PatchTrial(("compile:a",), tries=("compile:a",))
+    check, plain = replace(timing, is_checked=True), PatchTrial(("layout",), is_checked=True)
+    for trial in (timing, check, check):
+        found_s.append(costs.of(check, job.known()) - costs.of(plain, job.known()))
+        job.results.append(job.result(len(job.results), trial, 100, 1000))
+    assert found_s == pytest.approx(expected_s)
 
 
 def test_trials_side_by_side_come_to_the_same_patch_sooner():

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from compiletui.profiling.records.patches.search import PatchTrial
@@ -30,11 +30,16 @@ class TrialCosts:
     """Whether the check had to be shortened to fit the budget, which then holds few trials."""
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
-        compiles_s = [_compile_s(edits, known) for edits in (trial.base, trial.edits)]
-        if trial.is_checked:
-            compiles_s[0] = _CACHED * compiles_s[1]  # The check compiles the edited one too.
-        guess_s = self._guess_s(trial, known.results)
-        return self._correction(known) * guess_s + self._compiling_s(compiles_s)
+        rest_s = self._correction(known) * self._guess_s(trial, known.results)
+        timed = _edits_of(result for result in known.results if result.speedup)
+        edited_s = _compile_s(trial.edits, timed, known)
+        if not trial.is_checked:
+            return rest_s + self._compiling_s((_compile_s(trial.base, timed, known), edited_s))
+        # A check compiles too. Only a timed launch has our additions to the cache's keys, so
+        # neither finds the other's graphs.
+        checked = _edits_of(result for result in known.results if result.check)
+        both_s = _compile_s(trial.edits, checked, known), edited_s
+        return rest_s + (max(both_s) if self.launches_at_once >= ROOM_FOR_ALL else sum(both_s))
 
     def _compiling_s(self, compiles_s: Sequence[float]) -> float:
         return max(compiles_s) if self.launches_at_once > 1 else sum(compiles_s)
@@ -62,18 +67,22 @@ class TrialCosts:
         return starting_s + checking_s + 2 * self.measuring_s
 
 
+def _edits_of(results: Iterable[PatchResult]) -> set[str]:
+    return {name for result in results for name in result.trial.edits}
+
+
 def _hides_a_compile(result: PatchResult, known: EditKnowledge) -> bool:
-    """Whether its check filled the cache. Only the timed launches' compiles are measured."""
-    compiled = {name for each in known.results[: result.number] for name in each.trial.edits}
-    new = (name for name in result.trial.edits if name not in compiled)
-    return result.trial.is_checked and any(known.offered[name].backend for name in new)
+    """Whether its check had no cache to use. Only the timed launches' compiles are measured."""
+    checked = _edits_of(each for each in known.results[: result.number] if each.check)
+    new = set(result.trial.edits) - checked
+    return result.trial.is_checked and not known.compiling_edits.isdisjoint(new)
 
 
-def _compile_s(edits: Edits, known: EditKnowledge) -> float:
+def _compile_s(edits: Edits, cached: set[str], known: EditKnowledge) -> float:
     """Given a number of steps, every trial compiles from an empty cache."""
     total_s = 0.0
-    for name in (name for name in edits if known.offered[name].backend):
+    for name in known.compiling_edits.intersection(edits):
         measured = [r.compiles_s[1] for r in known.results if r.speedup and name in r.trial.edits]
-        share = _CACHED if measured and not known.goal.steps else 1.0
+        share = _CACHED if name in cached and not known.goal.steps else 1.0
         total_s += share * max(measured, default=known.offered[name].compile_s)
     return total_s

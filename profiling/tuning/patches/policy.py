@@ -110,13 +110,15 @@ class PatchPolicy:
     def _first_compile(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
         """The way of compiling to keep time for: if none was tried, and the loader keeps up.
 
-        A first answer that needs no compiling comes before it.
+        A try that lost to an earlier bottleneck does not count. A first answer that needs no
+        compiling comes before it.
         """
         known = self._known
         waits_for_data = any(
             row.code == "data-wait" and row.speedup >= CLEAR_GAIN for row in known.plan[:1]
         )
-        was_tried = any(self._compiles(result.trial) for result in self._results)
+        standing = (result for result in self._results if not self._lost_too_early(result))
+        was_tried = any(self._compiles(result.trial) for result in standing)
         cheap = (trial for trial in (*self._running, *experiments) if not self._compiles(trial))
         is_answer_near = not known.answer and (self._leader or any(map(self._is_promising, cheap)))
         if was_tried or waits_for_data or is_answer_near:
@@ -244,15 +246,17 @@ class PatchPolicy:
         return pending.isdisjoint(edit.comes_after) and refined <= leader and keeps_leader
 
     def _deserves_a_try(self, edit: OfferedEdit) -> bool:
-        """One that lost is tried again whenever further edits have made the step much faster."""
+        """One that lost is tried again whenever the bottleneck has moved."""
         tried = [r for r in self._trials_of(edit.name) if len(r.trial.tries) == 1 or _is_noise(r)]
-        if not tried:
-            return True
-        goal, last = self._known.goal, tried[-1]
-        if last.walls_us is None or last.gains(goal):
+        return not tried or self._lost_too_early(tried[-1])
+
+    def _lost_too_early(self, result: PatchResult) -> bool:
+        """Whether it lost, and further edits have since made the step much faster."""
+        goal = self._known.goal
+        if result.walls_us is None or result.gains(goal):
             return False
         # Step times would not show that, since the host's own speed moves them as much.
-        leader, had = set(self._leader), {*last.trial.base, *last.trial.edits}
+        leader, had = set(self._leader), {*result.trial.base, *result.trial.edits}
         kept = (r for r in self._results if r.gains(goal) and set(r.trial.edits) <= leader)
         further = [r.speedup for r in kept if not had.issuperset(r.trial.tries)]
         return math.prod(gain.value for gain in further if gain) > _MOVED
