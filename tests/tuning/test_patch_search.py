@@ -274,6 +274,14 @@ def test_a_check_finds_nothing_in_the_cache_from_a_timing(launches, expected_s):
     assert found_s == pytest.approx(expected_s)
 
 
+def test_a_compile_from_the_cache_is_expected_to_take_as_long_as_it_did():
+    job, trial = Job(), PatchTrial(("compile:a",), tries=("compile:a",))
+    for number, compile_s in enumerate((60, 7)):
+        job.results.append(replace(job.result(number, trial, 100, 1000), compiles_s=(0, compile_s)))
+    compiling_s, plain_s = (job.costs.of(t, job.known()) for t in (trial, PatchTrial(("layout",))))
+    assert compiling_s - plain_s == pytest.approx(7)
+
+
 def test_trials_side_by_side_come_to_the_same_patch_sooner():
     alone, together = Job(), Job(lanes=3)
     assert together.tune(2000) == alone.tune(2000)

@@ -11,7 +11,7 @@ from compiletui.profiling.tuning.patches.knowledge import EditKnowledge, Edits
 from compiletui.profiling.tuning.patches.results import PatchResult
 
 _CACHED = 0.4
-"""The share of a compile that is left once its graphs are in the cache."""
+"""The share of a compile that is left once its graphs are in the cache, until that is measured."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ def _compile_s(edits: Edits, cached: set[str], known: EditKnowledge) -> float:
     total_s = 0.0
     for name in known.compiling_edits.intersection(edits):
         measured = [r.compiles_s[1] for r in known.results if r.speedup and name in r.trial.edits]
-        share = _CACHED if name in cached and not known.goal.steps else 1.0
-        total_s += share * max(measured, default=known.offered[name].compile_s)
+        cold_s = max(measured, default=known.offered[name].compile_s)
+        is_cached = name in cached and not known.goal.steps
+        total_s += min([_CACHED * cold_s, *measured]) if is_cached else cold_s
     return total_s
