@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiletui.profiling.records.patches.search import PatchTrial
@@ -31,14 +31,13 @@ class TrialCosts:
 
     def of(self, trial: PatchTrial, known: EditKnowledge) -> float:
         rest_s = self._correction(known) * self._guess_s(trial, known.results)
-        timed = _edits_of(result for result in known.results if result.speedup)
+        timed = _timed_edits(known.results)
         edited_s = _compile_s(trial.edits, timed, known)
         if not trial.is_checked:
             return rest_s + self._compiling_s((_compile_s(trial.base, timed, known), edited_s))
         # A check compiles too. Only a timed launch has our additions to the cache's keys, so
         # neither finds the other's graphs.
-        checked = _edits_of(result for result in known.results if result.check)
-        both_s = _compile_s(trial.edits, checked, known), edited_s
+        both_s = _compile_s(trial.edits, _checked_edits(known.results), known), edited_s
         return rest_s + (max(both_s) if self.launches_at_once >= ROOM_FOR_ALL else sum(both_s))
 
     def _compiling_s(self, compiles_s: Sequence[float]) -> float:
@@ -67,14 +66,17 @@ class TrialCosts:
         return starting_s + checking_s + 2 * self.measuring_s
 
 
-def _edits_of(results: Iterable[PatchResult]) -> set[str]:
-    return {name for result in results for name in result.trial.edits}
+def _timed_edits(results: Sequence[PatchResult]) -> set[str]:
+    return {name for result in results if result.speedup for name in result.trial.edits}
+
+
+def _checked_edits(results: Sequence[PatchResult]) -> set[str]:
+    return {name for result in results if result.check for name in result.trial.edits}
 
 
 def _hides_a_compile(result: PatchResult, known: EditKnowledge) -> bool:
     """Whether its check had no cache to use. Only the timed launches' compiles are measured."""
-    checked = _edits_of(each for each in known.results[: result.number] if each.check)
-    new = set(result.trial.edits) - checked
+    new = set(result.trial.edits) - _checked_edits(known.results[: result.number])
     return result.trial.is_checked and not known.compiling_edits.isdisjoint(new)
 
 

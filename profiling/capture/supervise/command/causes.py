@@ -41,7 +41,7 @@ def ran_to_its_end(result: LaunchResult) -> bool:
     return result.ending is Ending.EXITED and not failure(result)
 
 
-def first_error(result: LaunchResult) -> ProcessReport | None:
+def _first_error(result: LaunchResult) -> ProcessReport | None:
     """When one rank goes, the others fail too. Their errors only say that it has gone.
 
     After a death, so does a clean exit: it is a script's answer to torchrun's SIGTERM.
@@ -53,7 +53,7 @@ def first_error(result: LaunchResult) -> ProcessReport | None:
 
 
 def raised_at(result: LaunchResult) -> SourceLocation | None:
-    first = first_error(result)
+    first = _first_error(result)
     return first.raised_at if first else None
 
 
@@ -62,7 +62,7 @@ def _errors(result: LaunchResult) -> list[ProcessReport]:
 
 
 def _cause_in_the_script(result: LaunchResult) -> str | None:
-    first, errors = first_error(result), _errors(result)
+    first, errors = _first_error(result), _errors(result)
     if first:
         return _described(first)
     if died := _death(result):
