@@ -81,10 +81,16 @@ def check_training(
     hints = hints or Hints()
     last = hints.last_order if hints.keeps_the_loop else None
     order = TrajectoryOrder(steps, skips_setup=last is not None and last.skips_setup)
-    found = yield from _attempts(record, hints, allow, order)
+    recorded: list[str] = []
+
+    def counting(name: str, order: TrajectoryOrder) -> Waiting[Ranks]:
+        recorded.append(name)
+        return record(name, order)
+
+    found = yield from _attempts(counting, hints, allow, order)
     if found.may_be_nudged_setup:
-        found = yield from _attempts(record, hints, allow, replace(order, skips_setup=True))
-    return found.check
+        found = yield from _attempts(counting, hints, allow, replace(order, skips_setup=True))
+    return replace(found.check, attempts=recorded.count(AFTER))
 
 
 def _attempts(

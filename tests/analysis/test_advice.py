@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from compiletui.profiling.analysis import wall_time
+from compiletui.profiling.analysis.advice.data import workers_for
+from compiletui.profiling.analysis.advice.model import Loading
 from compiletui.profiling.analysis.advice.plan import advise
 from compiletui.profiling.analysis.advice.ranks import straggler
 from compiletui.profiling.analysis.profile import TraceProfile
@@ -104,6 +106,11 @@ def test_nothing_is_promised_before_the_loader_keeps_up(job):
     assert workers.change.location.line == 7
     assert workers.expected_us == pytest.approx(5_000, rel=0.02)
     assert (graph.change.code, graph.expected_us) == ("host-bound", pytest.approx(2_000, rel=0.02))
+
+
+@pytest.mark.parametrize(("cores", "workers"), [(32, 14), (12, 10), (8, 7), (6, 6)])
+def test_twice_the_workers_that_keep_up_are_advised_if_there_are_spare_cores(cores, workers):
+    assert workers_for(Loading(700_000, 4, cores), step_us=100_000) == workers
 
 
 def test_a_loader_that_is_quicker_than_a_handover_gets_no_workers(job):

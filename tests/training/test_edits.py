@@ -46,6 +46,7 @@ def check(warm_python, tmp_path):
 def test_a_harmless_edit_passes_with_nothing_changed(check, both, edit):
     found = check(both, edit)
     assert (found.outcome, found.steps, found.method) == ("passed", 5, None), found.reason
+    assert found.attempts == 1
     assert found.tensors >= 5
     assert found.trains == (both != "inference")
 
@@ -185,6 +186,7 @@ def test_a_job_that_its_own_half_precision_swamps_is_compared_in_float32(check, 
     found = check(f"rough bfloat16 {both}", "accumulates log-probabilities")
     assert (found.outcome, found.steps) == ("passed", 5), found.reason
     assert "without autocast and TF32" in found.method
+    assert found.attempts == 2
 
 
 @pytest.mark.parametrize(("edit", "step"), [("detached", 1), ("stale-weights", 2)])

@@ -17,7 +17,7 @@ from compiletui.profiling.records.versions.training import TrainingCheck
 from compiletui.profiling.speedup import Speedup
 from compiletui.profiling.tuning.patches.costs import TrialCosts
 from compiletui.profiling.tuning.patches.knowledge import EditKnowledge
-from compiletui.profiling.tuning.patches.policy import PatchPolicy
+from compiletui.profiling.tuning.patches.policy import NextTrial, PatchPolicy
 from compiletui.profiling.tuning.patches.results import PatchResult
 
 OFFERED = (
@@ -187,6 +187,29 @@ def test_with_slow_steps_a_compile_is_checked_at_once_however_much_time_is_left(
     second = job.results[1].trial
     assert (second.edits, second.is_checked) == (("workers", "layout", "compile:b"), True)
     assert any("idle" in result.trial.edits for result in job.results[2:])
+
+
+def test_with_slow_steps_a_compile_may_count_on_the_overtime():
+    job = WithSlowSteps()
+    job.tune(150)
+    del job.results[1:]
+    policy = PatchPolicy(job.known(), job.costs, since=0)
+    compiling = policy.next_trial(1000).trial
+    assert "compile:b" in compiling.edits
+    left_s = job.costs.of(compiling, job.known()) - 1
+    assert "compile:b" not in policy.next_trial(left_s).trial.edits
+    assert policy.next_trial(left_s, overtime_s=2) == NextTrial(compiling, left_s)
+
+
+@pytest.mark.parametrize(("launches", "rounds", "later_rounds"), [(1, 6, 2), (2, 4, 1)])
+def test_a_later_check_repeats_only_the_edited_versions_launches(launches, rounds, later_rounds):
+    """The first made two attempts, and took as long as that should."""
+    job, costs = Job(), TrialCosts(10, 5, 2, launches)
+    trial = PatchTrial(("layout",), tries=("layout",), is_checked=True)
+    timing_s = costs.of(replace(trial, is_checked=False), job.known())
+    first = job.result(0, trial, timing_s + 12 * rounds, 1000)
+    job.results.append(replace(first, check=replace(first.check, attempts=2)))
+    assert costs.of(trial, job.known()) == pytest.approx(timing_s + 12 * later_rounds)
 
 
 def test_a_slight_gain_is_timed_before_a_check_is_spent_on_it():

@@ -17,8 +17,9 @@ from compiletui.profiling.records.labels import SourceLocation
 
 _HANDOVER_US = 1500.0
 """What it costs a step to take its batch from another process."""
-_HEADROOM = 1.25
-"""Workers slow each other, and compiling may shorten the step more than its profile shows."""
+_HEADROOM = 2
+"""Workers slow each other, and the step may get much shorter than its profile shows: ResNet-50's
+comes to 0.7 of what its plan expects. A spare worker sleeps once its queue is full."""
 _CORES_OF_THE_STEP = 2
 """For its own thread, and for the one that pins memory."""
 

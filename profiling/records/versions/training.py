@@ -58,3 +58,5 @@ class TrainingCheck:
     """A sentence on what to do next, if there is a particular one."""
     trajectory: tuple[ComparedStep, ...] = ()
     warnings: tuple[Notice, ...] = ()
+    attempts: int = 1
+    """In how many ways the second version was run."""

@@ -50,20 +50,33 @@ class TrialCosts:
             trial, earlier = result.trial, known.results[: result.number]
             if result.speedup and trial.finished and not _hides_a_compile(result, known):
                 rest_s = trial.finished - trial.started - self._compiling_s(result.compiles_s)
-                ratios.append(max(rest_s, 0.0) / self._guess_s(trial, earlier))
+                attempts = result.check.attempts if result.check else None
+                ratios.append(max(rest_s, 0.0) / self._guess_s(trial, earlier, attempts))
         return statistics.median(ratios) if ratios else 1.0
 
-    def _guess_s(self, trial: PatchTrial, earlier: Sequence[PatchResult]) -> float:
+    def _guess_s(
+        self, trial: PatchTrial, earlier: Sequence[PatchResult], attempts: int | None = None
+    ) -> float:
         room = self.launches_at_once
         starting_s, checking_s = math.ceil(2 / room) * self.start_s, 0.0
         if trial.is_checked:
             if room >= ROOM_FOR_ALL:
                 starting_s, room = 0.0, room - 2
-            # The first check runs both versions and then a control. Later ones find two on disk.
-            is_first = not any(result.check for result in earlier)
-            rounds = math.ceil(2 / room) + 1 if is_first else 1
+            rounds = _rounds_of_launches(earlier, attempts, room)
             checking_s = rounds * (self.start_s + self.checked_steps_s)
         return starting_s + checking_s + 2 * self.measuring_s
+
+
+def _rounds_of_launches(earlier: Sequence[PatchResult], attempts: int | None, room: int) -> int:
+    """Of a check. Until it has ended, it is taken to need as many attempts as the earlier ones.
+
+    A new attempt runs both versions and then a control. Of one that an earlier check has made, only
+    the edited version must run again, and those launches go side by side.
+    """
+    made = max((result.check.attempts for result in earlier if result.check), default=0)
+    attempts = attempts or max(made, 1)
+    repeated = min(attempts, made)
+    return math.ceil(repeated / room) + (attempts - repeated) * (math.ceil(2 / room) + 1)
 
 
 def _timed_edits(results: Sequence[PatchResult]) -> set[str]:

@@ -68,7 +68,8 @@ class PatchPolicy:
     def next_trial(self, left_s: float, overtime_s: float = 0.0) -> NextTrial | None:
         """None if nothing should start before a running trial has ended.
 
-        A patch that has passed may take `overtime_s` more. Only a first answer counts on that.
+        A patch that has passed may take `overtime_s` more. A first answer counts on that, and so
+        does a compile that goes straight to its check.
         """
         check = self._check()
         if self._rejection():
@@ -79,7 +80,8 @@ class PatchPolicy:
             first_check = check or self._planned_check(experiments, left_s)
         if first_check and self._cost_s(first_check) <= left_s + overtime_s:
             return NextTrial(first_check, left_s)
-        compiling = self._first_compile(experiments, left_s)
+        to_compile_s = left_s + overtime_s if self._costs.has_slow_steps else left_s
+        compiling = self._first_compile(experiments, to_compile_s)
         goes_straight_to_a_check = compiling and self._costs.has_slow_steps
         if not goes_straight_to_a_check:
             timing = self._first_that_fits(experiments, compiling, left_s)
@@ -89,7 +91,8 @@ class PatchPolicy:
             return None
         if compiling:
             experiments.sort(key=lambda trial: not self._is_promising(trial))
-        return self._last(experiments, check, left_s)
+        last = check or self._last(experiments, to_compile_s if compiling else left_s)
+        return NextTrial(last, left_s) if last else None
 
     def _first_that_fits(
         self, experiments: list[PatchTrial], compiling: PatchTrial | None, left_s: float
@@ -155,12 +158,8 @@ class PatchPolicy:
             return self._as_check(self._adding([best]))
         return check
 
-    def _last(
-        self, experiments: list[PatchTrial], check: PatchTrial | None, left_s: float
-    ) -> NextTrial | None:
+    def _last(self, experiments: list[PatchTrial], left_s: float) -> PatchTrial | None:
         """There is time for one trial at most, so it must be a whole check if that can be."""
-        if check:
-            return NextTrial(check, left_s)
         offered, leader = self._known.offered, set(self._leader)
         new = [
             t for t in experiments if not (leader >= set(t.tries) or offered[t.tries[0]].in_words)
@@ -168,8 +167,7 @@ class PatchPolicy:
         possible = [self._as_check(trial) for trial in new]
         if not leader:
             possible += new  # A gain that was only timed is better than no answer.
-        fitting = (trial for trial in possible if self._cost_s(trial) <= left_s)
-        return next((NextTrial(trial, left_s) for trial in fitting), None)
+        return next((trial for trial in possible if self._cost_s(trial) <= left_s), None)
 
     def _check(self) -> PatchTrial | None:
         """That of the leader, or of a part of it if the leader is known not to pass."""
