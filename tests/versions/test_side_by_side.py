@@ -140,6 +140,14 @@ def test_a_compile_does_not_count_the_time_for_which_another_trial_is_timed(star
         assert (cell.state.status, "the pause was left out" in cell.log()) == ("ok", True)
 
 
+def test_a_version_that_is_not_profiled_still_has_its_compile_time(start_trial):
+    run = start_trial('model = torch.compile(model, backend="eager")', is_checked=False)
+    until(lambda: not run.live)
+    before = run.cells()[0]
+    assert not before.folder.labels.path.exists()
+    assert before.compilation.compile_s > 0
+
+
 def test_with_room_for_all_the_timed_launches_get_ready_during_the_check(start_trial):
     run = start_trial()
     until(lambda: not run.live)

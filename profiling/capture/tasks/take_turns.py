@@ -38,6 +38,9 @@ def take_turns(target: ScriptTarget, order: TurnOrder) -> Steps[None]:
             earlier_s = target.recorder.compile_log.total_s()
     settling_s, _ = yield from compiling.settle(target, side)
     side.compile_s = earlier_s + settling_s
+    if switching.own_compiles():
+        # A tuning needs the compile time even of a version that it does not go on to profile.
+        compiling.save(target, side)
     match = Match(target, side, fills_eager=False)
     assert isinstance(match.sampler, Alternation)
     runs, on_gpu = match.sampler.runs, target.device.type == "cuda"
