@@ -189,6 +189,23 @@ def test_with_slow_steps_a_compile_is_checked_at_once_however_much_time_is_left(
     assert any("idle" in result.trial.edits for result in job.results[2:])
 
 
+@pytest.mark.parametrize(("budget_s", "is_kept"), [(220, True), (2000, False)])
+def test_with_slow_steps_a_compile_brings_the_edits_that_remove_waits(budget_s, is_kept):
+    """Here they add nothing, which only a longer search has the time to find."""
+    job = WithSlowSteps()
+    job.offered += (OFFERED[2],)
+    best = job.tune(budget_s)
+    assert job.results[1].trial.edits == ("workers", "layout", "metrics", "compile:b")
+    assert best == {"workers", "layout", "compile:b", *["metrics"] * is_kept}
+
+
+def test_a_wrong_edit_that_came_along_does_not_cost_the_compile():
+    job = WithSlowSteps(wrong=("metrics",))
+    job.offered += (OFFERED[2],)
+    assert job.tune(2000) == {"workers", "layout", "compile:b"}
+    assert job.known().banned == {"metrics"}
+
+
 def test_with_slow_steps_a_compile_may_count_on_the_overtime():
     job = WithSlowSteps()
     job.tune(150)

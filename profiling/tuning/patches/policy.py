@@ -11,7 +11,8 @@
 A check can take several times its estimate, so a first answer comes before any better one. After
 that, an experiment starts only if there is time to check its result too. If the time would suffice
 either for slight gains or for compiling, it goes to compiling. With slow steps few trials fit, so
-compiling comes before slight gains, and is checked without being timed first.
+compiling comes before slight gains, and is checked without being timed first. It then brings along
+the edits that remove waits for the GPU.
 """
 
 import math
@@ -220,18 +221,32 @@ class PatchPolicy:
                 why = "it was only timed together with other edits"
                 yield PatchTrial(self._leader, rest, (name,), why=why)
         untried = [edit for edit in wanted if edit.backend and not self._trials_of(edit.move)]
-        yield from (self._adding([edit]) for edit in untried[:1])
+        yield from (self._adding([*self._companions(), edit]) for edit in untried[:1])
         yield from (self._adding([edit]) for edit in cheap)
         yield from (self._adding([edit]) for edit in wanted if edit.in_words or edit.backend)
+
+    def _companions(self) -> list[OfferedEdit]:
+        """The edits that go with a first compile, since slow steps leave no trial for them later.
+
+        Once the kernels are faster, the GPU idles for longer after each wait for it.
+        """
+        if not self._costs.has_slow_steps:
+            return []
+        edits = (edit for edit in self._available() if not edit.in_words)
+        return [edit for edit in edits if "host-sync" in edit.answers]
+
+    def _available(self) -> list[OfferedEdit]:
+        """Those that are not banned, and not yet in the leader."""
+        known = self._known
+        possible = known.without(tuple(known.offered), known.banned)
+        return [known.offered[name] for name in possible if name not in self._leader]
 
     def _wanted(self) -> list[OfferedEdit]:
         known, busy = self._known, {name for trial in self._running for name in trial.tries}
         busy_moves = {known.offered[name].move for name in busy}
-        possible = known.without(tuple(known.offered), known.banned)
-        edits = [known.offered[name] for name in possible if name not in self._leader]
         # Until the bottleneck has moved, a slight edit would lose. A compile can use that time.
         is_moving = any(self._planned_gain(known.offered[name]) for name in busy)
-        edits = [edit for edit in edits if edit.is_worth_a_guess or self._planned_gain(edit)]
+        edits = [e for e in self._available() if e.is_worth_a_guess or self._planned_gain(e)]
         if is_moving:
             edits = [e for e in edits if e.backend or self._planned_gain(e) >= CLEAR_GAIN]
         edits = [edit for edit in edits if edit.move not in busy_moves]
