@@ -53,7 +53,7 @@ def first_fault(comparison: StepByStep, step: JudgedStep) -> TrainingFault:
         is_gross,
         may_be_draws=_may_be_draws(comparison, step, gap),
         loop_draws_differ=any(map(_loop_drew_otherwise, calls[:1])),
-        model_draws_differ=gap.call is not None and _drew_otherwise(gap.call),
+        model_draws_differ=_model_drew_otherwise(step, gap),
         may_be_chance=step.may_be_chance,
     )
 
@@ -108,11 +108,15 @@ def _repeats_draws(trajectory: Trajectory) -> bool:
 
 
 def _may_be_draws(comparison: StepByStep, step: JudgedStep, gap: StepGap) -> bool:
-    """Only what comes before the backward pass can be, and only where something has drawn."""
+    """Only draws before the backward pass count, since a recomputation must repeat them."""
     sides = comparison.before, comparison.after
     if gap.quantity.difference is Difference.INPUTS:
-        # A loader draws its order once, and its workers' draws cannot be seen.
-        return any(len(_loop_states(side)) > 1 or side.steps[0].batches for side in sides)
+        return any(map(_may_draw_its_inputs, sides))
+    if gap.quantity is Quantity.GRADIENT:
+        # A layer that starts at zero, as in LoRA, keeps other draws out of the output.
+        has_other_inputs = bool(step.differing(Quantity.INPUT, Quantity.BATCH))
+        has_drawn_them = has_other_inputs and any(map(_may_draw_its_inputs, sides))
+        return has_drawn_them or _model_drew_otherwise(step, gap)
     if gap.quantity not in (Quantity.OUTPUT, Quantity.LOSS):
         return False
     if any(side.has_own_graph for side in sides):
@@ -123,6 +127,17 @@ def _may_be_draws(comparison: StepByStep, step: JudgedStep, gap: StepGap) -> boo
     # The outputs agree, so the loss itself would have drawn, which the next call shows.
     before, after = (_loop_states(side, step.number, step.number + 1) for side in sides)
     return before.isdisjoint(after)
+
+
+def _may_draw_its_inputs(trajectory: Trajectory) -> bool:
+    """A loader draws its order once, and its workers' draws cannot be seen."""
+    return len(_loop_states(trajectory)) > 1 or bool(trajectory.steps[0].batches)
+
+
+def _model_drew_otherwise(step: JudgedStep, gap: StepGap) -> bool:
+    """A gradient can come from any of the step's calls."""
+    gaps = step.of(Quantity.OUTPUT) if gap.quantity is Quantity.GRADIENT else [gap]
+    return any(each.call and _drew_otherwise(each.call) for each in gaps)
 
 
 def _loop_states(

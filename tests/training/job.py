@@ -7,6 +7,7 @@ import random
 import numpy as np
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 EDITS = set(os.environ["EDITS"].split())
 STEPS = 4 if "short" in EDITS else 10**6
@@ -44,7 +45,13 @@ class Net(nn.Module):
 
     def forward(self, x):
         hidden = self.act(self.first(x))
-        if "dropout" in EDITS:
+        if "other-masks" in EDITS:
+            nn.functional.dropout(x)  # It moves the generator on, as compiled dropout does.
+        if "recomputes-dropout" in EDITS:
+            hidden = checkpoint(
+                torch.dropout, hidden, 0.25, True, use_reentrant=False, preserve_rng_state=False
+            )
+        elif "dropout" in EDITS:
             layout = hidden.T.contiguous().T if "transposed" in EDITS else hidden
             hidden = nn.functional.dropout(layout, 0.25, self.training)
         if "noise" in EDITS:
@@ -111,6 +118,8 @@ def train(x, y):
 
 
 data, model = Samples(), Net()
+if "zero-head" in EDITS:
+    nn.init.zeros_(model.last.weight)
 if "other-init" in EDITS:
     nn.init.normal_(model.first.weight, std=2)
 if EDITS & {"init-from-outputs", "init-from-gradients"}:

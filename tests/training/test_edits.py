@@ -65,6 +65,8 @@ def test_the_losses_are_those_that_an_unseeded_script_prints_and_no_control_is_r
         ("augments", "workers", "other random numbers"),
         ("dropout", "transposed", "dropout replaced by scaling"),
         ("", "other-draws", "drawn again"),
+        ("zero-head augments", "workers", "other random numbers"),
+        ("zero-head dropout", "other-masks", "dropout replaced by scaling"),
     ],
 )
 def test_other_random_numbers_pass_and_it_says_how(check, both, edit, words):
@@ -83,6 +85,9 @@ def test_other_random_numbers_pass_and_it_says_how(check, both, edit, words):
         ("clips", "sum", "", 1, "loss", "the loss is"),
         ("", "shifted", "", 1, "inputs", "the loader's batch[1] holds other values"),
         ("clips", "detached", "", 1, "gradient", "the gradient of first.bias is zero"),
+        ("dropout", "recomputes-dropout", "", 1, "gradient", "the gradient of first"),
+        ("zero-head augments", "workers", "clips", 1, "gradient", "times as large"),
+        ("zero-head dropout", "other-masks", "clips", 1, "gradient", "times as large"),
         ("dropout", "eval", "", 1, "output", "Net runs in eval mode"),
         ("augments", "workers", "dropout", 1, "output", "the output of last"),
         ("by-hand", "faster", "", 1, "weights", "1.1 times as large"),
@@ -158,6 +163,7 @@ def test_a_scaler_that_overflows_at_first_is_no_difference(check, optimizer):
         ("", "", "loose-clip", "only before has clip_grad_norm_(1000), which had no effect"),
         ("", "other-eps", "", "LayerNorm's eps is 1e-06, and was 1e-05"),
         ("", "fewer-draws", "noise", "could not be made to draw the same"),
+        ("zero-head", "fewer-draws", "noise", "could not be made to draw the same"),
     ],
 )
 def test_what_cannot_be_known_is_skipped_with_its_cause(check, both, edit, removed, words):
