@@ -241,10 +241,24 @@ class _RankJudge:
         )
         return [Notice("unpaired-weights", message)]
 
+    def _edit_draws_in_backward(self) -> bool:
+        """It must do so in every step, since compiling the backward pass may draw some too."""
+        before, after = (
+            [step.draws_in_backward for step in side.steps] for side in (self._before, self._after)
+        )
+        return len(after) > 1 and all(after) and not any(before)
+
     def _failed(self, fault: TrainingFault) -> AttemptResult:
         advice, unshared = None, " and ".join(self._unshared_safeguards(acted=True))
         if unshared and fault.difference in (Difference.GRADIENT, Difference.HYPERPARAMETER):
             advice = f"It may be because {unshared}. Mend that, and compare again."
+        if self._edit_draws_in_backward():
+            # Another attempt would take the dropout out, and so hide this.
+            advice = (
+                "The edit draws random numbers in the backward pass. If it recomputes dropout "
+                "there, it must use the forward pass's masks, as with `preserve_rng_state=True`."
+            )
+            fault = replace(fault, may_be_draws=False)
         if ROUNDING[self._after.arithmetic] > self._rounding:
             advice = f"The edit computes in {self._after.arithmetic}: if that is meant, "
             advice += f"pass --allow {self._after.arithmetic}."

@@ -48,9 +48,11 @@ class Net(nn.Module):
         if "other-masks" in EDITS:
             nn.functional.dropout(x)  # It moves the generator on, as compiled dropout does.
         if "recomputes-dropout" in EDITS:
-            hidden = checkpoint(
-                torch.dropout, hidden, 0.25, True, use_reentrant=False, preserve_rng_state=False
-            )
+            options = {
+                "use_reentrant": "reentrant" in EDITS,
+                "preserve_rng_state": "same-masks" in EDITS,
+            }
+            hidden = checkpoint(nn.functional.dropout, hidden, 0.25, **options)
         elif "dropout" in EDITS:
             layout = hidden.T.contiguous().T if "transposed" in EDITS else hidden
             hidden = nn.functional.dropout(layout, 0.25, self.training)

@@ -108,6 +108,17 @@ def test_a_harmful_edit_fails_with_its_first_difference(
     assert words in found.reason
 
 
+@pytest.mark.parametrize(
+    "both", ["accumulates", "accumulates reentrant", "accumulates zero-head", "zero-head"]
+)
+def test_checkpointing_must_recompute_dropout_with_the_same_masks(check, both):
+    """In these jobs an output differs too, as it would for harmless other masks."""
+    harmed = check(f"dropout {both}", "recomputes-dropout")
+    assert (harmed.outcome, "preserve_rng_state=True" in harmed.advice) == ("failed", True)
+    sound = check(f"dropout {both}", "recomputes-dropout same-masks other-masks")
+    assert sound.outcome == "passed", sound.reason
+
+
 def test_a_counter_that_a_compiled_model_updates_in_place_fails_where_torch_gets_it_wrong(check):
     """Torch 2.14's backward pass computes the factor again, from the updated counter."""
 

@@ -125,6 +125,8 @@ class ObservedStep:
     loss_place: SourceLocation = field(default_factory=SourceLocation)
     overflows: int = 0
     """How many updates a `GradScaler` left out."""
+    draws_in_backward: bool = False
+    """Whether a backward pass drew random numbers. That is not seen inside a CUDA graph."""
     gradients: dict[str, PackedSketch] = field(default_factory=dict)
     groups: tuple[OptimizerGroup, ...] = ()
     update_place: SourceLocation = field(default_factory=SourceLocation)

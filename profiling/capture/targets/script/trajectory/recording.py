@@ -83,7 +83,7 @@ class TrajectoryRecorder:
         self._captured: list[_Event] | None = None
         self._end_call: Callable[[Any, Mapping[str, Any]], None] = lambda *_: None
         self._read_update: _Event = lambda: None
-        self._passes_at_update = 0
+        self._passes_at_update = self._state_before_backward = 0
         self._drawing_has_grad: bool | None = None
         """Whether a model's call with gradients has drawn random numbers. None if no call has."""
         self._numbers_of_replay = contextlib.ExitStack()
@@ -240,6 +240,8 @@ class TrajectoryRecorder:
                 self._weights.name_of(leaf)
             self._weights.take_start(may_have_changed=False)
         self._backward_passes += 1
+        if self._captured is None:
+            self._state_before_backward = generators.torch_checksum()
         scalars = [each for each in roots if isinstance(each, Tensor) and each.numel() == 1]
         losses, place = [sketching.of(each) for each in scalars], running_line()
         scale = training.loss_scale(self._scalers)
@@ -258,6 +260,8 @@ class TrajectoryRecorder:
         self._now_or_in_replays(read)
 
     def backward_ended(self) -> None:
+        if self._captured is None and generators.torch_checksum() != self._state_before_backward:
+            self._history.pending.draws_in_backward = True
         self._reseed_loop()
         if self._optimizers:
             return
