@@ -59,4 +59,4 @@ class TrainingCheck:
     trajectory: tuple[ComparedStep, ...] = ()
     warnings: tuple[Notice, ...] = ()
     attempts: int = 1
-    """In how many ways the second version was run."""
+    """More than one if the versions had to be run again, as without dropout or in float32."""

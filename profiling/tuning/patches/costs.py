@@ -68,10 +68,10 @@ class TrialCosts:
 
 
 def _rounds_of_launches(earlier: Sequence[PatchResult], attempts: int | None, room: int) -> int:
-    """Of a check. Until it has ended, it is taken to need as many attempts as the earlier ones.
+    """How many launches a check runs one after another, if `room` of them can run at once.
 
-    A new attempt runs both versions and then a control. Of one that an earlier check has made, only
-    the edited version must run again, and those launches go side by side.
+    A new attempt runs both versions and then a control. An attempt that an earlier check has made
+    runs only the edited version again. Without `attempts`, it makes as many as the earlier checks.
     """
     made = max((result.check.attempts for result in earlier if result.check), default=0)
     attempts = attempts or max(made, 1)

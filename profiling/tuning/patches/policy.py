@@ -221,14 +221,14 @@ class PatchPolicy:
                 why = "it was only timed together with other edits"
                 yield PatchTrial(self._leader, rest, (name,), why=why)
         untried = [edit for edit in wanted if edit.backend and not self._trials_of(edit.move)]
-        yield from (self._adding([*self._companions(), edit]) for edit in untried[:1])
+        yield from (self._adding([*self._sync_edits_to_add(), edit]) for edit in untried[:1])
         yield from (self._adding([edit]) for edit in cheap)
         yield from (self._adding([edit]) for edit in wanted if edit.in_words or edit.backend)
 
-    def _companions(self) -> list[OfferedEdit]:
-        """The edits that go with a first compile, since slow steps leave no trial for them later.
+    def _sync_edits_to_add(self) -> list[OfferedEdit]:
+        """The edits that remove synchronizations, to be tried together with the first compile.
 
-        Once the kernels are faster, the GPU idles for longer after each wait for it.
+        Those cost more once the kernels are faster, and slow steps leave no time for another trial.
         """
         if not self._costs.has_slow_steps:
             return []
